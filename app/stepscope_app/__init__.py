@@ -1,0 +1,1 @@
+"""Reads, diagnoses and shows recorded runs. Its public names are reached through `stepscope`."""

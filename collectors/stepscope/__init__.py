@@ -1,0 +1,55 @@
+"""A flight recorder for reinforcement-learning runs. The public names are listed in docs/api.md."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+from stepscope.errors import StepscopeError, StepscopeWarning
+from stepscope.reading import open_run
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Anomaly",
+    "AnomalyError",
+    "StepscopeError",
+    "StepscopeWarning",
+    "finish",
+    "log",
+    "mark",
+    "open_run",
+    "phase",
+    "start",
+    "stream",
+    "watch",
+]
+
+if TYPE_CHECKING:
+    from stepscope.probes.guard import Anomaly, AnomalyError
+    from stepscope.probes.manual import stream
+    from stepscope.probes.session import finish, start
+    from stepscope.probes.signals import log, mark, phase
+    from stepscope.probes.watch import watch
+else:
+    # Loaded on first use, so that numpy is not imported before the program has configured it.
+    _HOMES = {
+        "Anomaly": "guard",
+        "AnomalyError": "guard",
+        "stream": "manual",
+        "finish": "session",
+        "start": "session",
+        "log": "signals",
+        "mark": "signals",
+        "phase": "signals",
+        "watch": "watch",
+    }
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'stepscope' has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"stepscope.probes.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__():
+        return [*__all__, "__version__"]

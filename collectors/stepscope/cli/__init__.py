@@ -1,0 +1,1 @@
+"""The `stepscope` command. What needs the reader is in `stepscope_app.commands`."""

@@ -1,0 +1,142 @@
+"""`stepscope doctor`: checks what recording depends on, before a long run does."""
+
+from __future__ import annotations
+
+import argparse
+import ctypes.util
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from stepscope import words
+from stepscope.monitor.headroom import Headroom
+from stepscope.store import layout, sealing
+from stepscope.store.mapped import can_map
+from stepscope.store.writer import SegmentWriter
+
+OK, NOTE, PROBLEM = "ok", "note", "PROBLEM"
+LOW_DISK_BYTES = 1e9
+LOW_SHARED_MEMORY_BYTES = 1e9
+LOW_DESCRIPTOR_LIMIT = 4096
+NVML_SECONDS = 10
+
+Check = Iterator[tuple[str, str]]
+
+_ASK_NVML = """
+from stepscope.monitor.nvml import NoGpuError, Nvml
+try:
+    nvml = Nvml()
+    print("ok", ", ".join(nvml.identity(gpu)[1] for gpu in nvml.handles))
+except NoGpuError as error:
+    print("note No GPU figures will be recorded:", error)
+"""
+
+
+def main(options: argparse.Namespace) -> int:
+    checks = {
+        "store": _store(layout.store_path(options.store)),
+        "NVML": _nvml(),
+        "GL": _gl(),
+        "limits": _limits(),
+        "install": _install(),
+    }
+    has_problem = False
+    for topic, results in checks.items():
+        for result, text in results:
+            has_problem |= result == PROBLEM
+            print(f"{result:8} {topic:8} {words.printable(text)}")
+    return int(has_problem)
+
+
+def _store(store: Path) -> Check:
+    existing = next(folder for folder in (store, *store.parents) if folder.exists())
+    try:
+        with tempfile.TemporaryDirectory(prefix=".doctor", dir=existing) as folder:
+            writer = SegmentWriter(Path(folder), "calls")
+            writer.reserve()
+            writer.close()
+    except OSError as error:
+        yield PROBLEM, f"Cannot write to {existing}: {error.strerror}. Set STEPSCOPE_DIR elsewhere."
+        return
+    free = shutil.disk_usage(existing).free
+    is_low = free < LOW_DISK_BYTES
+    advice = " Recording stops when it is full." if is_low else ""
+    yield (NOTE if is_low else OK), f"{store} can be written, with {words.size(free)} free.{advice}"
+    if not can_map(existing):
+        yield NOTE, "It is a network mount, so each step costs a write. A local disk is faster."
+
+
+def _nvml() -> Check:
+    """In another process, since NVML can hang."""
+    try:
+        answer = subprocess.run(
+            [sys.executable, "-c", _ASK_NVML], capture_output=True, text=True, timeout=NVML_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        yield PROBLEM, f"NVML gave no answer in {NVML_SECONDS} s. Check the driver with nvidia-smi."
+        return
+    result, _, text = answer.stdout.strip().partition(" ")
+    yield (result, text) if result in (OK, NOTE) else (PROBLEM, "NVML crashed. Check nvidia-smi.")
+
+
+def _gl() -> Check:
+    chosen = os.environ.get("MUJOCO_GL", "").lower()
+    if sys.platform != "linux":
+        yield OK, f"MUJOCO_GL is {chosen or 'not set'}; the system's own OpenGL is used."
+        return
+    has_display = bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+    usable = {
+        "egl": bool(ctypes.util.find_library("EGL")),
+        "osmesa": bool(ctypes.util.find_library("OSMesa")),
+        "glfw": has_display,
+    }
+    found = [name for name, is_there in usable.items() if is_there]
+    remedy = f"Set it to {' or '.join(found)}." if found else "Install libosmesa6 or libegl1."
+    platform = os.environ.get("PYOPENGL_PLATFORM", chosen).lower()
+    if chosen in ("egl", "osmesa") and platform != chosen:
+        yield PROBLEM, f"MUJOCO_GL={chosen}, but PYOPENGL_PLATFORM={platform}. Make them equal."
+    elif usable.get(chosen or "glfw"):
+        yield OK, f"The back end is {chosen or 'glfw'}, and what it needs is present."
+    elif chosen in usable:
+        missing = "there is no display" if chosen == "glfw" else "its library is not installed"
+        yield PROBLEM, f"MUJOCO_GL={chosen}, but {missing}. {remedy}"
+    else:
+        yield NOTE, f"MUJOCO_GL is {chosen or 'not set'}, so MuJoCo cannot render here. {remedy}"
+
+
+def _limits() -> Check:
+    headroom = Headroom()
+    memory = headroom.memory()
+    yield (
+        OK,
+        (
+            f"{words.size(memory.available)} of {words.size(memory.total)} of memory is free, and"
+            f" {words.number(headroom.cores())} cores may be used."
+        ),
+    )
+    if sys.platform != "win32":
+        import resource
+
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        is_low = 0 < limit < LOW_DESCRIPTOR_LIMIT
+        advice = " Many envs need more: raise it with `ulimit -n`." if is_low else ""
+        yield (NOTE if is_low else OK), f"A process may open {limit:,} files.{advice}"
+    if os.path.isdir("/dev/shm"):
+        total = shutil.disk_usage("/dev/shm").total
+        is_low = total < LOW_SHARED_MEMORY_BYTES
+        advice = " Workers may die of SIGBUS: in Docker, pass --shm-size." if is_low else ""
+        yield (NOTE if is_low else OK), f"/dev/shm holds {words.size(total)}.{advice}"
+
+
+def _install() -> Check:
+    if not sealing.can_seal():
+        yield NOTE, "Without pyarrow, runs are not compressed. `pip install pyarrow` cures that."
+    if importlib.util.find_spec("stepscope_app") is None:
+        yield NOTE, "Only the collectors are installed: read the runs with a full install."
+    else:
+        yield OK, "The collectors and the reader are installed."

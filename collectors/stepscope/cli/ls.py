@@ -1,0 +1,45 @@
+"""`stepscope ls`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import time
+
+from stepscope import words
+from stepscope.store import catalog, layout
+from stepscope.store.overview import Overview, overviews
+
+
+def main(options: argparse.Namespace) -> int:
+    store = layout.store_path(options.store)
+    runs = overviews(store)
+    if options.json:
+        print(json.dumps([_as_json(run) for run in runs], indent=2))
+    elif not runs:
+        print(f"There is no run in {store} yet. {catalog.HOW_TO_RECORD}.")
+    else:
+        table = [("ID", "NAME", "STATUS", "STARTED", "DURATION", "STEPS"), *map(_as_row, runs)]
+        widths = [max(map(len, column)) for column in zip(*table)]
+        for row in table:
+            print("  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip())
+        for run in runs:
+            if run.error:
+                print(words.printable(run.error))
+    return 0
+
+
+def _as_json(run: Overview) -> dict[str, object]:
+    fields = ("id", "name", "status", "start", "end", "steps", "error")
+    return {**{field: getattr(run, field) for field in fields}, "path": str(run.path)}
+
+
+def _as_row(run: Overview) -> tuple[str, ...]:
+    return (
+        words.printable(run.path.name),
+        words.printable(" ".join(run.name.split())),
+        run.status or "unreadable",
+        time.strftime("%Y-%m-%d %H:%M", time.localtime(run.start)),
+        "?" if run.end is None else words.duration(run.end - run.start),
+        "?" if run.steps is None else f"{run.steps:,}",
+    )

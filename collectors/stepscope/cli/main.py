@@ -1,0 +1,105 @@
+"""Parses the command line and hands over to the command."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import sys
+
+from stepscope import __version__
+from stepscope.errors import StepscopeError
+from stepscope.reading import import_reader
+from stepscope.words import printable
+
+WRONG_CALL = 2
+_IN_COLLECTORS = ("run", "ls", "doctor")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="stepscope",
+        description="A flight recorder and dashboard for reinforcement-learning runs.",
+    )
+    parser.add_argument("--version", action="version", version=f"stepscope {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+
+    def add(name: str, summary: str, takes_run: bool = False) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command.add_argument(
+            "--store", help="the folder of runs (default: $STEPSCOPE_DIR or ./stepscope-runs)"
+        )
+        if takes_run:
+            command.add_argument(
+                "run", nargs="?", default="latest", help="a name, id or path (default: latest)"
+            )
+        return command
+
+    def add_server_options(command: argparse.ArgumentParser) -> None:
+        command.add_argument("--port", type=int, help="default: 5006, or a free one")
+        command.add_argument("--no-browser", action="store_true", help="do not open a browser")
+
+    demo = add("demo", "record a small real run with injected faults, and show it")
+    demo.add_argument("--no-serve", action="store_true", help="stop after the findings")
+    add_server_options(demo)
+
+    run = add("run", "record a program with no code change: stepscope run -- python train.py")
+    run.add_argument("--name", help="the run's name (default: the script's)")
+    run.add_argument("--stall-seconds", type=float, help="replaces the learnt stall threshold")
+    run.add_argument(
+        "--pid", type=int, action="append", default=[], help="also sample this process"
+    )
+    run.add_argument("program", nargs=argparse.REMAINDER, metavar="-- COMMAND")
+
+    add("ls", "list the runs").add_argument("--json", action="store_true", help="print JSON")
+    add_server_options(add("serve", "open the dashboard, on 127.0.0.1"))
+    add("doctor", "check the store, NVML, the GL back end and the limits")
+
+    diagnose = add("diagnose", "say what went wrong in a run", takes_run=True)
+    diagnose.add_argument("--json", action="store_true", help="print JSON")
+    diagnose.add_argument(
+        "--fail-on", choices=("warning", "error"), help="exit with 1 at this severity or worse"
+    )
+    diagnose.add_argument(
+        "--follow", action="store_true", help="print findings as they appear, until the run ends"
+    )
+    diagnose.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        dest="thresholds",
+        metavar="KIND.NAME=VALUE",
+        help="override a threshold, such as latency_spike.factor=20",
+    )
+
+    report = add("report", "write a run's findings and timelines as one HTML file", takes_run=True)
+    report.add_argument("-o", "--output", default="report.html", help="default: report.html")
+    report.add_argument(
+        "--anonymize", action="store_true", help="leave out host names, user names and paths"
+    )
+    return parser
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = build_parser()
+    options = parser.parse_args(arguments)
+    if options.command is None:
+        parser.print_help(sys.stderr)
+        return WRONG_CALL
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="replace")
+    try:
+        if options.command in _IN_COLLECTORS:
+            module = importlib.import_module(f"stepscope.cli.{options.command}")
+        else:
+            module = import_reader(f"commands.{options.command}")
+        return int(module.main(options))
+    except StepscopeError as error:
+        print(f"stepscope: {printable(str(error))}", file=sys.stderr)
+        return WRONG_CALL
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141

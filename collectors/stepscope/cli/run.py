@@ -1,0 +1,173 @@
+"""`stepscope run`: starts a program, records it, and ends the way it did."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from types import FrameType
+
+from stepscope import settings, system
+from stepscope.errors import StepscopeError, describe, warn_once
+from stepscope.monitor.launch import MonitorLink, start_monitor
+from stepscope.probes import membership
+from stepscope.probes.console import ConsoleCapture
+from stepscope.store import layout
+from stepscope.store.events import EVENTS_FILE, EventLog
+from stepscope.store.layout import Host
+
+COMMAND_NOT_FOUND = 127
+COMMAND_NOT_EXECUTABLE = 126
+MONITOR_WAIT_SECONDS = 0.6
+_PASSED_ON = ("SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+_BOOTSTRAP = Path(__file__).parents[1] / "bootstrap"
+
+
+class _Recording:
+    def __init__(self, options: argparse.Namespace, command: list[str]) -> None:
+        self._options = options
+        description = membership.describe_run(options.name, None, command)
+        description["name_is_fixed"] = options.name is not None
+        store = layout.store_path(options.store)
+        shared_id = os.environ.get(settings.RUN_ID)
+        if shared_id:
+            self.run = store / layout.safe_name(shared_id)
+            layout.create_run(store, self.run.name, description)
+        else:
+            self.run = membership.create_run(store, description)
+        self._host, self._is_first = Host.join(self.run)
+        self._events = EventLog(self._host.new_process_folder() / EVENTS_FILE)
+        self.console = ConsoleCapture(self._host)
+        self._monitor: MonitorLink | None = None
+
+    def environment(self) -> dict[str, str]:
+        paths = [str(_BOOTSTRAP), os.environ.get("PYTHONPATH", "")]
+        return {
+            **os.environ,
+            "PYTHONPATH": os.pathsep.join(filter(None, paths)),
+            settings.ACTIVE_RUN: str(self.run),
+            settings.STORE: str(self.run.parent),
+            settings.LAUNCHER_PID: str(os.getpid()),
+        }
+
+    def started(self, pid: int) -> None:
+        self._birth = system.process_birth(pid)
+        self._events.write("started", pid=pid, birth=self._birth, role="command")
+        self._events.write("options", pids=self._options.pid, stall=self._options.stall_seconds)
+        if self._is_first:
+            self._monitor = start_monitor(self._host, pid)
+
+    def check_health(self) -> None:
+        self.console.keep_flowing()
+        if self._monitor is not None and self.run.exists() and (problem := self._monitor.problem()):
+            warn_once("recorder", problem)
+
+    def ended(self, pid: int, code: int) -> None:
+        self.console.close()
+        self._events.write("ended", pid=pid, birth=self._birth, code=code)
+        from stepscope.cli.verdict import print_verdict
+
+        if self._monitor is not None:
+            self._monitor.wait(MONITOR_WAIT_SECONDS)
+        print_verdict(self.run)
+
+
+def main(options: argparse.Namespace) -> int:
+    command = options.program[1:] if options.program[:1] == ["--"] else options.program
+    if not command:
+        raise StepscopeError("Name the program to record: stepscope run -- python train.py")
+    if options.stall_seconds is not None and not options.stall_seconds > 0:
+        raise StepscopeError("--stall-seconds must be a positive number.")
+    if shutil.which(command[0]) is None:
+        exists = os.path.isfile(command[0])
+        remedy = f"Try: stepscope run -- python {command[0]}" if exists else "Check its name."
+        print(f"stepscope: {command[0]!r} is no program that can be run. {remedy}", file=sys.stderr)
+        return COMMAND_NOT_EXECUTABLE if exists else COMMAND_NOT_FOUND
+
+    recording = None
+    if not settings.flag(settings.DISABLE):
+        try:
+            recording = _Recording(options, command)
+        except OSError as error:
+            _warn_of(error)
+    process = _start(command, recording)
+    _pass_signals_to(process)
+    if recording is None:
+        return _end_like(process.wait())
+    try:
+        recording.started(process.pid)
+    except (OSError, subprocess.SubprocessError) as error:
+        _warn_of(error)
+    while process.returncode is None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(0.25)
+        with contextlib.suppress(OSError):
+            recording.check_health()
+    with contextlib.suppress(OSError, StepscopeError):
+        recording.ended(process.pid, process.returncode)
+    return _end_like(process.returncode)
+
+
+def _start(command: list[str], recording: _Recording | None) -> subprocess.Popen[bytes]:
+    try:
+        if recording is None:
+            unrecorded = {**os.environ, settings.DISABLE: "1"}
+            return subprocess.Popen(command, env=unrecorded, close_fds=False)
+        ends = recording.console.write_ends
+        environment = recording.environment()
+        return subprocess.Popen(
+            command, stdout=ends[1], stderr=ends[2], env=environment, close_fds=False
+        )
+    except OSError as error:
+        if recording is not None and not os.environ.get(settings.RUN_ID):
+            shutil.rmtree(recording.run, ignore_errors=True)
+        raise StepscopeError(
+            f"Cannot start {command[0]!r}: {error.strerror}. Name its interpreter before it."
+        ) from None
+
+
+def _warn_of(error: Exception) -> None:
+    warn_once(
+        "recorder",
+        f"The program runs unrecorded ({describe(error)}). Check the store's disk space and"
+        " permissions, or pass another with --store.",
+    )
+
+
+def _pass_signals_to(process: subprocess.Popen[bytes]) -> None:
+    def pass_on(number: int, frame: FrameType | None) -> None:
+        # Keys such as Ctrl-C reach the whole foreground group, and must not arrive twice.
+        if not (signal.Signals(number).name in ("SIGINT", "SIGQUIT") and _is_in_foreground()):
+            process.send_signal(number)
+
+    for name in _PASSED_ON:
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), pass_on)
+
+
+def _is_in_foreground() -> bool:
+    if sys.platform == "win32":
+        return True
+    try:
+        with open("/dev/tty", "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def _end_like(code: int) -> int:
+    """Die of the same signal, so that shells and schedulers see what they would have seen."""
+    if code < 0 and sys.platform != "win32":
+        import resource
+
+        sys.stderr.flush()
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with contextlib.suppress(OSError, ValueError):
+            signal.signal(-code, signal.SIG_DFL)
+        os.kill(os.getpid(), -code)
+    return code if code >= 0 else 128 - code

@@ -1,0 +1,51 @@
+"""What stepscope raises at its users, and how it steps aside when it fails itself."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import warnings
+
+
+class StepscopeError(Exception):
+    """A problem the user can fix. The message is one line: the cause, then the remedy."""
+
+
+class UsageError(StepscopeError, TypeError, ValueError):
+    """A call with an argument of the wrong type or value."""
+
+
+class StepscopeWarning(RuntimeWarning):
+    """The recorder has a problem of its own, or `on_anomaly="warn"` saw one."""
+
+
+_warned_topics: set[str] = set()
+
+
+def warn(message: str) -> None:
+    try:
+        warnings.warn_explicit(message, StepscopeWarning, "stepscope", 0)
+    except Exception:
+        # Under `-W error` the warning is raised, which must not end the training.
+        with contextlib.suppress(Exception):
+            print(f"stepscope: {message}", file=sys.stderr)
+
+
+def warn_once(topic: str, message: str) -> None:
+    if topic not in _warned_topics:
+        _warned_topics.add(topic)
+        warn(message)
+
+
+def forget_warnings() -> None:
+    """Let a new run warn again."""
+    _warned_topics.clear()
+
+
+def describe(error: BaseException) -> str:
+    """One line for an error, even one whose `__str__` is broken."""
+    try:
+        text = " ".join(str(error).split())
+    except Exception:
+        text = ""
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

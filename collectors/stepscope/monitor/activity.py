@@ -1,0 +1,166 @@
+"""Follows what one recording process writes: its progress, its rhythm and its calls in flight."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+from stepscope import rules
+from stepscope.store import schema
+from stepscope.store.decode import decode
+from stepscope.store.events import EVENTS_FILE, Event, EventTail
+from stepscope.store.layout import Host
+from stepscope.store.open_phases import read_open_phases
+from stepscope.store.schema import Columns
+from stepscope.store.segments import (
+    DamagedSegmentError,
+    InFlight,
+    Segment,
+    list_segments,
+    read_live,
+    read_sealed,
+)
+
+
+class Rhythm:
+    """The slowest wait that is usual at one place. One slow warm-up or one stall is not."""
+
+    def __init__(self) -> None:
+        self._longest: list[float] = []
+
+    def add(self, nanoseconds: schema.Array) -> None:
+        top = np.unique(nanoseconds)[-2:] if len(nanoseconds) < 64 else _two_largest(nanoseconds)
+        self._longest = heapq.nlargest(2, [*self._longest, *(top / 1e9).tolist()])
+
+    @property
+    def usual(self) -> float | None:
+        return self._longest[-1] if self._longest else None
+
+    def limit(self, between_calls: bool) -> float:
+        limit = rules.stall_limit(self.usual, between_calls)
+        # What took long once and came back may well do so again.
+        return max(limit, 1.5 * self._longest[0]) if between_calls and self._longest else limit
+
+
+class Activity:
+    def __init__(self, host: Host, folder: Path) -> None:
+        self.folder = folder
+        self._host = host
+        self._tail = EventTail(folder / EVENTS_FILE)
+        self.started: Event | None = None
+        self.has_finished = self.has_stopped_recording = self.is_exiting = False
+        self.options: Event = {}
+        self.sources: dict[int, Event] = {}
+        self.closed_sources: set[int] = set()
+        self.covered_sources: set[int] = set()
+        self.steps: dict[int, int] = defaultdict(int)
+        self.in_flight: dict[int, InFlight] = {}
+        self.last_progress = 0  # monotonic, as in the live rows
+        self.rhythms: dict[tuple[int, str], Rhythm] = defaultdict(Rhythm)
+        self._names: dict[int, str] = {}
+        self._cursors: dict[tuple[str, int], tuple[int, int]] = {}
+
+    @property
+    def pid(self) -> int:
+        return int(self.started["pid"]) if self.started else 0
+
+    @property
+    def has_open_env(self) -> bool:
+        return len(self.sources) > len(self.closed_sources)
+
+    @property
+    def worker_pids(self) -> list[int]:
+        return [pid for source in self.sources.values() for pid in source["workers"]]
+
+    def open_phase(self) -> tuple[str, int] | None:
+        """The name and start of the innermost phase that the process is in."""
+        phases = read_open_phases(self.folder)
+        return (self._names.get(phases[-1][1], "?"), phases[-1][0]) if phases else None
+
+    def read_events(self) -> None:
+        for event in self._tail.read():
+            kind = event["event"]
+            if kind == "started":
+                self.started = event
+            elif kind == "source":
+                self.sources[event["source"]] = event
+            elif kind == "source_closed":
+                self.closed_sources.add(event["source"])
+            elif kind == "covered":
+                self.covered_sources.add(event["source"])
+            elif kind == "name":
+                self._names[event["id"]] = event["text"]
+            elif kind == "options":
+                self.options = event
+            self.has_finished |= kind == "finished"
+            self.is_exiting |= kind == "exiting"
+            self.has_stopped_recording |= kind == "recorder_failed"
+            if kind in ("mark", "source", "source_closed"):
+                self.last_progress = max(self.last_progress, event["at"])
+
+    def read_rows(self) -> None:
+        self.in_flight = {}
+        for segment in list_segments(self.folder):
+            sequence, row = self._cursors.get(segment.key[:2], (0, 0))
+            if segment.table in ("calls", "signals") and segment.sequence >= sequence:
+                try:
+                    self._read_segment(segment, row if segment.sequence == sequence else 0)
+                except (FileNotFoundError, DamagedSegmentError):
+                    return  # It was sealed just now, and is read next time.
+
+    def _read_segment(self, segment: Segment, row: int) -> None:
+        offset = self._host.clock_offset
+        # The last row that was seen is read again, for the gap after it.
+        if segment.checksum is None:
+            live = read_live(segment, max(0, row - 1))
+            columns = decode(segment.table, live.rows, segment.source, offset)
+            seen = int(row > 0 and not (len(live.rows) and _is_anchor(segment, live.rows)))
+            position = (segment.sequence + 1, 0) if live.closed else (segment.sequence, live.end)
+            if live.in_flight is not None:
+                self.in_flight[segment.source] = live.in_flight
+        else:
+            columns = read_sealed(segment)
+            has_anchor = segment.table == "calls" and segment.sequence > 0
+            seen, position = max(0, row - has_anchor), (segment.sequence + 1, 0)
+        self._cursors[segment.key[:2]] = position
+        columns = {name: values[seen:] for name, values in columns.items()}
+        if len(columns["time"]):
+            if segment.table == "calls":
+                self._learn_calls(segment.source, columns)
+            else:
+                self._learn_signals(columns)
+
+    def _learn_calls(self, source: int, calls: Columns) -> None:
+        self._progress(calls["time"][-1] + calls["duration"][-1])
+        self.steps[source] += int(calls["transitions"].sum())
+        for kind, name in schema.CALL_NAMES.items():
+            durations = calls["duration"][calls["kind"] == kind]
+            if len(durations):
+                self.rhythms[source, name].add(durations)
+        self.rhythms[0, "gap"].add(np.maximum(calls["gap"], 0))
+
+    def _learn_signals(self, signals: Columns) -> None:
+        is_progress = signals["kind"] != schema.GC
+        if is_progress.any():
+            self._progress((signals["time"] + signals["duration"])[is_progress].max())
+        is_phase = signals["kind"] == schema.PHASE
+        for name in np.unique(signals["name"][is_phase]).tolist():
+            durations = signals["duration"][is_phase & (signals["name"] == name)]
+            self.rhythms[0, f"phase:{self._names.get(name, '?')}"].add(durations)
+
+    def _progress(self, unix_time: int) -> None:
+        self.last_progress = max(self.last_progress, int(unix_time) - self._host.clock_offset)
+
+
+def _is_anchor(segment: Segment, rows: schema.Array) -> bool:
+    return segment.table == "calls" and bool(rows["kind"][0] == schema.ANCHOR)
+
+
+def _two_largest(values: schema.Array) -> schema.Array:
+    """Distinct ones: the rows of one vector call repeat its duration."""
+    largest = values.max()
+    rest = values[values < largest]
+    return np.array([largest, rest.max() if len(rest) else largest])

@@ -1,0 +1,41 @@
+"""Learns how a process ended, as far as the system tells one that is not its parent."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import struct
+
+from stepscope import system
+
+_PIDFD_GET_INFO = 0xC040FF0B  # Linux 6.15 and later answer it even after the process is reaped.
+_PIDFD_INFO_EXIT = 1 << 3
+_EXIT_CODE_FIELD = 49  # of /proc/PID/stat, counted from its third
+
+
+def open_pidfd(pid: int) -> int | None:
+    """A descriptor that becomes readable when the process ends."""
+    if system.LINUX:
+        with contextlib.suppress(OSError, AttributeError):
+            return os.pidfd_open(pid)
+    return None
+
+
+def exit_code(pid: int, birth: int, pidfd: int | None) -> int | None:
+    """As `subprocess` gives it: negative for a signal. None if it cannot be known."""
+    if not system.LINUX:
+        return None
+    with contextlib.suppress(OSError, IndexError, ValueError):
+        fields = system.stat_fields(pid)
+        status = int(fields[_EXIT_CODE_FIELD])
+        if fields[0] in b"ZX" and int(fields[19]) == birth:
+            return os.waitstatus_to_exitcode(status)
+    if pidfd is not None:
+        import fcntl
+
+        with contextlib.suppress(OSError, ValueError):
+            info = fcntl.ioctl(pidfd, _PIDFD_GET_INFO, struct.pack("<Q56x", _PIDFD_INFO_EXIT))
+            mask, status = struct.unpack("<Q52xi", info)
+            if mask & _PIDFD_INFO_EXIT:
+                return os.waitstatus_to_exitcode(status)
+    return None

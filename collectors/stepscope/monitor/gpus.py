@@ -1,0 +1,78 @@
+"""Samples the GPUs on a thread of its own, because an NVML call can hang and cannot be cancelled."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from pathlib import Path
+
+from stepscope.monitor.nvml import NoGpuError, Nvml
+from stepscope.store import schema
+from stepscope.store.events import EventLog
+from stepscope.store.writer import SegmentWriter
+from stepscope.system import now
+
+INTERVAL_SECONDS = 0.5
+# Starting NVML on a busy host takes seconds; no healthy call takes this long.
+HANG_SECONDS = 5.0
+MOST_XIDS_A_ROUND = 16
+
+
+class GpuSampler:
+    def __init__(self, folder: Path, events: EventLog) -> None:
+        self._events = events
+        self._gpus = SegmentWriter(folder, "gpus")
+        self._processes = SegmentWriter(folder, "gpu_processes")
+        self._busy_since: float | None = time.monotonic()
+        self._is_hanging = False
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def problem(self) -> str | None:
+        since = self._busy_since
+        is_hanging = since is not None and time.monotonic() - since > HANG_SECONDS
+        if is_hanging and not self._is_hanging:
+            self._events.write("gpu_status", reason="NVML does not answer", hanging=True)
+        self._is_hanging = is_hanging
+        if is_hanging:
+            return "NVML does not answer, so GPU figures are missing. Training goes on; try nvidia-smi."
+        return None
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._thread.join(0.1)
+        if not self._thread.is_alive():
+            self._gpus.close()
+            self._processes.close()
+
+    def _run(self) -> None:
+        with contextlib.suppress(OSError):  # The store is gone, which the main loop reports.
+            try:
+                self._sample_until_stopped(Nvml())
+            except NoGpuError as error:
+                self._events.write("gpu_status", reason=str(error))
+        self._busy_since = None
+
+    def _sample_until_stopped(self, nvml: Nvml) -> None:
+        for gpu in nvml.handles:
+            uuid, name = nvml.identity(gpu)
+            self._events.write("gpu", gpu=gpu, uuid=uuid, name=name)
+        nvml.listen_for_xids()
+        reported_lost: set[int] = set()
+        while True:
+            self._busy_since = time.monotonic()
+            for gpu in nvml.handles:
+                at = now()
+                self._gpus.append(at, *nvml.figures(gpu), gpu, schema.ROW)
+                for pid, is_graphics, memory in nvml.processes(gpu):
+                    self._processes.append(at, memory, pid, gpu, is_graphics, schema.ROW)
+            for _, (gpu, xid) in zip(range(MOST_XIDS_A_ROUND), iter(nvml.next_xid, None)):
+                self._events.write("xid", gpu=gpu, xid=xid)
+            for gpu in nvml.lost - reported_lost:
+                reported_lost.add(gpu)
+                self._events.write("gpu_lost", gpu=gpu)
+            self._busy_since = None
+            if self._stopping.wait(INTERVAL_SECONDS):
+                return

@@ -1,0 +1,38 @@
+"""Which OpenMP, BLAS and GL libraries a process has loaded."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+
+import psutil
+
+from stepscope import system
+
+_FAMILIES = {
+    "openmp": r"(lib)?(gomp|iomp5|omp|vcomp)",
+    "blas": r"(lib)?(scipy_)?(openblas|mkl_rt|mkl_core|blis|flexiblas|blas|Accelerate)",
+    "gl": r"(lib)?(GL|EGL|GLX|OSMesa|OpenGL|opengl32|glfw|GLEW|vulkan|nvidia-e?glcore)",
+}
+_PATTERNS = {family: re.compile(rf"{pattern}(md)?[-_.\d]") for family, pattern in _FAMILIES.items()}
+
+
+def library_family(path: str) -> str | None:
+    name = re.split(r"[\\/]", path)[-1]
+    if ".cpython-" in name or not re.search(r"\.(so|dll|dylib)\b", name, re.I):
+        return None
+    return next((family for family, pattern in _PATTERNS.items() if pattern.match(name)), None)
+
+
+def loaded_libraries(pid: int) -> list[str]:
+    paths: set[str] = set()
+    with contextlib.suppress(OSError, psutil.Error, AttributeError):  # macOS has no memory_maps.
+        if system.LINUX:
+            # Unlike psutil, this does not have the kernel count every mapping's pages.
+            with open(f"/proc/{pid}/maps", "rb") as maps:
+                found = {line[line.find(b"/") :] for line in maps if b".so" in line}
+            paths = {os.fsdecode(path.rstrip(b"\n")) for path in found}
+        else:
+            paths = {mapping.path for mapping in psutil.Process(pid).memory_maps()}
+    return sorted(path for path in paths if library_family(path))

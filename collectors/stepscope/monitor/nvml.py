@@ -1,0 +1,120 @@
+"""The one gateway to NVML. Each figure is asked for by itself, and one that fails is unknown."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from stepscope.errors import describe
+
+Value = TypeVar("Value")
+
+_GPU_IS_LOST = 15
+_REASONS = {
+    12: "no NVIDIA driver is installed (its NVML library was not found)",
+    9: "the NVIDIA driver is installed but not loaded",
+    4: "this user may not query the NVIDIA driver",
+    18: "the NVIDIA driver and its NVML library differ in version; a reboot usually cures that",
+}
+
+
+class NoGpuError(Exception):
+    """The message says why there are no GPU figures."""
+
+
+class GpuFigures(NamedTuple):
+    """NaN where the GPU does not tell."""
+
+    memory_used: float  # bytes
+    memory_total: float
+    throttle: float  # NVML's bits for the reasons
+    utilization: float  # percent
+    temperature: float  # degrees Celsius
+    power: float  # watts
+
+
+class Nvml:
+    def __init__(self) -> None:
+        try:
+            import pynvml
+
+            pynvml.nvmlInit()
+            count = pynvml.nvmlDeviceGetCount()
+        except ImportError:
+            raise NoGpuError("the nvidia-ml-py package is not installed") from None
+        except Exception as error:
+            reason = _REASONS.get(getattr(error, "value", -1), f"NVML failed ({describe(error)})")
+            raise NoGpuError(reason) from None
+        self._nvml: Any = pynvml
+        self.lost: set[int] = set()
+        handles = (self._ask(gpu, pynvml.nvmlDeviceGetHandleByIndex, gpu) for gpu in range(count))
+        self.handles = {gpu: handle for gpu, handle in enumerate(handles) if handle is not None}
+        if not self.handles:
+            raise NoGpuError("the NVIDIA driver shows no GPU")
+        self._events: Any = None
+
+    def identity(self, gpu: int) -> tuple[str, str]:
+        """The UUID, since NVML, CUDA and EGL each number GPUs their own way, and the name."""
+        answers = self._device(gpu, "GetUUID"), self._device(gpu, "GetName")
+        uuid, name = (text.decode() if isinstance(text, bytes) else text or "" for text in answers)
+        return uuid, name
+
+    def figures(self, gpu: int) -> GpuFigures:
+        memory = self._device(gpu, "GetMemoryInfo")
+        throttle = self._device(gpu, "GetCurrentClocksEventReasons")
+        if throttle is None:
+            throttle = self._device(gpu, "GetCurrentClocksThrottleReasons")
+        temperature = self._device(gpu, "GetTemperatureV", 0)
+        if temperature is None:
+            temperature = self._device(gpu, "GetTemperature", 0)
+        return GpuFigures(
+            _number(getattr(memory, "used", None)),
+            _number(getattr(memory, "total", None)),
+            _number(throttle),
+            _number(getattr(self._device(gpu, "GetUtilizationRates"), "gpu", None)),
+            _number(temperature),
+            _number(self._device(gpu, "GetPowerUsage")) / 1000,
+        )
+
+    def processes(self, gpu: int) -> list[tuple[int, bool, float]]:
+        """Pid, whether it is on the graphics list, and the memory of the whole process."""
+        return [
+            (process.pid, kind == "Graphics", _number(process.usedGpuMemory))
+            for kind in ("Compute", "Graphics")
+            for process in self._device(gpu, f"Get{kind}RunningProcesses") or ()
+        ]
+
+    def listen_for_xids(self) -> None:
+        self._events = self._ask(None, self._nvml.nvmlEventSetCreate)
+        for gpu in self.handles if self._events is not None else ():
+            self._device(
+                gpu, "RegisterEvents", self._nvml.nvmlEventTypeXidCriticalError, self._events
+            )
+
+    def next_xid(self) -> tuple[int, int] | None:
+        """The GPU and number of an Xid error that has not been reported yet."""
+        if self._events is None:
+            return None
+        event = self._ask(None, self._nvml.nvmlEventSetWait, self._events, 1)
+        if event is None:
+            return None
+        return self._ask(None, self._nvml.nvmlDeviceGetIndex, event.device) or 0, event.eventData
+
+    def _device(self, gpu: int, call: str, *arguments: object) -> Any:
+        function = getattr(self._nvml, f"nvmlDevice{call}", None)
+        return function and self._ask(gpu, function, self.handles[gpu], *arguments)
+
+    def _ask(
+        self, gpu: int | None, function: Callable[..., Value], *arguments: object
+    ) -> Value | None:
+        try:
+            return function(*arguments)
+        except Exception as error:  # Not all of the binding's errors are NVMLErrors.
+            if gpu is not None and getattr(error, "value", None) == _GPU_IS_LOST:
+                self.lost.add(gpu)
+            return None
+
+
+def _number(value: float | None) -> float:
+    return math.nan if value is None else float(value)

@@ -1,0 +1,73 @@
+"""Gets every thread's stack from a stalled process, by the gentlest means that works."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from stepscope.probes.attendant import POLL_SECONDS
+from stepscope.probes.crashes import STACK_SIGNAL
+from stepscope.store import layout
+
+ANSWER_SECONDS = 3 * POLL_SECONDS
+
+
+def read_stack(pid: int, folder: Path | None, is_stopped: bool) -> tuple[str, str]:
+    """The stacks, and how they were got: "asked", "py-spy", "signalled", or "" for not at all."""
+    if folder is not None and not is_stopped and (stack := _ask(folder)):
+        return stack, "asked"
+    if stack := _py_spy(pid):
+        return stack, "py-spy"
+    if folder is not None and not is_stopped and (stack := _signal(pid, folder)):
+        return stack, "signalled"
+    return "", ""
+
+
+def _ask(folder: Path) -> str:
+    """The process's own attendant answers, unless native code holds the GIL."""
+    request = folder / layout.STACK_REQUEST_FILE
+    answer = request.with_suffix(".answer")
+    answer.unlink(missing_ok=True)
+    request.touch()
+    try:
+        return answer.read_text(errors="replace") if _wait_for(answer.exists) else ""
+    finally:
+        request.unlink(missing_ok=True)
+        answer.unlink(missing_ok=True)
+
+
+def _py_spy(pid: int) -> str:
+    search_path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
+    program = shutil.which("py-spy", path=search_path)
+    if program is not None:
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            command = [program, "dump", "--nonblocking", "--full-filenames", "--pid", str(pid)]
+            dump = subprocess.run(command, capture_output=True, timeout=3, check=True).stdout
+            # What comes before the threads is the command line, which may hold secrets.
+            return "Thread" + dump.decode(errors="replace").partition("\nThread")[2]
+    return ""
+
+
+def _signal(pid: int, folder: Path) -> str:
+    """The file exists only if the process has allowed this."""
+    path = folder / layout.STACK_FILE
+    if STACK_SIGNAL is None or not path.exists():
+        return ""
+    size = path.stat().st_size
+    os.kill(pid, STACK_SIGNAL)
+    if _wait_for(lambda: path.stat().st_size > size):
+        time.sleep(0.05)  # The dump is written a few bytes at a time.
+    return path.read_bytes()[size:].decode(errors="replace")
+
+
+def _wait_for(condition: Callable[[], bool]) -> bool:
+    deadline = time.monotonic() + ANSWER_SECONDS
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return condition()

@@ -1,0 +1,181 @@
+"""Follows the run's processes: who they are, what they use, and how they end."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import select
+import time
+from pathlib import Path
+
+import psutil
+
+from stepscope import system
+from stepscope.monitor import exits
+from stepscope.monitor.headroom import Headroom
+from stepscope.monitor.libraries import loaded_libraries
+from stepscope.probes.provenance import without_secrets
+from stepscope.store import schema
+from stepscope.store.events import EventLog
+from stepscope.store.writer import SegmentWriter
+from stepscope.system import now
+
+_UNKNOWN = (math.nan,) * 4
+# Libraries are mostly loaded early, so a process is asked less often as it ages.
+LIBRARY_CHECK_AGE_DIVISOR = 2
+LONGEST_LIBRARY_CHECK_NS = 30_000_000_000
+
+
+class Followed:
+    def __init__(self, process: psutil.Process, birth: int, pidfd: int | None) -> None:
+        self.process = process
+        self.pid = process.pid
+        self.birth = birth
+        self.pidfd = pidfd
+        self.seen_at = now()
+        self.cpu = math.nan  # percent of one core, over the last second
+        self.libraries: list[str] = []
+        self.next_library_check = 0
+        self._last: tuple[int, float, float] | None = None
+
+    def slow_figures(self) -> tuple[float, float, float, float]:
+        """CPU used and CPU waited for, both in percent of a core; threads; descriptors."""
+        process = self.process
+        threads = descriptors = wait = math.nan
+        with contextlib.suppress(psutil.Error, OSError), process.oneshot():
+            times = process.cpu_times()
+            current = now(), times.user + times.system, self._seconds_in_run_queue()
+            if self._last is not None:
+                seconds = (current[0] - self._last[0]) / 1e9
+                self.cpu = 100 * (current[1] - self._last[1]) / seconds
+                wait = 100 * (current[2] - self._last[2]) / seconds
+            self._last = current
+            threads = process.num_threads()
+            descriptors = getattr(process, "num_fds" if psutil.POSIX else "num_handles")()
+        return self.cpu, wait, threads, descriptors
+
+    def _seconds_in_run_queue(self) -> float:
+        """Of the main thread: how long it could have run, had a core been free."""
+        if system.LINUX:
+            with contextlib.suppress(OSError, IndexError, ValueError):
+                return int(Path(f"/proc/{self.pid}/schedstat").read_bytes().split()[1]) / 1e9
+        return math.nan
+
+
+class ProcessTree:
+    def __init__(self, folder: Path, events: EventLog, headroom: Headroom) -> None:
+        self._events = events
+        self._headroom = headroom
+        self._oom_kills = headroom.oom_kills()
+        self.writer = SegmentWriter(folder, "resources")
+        self.followed: dict[int, Followed] = {}
+        self._parents: dict[int, int] = {}
+        self._ended: set[tuple[int, int]] = set()
+
+    def follow(self, pid: int, birth: int | None = None, pidfd: int | None = None) -> None:
+        """With `birth`, a process that has ended already still gets its end recorded."""
+        if pid in self.followed or pid == os.getpid() or (pid, birth) in self._ended:
+            return
+        pidfd = exits.open_pidfd(pid) if pidfd is None else pidfd
+        actual_birth = system.process_birth(pid)
+        with contextlib.suppress(psutil.Error):
+            if actual_birth is not None and birth in (None, actual_birth):
+                self._add(Followed(psutil.Process(pid), actual_birth, pidfd))
+                return
+        if birth is not None:
+            self._record_end(pid, birth, pidfd if actual_birth is None else None, is_late=True)
+        if pidfd is not None:
+            os.close(pidfd)
+
+    def follow_descendants(self) -> None:
+        """Only new pids are asked for their parent, since a busy host has thousands."""
+        pids = psutil.pids()
+        self._parents = {pid: self._parents.get(pid) or _parent_of(pid) for pid in pids}
+        while True:
+            count = len(self.followed)
+            for pid, parent in self._parents.items():
+                if parent in self.followed:
+                    self.follow(pid)
+            if len(self.followed) == count:
+                return
+
+    def sample(self, everything: bool) -> None:
+        for followed in list(self.followed.values()):
+            try:
+                rss = followed.process.memory_info().rss
+            except psutil.AccessDenied:
+                continue
+            except (psutil.Error, OSError):
+                rss = 0
+            if rss:
+                figures = followed.slow_figures() if everything else _UNKNOWN
+                self.writer.append(now(), rss, followed.pid, *figures, schema.ROW)
+            if followed.pidfd is None and not system.is_alive(followed.pid, followed.birth):
+                self._end(followed)
+
+    def check_libraries(self, pid: int) -> None:
+        followed = self.followed.get(pid)
+        if followed is not None and now() >= followed.next_library_check:
+            pause = (now() - followed.seen_at) // LIBRARY_CHECK_AGE_DIVISOR
+            followed.next_library_check = now() + min(pause, LONGEST_LIBRARY_CHECK_NS)
+            paths = loaded_libraries(pid)
+            if set(paths).difference(followed.libraries):
+                followed.libraries = paths
+                self._events.write("libraries", pid=pid, paths=paths)
+
+    def wait(self, seconds: float) -> bool:
+        """Sleep, but wake at a death: its code may be readable only until the parent reaps it."""
+        by_pidfd = {one.pidfd: one for one in self.followed.values() if one.pidfd is not None}
+        if not by_pidfd:
+            time.sleep(seconds)
+            return False
+        poller = select.poll()
+        for pidfd in by_pidfd:
+            poller.register(pidfd, select.POLLIN)
+        ready = poller.poll(seconds * 1000)
+        for pidfd, _ in ready:
+            self._end(by_pidfd[pidfd])
+        return bool(ready)
+
+    def _add(self, followed: Followed) -> None:
+        process = followed.process
+        facts: dict[str, object] = {"name": process.name(), "parent": process.ppid()}
+        with contextlib.suppress(psutil.Error, OSError, AttributeError):
+            facts["command"] = [word[:200] for word in without_secrets(process.cmdline()[:40])]
+            facts["descriptor_limit"] = process.rlimit(psutil.RLIMIT_NOFILE)[0]
+        followed.slow_figures()
+        self.followed[followed.pid] = followed
+        self._events.write("seen", pid=followed.pid, birth=followed.birth, **facts)
+
+    def _end(self, followed: Followed) -> None:
+        del self.followed[followed.pid]
+        try:
+            self._record_end(followed.pid, followed.birth, followed.pidfd, is_late=False)
+        finally:
+            if followed.pidfd is not None:
+                os.close(followed.pidfd)
+
+    def _record_end(self, pid: int, birth: int, pidfd: int | None, is_late: bool) -> None:
+        self._ended.add((pid, birth))
+        code = exits.exit_code(pid, birth, pidfd)
+        facts: dict[str, object] = {}
+        if code in (None, -9) and self._oom_kills is not None:
+            kills = self._headroom.oom_kills()
+            if kills is not None and kills > self._oom_kills:
+                facts["oom_kills"] = [self._oom_kills, kills]
+                self._oom_kills += 1
+        self._events.write("ended", pid=pid, birth=birth, code=code, late=is_late, **facts)
+
+    def forget_other_oom_kills(self, count: int | None) -> None:
+        """Kills up to `count`, which was read a while ago, were of processes outside the run."""
+        if count is not None and self._oom_kills is not None:
+            self._oom_kills = max(self._oom_kills, count)
+
+
+def _parent_of(pid: int) -> int:
+    try:
+        parent = int(system.stat_fields(pid)[1]) if system.LINUX else psutil.Process(pid).ppid()
+        return parent or -1
+    except (psutil.Error, OSError, IndexError):
+        return -1

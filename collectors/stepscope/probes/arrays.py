@@ -1,0 +1,83 @@
+"""Looks at other libraries' arrays without importing them, and without touching a GPU."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from stepscope.store import schema
+from stepscope.store.schema import Array
+
+_DLPACK_HOST_DEVICES = (1, 3)
+# Bytes. Above this numpy is quicker than a look at the bytes from Python.
+SMALL_ARRAY_BYTES = 8192
+NO_BYTES = slice(0, 0)
+
+
+def is_on_device(value: Any) -> bool:
+    device = getattr(getattr(value, "device", None), "type", None)
+    if isinstance(device, str):
+        return device != "cpu"
+    if getattr(value, "is_cuda", False) is True or hasattr(value, "__cuda_array_interface__"):
+        return True
+    try:
+        return int(value.__dlpack_device__()[0]) not in _DLPACK_HOST_DEVICES
+    except Exception:
+        # An array on several devices refuses to name one.
+        return hasattr(value, "__dlpack_device__")
+
+
+def to_array(value: Any, copy_gpu: bool = False) -> Array | None:
+    """A numpy view or copy; None for what is no array, or is on a GPU and must stay there."""
+    if isinstance(value, (np.ndarray, np.generic)):
+        return np.asarray(value)
+    try:
+        if is_on_device(value) and not copy_gpu:
+            return None
+        if hasattr(value, "detach"):
+            return np.asarray(value.detach().cpu().numpy())
+        if hasattr(value, "__cuda_array_interface__") and hasattr(value, "get"):
+            return np.asarray(value.get())
+        is_array = hasattr(value, "__dlpack_device__") or hasattr(value, "__array_interface__")
+        if is_array or type(value).__name__ == "LazyFrames":
+            return np.asarray(value)
+    except Exception:
+        return None
+    return None
+
+
+def to_number(value: Any, copy_gpu: bool = False) -> float | None:
+    """None for anything but one real number."""
+    if isinstance(value, (float, int)):
+        return float(value) if abs(value) < 1e308 or isinstance(value, float) else None
+    array = None if value is None else to_array(value, copy_gpu)
+    if array is None or array.size != 1 or array.dtype.kind not in "fiub":
+        return None
+    return float(array.item())
+
+
+def exponent_bytes(dtype: np.dtype[Any]) -> slice | None:
+    """Of an array's bytes, those that are 127 or 255 wherever a value is NaN or infinite.
+
+    They are also that for values beyond 1e38, so a hit must be confirmed. None if the type has no
+    such byte.
+    """
+    if dtype.kind in "iub":
+        return NO_BYTES
+    if dtype.kind == "f" and dtype.itemsize in (4, 8) and dtype.isnative:
+        return slice(dtype.itemsize - 1 if sys.byteorder == "little" else 0, None, dtype.itemsize)
+    return None
+
+
+def non_finite_flags(array: Array) -> int:
+    if array.dtype.kind not in "fc" or np.isfinite(array).all():
+        return 0
+    return schema.HAS_NAN * bool(np.isnan(array).any()) | schema.HAS_INF * bool(
+        np.isinf(array).any()
+    )
+
+
+def address(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])

@@ -1,0 +1,66 @@
+"""A thread that sleeps in the training process, to hand out stacks and notice a lost recording."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from stepscope.store.layout import STACK_REQUEST_FILE
+from stepscope.store.mapped import write_atomically
+
+POLL_SECONDS = 0.25
+THREAD_NAME = "stepscope"
+
+
+class Attendant:
+    def __init__(self, folder: Path, check_health: Callable[[], None]) -> None:
+        self._request = folder / STACK_REQUEST_FILE
+        self._check_health = check_health
+        self._thread: threading.Thread | None = None
+        self.start()
+
+    def start(self) -> None:
+        if self._thread is None:
+            self._stopping = threading.Event()
+            self._thread = threading.Thread(
+                target=self._attend, args=(self._stopping,), name=THREAD_NAME, daemon=True
+            )
+            # No thread can start while Python shuts down or is out of them; recording can go on.
+            try:
+                self._thread.start()
+            except RuntimeError:
+                self._thread = None
+
+    def stop(self) -> None:
+        thread, self._thread = self._thread, None
+        if thread is not None:
+            self._stopping.set()
+            if thread is not threading.current_thread():
+                thread.join(0.2)
+
+    def _attend(self, stopping: threading.Event) -> None:
+        while not stopping.wait(POLL_SECONDS):
+            with contextlib.suppress(Exception):
+                self._check_health()
+                if os.path.exists(self._request):
+                    answer = format_stacks().encode(errors="replace")
+                    write_atomically(self._request.with_suffix(".answer"), answer)
+                    self._request.unlink()
+
+
+def format_stacks() -> str:
+    import traceback
+
+    names = {thread.ident: thread.name for thread in threading.enumerate()}
+    main = threading.main_thread().ident
+    frames = sorted(sys._current_frames().items(), key=lambda item: item[0] != main)
+    return "\n".join(
+        f"Thread {names.get(ident, ident)} (most recent call last):\n"
+        + "".join(traceback.format_stack(frame))
+        for ident, frame in frames
+        if ident != threading.get_ident()
+    )

@@ -1,0 +1,90 @@
+"""Under `stepscope run`: joins the run, and watches the envs that the program makes."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from stepscope import settings
+from stepscope.probes import console, session
+
+
+def install() -> None:
+    if settings.flag(settings.DISABLE):
+        return
+    session.ensure_run()
+    console.flush_each_line()
+    for name, patch in _PATCHES.items():
+        if name in sys.modules:
+            patch(sys.modules[name])
+    sys.meta_path.insert(0, _AfterImport())
+
+
+def _watch_what_they_return(*names: str) -> Callable[[ModuleType], None]:
+    def patch(module: ModuleType) -> None:
+        for name in names:
+            if hasattr(module, name):
+                setattr(module, name, _watching(getattr(module, name)))
+
+    return patch
+
+
+def _watching(make: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(make)
+    def make_and_watch(*args: Any, **kwargs: Any) -> Any:
+        env = make(*args, **kwargs)
+        try:
+            from stepscope.probes.watch import watch
+
+            return watch(env)
+        except Exception:  # A registered "env" can be anything, and the program needs it as it is.
+            return env
+
+    return make_and_watch
+
+
+# The packages take their `make` from these modules, after the patch.
+_PATCHES: dict[str, Callable[[ModuleType], None]] = {
+    "gymnasium.envs.registration": _watch_what_they_return("make", "make_vec"),
+    "gym.envs.registration": _watch_what_they_return("make"),
+}
+
+
+class _AfterImport:
+    """Patches a module as soon as it has run, without importing anything early."""
+
+    def __init__(self) -> None:
+        self._finding: set[str] = set()
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in _PATCHES or name in self._finding:
+            return None
+        self._finding.add(name)
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._finding.discard(name)
+        if spec is not None and spec.loader is not None:
+            spec.loader = _PatchingLoader(spec.loader, _PATCHES[name])  # type: ignore[assignment]
+        return spec
+
+
+class _PatchingLoader:
+    def __init__(self, loader: Any, patch: Callable[[ModuleType], None]) -> None:
+        self._loader = loader
+        self._patch = patch
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        self._loader.exec_module(module)
+        with session.harmless():
+            self._patch(module)

@@ -1,0 +1,74 @@
+"""Decides on the whole frame whether it is blank, nearly always by reading two pixels."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from stepscope import rules
+from stepscope.probes.image_layout import ImageLayout
+from stepscope.store.schema import Array
+
+# Some games draw different sprites on alternate frames, so one pair of pixels is not enough.
+REMEMBERED_WITNESSES = 4
+
+
+class Contrast:
+    """Two pixels of one channel that differ enough are witnesses that a frame is not blank.
+
+    Witnesses mostly hold from frame to frame. The whole frame is read only when none does.
+    """
+
+    def __init__(self, layout: ImageLayout, like: Array) -> None:
+        self._layout = layout
+        self._is_bytes = like.dtype.itemsize == 1 and like.dtype.kind != "i"
+        self._is_depth = layout.channels == 1 and not self._is_bytes
+        self._usual = 0.0
+        self._witnesses: list[tuple[int, int]] = []
+        self._has_range = self._is_bytes
+        self.low = 0.0
+        self.scale = 1.0  # from the image's units to levels of 255
+        self.tolerance = 0.0
+
+    def spread(self, frame: Array) -> float:
+        """The widest range within a channel; where that is above the tolerance, a lower bound."""
+        for first, second in self._witnesses:
+            spread: float = abs(frame.item(first) - frame.item(second)) * self.scale
+            if self.tolerance < spread < 1e30:
+                return spread
+        return self._scan(frame)
+
+    def _scan(self, frame: Array) -> float:
+        layout = self._layout
+        if frame.dtype.kind == "f":
+            is_finite = np.isfinite(frame)
+            if not is_finite.all():
+                frame = np.where(is_finite, frame, 0)
+        planes = layout.as_planes(frame)
+        # Rows first: numpy reduces long runs of memory many times faster than short ones.
+        highest = planes.max(axis=1).max(axis=(0, 1)).astype(float)
+        lowest = planes.min(axis=1).min(axis=(0, 1)).astype(float)
+        with np.errstate(all="ignore"):
+            ranges = highest - lowest
+        channel = int(ranges.argmax())
+        if not self._has_range and ranges[channel] > 0:
+            self._choose_range(float(lowest.min()), float(highest.max()))
+        spread = float(ranges[channel]) * self.scale
+        self._usual = min(255.0, max(self._usual, spread))
+        self.tolerance = rules.blank_tolerance(self._usual, self._is_depth)
+        if spread > self.tolerance:
+            pixels = np.ascontiguousarray(planes[..., channel])
+            plane, row, column = np.unravel_index([pixels.argmax(), pixels.argmin()], pixels.shape)
+            first, second = layout.flat_index(plane, row, column, channel).tolist()
+            self._witnesses = [(first, second), *self._witnesses][:REMEMBERED_WITNESSES]
+        return spread
+
+    def _choose_range(self, lowest: float, highest: float) -> None:
+        """Guess the nominal range from the first frame with any contrast."""
+        self._has_range = True
+        largest = max(abs(lowest), abs(highest))
+        if largest <= 1:
+            top = 1.0
+        else:
+            top = 255.0 if 32 < largest <= 255 and lowest >= 0 else 2 * largest
+        self.low = -top if lowest < 0 else 0.0
+        self.scale = 255 / (top - self.low)

@@ -1,0 +1,171 @@
+"""Makes a dying process leave its reason behind: tracebacks, fatal signals and exit codes."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import functools
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from stepscope import settings
+from stepscope.errors import describe
+from stepscope.probes.recorder import Recorder
+from stepscope.store import layout
+from stepscope.system import now
+
+# Ignored by default, so it is harmless even to a process that has since replaced itself.
+STACK_SIGNAL = getattr(signal, "SIGURG", None)
+
+# A loop that retries a failing call for ever must not fill the disk.
+MOST_EXCEPTIONS = 200
+LONGEST_TRACEBACK = 20_000
+# An exit that was asked for longer ago than this was caught, and says nothing about the end.
+EXIT_REQUEST_LIFETIME_NS = 10_000_000_000
+
+# Workers catch what their task raises, so no excepthook fires. Each then formats the traceback.
+_WORKER_LOOPS = {
+    "multiprocessing.process": "uncaught",
+    "multiprocessing.pool": "task",
+    "concurrent.futures.process": "task",
+    "gymnasium.vector.async_vector_env": "task",
+}
+
+_recorder: Recorder | None = None
+_files: list[int] = []
+_signals: list[int] = []
+_faulthandler_was_enabled = False
+_hooks_installed = False
+_exit_request: tuple[int, int] | None = None
+_exceptions_recorded = 0
+
+
+def attach(recorder: Recorder) -> None:
+    global _recorder, _faulthandler_was_enabled, _exceptions_recorded
+    _recorder, _exceptions_recorded = recorder, 0
+    _faulthandler_was_enabled = faulthandler.is_enabled()
+    faulthandler.enable(_open(recorder.folder / layout.CRASH_FILE), all_threads=True)
+    if hasattr(faulthandler, "register"):
+        # Only this thread: reading one that is running can itself crash the process.
+        _register(signal.SIGTERM, recorder.folder / layout.SIGTERM_FILE, False, chain=True)
+        if STACK_SIGNAL and settings.flag(settings.STALL_SIGNAL, default=True):
+            _register(STACK_SIGNAL, recorder.folder / layout.STACK_FILE, True, chain=False)
+    _install_hooks()
+
+
+def detach() -> None:
+    global _recorder
+    if _recorder is None:
+        return
+    _recorder = None
+    faulthandler.disable()
+    if _faulthandler_was_enabled:
+        with contextlib.suppress(Exception):
+            faulthandler.enable(2)
+    while _signals:
+        number = _signals.pop()
+        users_handler = signal.getsignal(number)
+        if users_handler == signal.SIG_DFL:
+            faulthandler.unregister(number)
+        elif users_handler is not None and threading.current_thread() is threading.main_thread():
+            # Unregistering puts the default back, over the handler that was installed since.
+            faulthandler.unregister(number)
+            signal.signal(number, users_handler)
+    while _files:
+        os.close(_files.pop())
+
+
+def status_after(error: BaseException | None) -> str:
+    if error is None or (isinstance(error, SystemExit) and not error.code):
+        return "finished"
+    return "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+
+
+def record_exception(recorder: Recorder, error: BaseException, where: str, **place: object) -> None:
+    """`where` is "call" (of an env), "task" (of a worker), "thread", "run" or "uncaught"."""
+    global _exceptions_recorded
+    _exceptions_recorded += 1
+    if _exceptions_recorded > MOST_EXCEPTIONS and where not in ("run", "uncaught"):
+        return
+    lines = traceback.TracebackException(type(error), error, error.__traceback__).format()
+    recorder.events.write(
+        "exception",
+        type=type(error).__name__,
+        message=describe(error).partition(": ")[2][:1000],
+        traceback="".join(lines)[-LONGEST_TRACEBACK:],
+        where=where,
+        identity=id(error),
+        **place,
+    )
+
+
+def requested_exit_code() -> int | None:
+    """The argument of a recent `sys.exit`, for systems that tell exit codes to parents only."""
+    if _exit_request is not None and now() - _exit_request[0] < EXIT_REQUEST_LIFETIME_NS:
+        return _exit_request[1]
+    return None
+
+
+def _open(path: Path) -> int:
+    _files.append(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666))
+    return _files[-1]
+
+
+def _register(number: int, path: Path, all_threads: bool, chain: bool) -> None:
+    if signal.getsignal(number) == signal.SIG_DFL:
+        faulthandler.register(number, _open(path), all_threads=all_threads, chain=chain)
+        _signals.append(number)
+
+
+def _note(error: BaseException | None, where: str) -> None:
+    if _recorder is not None and error is not None and not isinstance(error, SystemExit):
+        with contextlib.suppress(Exception):
+            record_exception(_recorder, error, where)
+
+
+def _before(function: Callable[..., Any], note: Callable[..., None]) -> Any:
+    @functools.wraps(function)
+    def noting(*args: Any, **kwargs: Any) -> Any:
+        with contextlib.suppress(Exception):
+            note(*args, **kwargs)
+        return function(*args, **kwargs)
+
+    return noting
+
+
+def _note_uncaught(kind: object, error: BaseException, trace: object) -> None:
+    is_at_prompt = hasattr(sys, "ps1")
+    if not is_at_prompt:
+        _note(error, "uncaught")
+
+
+def _note_exit(code: object = None) -> None:
+    global _exit_request
+    if threading.current_thread() is threading.main_thread():
+        _exit_request = now(), code if isinstance(code, int) else int(code is not None)
+
+
+def _note_worker_failure(*args: object, **kwargs: object) -> None:
+    where = _WORKER_LOOPS.get(sys._getframe(2).f_globals.get("__name__", ""))
+    if where is not None:
+        _note(sys.exc_info()[1], where)
+
+
+def _install_hooks() -> None:
+    global _hooks_installed
+    if _hooks_installed:
+        return
+    _hooks_installed = True
+    sys.excepthook = _before(sys.excepthook, _note_uncaught)
+    threading.excepthook = _before(
+        threading.excepthook, lambda raised: _note(raised.exc_value, "thread")
+    )
+    sys.exit = _before(sys.exit, _note_exit)
+    for name in ("print_exc", "format_exc", "format_exception"):
+        setattr(traceback, name, _before(getattr(traceback, name), _note_worker_failure))

@@ -1,0 +1,119 @@
+"""Tells the env APIs apart by their shape. No env library is imported."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+NEXT_STEP = "NextStep"
+SAME_STEP = "SameStep"
+DISABLED = "Disabled"
+
+UNKNOWN = object()  # an observation that cannot be hashed
+_DEEPEST_WRAPPING = 100
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """The env and what it wraps, outermost first, found without waking any `__getattr__`."""
+    for _ in range(_DEEPEST_WRAPPING):
+        yield env
+        attributes = getattr(env, "__dict__", {})
+        env = attributes.get("env", attributes.get("venv"))
+        if env is None:
+            return
+
+
+def class_names(env: Any) -> set[str]:
+    return {
+        f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in env.__class__.__mro__
+    }
+
+
+def default_name(env: Any) -> str:
+    innermost = list(layers(env))[-1]
+    identifier = getattr(getattr(innermost, "__dict__", {}).get("spec"), "id", None)
+    if isinstance(identifier, str):
+        return identifier.rpartition("/")[2]
+    return str(innermost.__class__.__name__)
+
+
+def vector_size(env: Any) -> int | None:
+    for layer in layers(env):
+        is_declared = getattr(type(layer), "is_vector_env", False) is True or any(
+            name.endswith((".VectorEnv", ".VecEnv")) for name in class_names(layer)
+        )
+        if (
+            is_declared
+            or hasattr(type(layer), "num_envs")
+            or "num_envs" in getattr(layer, "__dict__", {})
+        ):
+            size = getattr(layer, "num_envs", None)
+            if isinstance(size, (int, np.integer)) and (is_declared or size > 1):
+                return int(size)
+    return None
+
+
+def autoreset_mode(env: Any) -> str:
+    innermost = list(layers(env))[-1]
+    # The attribute first: vector envs write their mode into a metadata dict that they share.
+    mode = getattr(innermost, "__dict__", {}).get("autoreset_mode")
+    metadata = getattr(env, "metadata", None)
+    is_gymnasium = "gymnasium.VectorEnv" in class_names(innermost)
+    if mode is None and is_gymnasium and isinstance(metadata, Mapping):
+        mode = metadata.get("autoreset_mode")
+    mode = getattr(mode, "value", mode)
+    if mode in (NEXT_STEP, SAME_STEP, DISABLED):
+        return str(mode)
+    is_before_1_0 = getattr(sys.modules.get("gymnasium"), "__version__", "0.").startswith("0.")
+    is_envpool = any(name.startswith("envpool.") for name in class_names(innermost))
+    return NEXT_STEP if is_envpool or (is_gymnasium and not is_before_1_0) else SAME_STEP
+
+
+def worker_processes(env: Any) -> list[Any]:
+    processes = getattr(list(layers(env))[-1], "__dict__", {}).get("processes")
+    return list(processes) if isinstance(processes, (list, tuple)) else []
+
+
+def resets_on_next_step(env: Any) -> bool:
+    return any("gymnasium.Autoreset" in class_names(layer) for layer in layers(env))
+
+
+def observation_of_reset(env: Any, result: Any) -> Any:
+    if type(result) is tuple and len(result) == 2 and isinstance(result[1], (dict, Mapping)):
+        if type(result[0]) is np.ndarray and not result[1]:
+            return result[0]
+        # Under the old API, a Tuple observation that ends in a Dict looks like (observation, info).
+        spaces = getattr(getattr(env, "observation_space", None), "spaces", None)
+        is_pair = isinstance(spaces, (tuple, list)) and len(spaces) == 2
+        return result if is_pair and not isinstance(result[0], (tuple, list)) else result[0]
+    return result.observation if hasattr(result, "step_type") else result
+
+
+def unpack_step(result: Any) -> tuple[Any, Any, Any, Any]:
+    """The observation, the reward, and whether the episode terminated or was truncated."""
+    if hasattr(result, "step_type"):  # dm_env
+        is_last = result.step_type == 2
+        is_terminal = is_last and not np.any(result.discount)
+        return result.observation, result.reward, is_terminal, is_last and not is_terminal
+    if not isinstance(result, (tuple, list)) or not 3 <= len(result) <= 5:
+        return (UNKNOWN if result is None else result), None, False, False
+    if len(result) == 5:
+        return result[0], result[1], result[2], result[3]
+    info = result[3] if len(result) == 4 else None
+    if isinstance(info, Mapping) and info.get("TimeLimit.truncated") is True:
+        return result[0], result[1], False, result[2]
+    return result[0], result[1], result[2], False
+
+
+def as_truncated(result: Any) -> Any:
+    """A step's result with the episode cut short; None where its API has no way to say so."""
+    if type(result) is tuple and len(result) == 5:
+        return (*result[:3], True, result[4])
+    if type(result) is tuple and len(result) == 4 and isinstance(result[3], Mapping):
+        return (*result[:2], True, {**result[3], "TimeLimit.truncated": True})
+    if hasattr(result, "step_type") and hasattr(result, "_replace"):
+        return result._replace(step_type=type(result.step_type)(2))
+    return None

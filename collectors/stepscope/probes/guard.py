@@ -1,0 +1,139 @@
+"""`on_anomaly`: judges each step as it is recorded, by the rules that the detectors use."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, Union
+
+from stepscope import rules
+from stepscope.errors import StepscopeError, warn
+from stepscope.probes.images import ImageTrack
+from stepscope.probes.track import Track
+from stepscope.store import schema
+
+ACTIONS = ("warn", "raise", "truncate")
+# A fault that comes back in every episode must not flood the console.
+WARNINGS_IN_FULL = 5
+
+_WORDS = {
+    "blank_frames": "is blank",
+    "frozen_frames": "is frozen",
+    "shape_change": "has changed its shape",
+    "non_finite": "is not finite",
+}
+
+
+class Anomaly(NamedTuple):
+    """The onset of a fault. `kind` is that of the finding which the recorded run will show."""
+
+    kind: str
+    stream: str
+    key: str
+    episode: int
+    step: int
+    env_index: int | None  # in a vector env
+
+    def __str__(self) -> str:
+        return (
+            f"{self.key} {_WORDS[self.kind]} in {self.stream}, episode {self.episode},"
+            f" step {self.step}"
+        )
+
+
+class AnomalyError(StepscopeError):
+    """Raised by `on_anomaly="raise"`, after the step was recorded."""
+
+    def __init__(self, anomaly: Anomaly) -> None:
+        super().__init__(anomaly)
+        self.anomaly = anomaly
+
+
+Reaction = Union[str, Callable[[Anomaly], object]]
+
+
+class _Stillness:
+    """How long one image has held still in this episode, against how long it usually does."""
+
+    def __init__(self) -> None:
+        self._run = self._longest = self._changed = 0
+        self._has_moved = self._was_frozen = False
+
+    def is_frozen(self, image: ImageTrack, step: int) -> bool:
+        if step == 0:
+            self._run, self._has_moved, self._was_frozen = 0, False, False
+        elif image.repeats and not image.flags & schema.BLANK:
+            self._run += 1
+            self._was_frozen |= self._run >= rules.frozen_limit(self._longest, self._changed)
+        else:
+            # Loading holds the first frames of an episode, which says little about the later ones.
+            is_loading = not self._has_moved and self._run < rules.FROZEN_FLOOR
+            if not (self._was_frozen or is_loading):
+                self._longest = max(self._longest, self._run)
+            self._run, self._has_moved, self._was_frozen = 0, True, False
+            self._changed += 1
+        return self._was_frozen
+
+
+class Guard:
+    def __init__(self, reaction: Reaction) -> None:
+        self._reaction = reaction
+        self._onsets: list[Anomaly] = []
+        self._ongoing: dict[tuple[int, bool], set[tuple[str, str]]] = {}
+        self._stillness: dict[tuple[int, str], _Stillness] = {}
+        self._infinity_is_usual: dict[tuple[int, str], bool] = {}
+        self._warnings = 0
+        self.must_truncate = False
+
+    def check(self, track: Track, reward: float = 0.0, is_render: bool = False) -> None:
+        """Call after each `track.look`."""
+        faults = set()
+        whole = "render" if is_render else "observation"
+        if track.flags & schema.RESHAPED:
+            faults.add(("shape_change", whole))
+        # Depth images give infinity for the sky, from their first frame on.
+        has_infinity = bool(track.flags & schema.HAS_INF)
+        is_usual = self._infinity_is_usual.setdefault((track.member, whole), has_infinity)
+        if track.flags & schema.HAS_NAN or (has_infinity and not is_usual):
+            faults.add(("non_finite", whole))
+        if not math.isfinite(reward) and not track.flags & schema.NO_REWARD:
+            faults.add(("non_finite", "reward"))
+        for image in track.images:
+            if image.seen_at == track.start:
+                stillness = self._stillness.get((track.member, image.name))
+                if stillness is None:
+                    stillness = self._stillness[track.member, image.name] = _Stillness()
+                if stillness.is_frozen(image, track.step):
+                    faults.add(("frozen_frames", image.name))
+                if image.flags & schema.BLANK:
+                    faults.add(("blank_frames", image.name))
+        if track.step == 0 and not is_render:
+            self.must_truncate = False
+            self._ongoing.pop((track.member, False), None)
+            self._ongoing.pop((track.member, True), None)
+        known = self._ongoing.get((track.member, is_render), ())
+        self._ongoing[track.member, is_render] = faults
+        for kind, key in sorted(faults.difference(known)):
+            self._onsets.append(_anomaly(track, kind, key))
+        self.must_truncate |= bool(faults) and self._reaction == "truncate"
+
+    def react(self) -> None:
+        """Call once the step is on disk. What the user's callback raises is the user's to see."""
+        onsets, self._onsets = self._onsets, []
+        for anomaly in onsets:
+            if callable(self._reaction):
+                self._reaction(anomaly)
+            elif self._reaction == "raise":
+                raise AnomalyError(anomaly)
+            elif self._reaction == "warn":
+                self._warnings += 1
+                count = self._warnings
+                if count <= WARNINGS_IN_FULL or count & (count - 1) == 0:
+                    warn(f"{anomaly} (anomaly {count}).")
+
+
+def _anomaly(track: Track, kind: str, key: str) -> Anomaly:
+    source = track.source
+    index = None if source.members is None else track.member
+    name = source.options.name if index is None else f"{source.options.name}/{index}"
+    return Anomaly(kind, name, key, max(track.episode, 0), track.step, index)

@@ -1,0 +1,185 @@
+"""Chooses the whole frames to keep: those on both sides of an onset, and the latest few."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from stepscope.store import schema
+from stepscope.store.schema import Array
+
+if TYPE_CHECKING:
+    from stepscope.probes.track import Track
+
+# A spell is looked at again each time it has lasted this many times longer. Each length has its
+# own allowance, so that hours of harmless flicker leave room for the real fault.
+MILESTONE_FACTOR = 4
+FIRST_FROZEN_MILESTONE = 4
+# Onsets of one sort that are all kept. After these, the 64th, the 128th and so on.
+ALLOWANCE = 32
+SMALL_ALLOWANCE = 4
+# The ring gets a frame at most this often for each of its bytes, which holds the copying to a
+# fraction of a percent of the run's time: every 5 ms for Atari, every 46 ms for 640x480.
+RING_NS_PER_BYTE = 50
+# Frames for the timeline are kept this far apart, and further as the stream ages.
+KEYFRAME_NS = 2_000_000_000
+KEYFRAME_AGE_DIVISOR = 8
+KEYFRAME_MEMBERS = 4
+# Frames are copied until the check for reused buffers has had this many to go by.
+COPIED_FIRST_FRAMES = 4
+# A new look flips this many of the sketch's high bits, beyond twice what usually flips.
+ABRUPT_BITS = 24
+
+_HIGH_BITS = int.from_bytes(b"\xe0" * schema.SKETCH_BYTES, "big")
+_NEIGHBOURS = (1 << 16 * schema.SKETCH_POINTS) - 1
+_SHIFT = 8 * schema.SKETCH_POINTS
+_count_bits: Callable[[int], int] = getattr(int, "bit_count", lambda bits: bin(bits).count("1"))
+_from_bytes = int.from_bytes
+_hash: Any = xxh3_64_intdigest
+
+Held = tuple[Array, int]
+
+
+class FrameKeeper:
+    """Holds frames by reference, which costs nothing, and checks their hash before it saves one."""
+
+    def __init__(self, track: Track, key: int) -> None:
+        self._track = track
+        self._key = key
+        self._evidence = track.source.recorder.evidence
+        self._last: Held | None = None
+        self._before: Held | None = None
+        self._copies_left = COPIED_FIRST_FRAMES
+        self._faulty_frames = 0
+        self._milestone = FIRST_FROZEN_MILESTONE
+        self._keep_next = False
+        self._bits = 0
+        self._usual_flips = 8.0 * schema.SKETCH_BYTES
+        self._onsets: Counter[tuple[str, int]] = Counter()
+        self._born = track.start
+        self._next_ring = self._next_keyframe = 0
+
+    @classmethod
+    def of(cls, track: Track, key: int) -> FrameKeeper:
+        """An image keeps its keeper when its shape changes, and that change is an onset too."""
+        keeper = track.keepers.get(key)
+        if keeper is None:
+            keeper = track.keepers[key] = cls(track, key)
+            track.source.on_failure.append(keeper.keep_latest)
+            if track.member < KEYFRAME_MEMBERS:
+                track.source.on_close.append(keeper.keep_latest)
+        else:
+            keeper.interrupted()
+        return keeper
+
+    def changed(
+        self, frame: Array, digest: int, sketch: bytes, flags: int, is_borrowed: bool
+    ) -> None:
+        if is_borrowed or self._copies_left:
+            frame = self._copy(frame)
+        if not self._faulty_frames:
+            self._before = self._last
+        self._last = frame, digest
+        if flags & (schema.BLANK | schema.HAS_NAN):
+            if not self._faulty_frames:
+                self._milestone = 1
+            self._lasted("blank", self._faulty_frames + 1)
+            return
+        self._faulty_frames = 0
+        self._milestone = FIRST_FROZEN_MILESTONE
+        if self._keep_next:
+            self._keep_next = False
+            self._keep(self._last)
+        # Against the sketch before, for a new look, and against its own neighbours, for noise.
+        bits = _from_bytes(sketch, "big") & _HIGH_BITS
+        flips = _count_bits(bits ^ self._bits) + _count_bits((bits ^ bits >> _SHIFT) & _NEIGHBOURS)
+        self._bits = bits
+        usual = self._usual_flips
+        if flips > 2 * usual + ABRUPT_BITS:
+            is_reset = self._track.step == 0
+            self._onset("abrupt", is_reset, SMALL_ALLOWANCE if is_reset else ALLOWANCE, True)
+        self._usual_flips = flips if self._copies_left > 0 else 0.9 * usual + 0.1 * flips
+        if self._track.start >= self._next_ring:
+            self._keep_recent(frame, digest)
+
+    def repeated(self, repeats: int) -> None:
+        if self._faulty_frames:
+            self._lasted("blank", self._faulty_frames + 1)
+        elif repeats >= self._milestone:
+            self._lasted("frozen", repeats)
+
+    def interrupted(self) -> None:
+        if self._is_allowed("reshaped", 0, ALLOWANCE):
+            self._keep(self._last)
+            self._keep_next = True
+
+    def keep_latest(self) -> None:
+        if self._is_allowed("latest", 0, SMALL_ALLOWANCE):
+            self._keep(self._before, speculative=True)
+            self._keep(self._last, speculative=True)
+
+    def _copy(self, frame: Array) -> Array:
+        """Counts the first copies down to none, unless the frame's memory may be freed under us."""
+        if self._copies_left > 0:
+            self._copies_left = self._copies_left - 1 if _owns_memory(frame) else -1
+            if self._copies_left < 0:
+                self._usual_flips = 2.0 * schema.SKETCH_POINTS
+        return frame.copy()
+
+    def _lasted(self, reason: str, length: int) -> None:
+        if reason == "blank":
+            self._faulty_frames = length
+        if length >= self._milestone:
+            is_brief_repeat = reason == "frozen" and self._milestone == FIRST_FROZEN_MILESTONE
+            self._onset(reason, self._milestone, ALLOWANCE, speculative=is_brief_repeat)
+            self._milestone *= MILESTONE_FACTOR
+
+    def _onset(self, reason: str, size: int, allowance: int, speculative: bool) -> None:
+        if self._is_allowed(reason, size, allowance):
+            self._keep(self._before, speculative)
+            self._keep(self._last, speculative)
+            self._keep_next = not speculative
+            if not speculative and self._last and self._onsets[reason, size] <= SMALL_ALLOWANCE:
+                for held in self._track.source.ring_frames(self._key):
+                    self._keep(held, speculative=True)
+
+    def _is_allowed(self, reason: str, size: int, allowance: int) -> bool:
+        count = self._onsets[reason, size] = self._onsets[reason, size] + 1
+        return count <= allowance or count & (count - 1) == 0
+
+    def _keep_recent(self, frame: Array, digest: int) -> None:
+        track, source = self._track, self._track.source
+        members = min(source.members or 1, source.options.frame_envs)
+        self._next_ring = track.start + RING_NS_PER_BYTE * frame.nbytes * members
+        if self._evidence.enabled:
+            source.ring(self._key, frame).put(frame, digest)
+        if track.start >= self._next_keyframe and track.member < KEYFRAME_MEMBERS:
+            age = track.start - self._born
+            self._next_keyframe = track.start + max(KEYFRAME_NS, age // KEYFRAME_AGE_DIVISOR)
+            self._keep(self._last, speculative=True)
+
+    def _keep(self, held: Held | None, speculative: bool = False) -> None:
+        if held is None:
+            return
+        if _hash(held[0]) == held[1]:
+            self._evidence.keep(held[0], held[1], speculative)
+        else:
+            self._copies_left = -1  # Someone writes into returned frames: copy from now on.
+
+
+def _owns_memory(frame: Array) -> bool:
+    """Whether holding the array keeps its memory alive. A view of a C buffer does not."""
+    root: object = frame
+    while (owner := root.obj if isinstance(root, memoryview) else _base(root)) is not None:
+        root = owner
+    if isinstance(root, np.ndarray):
+        return bool(root.flags.owndata)
+    return type(root).__name__ in ("bytes", "PyCapsule", "nb_ndarray", "Tensor")
+
+
+def _base(value: object) -> object:
+    return value.base if isinstance(value, np.ndarray) else None

@@ -1,0 +1,132 @@
+"""Decides which run a process belongs to, and hands that on to its children."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from xxhash import xxh32_hexdigest
+
+import stepscope
+from stepscope import settings, system
+from stepscope.probes import provenance
+from stepscope.store import layout
+from stepscope.store.layout import Json, PathLike
+
+_replaced: dict[str, tuple[str | None, str]] = {}
+
+
+class Place(NamedTuple):
+    run: Path
+    leads: bool  # the run's status follows this process's end
+    is_own: bool  # the run ends when this process calls `finish`
+
+
+def find_or_create_run(
+    name: str | None, store: PathLike | None, config: object, was_asked_for: bool
+) -> Place:
+    inherited = _inherited_run(store)
+    if inherited is not None:
+        return Place(inherited, os.environ.get(settings.LAUNCHER_PID) == str(os.getppid()), False)
+    root = layout.store_path(store)
+    shared_id = os.environ.get(settings.RUN_ID)
+    parent = _multiprocessing_parent()
+    if shared_id:
+        place = Place(root / layout.safe_name(shared_id), leads=True, is_own=False)
+    elif parent is not None and not was_asked_for:
+        place = Place(_run_of_workers(root, parent), leads=False, is_own=False)
+    elif (begun_by_workers := _run_of_workers(root, os.getpid())).exists():
+        place = Place(begun_by_workers, leads=True, is_own=True)
+    else:
+        return Place(create_run(root, describe_run(name, config)), leads=True, is_own=True)
+    if not place.run.exists():
+        layout.create_run(root, place.run.name, describe_run(name, config))
+    return place
+
+
+def create_run(store: Path, description: Json) -> Path:
+    while True:
+        run_id = layout.new_run_id()
+        if layout.create_run(store, run_id, description):
+            return store / run_id
+
+
+def describe_run(name: str | None, config: object, command: list[str] | None = None) -> Json:
+    return {
+        "name": name or _program_name(command or sys.argv),
+        "stepscope": stepscope.__version__,
+        "config": provenance.plain_config({} if config is None else config),
+        **provenance.describe_program(command),
+    }
+
+
+def pass_on(run: Path) -> None:
+    for variable, value in ((settings.ACTIVE_RUN, str(run)), (settings.STORE, str(run.parent))):
+        _replaced[variable] = os.environ.get(variable), value
+        os.environ[variable] = value
+    _process_config()[settings.ACTIVE_RUN] = str(run)
+
+
+def stop_passing_on() -> None:
+    while _replaced:
+        variable, (before, ours) = _replaced.popitem()
+        if os.environ.get(variable) == ours:
+            del os.environ[variable]
+            if before is not None:
+                os.environ[variable] = before
+    _process_config()[settings.ACTIVE_RUN] = None
+
+
+def _inherited_run(store: PathLike | None) -> Path | None:
+    config = _process_config()
+    if settings.ACTIVE_RUN in config:
+        path, wanted_store = config[settings.ACTIVE_RUN], store
+    else:
+        path = os.environ.get(settings.ACTIVE_RUN)
+        wanted_store = store or os.environ.get(settings.STORE)
+    if not path or (wanted_store and layout.store_path(wanted_store) != Path(path).parent):
+        return None
+    return Path(path)
+
+
+def _process_config() -> dict[str, Any]:
+    """Reaches every multiprocessing child, also through a fork server with an old environment."""
+    module = sys.modules.get("multiprocessing.process")
+    return getattr(module.current_process(), "_config", {}) if module else {}
+
+
+def is_worker() -> bool:
+    return _multiprocessing_parent() is not None
+
+
+def _multiprocessing_parent() -> int | None:
+    module = sys.modules.get("multiprocessing.process")
+    parent = module.parent_process() if module else None
+    return None if parent is None else int(parent.pid)
+
+
+def _run_of_workers(store: Path, parent: int) -> Path:
+    """The run that the workers of a parent share when that parent is not recording."""
+    identity = system.host_name(), system.boot_id(), parent, system.process_birth(parent)
+    family = xxh32_hexdigest(repr(identity).encode())
+    candidates = (store / f"workers-{family}-{number}" for number in itertools.count())
+    return next(run for run in candidates if not _has_ended(run))
+
+
+def _has_ended(run: Path) -> bool:
+    beats = (layout.read_json(host / layout.HEARTBEAT_FILE) for host in layout.host_folders(run))
+    return any(beat and beat.get("ended") for beat in beats)
+
+
+def _program_name(command: list[str]) -> str:
+    if "-m" in command[:-1] and command is not sys.argv:
+        return command[command.index("-m") + 1]
+    scripts = [word for word in command if word.endswith(".py")] or command[:1] or [""]
+    path = Path(scripts[0])
+    name = path.parent.name if path.stem == "__main__" else path.stem
+    return {"": "python", "-c": "python", "-": "python", "ipykernel_launcher": "notebook"}.get(
+        name, name
+    )

@@ -1,0 +1,127 @@
+"""The object that `watch` returns: the env in all that a program can see, with a few calls timed.
+
+A `gymnasium.Wrapper` would hide attributes, add a layer to `env.env` and to the spec, and fit
+only one library. This passes `isinstance` checks for the env's own class, whatever that is.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from stepscope.probes.probe import Probe
+
+# Python looks these up on the type, so `__getattr__` never sees them.
+_SPECIAL_METHODS = (
+    "__len__", "__iter__", "__next__", "__getitem__", "__setitem__", "__contains__", "__call__",
+    "__bool__",
+)  # fmt: skip
+
+
+class Watched:
+    __slots__ = ("__weakref__", "_stepscope_env", "_stepscope_probe")
+
+    _stepscope_env: Any
+    _stepscope_probe: Probe
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return self._stepscope_env.__class__
+
+    @property
+    def __dict__(self) -> Any:  # type: ignore[override]
+        return self._stepscope_env.__dict__
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_stepscope_"):
+            raise AttributeError(name)
+        value = getattr(self._stepscope_env, name)
+        if name.isidentifier() and not name.startswith("__") and not hasattr(type(self), name):
+            # A failed lookup costs a microsecond, so from now on the class knows the way.
+            setattr(type(self), name, property(operator.attrgetter(f"_stepscope_env.{name}")))
+        return value
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in type(self).__slots__:
+            object.__setattr__(self, name, value)
+        else:
+            setattr(self._stepscope_env, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        if name in type(self).__slots__:
+            object.__setattr__(self, name, getattr(self._stepscope_probe, name))
+        else:
+            delattr(self._stepscope_env, name)
+
+    def __dir__(self) -> list[str]:
+        return dir(self._stepscope_env)
+
+    def __repr__(self) -> str:
+        return repr(self._stepscope_env)
+
+    def __str__(self) -> str:
+        return str(self._stepscope_env)
+
+    def __eq__(self, other: object) -> bool:
+        theirs = other._stepscope_env if isinstance(other, Watched) else other
+        return bool(self._stepscope_env == theirs)
+
+    def __hash__(self) -> int:
+        return hash(self._stepscope_env)
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        from stepscope.probes.watch import rewatch, travelling_options
+
+        return rewatch, (self._stepscope_env, travelling_options(self._stepscope_probe.options))
+
+    def __copy__(self) -> Any:
+        import copy
+
+        from stepscope.probes.watch import watch_copy
+
+        return watch_copy(copy.copy(self._stepscope_env), self._stepscope_probe.options)
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Any:
+        import copy
+
+        from stepscope.probes.watch import watch_copy
+
+        return watch_copy(copy.deepcopy(self._stepscope_env, memo), self._stepscope_probe.options)
+
+
+def make_proxy(probe: Probe, methods: dict[str, Callable[..., Any]]) -> Any:
+    proxy = _proxy_class(type(probe.env), tuple(methods))()
+    for name, value in {"_stepscope_env": probe.env, "_stepscope_probe": probe, **methods}.items():
+        object.__setattr__(proxy, name, value)
+    return proxy
+
+
+@functools.lru_cache(maxsize=256)
+def _proxy_class(env_type: type, methods: tuple[str, ...]) -> type:
+    members: dict[str, object] = {"__slots__": methods}
+    for name in _SPECIAL_METHODS:
+        if any(name in vars(base) for base in env_type.__mro__):
+            members[name] = _forward(name)
+    if hasattr(env_type, "__enter__"):
+        members.update(__enter__=_enter, __exit__=_exit)
+    return type(env_type.__name__, (Watched,), members)
+
+
+def _forward(name: str) -> Callable[..., Any]:
+    return lambda self, *args, **kwargs: getattr(self._stepscope_env, name)(*args, **kwargs)
+
+
+def _enter(self: Watched) -> Any:
+    entered = self._stepscope_env.__enter__()
+    return self if entered is self._stepscope_env else entered
+
+
+def _exit(self: Watched, *exception: object) -> Any:
+    try:
+        return self._stepscope_env.__exit__(*exception)
+    finally:
+        with contextlib.suppress(AttributeError):
+            self._stepscope_probe.source.close()  # type: ignore[union-attr]

@@ -1,0 +1,137 @@
+"""One process's part of a run: its folder, its events, and the signals that belong to no env."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+import sys
+import threading
+import weakref
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from xxhash import xxh3_64_intdigest
+
+from stepscope import system
+from stepscope.errors import warn_once
+from stepscope.probes.provenance import without_secrets
+from stepscope.store import schema
+from stepscope.store.events import EVENTS_FILE, EventLog
+from stepscope.store.layout import Host
+from stepscope.store.open_phases import OpenPhases
+from stepscope.store.writer import SegmentWriter
+from stepscope.system import now
+
+if TYPE_CHECKING:
+    from stepscope.probes.source import Source
+    from stepscope.store.evidence import EvidenceWriter
+
+LEADER = "leader"  # its end is the run's end
+WORKER = "worker"
+
+# Young generations are collected thousands of times a second; only slow ones tell anything.
+NOTABLE_GC_NS = 500_000
+# Resets can come every few microseconds, and memory cannot change much in a millisecond.
+OWN_MEMORY_INTERVAL_NS = 1_000_000
+# A name with a counter in it would otherwise make the recorder a leak.
+MOST_NAMES = 10_000
+
+
+class Recorder:
+    def __init__(self, run: Path, host: Host, role: str) -> None:
+        self.run = run
+        self.host = host
+        self.role = role
+        self.pid = os.getpid()
+        self.folder = host.new_process_folder()
+        self.events = EventLog(self.folder / EVENTS_FILE)
+        self.events.write(
+            "started",
+            pid=self.pid,
+            birth=system.process_birth(self.pid),
+            parent=os.getppid(),
+            role=role,
+            rank=os.environ.get("RANK") or os.environ.get("SLURM_PROCID"),
+            command=without_secrets(sys.argv),
+            interactive=hasattr(sys, "ps1") or "ipykernel" in sys.modules,
+        )
+        self.sources: weakref.WeakSet[Source] = weakref.WeakSet()
+        self.has_recorded_calls = False
+        self.next_memory_sample = 0
+        self._lock = threading.RLock()
+        self._signals = SegmentWriter(self.folder, "signals")
+        self._resources = SegmentWriter(self.folder, "resources")
+        # A collection can begin in the middle of any other write, so it has its own file.
+        self._collections = SegmentWriter(self.folder, "signals")
+        self._collection_start = 0
+        self._open_phases: OpenPhases | None = None
+        self._read_own_memory = system.own_memory_reader()
+        self._names: dict[str, int] = {}
+        self._threads = threading.local()
+
+    @functools.cached_property
+    def evidence(self) -> EvidenceWriter:
+        from stepscope.store.evidence import EvidenceWriter
+
+        return EvidenceWriter(self.host)
+
+    def name_id(self, text: str) -> int:
+        known = self._names.get(text)
+        if known is not None:
+            return known
+        if len(self._names) >= MOST_NAMES and text != "(other)":
+            warn_once(
+                "names",
+                f"More than {MOST_NAMES} names of phases and metrics; further ones are recorded as"
+                " '(other)'. Keep counters out of names.",
+            )
+            return self.name_id("(other)")
+        self._names[text] = xxh3_64_intdigest(text.encode(errors="replace")) >> 1
+        self.events.write("name", id=self._names[text], text=text)
+        return self._names[text]
+
+    def enter_phase(self, name: int, start: int) -> int | None:
+        if self._open_phases is None:
+            with self._lock:
+                self._open_phases = self._open_phases or OpenPhases(self.folder)
+        return self._open_phases.enter(name, start)
+
+    def leave_phase(self, name: int, start: int, end: int, depth: int, slot: int | None) -> None:
+        self.signal(schema.PHASE, name, start, end, math.nan, depth)
+        if slot is not None and self._open_phases is not None:
+            self._open_phases.leave(slot)
+
+    def signal(
+        self, kind: int, name: int, start: int, end: int, value: float, depth: int = 0
+    ) -> None:
+        try:
+            thread = self._threads.id
+        except AttributeError:
+            thread = self._threads.id = threading.get_native_id() & 0xFFFFFFFF
+        with self._lock:
+            self._signals.append(start, end, value, name, thread, min(depth, 0xFFFF), kind)
+
+    def sample_own_memory(self, at: int) -> None:
+        self.next_memory_sample = at + OWN_MEMORY_INTERVAL_NS
+        rss, unknown = self._read_own_memory(), math.nan
+        with self._lock:
+            self._resources.append(
+                at, rss, self.pid, unknown, unknown, unknown, unknown, schema.ROW
+            )
+
+    def on_collection(self, stage: str, info: dict[str, int]) -> None:
+        if stage == "start":
+            self._collection_start = now()
+            return
+        start, end = self._collection_start, now()
+        if start and (info["generation"] == 2 or end - start >= NOTABLE_GC_NS):
+            row = (start, end, info["collected"], 0, 0, info["generation"], schema.GC)
+            self._collections.append(*row)
+
+    def close(self) -> None:
+        for source in list(self.sources):
+            source.close(env_closed=False)
+        with self._lock:
+            for writer in (self._signals, self._resources, self._collections):
+                writer.close()

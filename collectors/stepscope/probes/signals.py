@@ -1,0 +1,106 @@
+"""`phase`, `log` and `mark`: what the program was doing, on the same clock as the steps."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, cast
+
+from stepscope.errors import UsageError, warn_once
+from stepscope.probes.arrays import is_on_device, to_number
+from stepscope.probes.recorder import Recorder
+from stepscope.probes.session import active_recorder, harmless, step_aside
+from stepscope.store import schema
+from stepscope.system import now
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# The open phases of this thread or task, innermost last: recorder, name, start and slot of each.
+_open: contextvars.ContextVar[tuple[tuple[Recorder | None, int, int, int | None], ...]] = (
+    contextvars.ContextVar("stepscope_phases", default=())
+)
+
+
+class Phase:
+    """A named stretch of the program's time: a context manager and a decorator."""
+
+    __slots__ = ("_name",)
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        recorder = active_recorder()
+        entry: tuple[Recorder | None, int, int, int | None] = (None, 0, 0, None)
+        if recorder is not None:
+            try:
+                name, start = recorder.name_id(self._name), now()
+                entry = (recorder, name, start, recorder.enter_phase(name, start))
+            except Exception as error:
+                step_aside(error)
+        _open.set((*_open.get(), entry))
+
+    def __exit__(self, *exception: object) -> None:
+        end, entries = now(), _open.get()
+        if entries:
+            _open.set(entries[:-1])
+            recorder, name, start, slot = entries[-1]
+            if recorder is not None and recorder is active_recorder():
+                try:
+                    recorder.leave_phase(name, start, end, len(entries) - 1, slot)
+                except Exception as error:
+                    step_aside(error)
+
+    def __call__(self, function: Function) -> Function:
+        @functools.wraps(function)
+        def timed(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return function(*args, **kwargs)
+
+        @functools.wraps(function)
+        async def timed_coroutine(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return await function(*args, **kwargs)
+
+        return cast(Function, timed_coroutine if inspect.iscoroutinefunction(function) else timed)
+
+
+def phase(name: str) -> Phase:
+    """Time a part of the program, with `with` or as a decorator. Phases nest."""
+    if not isinstance(name, str):
+        raise UsageError("A phase needs a name: write `stepscope.phase('update')`.")
+    return Phase(name)
+
+
+def log(values: Mapping[str, object] | None = None, /, **scalars: object) -> None:
+    """Record numbers: `log(loss=0.3)`, or `log({"train/loss": 0.3})`."""
+    recorder = active_recorder()
+    if recorder is None:
+        return
+    if isinstance(values, Mapping):
+        scalars = {**values, **scalars}
+    elif values is not None:
+        warn_once("log", "stepscope.log takes names and numbers: write `log(loss=0.3)`.")
+    at = now()
+    try:
+        for name, value in scalars.items():
+            number = to_number(value)
+            if number is not None:
+                recorder.signal(schema.METRIC, recorder.name_id(str(name)), at, at, number)
+            elif is_on_device(value):
+                warn_once("log:gpu", f"log({name!r}) is skipped: it is on the GPU. Pass `.item()`.")
+            elif value is not None:
+                kind = type(value).__name__
+                warn_once(f"log:{kind}", f"log({name!r}) is skipped: pass one number, not {kind}.")
+    except Exception as error:
+        step_aside(error)
+
+
+def mark(text: str) -> None:
+    """Label this instant, such as "checkpoint"."""
+    recorder = active_recorder()
+    if recorder is not None:
+        with harmless():
+            recorder.events.write("mark", text=str(text)[:1000])

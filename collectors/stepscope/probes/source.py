@@ -1,0 +1,138 @@
+"""The recording of one watched env, single or vector, in one process."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from stepscope.probes.recorder import Recorder
+from stepscope.store import schema
+from stepscope.store.evidence import FrameRing
+from stepscope.store.schema import CALL_BYTES, Array
+from stepscope.store.writer import SegmentWriter
+from stepscope.system import now
+
+_pack_call = schema.ROWS["calls"].pack_into
+
+
+@dataclass(frozen=True)
+class Options:
+    name: str
+    copy_gpu: bool = False
+    frame_envs: int = 64
+    on_anomaly: Any = None
+
+
+class Source:
+    def __init__(
+        self, recorder: Recorder, options: Options, members: int | None, **description: object
+    ) -> None:
+        self.recorder = recorder
+        self.options = options
+        self.members = members
+        self.calls = SegmentWriter(recorder.folder, "calls")
+        self.id = self.calls.source
+        self.frames = SegmentWriter(recorder.folder, "frames", self.id)
+        self.episodes = SegmentWriter(recorder.folder, "episodes", self.id)
+        self.is_open = True
+        self.is_covered = False
+        self.on_close: list[Callable[[], None]] = []
+        self.on_failure: list[Callable[[], None]] = []
+        self._keys: dict[str, int] = {}
+        self._rings: dict[int, FrameRing] = {}
+        self._notes: set[tuple[object, ...]] = set()
+        description.setdefault("workers", [])
+        recorder.events.write(
+            "source", source=self.id, name=options.name, members=members, **description
+        )
+        recorder.sources.add(self)
+        recorder.has_recorded_calls = True
+
+    @property
+    def is_in_call(self) -> bool:
+        calls = self.calls
+        return self.is_open and calls.offset > 0 and calls.words[calls.offset >> 3] != 0
+
+    def begin(self, kind: int, rows: int = 1) -> int:
+        """Show the call as in flight, and give its start."""
+        calls = self.calls
+        offset = calls.offset
+        if offset + rows * CALL_BYTES > calls.limit:
+            offset = calls.reserve(rows)
+        calls.buffer[offset + CALL_BYTES - 1] = schema.IN_FLIGHT + kind
+        start = calls.words[offset >> 3] = now()
+        if not calls.mapped:
+            calls.publish(offset, CALL_BYTES)
+        return start
+
+    def cancel(self) -> None:
+        """Forget the call in flight."""
+        if self.is_in_call:
+            _pack_call(self.calls.buffer, self.calls.offset, 0, 0, 0.0, 0, 0, 0, 0, 0, 0, 0, 0)
+            self.calls.publish(self.calls.offset, CALL_BYTES)
+
+    def image_key(self, name: str, like: Array) -> int:
+        if name not in self._keys:
+            self._keys[name] = len(self._keys)
+            self.recorder.events.write(
+                "image",
+                source=self.id,
+                key=self._keys[name],
+                name=name,
+                shape=like.shape,
+                dtype=like.dtype.name,
+            )
+        return self._keys[name]
+
+    def ring(self, key: int, like: Array) -> FrameRing:
+        ring = self._rings.get(key)
+        if ring is None or (ring.shape, ring.dtype) != (like.shape, like.dtype):
+            self._drop_ring(key)
+            members = min(self.members or 1, self.options.frame_envs)
+            ring = self._rings[key] = FrameRing(self.recorder.folder, self.id, key, like, members)
+        return ring
+
+    def ring_frames(self, key: int) -> list[tuple[Array, int]]:
+        return self._rings[key].frames() if key in self._rings else []
+
+    def note(self, member: int, problem: str, key: str, detail: str) -> None:
+        """Say once, in words, what a flag on a row is about."""
+        if (problem, key, detail) not in self._notes and len(self._notes) < 100:
+            self._notes.add((problem, key, detail))
+            self.recorder.events.write(
+                "observation", stream=self.id + member, problem=problem, key=key, detail=detail
+            )
+
+    def abandon(self) -> None:
+        """Write nothing more: the files are another process's, or cannot be written."""
+        if os.getpid() == self.recorder.pid:
+            with contextlib.suppress(Exception):
+                self.cancel()
+        self.is_open = False
+        self.calls.limit = 0
+
+    def close(self, env_closed: bool = True) -> None:
+        if not self.is_open or os.getpid() != self.recorder.pid:
+            return
+        with contextlib.suppress(Exception):
+            for finish in self.on_close:
+                finish()
+            self.cancel()
+            self.is_open = False
+            for writer in (self.calls, self.frames, self.episodes):
+                writer.close()
+            self.recorder.events.write("source_closed", source=self.id, env_closed=env_closed)
+            for key in list(self._rings):
+                self._drop_ring(key)
+        self.is_open = False
+        self.on_close.clear()
+        self.on_failure.clear()
+
+    def _drop_ring(self, key: int) -> None:
+        ring = self._rings.pop(key, None)
+        if ring is not None:
+            with contextlib.suppress(OSError):  # Windows keeps a file that is still mapped.
+                ring.path.unlink()

@@ -1,0 +1,240 @@
+"""Where one stream stands, and the hashing and checking of its observations."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from stepscope.probes import arrays
+from stepscope.probes.image_layout import ImageLayout
+from stepscope.probes.images import ImageTrack
+from stepscope.probes.keeper import FrameKeeper
+from stepscope.probes.source import Source
+from stepscope.store import schema
+from stepscope.store.schema import Array
+
+# Aliasing is looked for by address on this many first observations, and by identity afterwards.
+ADDRESS_CHECKS = 4
+# A dict whose keys keep changing must not make the recorder grow.
+MOST_PARTS = 512
+# A longer list of numbers is hashed as one array.
+LONGEST_LIST_OF_PARTS = 16
+
+_pack_number = struct.Struct("<d").pack
+_pack_hashes = struct.Struct("<QQ").pack
+_ndarray = np.ndarray
+
+
+class Track:
+    __slots__ = (
+        "checks_frames", "episode", "flags", "images", "keepers", "member", "observation", "rendered",
+        "source", "start", "step",
+    )  # fmt: skip
+
+    def __init__(self, source: Source, member: int = 0, checks_frames: bool = True) -> None:
+        self.source = source
+        self.member = member
+        self.checks_frames = checks_frames
+        self.episode = -1
+        self.step = self.start = self.flags = 0
+        self.images: list[ImageTrack] = []
+        self.keepers: dict[int, FrameKeeper] = {}
+        self.observation = Part(self, "")
+        self.rendered = Part(self, "render")
+
+    def look(self, observation: object, start: int, member: int | None = None) -> int:
+        """The observation's hash. Sets `flags`, and records each image in it."""
+        self.start = start
+        self.flags = 0
+        digest = self.observation.digest(observation, member)
+        if digest is None:
+            self.flags |= schema.NO_HASH
+            return 0
+        return digest
+
+    def look_at_render(self, frame: object, start: int) -> int:
+        self.start = start
+        self.flags = 0
+        if isinstance(frame, list) and frame:  # "rgb_array_list" gives the frames since last time
+            frame = frame[-1]
+        has_picture = self.rendered.image is not None or not isinstance(frame, (str, type(None)))
+        digest = self.rendered.digest(frame, None) if has_picture else None
+        if digest is None:
+            self.flags |= schema.NO_HASH
+        return digest or 0
+
+
+class Part:
+    """One place in an observation: all of it, or what lies under one key or index."""
+
+    __slots__ = (
+        "_address_checks", "_digest", "_first_layout", "_key", "_layout", "_parts", "_previous",
+        "_reshaped", "_track", "dtype", "exponents", "image", "is_aliased", "salt", "shape",
+    )  # fmt: skip
+
+    def __init__(self, track: Track, key: str) -> None:
+        self._track = track
+        self._key = key
+        self.salt = xxh3_64_intdigest(key.encode(errors="replace"))
+        self._parts: dict[object, Part] = {}
+        self._layout: object = None
+        self._first_layout: object = None
+        self._reshaped = 0
+        self._previous: Array | None = None
+        self._digest = 0
+        self._address_checks = ADDRESS_CHECKS
+        self.shape: tuple[int, ...] | None = None
+        self.dtype: np.dtype[Any] | None = None
+        self.exponents: slice | None = None
+        self.image: ImageTrack | None = None
+        self.is_aliased = False
+
+    def digest(self, value: Any, member: int | None) -> int | None:
+        """The hash of `value`, or of its row `member` if it is a batch; None if it has none."""
+        if member is not None or type(value) is not _ndarray:
+            return self._digest_other(value, member)
+        if value.shape != self.shape or value.dtype != self.dtype:
+            self._learn_array(value)
+        if self._reshaped:
+            self._track.flags |= self._reshaped
+        previous = self._previous
+        shares_memory = previous is not None and (
+            value is previous
+            or (
+                (self._address_checks > 0 or value.base is previous.base is not None)
+                and self._has_address_of(value, previous)
+            )
+        )
+        if self.image is not None:
+            digest = self.image.look(value, shares_memory or self.is_aliased)
+        elif value.dtype.hasobject:
+            return self._digest_parts(value.ravel().tolist(), None)
+        else:
+            digest = self._digest_numbers(value)
+        if shares_memory and digest != self._digest:
+            self.is_aliased = True
+            self._flag(schema.ALIASED, "aliased", "")
+        self._previous = None if self.is_aliased else value
+        self._digest = digest
+        return digest
+
+    def fits(self, value: Any) -> bool:
+        """Whether `value` is laid out like what was here last."""
+        if self._parts:
+            items = _items(value) if isinstance(value, (Mapping, tuple, list)) else ()
+            return all(
+                key in self._parts and self._parts[key].fits(item) for key, item in items
+            ) and (len(items) == len(self._parts))
+        return self.shape is None or getattr(value, "shape", ()) == self.shape
+
+    def _has_address_of(self, value: Array, previous: Array) -> bool:
+        self._address_checks -= 1
+        return value.size > 0 and arrays.address(value) == arrays.address(previous)
+
+    def _digest_numbers(self, array: Array) -> int:
+        exponents = self.exponents
+        if exponents is not None:
+            data = array.tobytes()
+            suspects = data[exponents]
+            if 127 not in suspects and 255 not in suspects:
+                return xxh3_64_intdigest(data)
+        flags = arrays.non_finite_flags(array)
+        if flags:
+            self._flag(flags, "non_finite", "")
+        if array.dtype.kind in "fiub":
+            return xxh3_64_intdigest(np.ascontiguousarray(array))  # type: ignore[arg-type]
+        return xxh3_64_intdigest(array.tobytes())
+
+    def _digest_other(self, value: Any, member: int | None) -> int | None:
+        if isinstance(value, (dict, tuple, Mapping)) and not (
+            member is not None and value and isinstance(value, tuple) and isinstance(value[0], str)
+        ):
+            return self._digest_parts(value, member)
+        if isinstance(value, (float, int)):
+            self._learn(())
+            self._track.flags |= self._reshaped
+            if isinstance(value, int):
+                return xxh3_64_intdigest(b"%x" % value)
+            if not math.isfinite(value):
+                self._flag(schema.HAS_NAN if value != value else schema.HAS_INF, "non_finite", "")
+            return xxh3_64_intdigest(_pack_number(value))
+        if value is None or isinstance(value, (str, bytes)):
+            self._learn("None" if value is None else "text")
+            self._track.flags |= self._reshaped
+            return xxh3_64_intdigest(repr(value).encode(errors="replace"))
+        if isinstance(value, (list, tuple)):
+            if member is not None:
+                return self.digest(value[member], None) if member < len(value) else None
+            return self._digest_parts(value, None)
+        array = arrays.to_array(value, self._track.source.options.copy_gpu)
+        if array is None:
+            return None
+        if member is None:
+            return self.digest(array, None)
+        return self.digest(array[member], None) if array.ndim and member < len(array) else None
+
+    def _digest_parts(self, value: Any, member: int | None) -> int | None:
+        if member is None and len(value) > LONGEST_LIST_OF_PARTS and not isinstance(value, Mapping):
+            try:
+                array = np.array(value) if isinstance(value[0], (int, float, list)) else None
+            except (TypeError, ValueError, OverflowError):
+                array = None
+            if array is not None and not array.dtype.hasobject:
+                return self.digest(array, None)
+        if len(value) != self._layout:
+            self._learn(len(value))
+        self._track.flags |= self._reshaped
+        # A sum, so that the order of a dict's keys does not matter.
+        total: int | None = 0
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            part = self._parts.get(key)
+            if part is None:
+                if len(self._parts) >= MOST_PARTS:
+                    return None
+                part = self._parts[key] = Part(self._track, f"{self._key}/{key}".lstrip("/"))
+            digest = part.digest(item, member)
+            if digest is None or total is None:
+                total = None
+            else:
+                total += xxh3_64_intdigest(_pack_hashes(digest, part.salt))
+        return None if total is None else total & 0xFFFFFFFFFFFFFFFF
+
+    def _learn_array(self, array: Array) -> None:
+        self._learn(array.shape)
+        self.shape, self.dtype = array.shape, array.dtype
+        is_small = array.nbytes <= arrays.SMALL_ARRAY_BYTES
+        self.exponents = arrays.exponent_bytes(array.dtype) if is_small else None
+        if self.image is not None:
+            self._track.images.remove(self.image)
+        layout = ImageLayout.of(array) if self._track.checks_frames else None
+        self.image = layout and ImageTrack(self._track, self._key or "observation", layout, array)
+        if self.image is not None:
+            self._track.images.append(self.image)
+
+    def _learn(self, layout: object) -> None:
+        if layout == self._layout:
+            return
+        self._layout, self.shape = layout, None
+        if self._first_layout is None:
+            self._first_layout = layout
+        self._reshaped = 0 if layout == self._first_layout else schema.RESHAPED
+        if self._reshaped:
+            change = f"from {_describe(self._first_layout)} to {_describe(layout)}"
+            self._flag(schema.RESHAPED, "reshaped", change)
+
+    def _flag(self, flags: int, problem: str, detail: str) -> None:
+        self._track.flags |= flags
+        self._track.source.note(self._track.member, problem, self._key or "observation", detail)
+
+
+def _items(value: Any) -> list[tuple[object, object]]:
+    return list(value.items() if isinstance(value, Mapping) else enumerate(value))
+
+
+def _describe(layout: object) -> str:
+    return f"{layout} entries" if isinstance(layout, int) else str(layout)

@@ -1,0 +1,150 @@
+"""Records a vector env: it turns each call's result into the transitions and resets of its envs."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from stepscope.probes import arrays, env_kinds
+from stepscope.probes.env_kinds import NEXT_STEP, SAME_STEP
+from stepscope.probes.probe import Probe
+from stepscope.probes.source import Options, Source
+from stepscope.probes.track import Track
+from stepscope.probes.vector_rows import BatchRows, MemberRows, Outcome, VectorRows
+from stepscope.store import schema
+from stepscope.store.schema import Array
+
+# A larger vector env gets one row a batch, and one for each episode, instead of one for each step.
+MOST_ENVS_WITH_STEP_ROWS = 256
+
+
+class VectorProbe(Probe):
+    __slots__ = ("_awaits_reset", "_mode", "_reset_mask", "_rows", "_size", "_started")
+
+    intercepted = (*Probe.intercepted, "step_async", "step_wait", "reset_async", "reset_wait")
+
+    def __init__(self, env: Any, options: Options, size: int) -> None:
+        super().__init__(env, options)
+        self._size = size
+        self._mode = env_kinds.autoreset_mode(env)
+        self._reset_mask: Array | None = None
+        self._started = 0
+        self.rows_per_call = 1 if size > MOST_ENVS_WITH_STEP_ROWS else 2 * size
+
+    def describe(self) -> tuple[int | None, dict[str, object]]:
+        workers = [getattr(worker, "pid", None) for worker in env_kinds.worker_processes(self.env)]
+        is_batched = self._size > MOST_ENVS_WITH_STEP_ROWS
+        return self._size, {"workers": workers, "autoreset": self._mode, "batched": is_batched}
+
+    def open(self, source: Source) -> None:
+        rows = BatchRows if self._size > MOST_ENVS_WITH_STEP_ROWS else MemberRows
+        self._rows: VectorRows = rows(source, self._size, self.guard)
+        self._awaits_reset: Array | None = None
+        self._started = 0
+
+    def main_track(self) -> Track:
+        return self._rows.track(0)
+
+    def left_in_flight(self, start: int) -> None:
+        self._started = start
+
+    def reset(self, *args: Any, **kwargs: Any) -> Any:
+        self._note_mask(kwargs)
+        return self.call(schema.RESET, self.env.reset, args, kwargs, self._record_reset)
+
+    def step(self, *args: Any, **kwargs: Any) -> Any:
+        return self.call(schema.STEP, self.env.step, args, kwargs, self._record_step)
+
+    def reset_async(self, *args: Any, **kwargs: Any) -> Any:
+        self._note_mask(kwargs)
+        return self.call(schema.RESET, self.env.reset_async, args, kwargs, None)
+
+    def reset_wait(self, *args: Any, **kwargs: Any) -> Any:
+        started, self._started = self._started, 0
+        return self.call(
+            schema.RESET, self.env.reset_wait, args, kwargs, self._record_reset, started
+        )
+
+    def step_async(self, *args: Any, **kwargs: Any) -> Any:
+        return self.call(schema.STEP, self.env.step_async, args, kwargs, None)
+
+    def step_wait(self, *args: Any, **kwargs: Any) -> Any:
+        started, self._started = self._started, 0
+        return self.call(schema.STEP, self.env.step_wait, args, kwargs, self._record_step, started)
+
+    def record_render(self, frames: Any, start: int, end: int) -> None:
+        has_one_each = isinstance(frames, (tuple, list)) and len(frames) == self._size
+        if has_one_each:
+            for member in range(1, min(self._size, self.options.frame_envs)):
+                self._rows.track(member).look_at_render(frames[member], start)
+        super().record_render(frames[0] if has_one_each else frames, start, end)
+
+    def record_failure(self, error: BaseException, kind: int, start: int) -> None:
+        super().record_failure(error, kind, start)
+        # On many systems only a parent can learn how its child died.
+        with contextlib.suppress(Exception):
+            for worker in env_kinds.worker_processes(self.env):
+                if self.source is not None and worker.exitcode is not None:
+                    events = self.source.recorder.events
+                    events.write("child_exit", pid=worker.pid, code=worker.exitcode)
+
+    def _note_mask(self, kwargs: dict[str, Any]) -> None:
+        """Before the call, since the env takes the mask out of the options."""
+        options = kwargs.get("options")
+        mask = options.get("reset_mask") if isinstance(options, Mapping) else None
+        self._reset_mask = None if mask is None else self._per_env(mask, bool)
+
+    def _record_reset(self, result: Any, start: int, end: int) -> None:
+        mask = np.ones(self._size, bool) if self._reset_mask is None else self._reset_mask
+        if self._awaits_reset is not None:
+            self._awaits_reset = self._awaits_reset & ~mask
+        observations = env_kinds.observation_of_reset(self.env, result)
+        self._rows.record(start, end, observations, None, mask)
+
+    def _record_step(self, result: Any, start: int, end: int) -> None:
+        observations, rewards, terminated, truncated = env_kinds.unpack_step(result)
+        info = result[-1] if isinstance(result, tuple) and len(result) > 3 else None
+        terminated, truncated = self._flags(terminated), self._flags(truncated)
+        is_over = terminated | truncated
+        any_is_over = bool(np.count_nonzero(is_over))
+        if any_is_over and isinstance(info, (list, tuple)) and len(info) == self._size:
+            for member in np.flatnonzero(is_over).tolist():
+                if isinstance(info[member], Mapping) and info[member].get("TimeLimit.truncated"):
+                    terminated, truncated = terminated.copy(), truncated.copy()
+                    terminated[member], truncated[member] = False, True
+        outcome = Outcome(self._per_env(rewards, float), terminated, truncated)
+        resets = None
+        if self._mode == NEXT_STEP:
+            resets, self._awaits_reset = self._awaits_reset, is_over if any_is_over else None
+            outcome.skipped = resets
+        elif self._mode == SAME_STEP and any_is_over:
+            resets = outcome.replaced = is_over
+            outcome.final_observation = lambda member: _final_observation(info, member)
+        self._rows.record(start, end, observations, outcome, resets)
+
+    def _flags(self, values: Any) -> Array:
+        flags = self._per_env(values, bool)
+        return np.zeros(self._size, bool) if flags is None else flags
+
+    def _per_env(self, values: Any, kind: type) -> Array | None:
+        if type(values) is not np.ndarray:
+            is_list = isinstance(values, (list, tuple)) and not any(
+                map(arrays.is_on_device, values[:1])
+            )
+            values = np.array(values) if is_list else arrays.to_array(values, self.options.copy_gpu)
+        if values is None or values.size != self._size or values.dtype.kind not in "fiub":
+            return None
+        flat: Array = values.astype(kind, copy=False).reshape(-1)
+        return flat
+
+
+def _final_observation(info: Any, member: int) -> Any:
+    """The last observation of an episode, whose place the next episode's first has taken."""
+    with contextlib.suppress(LookupError, TypeError):
+        if isinstance(info, Mapping):
+            return info["final_obs" if "final_obs" in info else "final_observation"][member]
+        return info[member]["terminal_observation"]
+    return env_kinds.UNKNOWN

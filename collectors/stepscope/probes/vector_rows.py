@@ -1,0 +1,268 @@
+"""Writes a vector env's calls: a row for each env, or for a large one, a row for the batch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from stepscope.probes import arrays
+from stepscope.probes.env_kinds import UNKNOWN
+from stepscope.probes.guard import Guard
+from stepscope.probes.source import Source
+from stepscope.probes.track import Track
+from stepscope.store import schema
+from stepscope.store.schema import Array
+
+# Calls that look at each env by itself, to learn what the observations are like.
+CAREFUL_FIRST_CALLS = 4
+_hash: Any = xxh3_64_intdigest
+
+
+@dataclass
+class Outcome:
+    """What a `step` gave, with one value for each env."""
+
+    rewards: Array | None
+    terminated: Array
+    truncated: Array
+    skipped: Array | None = None  # these envs were reset instead of stepped
+    replaced: Array | None = None  # these were stepped and then reset, and show the new episode
+    final_observation: Callable[[int], Any] | None = None
+
+
+class VectorRows:
+    def __init__(self, source: Source, size: int, guard: Guard | None) -> None:
+        self._source = source
+        self._size = size
+        self._guard = guard
+        self._episodes = np.full(size, -1, np.int64)
+        self._steps = np.zeros(size, np.int64)
+        self._tracks: dict[int, Track] = {}
+        self._careful_calls = CAREFUL_FIRST_CALLS
+        self._plain_shape: tuple[int, ...] | None = None
+
+    def record(
+        self, start: int, end: int, batch: Any, outcome: Outcome | None, resets: Array | None
+    ) -> None:
+        raise NotImplementedError
+
+    def track(self, member: int) -> Track:
+        track = self._tracks.get(member)
+        if track is None:
+            checks_frames = member < self._source.options.frame_envs
+            track = self._tracks[member] = Track(self._source, member, checks_frames)
+        track.episode, track.step = self._episodes.item(member), self._steps.item(member)
+        return track
+
+    def _advance(self, outcome: Outcome) -> None:
+        if self._careful_calls:
+            np.maximum(self._episodes, 0, out=self._episodes)  # watched after its first reset
+        self._steps += 1 if outcome.skipped is None else ~outcome.skipped
+
+    def _restart(self, members: Array, at: int) -> None:
+        self._episodes[members] += 1
+        self._steps[members] = 0
+        recorder = self._source.recorder
+        if at >= recorder.next_memory_sample:
+            recorder.sample_own_memory(at)
+
+    def _look(
+        self, member: int, start: int, batch: Any, outcome: Outcome | None
+    ) -> tuple[int, int]:
+        """The hash and flags of one env's observation. Without an outcome, it is that of a reset."""
+        track = self.track(member)
+        if (
+            outcome
+            and outcome.final_observation
+            and outcome.replaced is not None
+            and outcome.replaced[member]
+        ):
+            final = outcome.final_observation(member)
+            # Wrappers that reshape the batch often leave the final observation as it was.
+            digest = track.look(final if track.observation.fits(final) else UNKNOWN, start)
+        else:
+            digest = track.look(batch, start, member)
+        if self._guard is not None:
+            has_reward = outcome is not None and outcome.rewards is not None
+            self._guard.check(track, outcome.rewards.item(member) if has_reward else 0.0)  # type: ignore[union-attr]
+        return digest, track.flags
+
+    def _is_plain(self, batch: Any) -> bool:
+        """Whether the batch is one array of finite numbers, with no image and no surprise."""
+        if self._careful_calls or type(batch) is not np.ndarray or batch.shape != self._plain_shape:
+            return False
+        return self._guard is None and not arrays.non_finite_flags(batch)
+
+    def _finish_call(self, batch: Any) -> None:
+        if self._careful_calls:
+            self._careful_calls -= 1
+            has_numbers = (
+                type(batch) is np.ndarray and batch.dtype.kind in "fiub" and batch.ndim > 1
+            )
+            is_plain = (
+                has_numbers and len(batch) == self._size and not self.track(0).observation.image
+            )
+            self._plain_shape = batch.shape if is_plain else None
+
+
+class MemberRows(VectorRows):
+    def __init__(self, source: Source, size: int, guard: Guard | None) -> None:
+        super().__init__(source, size, guard)
+        self._everyone = np.arange(size)
+
+    def record(
+        self, start: int, end: int, batch: Any, outcome: Outcome | None, resets: Array | None
+    ) -> None:
+        hashes = None
+        if self._is_plain(batch):
+            hashes = np.fromiter(map(_hash, np.ascontiguousarray(batch)), np.uint64, self._size)
+        if outcome is not None:
+            self._advance(outcome)
+            members = self._everyone if outcome.skipped is None else (~outcome.skipped).nonzero()[0]
+            rows = self._rows(members, start, end, batch, hashes, outcome)
+            chosen = slice(None) if outcome.skipped is None else members
+            if outcome.rewards is None:
+                rows["flags"] |= schema.NO_REWARD
+            else:
+                rows["reward"] = outcome.rewards[chosen]
+            rows["terminated"] = outcome.terminated[chosen]
+            rows["truncated"] = outcome.truncated[chosen]
+            rows["kind"] = schema.STEP
+            self._source.calls.commit(len(rows))
+        if resets is not None:
+            members = resets.nonzero()[0]
+            self._restart(members, end)
+            rows = self._rows(members, start, end, batch, hashes, None)
+            # A reset within a step's call has no duration of its own.
+            shares_call = outcome is not None and outcome.replaced is not None
+            rows["flags"] |= schema.NO_REWARD | (schema.NO_DURATION if shares_call else 0)
+            rows["kind"] = schema.RESET
+            self._source.calls.commit(len(rows))
+            self._source.cancel()
+        self._finish_call(batch)
+
+    def _rows(
+        self,
+        members: Array,
+        start: int,
+        end: int,
+        batch: Any,
+        hashes: Array | None,
+        outcome: Outcome | None,
+    ) -> Array:
+        rows = self._source.calls.next_rows(len(members))
+        chosen = slice(None) if members is self._everyone else members
+        if hashes is None:
+            looks = [self._look(member, start, batch, outcome) for member in members.tolist()]
+            rows["hash"] = np.array([digest for digest, _ in looks], np.uint64)
+            rows["flags"] = [flags for _, flags in looks]
+        else:
+            rows["hash"] = hashes[chosen]
+            if outcome is not None and outcome.replaced is not None:
+                for member in outcome.replaced.nonzero()[0].tolist():
+                    rows["hash"][member], rows["flags"][member] = self._look(
+                        member, start, batch, outcome
+                    )
+        rows["start"] = start
+        rows["end"] = end
+        rows["member"] = members
+        rows["episode"] = self._episodes[chosen]
+        rows["step"] = self._steps[chosen]
+        return rows
+
+
+class BatchRows(VectorRows):
+    """No Python loop over the envs, but for the first few when their frames are checked."""
+
+    def __init__(self, source: Source, size: int, guard: Guard | None) -> None:
+        super().__init__(source, size, guard)
+        self._returns = np.zeros(size)
+        self._starts = np.zeros(size, np.int64)
+        self._is_running = np.zeros(size, bool)
+        self._flags = 0
+        self._resets, self._batches = -1, 0
+        self._last_end = 0
+        source.on_close.append(lambda: self._end_episodes(self._is_running.nonzero()[0], None))
+
+    def record(
+        self, start: int, end: int, batch: Any, outcome: Outcome | None, resets: Array | None
+    ) -> None:
+        flags = schema.BATCH | schema.NO_HASH
+        reward, transitions = math.nan, 0
+        starting = None if resets is None else resets.nonzero()[0]
+        if outcome is None:
+            self._resets, self._batches = self._resets + 1, 0
+            if starting is not None:
+                self._end_episodes(starting[self._is_running[starting]], None)
+        else:
+            if self._resets < 0:
+                self._resets, self._starts[:], self._is_running[:] = 0, start, True
+            self._batches += 1
+            self._last_end = end
+            self._advance(outcome)
+            skipped = 0 if outcome.skipped is None or starting is None else len(starting)
+            transitions = self._size - skipped
+            if outcome.rewards is not None:
+                self._returns += outcome.rewards
+                reward = float(outcome.rewards.sum())
+            flags |= self._check_frames(start, batch, outcome, outcome.skipped, False)
+            self._flags = schema.NO_REWARD if outcome.rewards is None else 0
+            self._end_episodes((outcome.terminated | outcome.truncated).nonzero()[0], outcome)
+        if starting is not None:
+            self._restart(starting, end)
+            self._returns[starting], self._starts[starting] = 0.0, start
+            self._is_running[starting] = True
+            flags |= self._check_frames(start, batch, None, resets, True)
+        flags |= _non_finite_flags(batch, self._source.options.copy_gpu)
+        flags |= schema.NO_REWARD if outcome is None or outcome.rewards is None else 0
+        self._source.calls.append(
+            start, end, reward, 0, self._resets, self._batches, transitions, flags, False, False,
+            schema.RESET if outcome is None else schema.STEP,
+        )  # fmt: skip
+        self._last_end = end
+        self._finish_call(batch)
+
+    def _check_frames(
+        self, start: int, batch: Any, outcome: Outcome | None, mask: Array | None, wanted: bool
+    ) -> int:
+        flags = 0
+        if self._careful_calls or self._tracks[0].images or self._guard is not None:
+            for member in range(max(1, min(self._size, self._source.options.frame_envs))):
+                if mask is None or mask[member] == wanted:
+                    flags |= self._look(member, start, batch, outcome)[1]
+        return flags
+
+    def _end_episodes(self, members: Array, outcome: Outcome | None) -> None:
+        if not len(members):
+            return
+        rows = self._source.episodes.next_rows(len(members))
+        rows["start"] = starts = self._starts[members]
+        rows["end"] = self._last_end if outcome else np.maximum(starts, self._last_end)
+        rows["reward"] = self._returns[members]
+        rows["episode"] = self._episodes[members]
+        rows["length"] = self._steps[members]
+        rows["member"] = members
+        if self._flags:
+            rows["flags"] = self._flags
+        if outcome is not None:
+            rows["terminated"] = outcome.terminated[members]
+            rows["truncated"] = outcome.truncated[members]
+        rows["kind"] = schema.ROW
+        self._source.episodes.commit(len(members))
+        self._is_running[members] = False
+
+
+def _non_finite_flags(batch: Any, copy_gpu: bool) -> int:
+    if isinstance(batch, (dict, tuple)):
+        flags = 0
+        for part in batch.values() if isinstance(batch, dict) else batch:
+            flags |= _non_finite_flags(part, copy_gpu)
+        return flags
+    array = batch if type(batch) is np.ndarray else arrays.to_array(batch, copy_gpu)
+    # Images are checked in the first few envs only.
+    return 0 if array is None or array.ndim > 3 else arrays.non_finite_flags(array)

@@ -1,0 +1,31 @@
+"""The one door from the collectors to the reader, which a slim install does not have."""
+
+from __future__ import annotations
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from stepscope.errors import StepscopeError
+
+if TYPE_CHECKING:
+    from stepscope_app.run import Run
+
+    from stepscope.store.layout import PathLike
+
+
+def import_reader(module: str) -> ModuleType:
+    try:
+        return importlib.import_module(f"stepscope_app.{module}")
+    except ModuleNotFoundError as error:
+        raise StepscopeError(
+            f"Reading runs needs the full stepscope, and {error.name} is not installed. With Python"
+            " 3.11 or later, run `pip install .` in a stepscope checkout. Runs can be copied to"
+            " another machine and read there."
+        ) from None
+
+
+def open_run(run: PathLike = "latest", store: PathLike | None = None) -> Run:
+    """Open a run, live or ended: "latest", a name, an id or the path of its folder."""
+    opened: Run = import_reader("run").Run(run, store)
+    return opened

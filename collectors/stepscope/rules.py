@@ -1,0 +1,48 @@
+"""The rules that recording and reading share, so that live and recorded verdicts agree."""
+
+from __future__ import annotations
+
+# Levels of 255. Sensor or codec noise on a dead image stays within this; a scene does not.
+BLANK_SPREAD = 24
+# A dim or symbolic image is blank only when it loses this much of its own usual contrast.
+BLANK_CONTRAST_LOSS = 8
+# Depth maps lose most of their contrast whenever the camera faces a wall.
+BLANK_CONTRAST_LOSS_OF_DEPTH = 64
+
+# Steps. A stream that has never shown the same frame twice is frozen after this many repeats.
+FROZEN_FLOOR = 8
+# Steps. A stream that does repeat frames may hold still this long by design, as for a tune.
+FROZEN_FLOOR_WITH_REPEATS = 100
+# A frozen spell lasts this many times as long as the stream's longest usual one.
+FROZEN_FACTOR = 3
+# Frames that must have changed before a stream's habits count as known.
+FROZEN_HISTORY = 50
+
+# Seconds. Shorter waits are latency spikes, however fast the stream is.
+STALL_FLOOR = 5.0
+# Seconds. Between calls the program learns, evaluates and saves, so it is given longer.
+PAUSE_FLOOR = 10.0
+# Seconds. A first call may load a world or compile, and there is no rhythm to go by.
+FIRST_CALL_LIMIT = 30.0
+# A stall lasts this many times as long as the slowest wait that is usual there.
+STALL_FACTOR = 10.0
+
+
+def blank_tolerance(usual_spread: float, is_depth: bool) -> float:
+    """The widest range of values in one colour channel at which a frame still counts as blank."""
+    loss = BLANK_CONTRAST_LOSS_OF_DEPTH if is_depth else BLANK_CONTRAST_LOSS
+    return min(BLANK_SPREAD, usual_spread / loss)
+
+
+def frozen_limit(longest_usual: int, changed_frames: int) -> int:
+    """Repeats after which a frame is surely frozen, given the stream's longest usual still spell."""
+    if longest_usual == 0 and changed_frames >= FROZEN_HISTORY:
+        return FROZEN_FLOOR
+    return max(FROZEN_FLOOR_WITH_REPEATS, FROZEN_FACTOR * longest_usual)
+
+
+def stall_limit(usual_seconds: float | None, between_calls: bool = False) -> float:
+    """Seconds after which a wait is a stall, given the slowest usual one, if any is known."""
+    if usual_seconds is None:
+        return PAUSE_FLOOR
+    return max(PAUSE_FLOOR if between_calls else STALL_FLOOR, STALL_FACTOR * usual_seconds)

@@ -1,0 +1,50 @@
+"""The environment variables that stepscope reads. Children inherit them, so they hold run-wide."""
+
+from __future__ import annotations
+
+import math
+import os
+
+from stepscope.errors import warn_once
+
+STORE = "STEPSCOPE_DIR"
+DISABLE = "STEPSCOPE_DISABLE"
+RUN_ID = "STEPSCOPE_RUN_ID"
+HOST = "STEPSCOPE_HOST"
+STALL_SECONDS = "STEPSCOPE_STALL_SECONDS"
+STALL_SIGNAL = "STEPSCOPE_STALL_SIGNAL"
+EVIDENCE_MB = "STEPSCOPE_EVIDENCE_MB"
+CONSOLE_MB = "STEPSCOPE_CONSOLE_MB"
+KNOWN_ERRORS = "STEPSCOPE_KNOWN_ERRORS"
+ALLOW_REMOTE = "STEPSCOPE_ALLOW_REMOTE"
+PORTABLE = "STEPSCOPE_PORTABLE"
+
+# Set by stepscope for its children, not by users.
+ACTIVE_RUN = "_STEPSCOPE_RUN"
+LAUNCHER_PID = "_STEPSCOPE_LAUNCHER"
+
+MEGABYTE = 1_000_000
+
+
+def flag(name: str, default: bool = False) -> bool:
+    value = os.environ.get(name, "").strip().lower()
+    return default if not value else value not in ("0", "false", "no", "off")
+
+
+def number(name: str) -> float | None:
+    text = os.environ.get(name, "").strip()
+    if not text:
+        return None
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if 0 <= value < math.inf:
+        return value
+    warn_once(name, f"{name}={text!r} is ignored: set it to a number that is not negative.")
+    return None
+
+
+def budget_bytes(name: str, default_megabytes: float) -> int:
+    value = number(name)
+    return int((default_megabytes if value is None else value) * MEGABYTE)

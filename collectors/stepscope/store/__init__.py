@@ -1,0 +1,1 @@
+"""The on-disk format, described in docs/format.md. No code outside this package knows it."""

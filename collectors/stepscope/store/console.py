@@ -1,0 +1,62 @@
+"""Console lines, within a disk budget: the first part of a run is kept, and the latest parts."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from stepscope import settings
+from stepscope.store.events import Event, EventLog, EventTail
+from stepscope.store.layout import CONSOLE_FOLDER, Host
+
+DEFAULT_BUDGET_MB = 32
+_PARTS = 16
+_KEPT_FIRST_PARTS = 4
+
+
+class ConsoleWriter:
+    def __init__(self, host: Host, writer_id: int) -> None:
+        self._folder = host.subfolder(CONSOLE_FOLDER)
+        self._writer_id = writer_id
+        self._part_bytes = settings.budget_bytes(settings.CONSOLE_MB, DEFAULT_BUDGET_MB) // _PARTS
+        self._part = -1
+        self._room = 0
+
+    def write(self, at: int, channel: str, text: str) -> None:
+        if self._part_bytes <= 0:
+            return
+        if self._room <= 0:
+            self._part += 1
+            self._log, self._room = EventLog(self._path(self._part)), self._part_bytes
+            # One part of the budget is spare, for the lines that run over the end of theirs.
+            oldest = self._part - (_PARTS - 1 - _KEPT_FIRST_PARTS)
+            if oldest >= _KEPT_FIRST_PARTS:
+                self._path(oldest).unlink(missing_ok=True)
+        self._room -= self._log.write("line", at, channel=channel, text=text)
+
+    def _path(self, part: int) -> Path:
+        return self._folder / f"{self._writer_id}-{part:08d}.jsonl"
+
+
+class ConsoleReader:
+    def __init__(self, host: Host) -> None:
+        self._folder = host.folder / CONSOLE_FOLDER
+        self.tails: dict[Path, EventTail] = {}
+        self._lines: dict[Path, list[Event]] = {}
+
+    def read(self) -> list[Event]:
+        paths = sorted(self._folder.glob("*.jsonl"))
+        self.tails = {path: self.tails.get(path) or EventTail(path) for path in paths}
+        self._lines = {path: self._lines.get(path, []) for path in paths}
+        for path, tail in self.tails.items():
+            self._lines[path].extend(line for line in tail.read() if line["event"] == "line")
+        return [line for lines in self._lines.values() for line in lines]
+
+    @property
+    def has_dropped_lines(self) -> bool:
+        """Whether the budget forced out a middle part."""
+        names = {path.name for path in self.tails}
+        parts = (name[: -len(".jsonl")].rpartition("-") for name in names)
+        return any(
+            part.isdigit() and int(part) > 0 and f"{writer}-{int(part) - 1:08d}.jsonl" not in names
+            for writer, _, part in parts
+        )

@@ -1,0 +1,79 @@
+"""Turns the rows of a live segment into the columns of a sealed one."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from stepscope.store import schema
+from stepscope.store.schema import Array, Columns
+
+UNKNOWN_GAP = -1
+_MEMBER_MASK = (1 << schema.MEMBER_BITS) - 1
+
+
+def decode(table: str, rows: Array, source: int, clock_offset: int) -> Columns:
+    """`clock_offset` takes the host's monotonic clock to Unix time, in nanoseconds."""
+    extra: Columns = {}
+    if table == "calls":
+        is_call = rows["kind"] != schema.ANCHOR
+        extra["gap"] = _gaps(rows)[is_call]
+        rows = rows[1:] if is_call[1:].all() and not is_call[:1].all() else rows[is_call]
+    names = rows.dtype.names or ()
+    columns: Columns = {"time": rows["start"] + clock_offset}
+    if "end" in names:
+        columns["duration"] = rows["end"] - rows["start"]
+    if "member" in names:
+        member = rows["member"].astype(np.int64)
+        if table == "calls":
+            is_batch = rows["flags"] & schema.BATCH != 0
+            is_step = rows["kind"] == schema.STEP
+            extra["transitions"] = (np.where(is_batch, member, 1) * is_step).astype(np.uint32)
+            member = np.where(is_batch, _MEMBER_MASK, member)
+        columns["stream"] = source + (member & _MEMBER_MASK)
+    else:
+        columns["source"] = np.full(len(rows), source, np.int64)
+    for name in names:
+        if name in ("terminated", "truncated", "graphics"):
+            columns[name] = rows[name] != 0
+        elif name not in ("start", "end", "member", "unused") and (
+            name != "kind" or table in ("calls", "signals")
+        ):
+            columns[name] = np.ascontiguousarray(rows[name])
+    if table == "frames":
+        columns["sketch"] = columns["sketch"].view(np.uint8).reshape(-1, schema.SKETCH_BYTES)
+        extra = _looks(columns)
+    return {**columns, **extra}
+
+
+def batch_stream(source: int) -> int:
+    """The id of the stream that has one row a batch."""
+    return source + _MEMBER_MASK
+
+
+def source_of(stream: int) -> int:
+    return stream & ~_MEMBER_MASK
+
+
+def _gaps(rows: Array) -> Array:
+    """From the previous call's return. The rows of one vector call share their gap."""
+    starts, ends = rows["start"], rows["end"]
+    gaps = np.full(len(rows), UNKNOWN_GAP, np.int64)
+    gaps[1:] = starts[1:] - ends[:-1]
+    begins_call = np.ones(len(rows), bool)
+    begins_call[1:] = (starts[1:] != starts[:-1]) | (ends[1:] != ends[:-1])
+    gaps[1:] = np.maximum(gaps[1:], 0)
+    if begins_call.all():
+        return gaps
+    shared: Array = gaps[np.flatnonzero(begins_call)][np.cumsum(begins_call) - 1]
+    return shared
+
+
+def _looks(columns: Columns) -> Columns:
+    """Mean level of each sketch, and mean distance from the one before it of the same image."""
+    pixels = columns["sketch"][:, : schema.SKETCH_POINTS]
+    order = np.lexsort((columns["key"], columns["stream"]))
+    ordered = pixels[order].astype(np.int16)
+    same_image = (np.diff(columns["stream"][order]) == 0) & (np.diff(columns["key"][order]) == 0)
+    change = np.zeros(len(order), np.uint8)
+    change[order[1:]] = np.ceil(np.abs(np.diff(ordered, axis=0)).mean(axis=1)) * same_image
+    return {"brightness": pixels.mean(axis=1).round().astype(np.uint8), "change": change}

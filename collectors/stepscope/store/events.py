@@ -1,0 +1,99 @@
+"""Rare events, one JSON object a line."""
+
+from __future__ import annotations
+
+import json
+import os
+import weakref
+from pathlib import Path
+from typing import Any
+
+from stepscope import system
+
+EVENTS_FILE = "events.jsonl"
+
+Event = dict[str, Any]
+
+
+def encode_line(event: Event) -> bytes:
+    return json.dumps(event, separators=(",", ":"), default=str).encode() + b"\n"
+
+
+class EventLog:
+    """Each event is one appending write, so threads need no lock and a kill loses nothing."""
+
+    def __init__(self, path: Path) -> None:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
+        self._descriptor = os.open(path, flags, 0o666)
+        weakref.finalize(self, os.close, self._descriptor).atexit = False
+
+    def write(self, event: str, at: int | None = None, **fields: object) -> int:
+        line = encode_line({"event": event, "at": system.now() if at is None else at, **fields})
+        return os.write(self._descriptor, line)
+
+
+class EventTail:
+    """Reads what was added to an event file since the last call."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.damaged_lines = 0
+        self.ends_mid_line = False
+        self._position = 0
+
+    def read(self) -> list[Event]:
+        try:
+            if os.stat(self.path).st_size <= self._position:
+                return []
+            with open(self.path, "rb") as file:
+                file.seek(self._position)
+                data = file.read()
+        except FileNotFoundError:
+            return []
+        complete, newline, rest = data.rpartition(b"\n")
+        self._position += len(complete) + len(newline)
+        self.ends_mid_line = bool(rest)
+        parsed = [_parse(line) for line in complete.split(b"\n") if line]
+        self.damaged_lines += parsed.count(None)
+        return [event for event in parsed if event is not None]
+
+
+_NUMBER = (int, float)
+# What readers rely on. A line that lacks any of it is damaged.
+_REQUIRED: dict[str, dict[str, Any]] = {
+    "started": {"pid": int, "birth": (int, type(None)), "role": str},
+    "seen": {"pid": int, "birth": int},
+    "ended": {"pid": int, "birth": (int, type(None)), "code": (int, type(None))},
+    "child_exit": {"pid": int, "code": int},
+    "finished": {"status": str},
+    "exception": {"type": str, "message": str, "traceback": str, "where": str},
+    "source": {"source": int, "name": str, "members": (int, type(None)), "workers": list},
+    "source_closed": {"source": int},
+    "covered": {"source": int, "by": int},
+    "image": {"source": int, "key": int, "name": str},
+    "observation": {"stream": int, "problem": str, "key": str, "detail": str},
+    "name": {"id": int, "text": str},
+    "mark": {"text": str},
+    "line": {"text": str, "channel": str},
+    "stall": {"pid": int, "since": int, "call": str, "state": str, "stack": str},
+    "stack": {"text": str},
+    "libraries": {"pid": int, "paths": list},
+    "gpu": {"gpu": int, "uuid": str, "name": str},
+    "gpu_status": {"reason": str},
+    "xid": {"gpu": int, "xid": int},
+    "limits": {"cores": _NUMBER},
+}
+
+
+def _parse(line: bytes) -> Event | None:
+    try:
+        event = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    if not isinstance(event, dict) or not isinstance(event.get("event"), str):
+        return None
+    for field, kind in {"at": int, **_REQUIRED.get(event["event"], {})}.items():
+        value = event.get(field, ...)
+        if not isinstance(value, kind) or (isinstance(value, int) and abs(value) >> 64):
+            return None
+    return event if 0 <= event["at"] < 1 << 62 else None

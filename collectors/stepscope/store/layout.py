@@ -1,0 +1,200 @@
+"""Where things lie in a store, and the small JSON files that describe a run and its hosts."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Union
+
+from xxhash import xxh32_hexdigest
+
+from stepscope import settings, system
+from stepscope.errors import StepscopeError
+from stepscope.store.mapped import write_atomically
+from stepscope.store.schema import FORMAT_VERSION
+
+DEFAULT_STORE = "stepscope-runs"
+MANIFEST_FILE = "manifest.json"
+HOSTS_FOLDER = "hosts"
+# In a host's folder, beside one folder for each recording process:
+HOST_FILE = "host.json"
+HEARTBEAT_FILE = "heartbeat.json"
+MONITOR_FOLDER = "monitor"
+CONSOLE_FOLDER = "console"
+EVIDENCE_FOLDER = "evidence"
+# In a process's folder, beside its events and segments:
+CRASH_FILE = "crash.txt"
+SIGTERM_FILE = "sigterm.txt"
+STACK_FILE = "stack.txt"
+STACK_REQUEST_FILE = "stack.request"
+OPEN_PHASES_FILE = "open-phases.npy"
+
+PathLike = Union[str, "os.PathLike[str]"]
+Json = dict[str, Any]
+
+
+def store_path(store: PathLike | None = None) -> Path:
+    chosen = store or os.environ.get(settings.STORE) or DEFAULT_STORE
+    return Path(os.path.abspath(os.path.expanduser(chosen)))
+
+
+def safe_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]+", "_", text).strip(".")[:80] or "_"
+
+
+def new_run_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+
+
+def write_json(path: Path, content: Json) -> None:
+    write_atomically(path, json.dumps(content, indent=1, default=str).encode())
+
+
+def read_json(path: Path) -> Json | None:
+    """None for a file that is missing or damaged."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError, RecursionError):
+        return None
+    return content if isinstance(content, dict) else None
+
+
+def create_store(store: Path) -> None:
+    if not store.exists():
+        store.mkdir(parents=True, exist_ok=True)
+        (store / ".gitignore").write_text("*\n")
+
+
+def create_run(store: Path, run_id: str, description: Json) -> bool:
+    """False if the run exists: several processes may try to create the one that they share."""
+    create_store(store)
+    manifest = {"format": FORMAT_VERSION, "id": run_id, "created": time.time(), **description}
+    return _create_folder(store / run_id, MANIFEST_FILE, manifest)
+
+
+def _create_folder(folder: Path, file_name: str, content: Json) -> bool:
+    """The folder appears with its file in it, and for one of several contenders only."""
+    if folder.exists():
+        return False
+    partial = folder.with_name(f".{folder.name}.{os.urandom(4).hex()}.tmp")
+    partial.mkdir()
+    try:
+        write_json(partial / file_name, content)
+        os.rename(partial, folder)
+    except OSError:
+        (partial / file_name).unlink(missing_ok=True)
+        partial.rmdir()
+        if folder.exists():
+            return False
+        raise
+    return True
+
+
+def read_manifest(run: Path) -> Json:
+    """The manifest, with stand-ins and a `damaged` mark where it cannot be read."""
+    try:
+        manifest = read_json(run / MANIFEST_FILE) or {}
+    except OSError as error:
+        raise StepscopeError(
+            f"Cannot read the run at {run}: {error.strerror}. Check its permissions."
+        ) from None
+    version = manifest.get("format")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise StepscopeError(
+            f"The run at {run} has format {version}, and this stepscope reads up to format"
+            f" {FORMAT_VERSION}. Upgrade stepscope to open it."
+        )
+    stand_ins: Json = {"format": FORMAT_VERSION, "id": run.name, "name": run.name}
+    stand_ins["created"] = float(run.stat().st_mtime)
+    for field, stand_in in stand_ins.items():
+        value = manifest.get(field)
+        if type(value) is not type(stand_in) or (field == "created" and not 0 <= value < 1e10):
+            manifest.update({field: stand_in, "damaged": True})
+    return manifest
+
+
+@dataclass(frozen=True)
+class Host:
+    """One machine, or one container, between two boots: its pids and its clock are its own."""
+
+    folder: Path
+    name: str
+    boot: str
+    namespace: str
+    clock_offset: int  # add to a monotonic time for Unix time, in nanoseconds
+    damaged: bool = False
+
+    @classmethod
+    def join(cls, run: Path) -> tuple[Host, bool]:
+        """This machine's part of the run, and whether this call created it."""
+        identity = _identity()
+        digest = xxh32_hexdigest(repr(identity).encode())
+        folder = run / HOSTS_FOLDER / f"{safe_name(identity[0])}-{digest}"
+        folder.parent.mkdir(exist_ok=True)
+        content: Json = dict(zip(("name", "boot", "namespace"), identity))
+        content["clock_offset"] = time.time_ns() - system.now()
+        created = _create_folder(folder, HOST_FILE, content)
+        return cls.read(folder), created
+
+    @classmethod
+    def read(cls, folder: Path) -> Host:
+        content = read_json(folder / HOST_FILE) or {}
+        identity = [content.get(field) for field in ("name", "boot", "namespace")]
+        offset = content.get("clock_offset")
+        is_whole = all(isinstance(text, str) for text in identity)
+        if is_whole and isinstance(offset, int) and abs(offset) < 1 << 62:
+            return cls(folder, content["name"], content["boot"], content["namespace"], offset)
+        # The monitor keeps a second copy of the clock.
+        offset = (read_json(folder / HEARTBEAT_FILE) or {}).get("clock_offset")
+        offset = offset if isinstance(offset, int) and abs(offset) < 1 << 62 else 0
+        return cls(folder, folder.name.rpartition("-")[0], "?", "?", offset, damaged=True)
+
+    @property
+    def is_this_machine(self) -> bool:
+        name, boot, namespace = _identity()
+        return (self.boot, self.namespace) == (boot, namespace) and (
+            bool(boot) or self.name == name
+        )
+
+    @property
+    def has_rebooted(self) -> bool:
+        name, boot, _ = _identity()
+        return self.name == name and bool(self.boot and boot) and self.boot not in (boot, "?")
+
+    def new_process_folder(self) -> Path:
+        folder = self.folder / f"{os.getpid()}-{system.now():x}"
+        folder.mkdir()
+        return folder
+
+    def subfolder(self, name: str) -> Path:
+        (self.folder / name).mkdir(exist_ok=True)
+        return self.folder / name
+
+    def writer_folders(self) -> list[Path]:
+        """The folders that hold events and segments."""
+        return [
+            path
+            for path in _subfolders(self.folder)
+            if path.name not in (CONSOLE_FOLDER, EVIDENCE_FOLDER)
+        ]
+
+
+def host_folders(run: Path) -> list[Path]:
+    return _subfolders(run / HOSTS_FOLDER)
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    try:
+        with os.scandir(folder) as entries:
+            names = [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return [folder / name for name in sorted(names) if not name.startswith(".")]
+
+
+def _identity() -> tuple[str, str, str]:
+    return system.host_name(), system.boot_id(), system.pid_namespace()

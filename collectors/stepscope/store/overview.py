@@ -1,0 +1,45 @@
+"""One line about each run of a store, without reading any steps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from stepscope.errors import StepscopeError
+from stepscope.store import catalog
+from stepscope.store.layout import Json
+from stepscope.store.record import RunRecord
+
+
+@dataclass(frozen=True)
+class Overview:
+    path: Path
+    id: str
+    name: str
+    start: float
+    status: str | None = None
+    end: float | None = None  # of a live run, its last sign of life
+    steps: int | None = None  # as the monitor counted them
+    error: str | None = None
+
+
+def overviews(store: Path) -> list[Overview]:
+    return [overview(folder, manifest) for folder, manifest in catalog.list_runs(store)]
+
+
+def overview(folder: Path, manifest: Json) -> Overview:
+    identity = (folder, manifest["id"], manifest["name"], manifest["created"])
+    try:
+        record = RunRecord(folder, wait_for_verdict=False)
+    except StepscopeError as error:
+        return Overview(*identity, error=str(error))
+    beats = list(record.heartbeats.values())
+    counts = [beat.get("steps") for beat in beats]
+    # A monitor that was killed stopped counting early.
+    is_complete = record.status == "running" or all(beat.get("ended") for beat in beats)
+    is_counted = is_complete and counts and all(isinstance(count, int) for count in counts)
+    ends = [one.end.time for one in record.processes if one.leads and one.end.time is not None]
+    if not ends or record.status == "running":
+        ends = [beat["time"] for beat in beats if isinstance(beat.get("time"), float)]
+    steps = sum(count or 0 for count in counts) if is_counted else None
+    return Overview(*identity, record.status, max(ends, default=None), steps)

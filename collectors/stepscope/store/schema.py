@@ -1,0 +1,98 @@
+"""The rows of live segments. Each ends in `kind`, written last: a row counts once that is set."""
+
+from __future__ import annotations
+
+import functools
+import struct
+from typing import TYPE_CHECKING, Any
+
+FORMAT_VERSION = 1
+
+# Starting a run must not import numpy: programs set OMP_NUM_THREADS and the like before they do.
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    Array = NDArray[Any]
+else:
+    Array = Any
+Fields = list[tuple[Any, ...]]
+Columns = dict[str, Array]
+
+# Values of `kind` in every table.
+EMPTY = 0
+ROW = 1
+CLOSED = 255
+
+# Values of `kind` in `calls`.
+RESET = 1
+STEP = 2
+RENDER = 3
+OTHER = 4  # close(), or a call that raised
+ANCHOR = 5  # first in a segment: only its `end` is set, to that of the call before
+IN_FLIGHT = 128  # added to the kind of a call that has begun; a step in flight may be left EMPTY
+CALL_NAMES = {RESET: "reset", STEP: "step", RENDER: "render", OTHER: "close"}
+
+# Values of `kind` in `signals`.
+PHASE = 1
+METRIC = 2
+GC = 3
+
+# Bits of `flags` in `calls` and `frames`.
+HAS_NAN = 1
+HAS_INF = 2
+RESHAPED = 4  # unlike the stream's first observation
+ALIASED = 8
+NO_HASH = 16
+NO_REWARD = 32
+NO_DURATION = 64
+BATCH = 128  # one row for a whole vector env; `member` holds the number of transitions
+BLANK = 16  # in `frames` only
+
+# A sketch is this many pixels, then their right neighbours, then their lower neighbours.
+SKETCH_POINTS = 48
+SKETCH_BYTES = 3 * SKETCH_POINTS
+
+# A stream's id is its source's id plus its index in the vector env.
+MEMBER_BITS = 20
+
+FIELDS: dict[str, Fields] = {
+    name: [tuple(field.split(":")) for field in fields.split()]
+    for name, fields in {
+        "calls": "start:<i8 end:<i8 reward:<f8 hash:<u8 episode:<u4 step:<u4 member:<u4"
+        " flags:u1 terminated:u1 truncated:u1 kind:u1",
+        "frames": "start:<i8 hash:<u8 episode:<u4 step:<u4 repeats:<u4 member:<u4"
+        f" sketch:V{SKETCH_BYTES} key:<u4 unused:u1 spread:u1 flags:u1 kind:u1",
+        "episodes": "start:<i8 end:<i8 reward:<f8 episode:<u4 length:<u4 member:<u4"
+        " flags:u1 terminated:u1 truncated:u1 kind:u1",
+        "signals": "start:<i8 end:<i8 value:<f8 name:<u8 thread:<u4 depth:<u2 unused:u1 kind:u1",
+        "resources": "start:<i8 rss:<i8 pid:<u4 cpu:<f4 cpu_wait:<f4 threads:<f4"
+        " descriptors:<f4 unused:V3 kind:u1",
+        "hosts": "start:<i8 available:<i8 total:<i8 swap:<i8 cpu:<f4 unused:V3 kind:u1",
+        "gpus": "start:<i8 memory_used:<f8 memory_total:<f8 throttle:<f8 utilization:<f4"
+        " temperature:<f4 power:<f4 gpu:<u2 unused:u1 kind:u1",
+        "gpu_processes": "start:<i8 memory:<f8 pid:<u4 gpu:<u2 graphics:u1 kind:u1",
+    }.items()
+}
+
+# The same rows for `struct.pack_into`, which is several times faster than numpy for one row.
+ROWS = {
+    "calls": struct.Struct("<qqdQIIIB??B"),
+    "frames": struct.Struct(f"<qQIIII{SKETCH_BYTES}sIxBBB"),
+    "episodes": struct.Struct("<qqdIIIB??B"),
+    "signals": struct.Struct("<qqdQIHxB"),
+    "resources": struct.Struct("<qqIffff3xB"),
+    "hosts": struct.Struct("<qqqqf3xB"),
+    "gpus": struct.Struct("<qdddfffHxB"),
+    "gpu_processes": struct.Struct("<qdIH?B"),
+}
+CALL_BYTES = ROWS["calls"].size
+# A row of `calls` after its `start`, for a single env and no flags.
+ORDINARY_CALL = struct.Struct("<qdQII5x??B")
+
+
+@functools.cache
+def dtype_of(table: str) -> np.dtype[Any]:
+    import numpy as np
+
+    return np.dtype(FIELDS[table])

@@ -1,0 +1,71 @@
+"""Rewrites a complete live segment as Parquet."""
+
+from __future__ import annotations
+
+import importlib.util
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64_hexdigest
+
+from stepscope.store.decode import decode
+from stepscope.store.mapped import write_atomically
+from stepscope.store.schema import Columns
+from stepscope.store.segments import Segment, read_live
+
+# These rise steadily or stay small, so their differences take a byte or two.
+_DELTA_COLUMNS = ("time", "duration", "gap", "episode", "step", "rss", "available")
+# These are as good as random, so a dictionary would only add to them.
+_PLAIN_COLUMNS = ("hash", "sketch")
+
+
+def can_seal() -> bool:
+    return importlib.util.find_spec("pyarrow") is not None
+
+
+def to_arrow(columns: Columns) -> Any:
+    import pyarrow as pa
+
+    def convert(values: Any) -> Any:
+        if values.ndim == 2:
+            kind, data = pa.binary(values.shape[1]), values.tobytes()
+        elif values.dtype == bool:
+            kind, data = pa.bool_(), np.packbits(values, bitorder="little")
+        else:
+            kind, data = pa.from_numpy_dtype(values.dtype), values
+        # `pa.array` would import pandas, which doubles the monitor's memory.
+        return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(data)])
+
+    return pa.Table.from_arrays([convert(values) for values in columns.values()], list(columns))
+
+
+def write_sealed(segment: Segment, columns: Columns) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    sink = pa.BufferOutputStream()
+    delta = [name for name in columns if name in _DELTA_COLUMNS]
+    pq.write_table(
+        to_arrow(columns),
+        sink,
+        compression="zstd",
+        use_dictionary=[name for name in columns if name not in (*delta, *_PLAIN_COLUMNS)],
+        column_encoding=dict.fromkeys(delta, "DELTA_BINARY_PACKED"),
+        write_statistics=[name for name in columns if name != "sketch"],
+        store_schema=False,
+    )
+    data = sink.getvalue().to_pybytes()
+    sealed = segment.path.with_suffix(f".{xxh3_64_hexdigest(data)}.parquet")
+    write_atomically(sealed, data, durable=True)
+
+
+def seal(segment: Segment, clock_offset: int, writer_has_ended: bool) -> bool:
+    """Whether the segment is done with. A reader finds every row at each moment in between."""
+    live = read_live(segment)
+    if not (live.closed or writer_has_ended):
+        return False
+    # The call in flight at a death, like damage, is evidence that only the live file holds.
+    if live.in_flight is None and live.damage is None:
+        write_sealed(segment, decode(segment.table, live.rows, segment.source, clock_offset))
+        segment.path.unlink()
+    return True

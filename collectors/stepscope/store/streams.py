@@ -1,0 +1,121 @@
+"""Gives each stream its name, and leaves out what was recorded twice."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from stepscope.store.decode import batch_stream
+from stepscope.store.events import Event
+from stepscope.store.processes import Process
+from stepscope.store.schema import MEMBER_BITS
+
+
+@dataclass(eq=False)
+class Stream:
+    id: int
+    source: int
+    process: Process
+    opened: float
+    closed: float | None
+    member: int | None = None  # its index in a vector env
+    name: str = ""
+    group: str = ""  # the name that it was given, which others may share
+    is_batch: bool = False  # has one row for each call of a large vector env
+    has_step_rows: bool = True
+    # From then on an outer watch recorded the same transitions, under the stream `shown_as`.
+    hidden_from: float | None = None
+    shown_as: Stream | None = None
+
+    @property
+    def is_hidden(self) -> bool:
+        return self.hidden_from is not None and self.hidden_from <= self.opened
+
+
+def build_streams(processes: list[Process]) -> dict[int, Stream]:
+    by_source: dict[int, list[Stream]] = {}
+    openings: list[tuple[Process, Event]] = []
+    for process in processes:
+        closings = {e["source"]: e["time"] for e in process.events if e["event"] == "source_closed"}
+        for event in process.events:
+            if event["event"] == "source":
+                openings.append((process, event))
+                by_source[event["source"]] = _streams_of(
+                    process, event, closings.get(event["source"])
+                )
+    _hide_inner_watches(processes, openings, by_source)
+    _name(by_source)
+    return {stream.id: stream for streams in by_source.values() for stream in streams}
+
+
+def _streams_of(process: Process, event: Event, closed: float | None) -> list[Stream]:
+    source, members, is_batched = event["source"], event["members"], bool(event.get("batched"))
+    shared = (source, process, event["time"], closed)
+    if members is None:
+        return [Stream(source, *shared, group=event["name"])]
+    streams = [
+        Stream(source + member, *shared, member, group=event["name"], has_step_rows=not is_batched)
+        for member in range(max(1, min(members, (1 << MEMBER_BITS) - 1)))
+    ]
+    if is_batched:
+        streams.append(Stream(batch_stream(source), *shared, group=event["name"], is_batch=True))
+    return streams
+
+
+def _hide_inner_watches(
+    processes: list[Process],
+    openings: list[tuple[Process, Event]],
+    by_source: dict[int, list[Stream]],
+) -> None:
+    def hide(source: int, since: float, outer: Stream) -> None:
+        for stream in by_source.get(source, ()):
+            stream.hidden_from, stream.shown_as = since, outer
+
+    by_process = defaultdict(list)
+    for process, event in openings:
+        by_process[process.host.folder, process.pid].append(event["source"])
+    for process, event in openings:
+        for outer, pid in zip(by_source[event["source"]], event["workers"]):
+            for source in by_process[process.host.folder, pid] if isinstance(pid, int) else ():
+                hide(source, event["time"], outer)
+    for process in processes:
+        for event in process.events:
+            if event["event"] == "covered" and event["by"] in by_source:
+                outer = by_source[event["by"]][0]
+                hide(event["source"], outer.opened, outer)
+
+
+def _name(by_source: dict[int, list[Stream]]) -> None:
+    groups: dict[str, list[list[Stream]]] = defaultdict(list)
+    for streams in by_source.values():
+        if not streams[0].is_hidden:
+            groups[streams[0].group].append(streams)
+    taken = set(groups)
+    for group, sources in groups.items():
+        # Workers race to their first reset, but were started in the order of their envs.
+        sources.sort(key=lambda streams: _order(streams[0]))
+        number = 0
+        for position, streams in enumerate(sources):
+            for stream in streams:
+                if len(sources) == 1 and stream.member is None:
+                    stream.name = group
+                elif stream.is_batch:
+                    stream.name = f"{group}/batch{position}"
+                else:
+                    while f"{group}/{number}" in taken:
+                        number += 1
+                    stream.name = f"{group}/{number}"
+                    taken.add(stream.name)
+    for streams in by_source.values():
+        for stream in streams:
+            outer, seen = stream, set()
+            while outer.is_hidden and outer.shown_as is not None and outer.id not in seen:
+                seen.add(outer.id)
+                outer = outer.shown_as
+            stream.name = outer.name or stream.group
+
+
+def _order(stream: Stream) -> tuple[object, ...]:
+    process = stream.process
+    rank = int(process.rank) if process.rank and process.rank.isdecimal() else 0
+    return rank, process.host.name, process.birth or 0, process.pid, stream.opened

@@ -1,0 +1,135 @@
+"""Facts about this machine and its processes. Each Linux short cut has its fallback beside it."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import mmap
+import os
+import sys
+import time
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+
+from stepscope import settings
+
+LINUX = sys.platform == "linux" and not settings.flag(settings.PORTABLE)
+
+# Before Python 3.10 only Linux had a precise monotonic clock that all processes share.
+now: Callable[[], int] = (
+    time.perf_counter_ns if LINUX or sys.version_info >= (3, 10) else time.time_ns
+)
+
+_NETWORK_FILESYSTEMS = (
+    "nfs", "cifs", "smb", "afp", "afs", "lustre", "gpfs", "ceph", "beegfs", "panfs", "wekafs",
+    "glusterfs", "fuse", "9p", "webdav", "vboxsf",
+)  # fmt: skip
+
+
+def host_name() -> str:
+    if os.environ.get(settings.HOST):
+        return os.environ[settings.HOST]
+    if hasattr(os, "uname"):
+        return os.uname().nodename
+    return os.environ.get("COMPUTERNAME", "host")
+
+
+def boot_id() -> str:
+    """Changes when the machine reboots; empty where that cannot be told."""
+    if LINUX:
+        with contextlib.suppress(OSError):
+            return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return ""
+
+
+def pid_namespace() -> str:
+    """Differs between containers, whose pids mean nothing to each other."""
+    if LINUX:
+        with contextlib.suppress(OSError):
+            return os.readlink("/proc/self/ns/pid")
+    return ""
+
+
+def stat_fields(pid: int) -> list[bytes]:
+    """The fields of /proc/PID/stat from the third on; the command before them may hold spaces."""
+    with open(f"/proc/{pid}/stat", "rb") as file:
+        return file.read().rpartition(b")")[2].split()
+
+
+def process_birth(pid: int) -> int | None:
+    """A number that tells a live process from a later one with its pid; None if it is dead."""
+    if LINUX:
+        try:
+            fields = stat_fields(pid)
+            is_zombie = fields[0] in b"ZX" and int(fields[17]) <= 1
+            return None if is_zombie else int(fields[19])
+        except (OSError, IndexError):
+            return None
+    import psutil
+
+    try:
+        process = psutil.Process(pid)
+        return None if process.status() == "zombie" else round(process.create_time() * 100)
+    except psutil.Error:
+        return None
+
+
+def is_alive(pid: int, birth: int | None) -> bool:
+    return birth is not None and process_birth(pid) == birth
+
+
+def own_memory_reader() -> Callable[[], int]:
+    """A function that gives this process's resident bytes."""
+    if LINUX:
+        descriptor = os.open("/proc/self/statm", os.O_RDONLY)
+
+        def read() -> int:
+            return int(os.pread(descriptor, 64, 0).split(None, 2)[1]) * mmap.PAGESIZE
+
+        weakref.finalize(read, os.close, descriptor).atexit = False
+        return read
+    import psutil
+
+    process = psutil.Process()
+    return lambda: int(process.memory_info().rss)
+
+
+def preallocate(descriptor: int, size: int) -> None:
+    """Claim the disk space now: a write to a mapped hole on a full disk is a SIGBUS."""
+    if LINUX:
+        try:
+            os.posix_fallocate(descriptor, 0, size)
+            return
+        except OSError as error:
+            if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):
+                raise
+    while size > 0:
+        size -= os.write(descriptor, bytes(min(size, 1 << 18)))
+
+
+def is_network_mount(path: Path) -> bool:
+    resolved = os.path.realpath(path)
+    if resolved.startswith("\\\\"):
+        return True
+    enclosing = [
+        (len(point), position, kind)
+        for position, (point, kind) in enumerate(_mounts())
+        if os.path.join(resolved, "").startswith(os.path.join(point, ""))
+    ]
+    return bool(enclosing) and max(enclosing)[2].startswith(_NETWORK_FILESYSTEMS)
+
+
+def _mounts() -> list[tuple[str, str]]:
+    with contextlib.suppress(OSError):
+        if LINUX:
+            lines = Path("/proc/self/mounts").read_text(errors="replace").splitlines()
+            fields = [line.split() for line in lines]
+            return [(entry[1].replace("\\040", " "), entry[2]) for entry in fields]
+        import psutil
+
+        return [
+            (part.mountpoint, "smb" if "remote" in part.opts.split(",") else part.fstype)
+            for part in psutil.disk_partitions(all=True)
+        ]
+    return []

@@ -1,0 +1,54 @@
+"""Numbers as a person would say them."""
+
+from __future__ import annotations
+
+import math
+
+
+def number(value: float) -> str:
+    """Two or three digits that matter, with no exponent unless it is extreme."""
+    if not math.isfinite(value) or value == 0:
+        return f"{value:g}"
+    size = abs(value)
+    if size >= 1e12 or size < 1e-4:
+        return f"{value:.2g}"
+    return f"{value:,.0f}" if size >= 10 else f"{value:.2g}"
+
+
+def duration(seconds: float) -> str:
+    for limit, unit, size in (
+        (0.9995e-3, "µs", 1e-6),
+        (0.9995, "ms", 1e-3),
+        (120, "s", 1),
+        (7200, "min", 60),
+        (172800, "h", 3600),
+    ):
+        if abs(seconds) < limit:
+            return f"{number(seconds / size)} {unit}" if seconds else "0 s"
+    return f"{number(seconds / 86400)} days"
+
+
+def size(byte_count: float) -> str:
+    for unit, factor in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if abs(byte_count) >= factor:
+            return f"{number(byte_count / factor)} {unit}"
+    return f"{number(byte_count)} bytes"
+
+
+def count(amount: float, noun: str, plural: str | None = None) -> str:
+    return f"{int(amount):,} {noun if amount == 1 else plural or noun + 's'}"
+
+
+def percent(share: float) -> str:
+    return "under 0.1%" if 0 < share < 0.001 else f"{number(100 * share)}%"
+
+
+def listing(items: list[str], most: int = 4) -> str:
+    if len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def printable(text: str) -> str:
+    """Users' text, with nothing left in it that a terminal would obey."""
+    return "".join(char if char.isprintable() or char in "\n\t" else "\ufffd" for char in text)
