@@ -15,7 +15,8 @@ REMEMBERED_WITNESSES = 4
 class Contrast:
     """Two pixels of one channel that differ enough are witnesses that a frame is not blank.
 
-    Witnesses mostly hold from frame to frame. The whole frame is read only when none does.
+    Witnesses mostly hold from frame to frame. When none does, new ones are sought among a
+    few pixels, and only then in the whole frame.
     """
 
     def __init__(self, layout: ImageLayout, like: Array) -> None:
@@ -23,7 +24,8 @@ class Contrast:
         self._is_bytes = like.dtype.itemsize == 1 and like.dtype.kind != "i"
         self._is_depth = layout.channels == 1 and not self._is_bytes
         self._usual = 0.0
-        self._witnesses: list[tuple[int, int]] = []
+        self.witnesses = [(0, 0)]  # the flat indices of a bright and a dark pixel, best first
+        self._points = layout.sketch_indices(0)
         self._has_range = self._is_bytes
         self.low = 0.0
         self.scale = 1.0  # from the image's units to levels of 255
@@ -31,11 +33,22 @@ class Contrast:
 
     def spread(self, frame: Array) -> float:
         """The widest range within a channel; where that is above the tolerance, a lower bound."""
-        for first, second in self._witnesses:
-            spread: float = abs(frame.item(first) - frame.item(second)) * self.scale
+        for position, (bright, dark) in enumerate(self.witnesses):
+            spread: float = (frame.item(bright) - frame.item(dark)) * self.scale
             if self.tolerance < spread < 1e30:
+                self.witnesses.insert(0, self.witnesses.pop(position))
+                return spread
+        if self._usual:
+            pixels = frame.take(self._points).astype(float)
+            bright, dark = int(pixels.argmax()), int(pixels.argmin())
+            spread = (pixels.item(bright) - pixels.item(dark)) * self.scale
+            if max(self.tolerance, self._usual / 4) < spread < 1e30:
+                self._remember(self._points.item(bright), self._points.item(dark))
                 return spread
         return self._scan(frame)
+
+    def _remember(self, bright: int, dark: int) -> None:
+        self.witnesses = [(bright, dark), *self.witnesses][:REMEMBERED_WITNESSES]
 
     def _scan(self, frame: Array) -> float:
         layout = self._layout
@@ -58,17 +71,16 @@ class Contrast:
         if spread > self.tolerance:
             pixels = np.ascontiguousarray(planes[..., channel])
             plane, row, column = np.unravel_index([pixels.argmax(), pixels.argmin()], pixels.shape)
-            first, second = layout.flat_index(plane, row, column, channel).tolist()
-            self._witnesses = [(first, second), *self._witnesses][:REMEMBERED_WITNESSES]
+            self._remember(*layout.flat_index(plane, row, column, channel).tolist())
+            self._points = layout.sketch_indices(channel)
         return spread
 
     def _choose_range(self, lowest: float, highest: float) -> None:
         """Guess the nominal range from the first frame with any contrast."""
         self._has_range = True
         largest = max(abs(lowest), abs(highest))
-        if largest <= 1:
-            top = 1.0
-        else:
-            top = 255.0 if 32 < largest <= 255 and lowest >= 0 else 2 * largest
+        top = 1.0 if largest <= 1 else 2 * largest
+        if 32 < largest <= 255 and lowest >= 0:
+            top = 255.0
         self.low = -top if lowest < 0 else 0.0
         self.scale = 255 / (top - self.low)

@@ -60,12 +60,12 @@ class ImageLayout:
         """Sketch points take turns through this many channels, leaving out what may be alpha."""
         return 3 if self.channels == 4 else self.channels
 
-    def sketch_indices(self) -> Array:
+    def sketch_indices(self, channel: int | None = None) -> Array:
         """Points from top to bottom, spread over the width, in the last plane."""
         point = np.arange(schema.SKETCH_POINTS)
         rows = ((point + 0.5) / schema.SKETCH_POINTS * (self.height - 1)).astype(np.intp)
         columns = ((point + 0.5) * _GOLDEN_RATIO % 1 * (self.width - 1)).astype(np.intp)
-        channels = point % self.sketch_channels
+        channels = point % self.sketch_channels if channel is None else channel
         return np.concatenate(
             [
                 self.flat_index(self.planes - 1, rows + down, columns + right, channels)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
+from zlib import adler32
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -23,8 +24,8 @@ FIRST_FROZEN_MILESTONE = 4
 ALLOWANCE = 32
 SMALL_ALLOWANCE = 4
 # The ring gets a frame at most this often for each of its bytes, which holds the copying to a
-# fraction of a percent of the run's time: every 5 ms for Atari, every 46 ms for 640x480.
-RING_NS_PER_BYTE = 50
+# fraction of a percent of the run's time: every 15 ms for Atari, every 140 ms for 640x480.
+RING_NS_PER_BYTE = 150
 # Frames for the timeline are kept this far apart, and further as the stream ages.
 KEYFRAME_NS = 2_000_000_000
 KEYFRAME_AGE_DIVISOR = 8
@@ -33,6 +34,9 @@ KEYFRAME_MEMBERS = 4
 COPIED_FIRST_FRAMES = 4
 # A new look flips this many of the sketch's high bits, beyond twice what usually flips.
 ABRUPT_BITS = 24
+# A sketch whose sum has moved further than this is looked at closely: more in a lively scene.
+CALM_BAND_PER_FLIP = 12
+WIDEST_CALM_BAND = 1500
 
 _HIGH_BITS = int.from_bytes(b"\xe0" * schema.SKETCH_BYTES, "big")
 _NEIGHBOURS = (1 << 16 * schema.SKETCH_POINTS) - 1
@@ -51,11 +55,13 @@ class FrameKeeper:
         self._track = track
         self._key = key
         self._evidence = track.source.recorder.evidence
-        self._last: Held | None = None
-        self._before: Held | None = None
+        self.last: Held | None = None
+        self.before: Held | None = None
         self._copies_left = COPIED_FIRST_FRAMES
         self._faulty_frames = 0
-        self._milestone = FIRST_FROZEN_MILESTONE
+        self._milestone = self.repeats_to_report = FIRST_FROZEN_MILESTONE
+        # Until then, and while a sketch sums to between these levels, `changed` need not be told.
+        self.calm_until = self.lowest_level = self.highest_level = 0
         self._keep_next = False
         self._bits = 0
         self._usual_flips = 8.0 * schema.SKETCH_BYTES
@@ -77,50 +83,61 @@ class FrameKeeper:
         return keeper
 
     def changed(
-        self, frame: Array, digest: int, sketch: bytes, flags: int, is_borrowed: bool
+        self, held: Held, sketch: bytes, flags: int, is_borrowed: bool, is_reset: bool
     ) -> None:
         if is_borrowed or self._copies_left:
-            frame = self._copy(frame)
+            held = self._copy(held[0]), held[1]
         if not self._faulty_frames:
-            self._before = self._last
-        self._last = frame, digest
+            self.before = self.last
+        self.last = held
+        self.calm_until = 0
         if flags & (schema.BLANK | schema.HAS_NAN):
             if not self._faulty_frames:
-                self._milestone = 1
+                self._milestone = self.repeats_to_report = 1
             self._lasted("blank", self._faulty_frames + 1)
             return
         self._faulty_frames = 0
-        self._milestone = FIRST_FROZEN_MILESTONE
+        self._milestone = self.repeats_to_report = FIRST_FROZEN_MILESTONE
         if self._keep_next:
             self._keep_next = False
-            self._keep(self._last)
-        # Against the sketch before, for a new look, and against its own neighbours, for noise.
+            self._keep(held)
+        self._check_look(sketch, is_reset)
+        if self._track.start >= self._next_ring:
+            self._keep_recent(*held)
+        if not self._copies_left:
+            self.calm_until = self._next_ring
+
+    def repeated(self, repeats: int) -> None:
+        self.calm_until = 0
+        if self._faulty_frames:
+            self._lasted("blank", self._faulty_frames + 1)
+        elif repeats >= self._milestone:
+            self._lasted("frozen", repeats)
+            self.repeats_to_report = self._milestone
+
+    def _check_look(self, sketch: bytes, is_reset: bool) -> None:
+        """Against the last sketch, for a new look, and against its own neighbours, for noise."""
         bits = _from_bytes(sketch, "big") & _HIGH_BITS
         flips = _count_bits(bits ^ self._bits) + _count_bits((bits ^ bits >> _SHIFT) & _NEIGHBOURS)
         self._bits = bits
         usual = self._usual_flips
         if flips > 2 * usual + ABRUPT_BITS:
-            is_reset = self._track.step == 0
             self._onset("abrupt", is_reset, SMALL_ALLOWANCE if is_reset else ALLOWANCE, True)
         self._usual_flips = flips if self._copies_left > 0 else 0.9 * usual + 0.1 * flips
-        if self._track.start >= self._next_ring:
-            self._keep_recent(frame, digest)
-
-    def repeated(self, repeats: int) -> None:
-        if self._faulty_frames:
-            self._lasted("blank", self._faulty_frames + 1)
-        elif repeats >= self._milestone:
-            self._lasted("frozen", repeats)
+        level = adler32(sketch) & 0xFFFF  # the sum of its bytes
+        band = min(WIDEST_CALM_BAND, CALM_BAND_PER_FLIP * (self._usual_flips + ABRUPT_BITS))
+        self.lowest_level, self.highest_level = level - int(band), level + int(band)
 
     def interrupted(self) -> None:
+        self.calm_until = 0
         if self._is_allowed("reshaped", 0, ALLOWANCE):
-            self._keep(self._last)
+            self._keep(self.last)
             self._keep_next = True
 
     def keep_latest(self) -> None:
         if self._is_allowed("latest", 0, SMALL_ALLOWANCE):
-            self._keep(self._before, speculative=True)
-            self._keep(self._last, speculative=True)
+            self._keep(self.before, speculative=True)
+            self._keep(self.last, speculative=True)
 
     def _copy(self, frame: Array) -> Array:
         """Counts the first copies down to none, unless the frame's memory may be freed under us."""
@@ -140,10 +157,10 @@ class FrameKeeper:
 
     def _onset(self, reason: str, size: int, allowance: int, speculative: bool) -> None:
         if self._is_allowed(reason, size, allowance):
-            self._keep(self._before, speculative)
-            self._keep(self._last, speculative)
+            self._keep(self.before, speculative)
+            self._keep(self.last, speculative)
             self._keep_next = not speculative
-            if not speculative and self._last and self._onsets[reason, size] <= SMALL_ALLOWANCE:
+            if not speculative and self.last and self._onsets[reason, size] <= SMALL_ALLOWANCE:
                 for held in self._track.source.ring_frames(self._key):
                     self._keep(held, speculative=True)
 
@@ -160,7 +177,7 @@ class FrameKeeper:
         if track.start >= self._next_keyframe and track.member < KEYFRAME_MEMBERS:
             age = track.start - self._born
             self._next_keyframe = track.start + max(KEYFRAME_NS, age // KEYFRAME_AGE_DIVISOR)
-            self._keep(self._last, speculative=True)
+            self._keep(self.last, speculative=True)
 
     def _keep(self, held: Held | None, speculative: bool = False) -> None:
         if held is None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, Optional
+from types import FrameType
+from typing import Any
 
 from stepscope.probes import crashes, session
 from stepscope.probes.guard import Guard
@@ -19,7 +21,7 @@ Record = Callable[[Any, int, int], Any]
 
 
 class _Nesting(threading.local):
-    outer: Optional[Source] = None  # the source whose call this thread is in
+    outer: Source | None = None  # the source whose call this thread is in
 
 
 _nesting = _Nesting()
@@ -28,15 +30,25 @@ _nesting = _Nesting()
 class Probe:
     """Stands between the program and an env. `intercepted` names the methods that it takes over."""
 
-    __slots__ = ("__weakref__", "_outer", "env", "guard", "options", "rows_per_call", "source")
+    __slots__ = (
+        "__weakref__",
+        "_outer",
+        "_was_called",
+        "env",
+        "guard",
+        "options",
+        "rows_per_call",
+        "source",
+    )
 
-    intercepted: tuple[str, ...] = ("reset", "step", "render", "close")
+    intercepted: tuple[str, ...] = ("render", "close")
 
     def __init__(self, env: Any, options: Options) -> None:
         self.env = env
         self.source: Source | None = None
         self.rows_per_call = 1
         self._outer: Source | None = None
+        self._was_called = False
         self.configure(options)
 
     def configure(self, options: Options) -> None:
@@ -69,6 +81,7 @@ class Probe:
         started: int = 0,
     ) -> Any:
         """Without `record`, the call stays in flight until a later one that names it `started`."""
+        self.before_call()
         outer = _nesting.outer
         source = self.source
         try:
@@ -94,6 +107,7 @@ class Probe:
         elif source.is_open:
             try:
                 result = record(result, start, end) or result
+                self.after_call()
             except Exception as error:
                 session.step_aside(error)
             except BaseException:
@@ -102,6 +116,12 @@ class Probe:
             if self.guard is not None:
                 self.guard.react()
         return result
+
+    def before_call(self) -> None:
+        """Before a call that is recorded here, and not on the quick path."""
+
+    def after_call(self) -> None:
+        """After such a call was recorded."""
 
     def open(self, source: Source) -> None:
         """Begin the streams of a new source."""
@@ -130,6 +150,7 @@ class Probe:
         track.episode -= not was_reset
 
     def record_failure(self, error: BaseException, kind: int, start: int) -> None:
+        self.before_call()
         source = self.source
         if source is None or not source.is_open:
             return
@@ -163,6 +184,9 @@ class Probe:
 
     def _source_for_call(self, outer: Source | None) -> Source | None:
         """None where this call is not recorded. Of two watches on one env, the outer one counts."""
+        if outer is None and not self._was_called:
+            outer = _quick_caller()
+        self._was_called = True
         if outer is not None and outer is not self.source:
             self._outer = outer
         if self._outer is not None and not self._outer.is_open:
@@ -193,6 +217,20 @@ class Probe:
         self.open(source)
         weakref.finalize(self, source.close).atexit = False
         return source
+
+
+def _quick_caller() -> Source | None:
+    """The source whose quick call this thread is in. Those calls have no time to say so."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if (
+            frame.f_globals.get("__name__") == "stepscope.probes.quick"
+            and "start" in frame.f_locals
+        ):
+            source: Source = frame.f_locals["track"].source
+            return source
+        frame = frame.f_back
+    return None
 
 
 def next_position(track: Track, kind: int) -> tuple[int, int]:

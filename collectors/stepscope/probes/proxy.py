@@ -9,8 +9,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, cast
 
 from stepscope.probes.probe import Probe
 
@@ -22,9 +22,10 @@ _SPECIAL_METHODS = (
 
 
 class Watched:
-    __slots__ = ("__weakref__", "_stepscope_env", "_stepscope_probe")
+    __slots__ = ("__weakref__", "_stepscope_env", "_stepscope_methods", "_stepscope_probe")
 
     _stepscope_env: Any
+    _stepscope_methods: dict[str, Callable[..., Any]]
     _stepscope_probe: Probe
 
     @property  # type: ignore[misc]
@@ -52,7 +53,7 @@ class Watched:
 
     def __delattr__(self, name: str) -> None:
         if name in type(self).__slots__:
-            object.__setattr__(self, name, getattr(self._stepscope_probe, name))
+            object.__setattr__(self, name, self._stepscope_methods[name])
         else:
             delattr(self._stepscope_env, name)
 
@@ -93,14 +94,16 @@ class Watched:
 
 
 def make_proxy(probe: Probe, methods: dict[str, Callable[..., Any]]) -> Any:
-    proxy = _proxy_class(type(probe.env), tuple(methods))()
-    for name, value in {"_stepscope_env": probe.env, "_stepscope_probe": probe, **methods}.items():
+    proxy = _proxy_class(cast(Hashable, type(probe.env)), tuple(methods))()
+    for name, value in methods.items():
         object.__setattr__(proxy, name, value)
+    for name, own in {"env": probe.env, "methods": methods, "probe": probe}.items():
+        object.__setattr__(proxy, f"_stepscope_{name}", own)
     return proxy
 
 
 @functools.lru_cache(maxsize=256)
-def _proxy_class(env_type: type, methods: tuple[str, ...]) -> type:
+def _proxy_class(env_type: Any, methods: tuple[str, ...]) -> type:
     members: dict[str, object] = {"__slots__": methods}
     for name in _SPECIAL_METHODS:
         if any(name in vars(base) for base in env_type.__mro__):

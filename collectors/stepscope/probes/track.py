@@ -74,7 +74,7 @@ class Part:
 
     __slots__ = (
         "_address_checks", "_digest", "_first_layout", "_key", "_layout", "_parts", "_previous",
-        "_reshaped", "_track", "dtype", "exponents", "image", "is_aliased", "salt", "shape",
+        "_reshaped", "_track", "dtype", "exponents", "image", "is_aliased", "nbytes", "salt", "shape",
     )  # fmt: skip
 
     def __init__(self, track: Track, key: str) -> None:
@@ -93,6 +93,7 @@ class Part:
         self.exponents: slice | None = None
         self.image: ImageTrack | None = None
         self.is_aliased = False
+        self.nbytes = 0
 
     def digest(self, value: Any, member: int | None) -> int | None:
         """The hash of `value`, or of its row `member` if it is a batch; None if it has none."""
@@ -111,7 +112,7 @@ class Part:
             )
         )
         if self.image is not None:
-            digest = self.image.look(value, shares_memory or self.is_aliased)
+            digest = self.image.look(value, shares_memory or self.is_aliased, self._track.step)
         elif value.dtype.hasobject:
             return self._digest_parts(value.ravel().tolist(), None)
         else:
@@ -206,14 +207,15 @@ class Part:
 
     def _learn_array(self, array: Array) -> None:
         self._learn(array.shape)
-        self.shape, self.dtype = array.shape, array.dtype
+        self.shape, self.dtype, self.nbytes = array.shape, array.dtype, array.nbytes
         is_small = array.nbytes <= arrays.SMALL_ARRAY_BYTES
         self.exponents = arrays.exponent_bytes(array.dtype) if is_small else None
         if self.image is not None:
             self._track.images.remove(self.image)
         layout = ImageLayout.of(array) if self._track.checks_frames else None
-        self.image = layout and ImageTrack(self._track, self._key or "observation", layout, array)
-        if self.image is not None:
+        self.image = None
+        if layout is not None:
+            self.image = ImageTrack(self._track, self._key or "observation", layout, array)
             self._track.images.append(self.image)
 
     def _learn(self, layout: object) -> None:

@@ -24,7 +24,15 @@ MOST_ENVS_WITH_STEP_ROWS = 256
 class VectorProbe(Probe):
     __slots__ = ("_awaits_reset", "_mode", "_reset_mask", "_rows", "_size", "_started")
 
-    intercepted = (*Probe.intercepted, "step_async", "step_wait", "reset_async", "reset_wait")
+    intercepted = (
+        *Probe.intercepted,
+        "reset",
+        "step",
+        "step_async",
+        "step_wait",
+        "reset_async",
+        "reset_wait",
+    )
 
     def __init__(self, env: Any, options: Options, size: int) -> None:
         super().__init__(env, options)

@@ -14,6 +14,7 @@ from stepscope.probes import env_kinds, session
 from stepscope.probes.guard import ACTIONS, Reaction
 from stepscope.probes.probe import Probe
 from stepscope.probes.proxy import Watched, make_proxy
+from stepscope.probes.quick import quick_calls
 from stepscope.probes.single import SingleProbe
 from stepscope.probes.source import Options
 from stepscope.probes.vector import VectorProbe
@@ -81,7 +82,7 @@ def rewatch(env: Any, options: dict[str, Any]) -> Any:
 
 
 def travelling_options(options: Options) -> dict[str, Any]:
-    """An env that could be pickled stays so when it is watched with a lambda."""
+    """An env that could be pickled stays so, even when `on_anomaly` is a lambda."""
     import pickle
 
     try:
@@ -119,9 +120,18 @@ def _proxy(env: Any, options: Options) -> Any:
         for name in probe.intercepted
         if callable(getattr(env, name, None))
     }
-    if isinstance(probe, SingleProbe) and not _takes_only_action(env.step):
-        methods["step"] = probe.step_with_any_arguments
+    if isinstance(probe, SingleProbe):
+        methods.update(quick_calls(probe))
+        if not _takes_only_action(env.step):
+            methods["step"] = _with_any_arguments(methods["step"], probe.step_with_any_arguments)
     return make_proxy(probe, methods)
+
+
+def _with_any_arguments(quick: Callable[[Any], Any], general: Callable[..., Any]) -> Any:
+    def step(*args: Any, **kwargs: Any) -> Any:
+        return quick(args[0]) if len(args) == 1 and not kwargs else general(*args, **kwargs)
+
+    return step
 
 
 def _takes_only_action(step: Callable[..., Any]) -> bool:

@@ -27,7 +27,7 @@ class EventLog:
         self._descriptor = os.open(path, flags, 0o666)
         weakref.finalize(self, os.close, self._descriptor).atexit = False
 
-    def write(self, event: str, at: int | None = None, **fields: object) -> int:
+    def write(self, event: str, at: Any = None, **fields: object) -> int:
         line = encode_line({"event": event, "at": system.now() if at is None else at, **fields})
         return os.write(self._descriptor, line)
 

@@ -45,7 +45,7 @@ def find_failures(record: RunRecord) -> list[Failure]:
         failures.extend(_survived_exceptions(record, process))
         if _has_failed(record, process, process in with_streams):
             position = _position_of(record, process, process.end.exception)
-            known_times = (process.end.time, position and position.since, process.start)
+            known_times = (process.end.time, position.since if position else None, process.start)
             time = next(time for time in known_times if time is not None)
             failures.append(Failure(process, process.end, time, True, position))
     failures.sort(key=lambda failure: failure.time + _NOTICE_SECONDS * _is_echo_type(failure))

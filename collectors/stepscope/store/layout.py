@@ -111,7 +111,7 @@ def read_manifest(run: Path) -> Json:
     stand_ins: Json = {"format": FORMAT_VERSION, "id": run.name, "name": run.name}
     stand_ins["created"] = float(run.stat().st_mtime)
     for field, stand_in in stand_ins.items():
-        value = manifest.get(field)
+        value: Any = manifest.get(field)
         if type(value) is not type(stand_in) or (field == "created" and not 0 <= value < 1e10):
             manifest.update({field: stand_in, "damaged": True})
     return manifest

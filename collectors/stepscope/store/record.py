@@ -108,7 +108,7 @@ class RunRecord:
     def process_at(self, host: Host, pid: int, moment: float) -> Process | None:
         candidates = self._by_pid.get((host.folder, pid), [])
         begun = [process for process in candidates if process.start <= moment]
-        return (begun or candidates[:1] or [None])[-1]
+        return begun[-1] if begun else next(iter(candidates), None)
 
     def refresh(self) -> None:
         deadline = time.monotonic() + VERDICT_WAIT_SECONDS * self._wait_for_verdict

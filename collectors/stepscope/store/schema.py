@@ -87,8 +87,8 @@ ROWS = {
     "gpu_processes": struct.Struct("<qdIH?B"),
 }
 CALL_BYTES = ROWS["calls"].size
-# A row of `calls` after its `start`, for a single env and no flags.
-ORDINARY_CALL = struct.Struct("<qdQII5x??B")
+# A row of `calls` after its `start`, for a single env with no flag set.
+ORDINARY_STEP = struct.Struct("<qdQII7xB")
 
 
 @functools.cache

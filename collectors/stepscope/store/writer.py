@@ -40,6 +40,7 @@ class SegmentWriter:
         self.row_bytes = schema.ROWS[table].size
         self.offset = self.limit = self._end = 0
         self.mapped = False
+        self.words: memoryview
 
     def append(self, *values: object) -> None:
         offset = self.offset

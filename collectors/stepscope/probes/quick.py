@@ -1,0 +1,141 @@
+"""The hot path: ordinary steps and resets of a single env, with no lock, system call or dict.
+
+It is written as closures with no helper calls, because each attribute lookup here costs half a
+percent of a CartPole step. Whatever is unusual is handed to the probe, which does it carefully.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from stepscope.probes.images import ImageTrack
+from stepscope.probes.track import Track
+from stepscope.store import schema
+from stepscope.store.schema import CALL_BYTES, RESET, STEP
+from stepscope.system import now
+
+if TYPE_CHECKING:
+    from stepscope.probes.single import SingleProbe
+
+_pack_step = schema.ORDINARY_STEP.pack_into
+_pack_call = schema.ROWS["calls"].pack_into
+_ndarray = np.ndarray
+_CLOSED: Any = SimpleNamespace(offset=0, limit=0)
+_RESET_IN_FLIGHT = schema.IN_FLIGHT + RESET
+
+
+def quick_calls(probe: SingleProbe) -> dict[str, Callable[..., Any]]:
+    """`step` and `reset`. The probe gets the switches, which do not refer back to it: a cycle
+    would keep the env alive until the next garbage collection."""
+    env = probe.env
+    calls = _CLOSED  # the writer, while the next call may take this path
+    track: Any = None
+    words: Any = None
+    buffer: Any = None
+    size = 0  # of the observation in bytes, if it is one small array of numbers
+    exponents = slice(0)
+    image: ImageTrack | None = None  # if the observation is one image of bytes
+    ended: Any = _CLOSED  # the writer, while the episode is over and only a reset may take it
+
+    def step(action: Any) -> Any:
+        nonlocal calls, ended
+        writer = calls
+        offset = writer.offset
+        if offset >= writer.limit:
+            return probe.step_carefully(action)
+        # The start goes to disk first: that is how a hang or a death is placed in this call.
+        start = words[offset >> 3] = now()
+        try:
+            result = env.step(action)
+        except BaseException as error:
+            probe.record_failure(error, STEP, start)
+            raise
+        end = now()
+        try:
+            observation, reward, terminated, truncated, _ = result
+            if size:
+                data = observation.tobytes()
+                # NaN and infinity have 127 or 255 in their exponent byte.
+                if len(data) != size or (
+                    (127 in data or 255 in data)
+                    and (127 in data[exponents] or 255 in data[exponents])
+                ):
+                    raise ValueError
+                digest = xxh3_64_intdigest(data)
+                number = track.step + 1
+            else:
+                number = track.step + 1
+                digest = image.look_at_next(observation, start, number)  # type: ignore[union-attr]
+            if terminated or truncated:
+                _pack_call(
+                    buffer, offset, start, end, reward, digest, track.episode, number, 0, 0,
+                    terminated, truncated, STEP,
+                )  # fmt: skip
+                probe.is_over, calls, ended = True, _CLOSED, writer
+            else:
+                _pack_step(buffer, offset + 8, end, reward, digest, track.episode, number, STEP)
+            writer.offset = offset + CALL_BYTES
+            track.step = number
+            return result
+        except Exception:
+            pass
+        except BaseException:
+            track.source.cancel()
+            raise
+        probe.record_late(STEP, result, start, end)
+        return result
+
+    def reset(*args: Any, **kwargs: Any) -> Any:
+        nonlocal calls, ended
+        writer = ended
+        offset = writer.offset
+        if offset >= writer.limit or not size:
+            return probe.reset_carefully(args, kwargs)
+        ended = _CLOSED
+        buffer[offset + CALL_BYTES - 1] = _RESET_IN_FLIGHT
+        start = words[offset >> 3] = now()
+        try:
+            result = env.reset(*args, **kwargs)
+        except BaseException as error:
+            probe.record_failure(error, RESET, start)
+            raise
+        end = now()
+        if type(result) is tuple and len(result) == 2 and type(result[0]) is _ndarray:
+            data = result[0].tobytes()
+            suspects = data[exponents]
+            if len(data) == size and 127 not in suspects and 255 not in suspects:
+                track.episode += 1
+                track.step = 0
+                _pack_call(
+                    buffer, offset, start, end, 0.0, xxh3_64_intdigest(data), track.episode, 0, 0,
+                    schema.NO_REWARD, False, False, RESET,
+                )  # fmt: skip
+                writer.offset = offset + CALL_BYTES
+                probe.is_over, calls = False, writer
+                if end >= track.source.recorder.next_memory_sample:
+                    probe.sample_memory(end)
+                return result
+        probe.record_late(RESET, result, start, end)
+        return result
+
+    def open_path(stream: Track, is_over: bool) -> None:
+        nonlocal calls, ended, track, words, buffer, size, exponents, image
+        track, writer, part = stream, stream.source.calls, stream.observation
+        words, buffer = writer.words, writer.buffer
+        image = part.image if part.image and part.image.is_simple and not part.is_aliased else None
+        exponents = part.exponents or slice(0)
+        size = part.nbytes if part.image is None and part.exponents is not None else 0
+        if size or image:
+            calls, ended = (_CLOSED, writer) if is_over else (writer, _CLOSED)
+
+    def close_path() -> None:
+        nonlocal calls, ended
+        calls = ended = _CLOSED
+
+    probe.open_quick_path, probe.close_quick_path = open_path, close_path
+    return {"step": step, "reset": reset}
