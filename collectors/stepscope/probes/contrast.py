@@ -44,7 +44,7 @@ class Contrast:
             spread = (pixels.item(bright) - pixels.item(dark)) * self.scale
             if max(self.tolerance, self._usual / 4) < spread < 1e30:
                 self._remember(self._points.item(bright), self._points.item(dark))
-                return spread
+                return float(spread)
         return self._scan(frame)
 
     def _remember(self, bright: int, dark: int) -> None:

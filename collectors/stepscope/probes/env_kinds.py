@@ -16,13 +16,27 @@ UNKNOWN = object()  # an observation that cannot be hashed
 _DEEPEST_WRAPPING = 100
 
 
+def own(env: Any, name: str) -> Any:
+    """An attribute of this very layer, or None.
+
+    `getattr` would wake a wrapper's `__getattr__`, which may warn. A look at `__dict__` would
+    slow every attribute of the env from then on, by 8% of a CartPole step on Python 3.11.
+    """
+    try:
+        return object.__getattribute__(env, name)
+    except Exception:
+        return None
+
+
 def layers(env: Any) -> Iterator[Any]:
-    """The env and what it wraps, outermost first, found without waking any `__getattr__`."""
+    """The env and what it wraps, outermost first."""
     for _ in range(_DEEPEST_WRAPPING):
+        if (watched := own(env, "_stepscope_env")) is not None:
+            env = watched
         yield env
-        attributes = getattr(env, "__dict__", {})
-        env = attributes.get("env", attributes.get("venv"))
-        if env is None:
+        inner = own(env, "env")
+        env = own(env, "venv") if inner is None else inner
+        if not hasattr(type(env), "step"):
             return
 
 
@@ -34,7 +48,7 @@ def class_names(env: Any) -> set[str]:
 
 def default_name(env: Any) -> str:
     innermost = list(layers(env))[-1]
-    identifier = getattr(getattr(innermost, "__dict__", {}).get("spec"), "id", None)
+    identifier = getattr(own(innermost, "spec"), "id", None)
     if isinstance(identifier, str):
         return identifier.rpartition("/")[2]
     return str(innermost.__class__.__name__)
@@ -45,21 +59,16 @@ def vector_size(env: Any) -> int | None:
         is_declared = getattr(type(layer), "is_vector_env", False) is True or any(
             name.endswith((".VectorEnv", ".VecEnv")) for name in class_names(layer)
         )
-        if (
-            is_declared
-            or hasattr(type(layer), "num_envs")
-            or "num_envs" in getattr(layer, "__dict__", {})
-        ):
-            size = getattr(layer, "num_envs", None)
-            if isinstance(size, (int, np.integer)) and (is_declared or size > 1):
-                return int(size)
+        size = own(layer, "num_envs")
+        if isinstance(size, (int, np.integer)) and (is_declared or size > 1):
+            return int(size)
     return None
 
 
 def autoreset_mode(env: Any) -> str:
     innermost = list(layers(env))[-1]
     # The attribute first: vector envs write their mode into a metadata dict that they share.
-    mode = getattr(innermost, "__dict__", {}).get("autoreset_mode")
+    mode = own(innermost, "autoreset_mode")
     metadata = getattr(env, "metadata", None)
     is_gymnasium = "gymnasium.VectorEnv" in class_names(innermost)
     if mode is None and is_gymnasium and isinstance(metadata, Mapping):
@@ -73,7 +82,7 @@ def autoreset_mode(env: Any) -> str:
 
 
 def worker_processes(env: Any) -> list[Any]:
-    processes = getattr(list(layers(env))[-1], "__dict__", {}).get("processes")
+    processes = own(list(layers(env))[-1], "processes")
     return list(processes) if isinstance(processes, (list, tuple)) else []
 
 

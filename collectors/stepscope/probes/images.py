@@ -15,7 +15,7 @@ from stepscope.probes.image_layout import ImageLayout
 from stepscope.probes.keeper import FrameKeeper
 from stepscope.probes.stacks import Index, StackFinder
 from stepscope.store import schema
-from stepscope.store.schema import Array
+from stepscope.store.schema import ROW, Array
 
 if TYPE_CHECKING:
     from stepscope.probes.track import Track
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 _hash: Any = xxh3_64_intdigest
 _pack_frame = schema.ROWS["frames"].pack_into
 _FRAME_BYTES = schema.ROWS["frames"].size
-_NON_FINITE = schema.HAS_NAN | schema.HAS_INF
 
 
 class ImageTrack:
@@ -34,46 +33,32 @@ class ImageTrack:
         self._keeper = FrameKeeper.of(track, self._key)
         finder = StackFinder(like, layout)
         self._stack_finder = finder if finder.is_undecided else None
+        self._may_be_stack = finder.is_undecided
         self._newest: Index | None = None
         self._is_bytes = like.dtype.itemsize == 1 and like.dtype.kind != "i"
         self._set_layout(layout, like)
         self.digest = self.repeats = self.flags = self.seen_at = self._spread = 0
         self._sketch = b""
-        self._shape, self._dtype = like.shape, like.dtype
+        self._member = track.member
         self._rows = track.source.frames
-        self._bright = self._dark = 0
-        self._tolerance = 0.0
+        self._least = 0
 
     @property
     def is_simple(self) -> bool:
-        """Whether `look_at_next` may be used."""
+        """Whether the quick path may call `look`: the image cannot hold NaN, and is understood."""
         return self._is_bytes and self._stack_finder is None
 
-    def look_at_next(self, frame: Array, start: int, step: int) -> int:
-        """As `look`, for the quick path. Raises, with nothing recorded, on any surprise."""
-        last = self._keeper.last
-        if (
-            frame.shape != self._shape
-            or frame.dtype is not self._dtype
-            or (last and frame is last[0])
-        ):
-            raise ValueError
-        self._track.start = start
-        return self.look(frame, False, step)
-
-    def look(self, frame: Array, is_borrowed: bool, step: int) -> int:
+    def look(self, frame: Array, is_borrowed: bool, start: int, step: int) -> int:
         """Record the frame, and give its hash. A borrowed frame is one that the env will reuse."""
-        if not frame.flags.c_contiguous:
+        try:
+            whole: int = _hash(frame)
+        except (ValueError, BufferError):  # It is not contiguous.
             frame, is_borrowed = np.ascontiguousarray(frame), False
-        whole: int = _hash(frame)
+            whole = _hash(frame)
         digest = whole
-        track, keeper = self._track, self._keeper
-        start = self.seen_at = track.start
-        if self._stack_finder is not None:
-            self._find_stack(self._stack_finder, frame)
-        if self._newest is not None:
-            frame, is_borrowed = frame[self._newest].copy(), False
-            digest = _hash(frame)
+        keeper = self._keeper
+        if self._may_be_stack:
+            frame, digest, is_borrowed = self._newest_of_stack(frame, digest, is_borrowed, step)
         if digest == self.digest:
             self.repeats += 1
             if self.repeats >= keeper.repeats_to_report:
@@ -81,41 +66,42 @@ class ImageTrack:
         else:
             self.digest = digest
             self.repeats = 0
-            # As long as nothing is due and the frame looks like the one before, it is only held.
-            is_calm = start < keeper.calm_until and not is_borrowed
-            if is_calm:
-                self._sketch = sketch = frame.take(self._indices).tobytes()
-                is_calm = (
-                    keeper.lowest_level < adler32(sketch) & 0xFFFF < keeper.highest_level
-                    and frame.item(self._bright) - frame.item(self._dark) > self._tolerance
+            # While nothing is due and the frame looks like the one before, it is only held.
+            if (
+                start < keeper.calm_until
+                and not is_borrowed
+                and (sketch := frame.take(self._indices).tobytes())[-2] - sketch[-1] > self._least
+                and (
+                    sketch == self._sketch
+                    or keeper.lowest_level < adler32(sketch) & 0xFFFF < keeper.highest_level
                 )
-            if is_calm:
-                keeper.before, keeper.last = keeper.last, (frame, digest)
+            ):
+                self._sketch = sketch
+                keeper.before = keeper.last
+                keeper.last = frame, digest
             else:
-                self._look_closely(frame, is_borrowed, step)
-        if self.flags & _NON_FINITE:
-            track.flags |= self.flags & _NON_FINITE
-            track.source.note(track.member, "non_finite", self.name, "")
+                self._look_closely(frame, is_borrowed, start, step)
         rows = self._rows
         offset = rows.offset
         if offset >= rows.limit:
             offset = rows.reserve()
         _pack_frame(
-            rows.buffer, offset, start, digest, track.episode, step, self.repeats, track.member,
-            self._sketch, self._key, self._spread, self.flags, schema.ROW,
+            rows.buffer, offset, start, digest, self._track.episode, step, self.repeats,
+            self._member, self._sketch, self._key, self._spread, self.flags, ROW,
         )  # fmt: skip
         rows.offset = offset + _FRAME_BYTES
         if not rows.mapped:
             rows.publish(offset, _FRAME_BYTES)
         return whole
 
-    def _look_closely(self, frame: Array, is_borrowed: bool, step: int) -> None:
+    def _look_closely(self, frame: Array, is_borrowed: bool, start: int, step: int) -> None:
+        self._track.start = start
         contrast = self._contrast
         spread = contrast.spread(frame)
         self.flags = 0 if spread > contrast.tolerance else schema.BLANK
         self._spread = 255 if spread > 255 else math.ceil(spread)
-        self._tolerance = contrast.tolerance
-        self._bright, self._dark = contrast.witnesses[0]
+        self._least = int(contrast.tolerance)
+        self._indices[-2:] = contrast.witnesses[0]
         if self._is_bytes:
             self._sketch = frame.take(self._indices).tobytes()
         else:
@@ -125,17 +111,27 @@ class ImageTrack:
             self._keeper.calm_until = 0
 
     def _set_layout(self, layout: ImageLayout, like: Array) -> None:
-        self._indices = layout.sketch_indices()
+        # The two witnesses ride along at the end of the sketch, and are cut off when it is stored.
+        self._indices = np.append(layout.sketch_indices(), [0, 0])
         self._contrast = Contrast(layout, like)
+        self._keeper.calm_until = 0
 
-    def _find_stack(self, finder: StackFinder, frame: Array) -> None:
-        newest = finder.newest_part(frame, is_reset=self._track.step == 0)
-        layout = None if newest is None else ImageLayout.of(frame[newest])
-        if layout is not None:
-            self._newest = newest
-            self._set_layout(layout, frame)
-        if newest is not None or not finder.is_undecided:
-            self._stack_finder = None
+    def _newest_of_stack(
+        self, frame: Array, digest: int, is_borrowed: bool, step: int
+    ) -> tuple[Array, int, bool]:
+        finder = self._stack_finder
+        if finder is not None:
+            newest = finder.newest_part(frame, is_reset=step == 0)
+            layout = None if newest is None else ImageLayout.of(frame[newest])
+            if layout is not None:
+                self._newest = newest
+                self._set_layout(layout, frame)
+            if newest is not None or not finder.is_undecided:
+                self._stack_finder, self._may_be_stack = None, layout is not None
+        if self._newest is None:
+            return frame, digest, is_borrowed
+        frame = frame[self._newest].copy()
+        return frame, _hash(frame), False
 
     def _sketch_scaled(self, frame: Array) -> None:
         non_finite = arrays.non_finite_flags(frame)

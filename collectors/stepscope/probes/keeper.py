@@ -23,9 +23,10 @@ FIRST_FROZEN_MILESTONE = 4
 # Onsets of one sort that are all kept. After these, the 64th, the 128th and so on.
 ALLOWANCE = 32
 SMALL_ALLOWANCE = 4
-# The ring gets a frame at most this often for each of its bytes, which holds the copying to a
-# fraction of a percent of the run's time: every 15 ms for Atari, every 140 ms for 640x480.
-RING_NS_PER_BYTE = 150
+# The ring gets a frame at most this often, and less often for large frames, which holds the
+# copying to a fraction of a percent of the run's time.
+RING_NS = 40_000_000
+RING_NS_PER_BYTE = 60
 # Frames for the timeline are kept this far apart, and further as the stream ages.
 KEYFRAME_NS = 2_000_000_000
 KEYFRAME_AGE_DIVISOR = 8
@@ -117,7 +118,7 @@ class FrameKeeper:
 
     def _check_look(self, sketch: bytes, is_reset: bool) -> None:
         """Against the last sketch, for a new look, and against its own neighbours, for noise."""
-        bits = _from_bytes(sketch, "big") & _HIGH_BITS
+        bits = _from_bytes(sketch[: schema.SKETCH_BYTES], "big") & _HIGH_BITS
         flips = _count_bits(bits ^ self._bits) + _count_bits((bits ^ bits >> _SHIFT) & _NEIGHBOURS)
         self._bits = bits
         usual = self._usual_flips
@@ -171,7 +172,7 @@ class FrameKeeper:
     def _keep_recent(self, frame: Array, digest: int) -> None:
         track, source = self._track, self._track.source
         members = min(source.members or 1, source.options.frame_envs)
-        self._next_ring = track.start + RING_NS_PER_BYTE * frame.nbytes * members
+        self._next_ring = track.start + max(RING_NS, RING_NS_PER_BYTE * frame.nbytes) * members
         if self._evidence.enabled:
             source.ring(self._key, frame).put(frame, digest)
         if track.start >= self._next_keyframe and track.member < KEYFRAME_MEMBERS:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from stepscope.probes.images import ImageTrack
+from stepscope.probes.recorder import SHORTEST_SAMPLED_EPISODE_NS
 from stepscope.probes.track import Track
 from stepscope.store import schema
 from stepscope.store.schema import CALL_BYTES, RESET, STEP
@@ -39,11 +39,15 @@ def quick_calls(probe: SingleProbe) -> dict[str, Callable[..., Any]]:
     buffer: Any = None
     size = 0  # of the observation in bytes, if it is one small array of numbers
     exponents = slice(0)
-    image: ImageTrack | None = None  # if the observation is one image of bytes
+    # If it is one image of bytes instead: how to look at it, its shape and type, and the last one.
+    look: Any = None
+    shape: object = None
+    dtype: object = None
+    previous: object = None
     ended: Any = _CLOSED  # the writer, while the episode is over and only a reset may take it
+    last_reset = 0
 
     def step(action: Any) -> Any:
-        nonlocal calls, ended
         writer = calls
         offset = writer.offset
         if offset >= writer.limit:
@@ -58,6 +62,7 @@ def quick_calls(probe: SingleProbe) -> dict[str, Callable[..., Any]]:
         end = now()
         try:
             observation, reward, terminated, truncated, _ = result
+            number = track.step + 1
             if size:
                 data = observation.tobytes()
                 # NaN and infinity have 127 or 255 in their exponent byte.
@@ -67,16 +72,14 @@ def quick_calls(probe: SingleProbe) -> dict[str, Callable[..., Any]]:
                 ):
                     raise ValueError
                 digest = xxh3_64_intdigest(data)
-                number = track.step + 1
             else:
-                number = track.step + 1
-                digest = image.look_at_next(observation, start, number)  # type: ignore[union-attr]
+                digest = digest_image(observation, start, number)
             if terminated or truncated:
                 _pack_call(
                     buffer, offset, start, end, reward, digest, track.episode, number, 0, 0,
                     terminated, truncated, STEP,
                 )  # fmt: skip
-                probe.is_over, calls, ended = True, _CLOSED, writer
+                end_episode()
             else:
                 _pack_step(buffer, offset + 8, end, reward, digest, track.episode, number, STEP)
             writer.offset = offset + CALL_BYTES
@@ -90,8 +93,19 @@ def quick_calls(probe: SingleProbe) -> dict[str, Callable[..., Any]]:
         probe.record_late(STEP, result, start, end)
         return result
 
-    def reset(*args: Any, **kwargs: Any) -> Any:
+    def digest_image(frame: Any, start: int, number: int) -> Any:
+        nonlocal previous
+        if frame is previous or frame.shape != shape or frame.dtype is not dtype:
+            raise ValueError
+        previous = frame
+        return look(frame, False, start, number)
+
+    def end_episode() -> None:
         nonlocal calls, ended
+        probe.is_over, calls, ended = True, _CLOSED, calls
+
+    def reset(*args: Any, **kwargs: Any) -> Any:
+        nonlocal calls, ended, last_reset
         writer = ended
         offset = writer.offset
         if offset >= writer.limit or not size:
@@ -117,17 +131,22 @@ def quick_calls(probe: SingleProbe) -> dict[str, Callable[..., Any]]:
                 )  # fmt: skip
                 writer.offset = offset + CALL_BYTES
                 probe.is_over, calls = False, writer
-                if end >= track.source.recorder.next_memory_sample:
+                if (
+                    end - last_reset >= SHORTEST_SAMPLED_EPISODE_NS
+                    or end >= track.source.recorder.next_memory_sample
+                ):
                     probe.sample_memory(end)
+                last_reset = end
                 return result
         probe.record_late(RESET, result, start, end)
         return result
 
     def open_path(stream: Track, is_over: bool) -> None:
-        nonlocal calls, ended, track, words, buffer, size, exponents, image
+        nonlocal calls, ended, track, words, buffer, size, exponents, look, shape, dtype
         track, writer, part = stream, stream.source.calls, stream.observation
         words, buffer = writer.words, writer.buffer
         image = part.image if part.image and part.image.is_simple and not part.is_aliased else None
+        look, shape, dtype = image and image.look, part.shape, part.dtype
         exponents = part.exponents or slice(0)
         size = part.nbytes if part.image is None and part.exponents is not None else 0
         if size or image:

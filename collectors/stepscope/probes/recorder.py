@@ -32,8 +32,11 @@ WORKER = "worker"
 
 # Young generations are collected thousands of times a second; only slow ones tell anything.
 NOTABLE_GC_NS = 500_000
-# Resets can come every few microseconds, and memory cannot change much in a millisecond.
-OWN_MEMORY_INTERVAL_NS = 1_000_000
+# Memory is read at each reset, unless the episode was too short to have filled any. Then it is
+# read this often, or at once again after it has jumped.
+SHORTEST_SAMPLED_EPISODE_NS = 2_000_000
+OWN_MEMORY_INTERVAL_NS = 50_000_000
+MEMORY_JUMP_BYTES = 4_000_000
 # A name with a counter in it would otherwise make the recorder a leak.
 MOST_NAMES = 10_000
 
@@ -58,7 +61,7 @@ class Recorder:
         )
         self.sources: weakref.WeakSet[Source] = weakref.WeakSet()
         self.has_recorded_calls = False
-        self.next_memory_sample = 0
+        self.next_memory_sample = self._last_reset = self._rss = 0
         self._lock = threading.RLock()
         self._signals = SegmentWriter(self.folder, "signals")
         self._resources = SegmentWriter(self.folder, "resources")
@@ -112,9 +115,15 @@ class Recorder:
         with self._lock:
             self._signals.append(start, end, value, name, thread, min(depth, 0xFFFF), kind)
 
+    def after_reset(self, at: int) -> None:
+        if at - self._last_reset >= SHORTEST_SAMPLED_EPISODE_NS or at >= self.next_memory_sample:
+            self.sample_own_memory(at)
+        self._last_reset = at
+
     def sample_own_memory(self, at: int) -> None:
-        self.next_memory_sample = at + OWN_MEMORY_INTERVAL_NS
         rss, unknown = self._read_own_memory(), math.nan
+        has_jumped, self._rss = abs(rss - self._rss) > MEMORY_JUMP_BYTES, rss
+        self.next_memory_sample = at if has_jumped else at + OWN_MEMORY_INTERVAL_NS
         with self._lock:
             self._resources.append(
                 at, rss, self.pid, unknown, unknown, unknown, unknown, schema.ROW

@@ -96,8 +96,7 @@ class SingleProbe(Probe):
             start, end, 0.0, digest, track.episode, 0, 0,
             track.flags | flags | schema.NO_REWARD, False, False, RESET,
         )  # fmt: skip
-        if end >= source.recorder.next_memory_sample:
-            source.recorder.sample_own_memory(end)
+        source.recorder.after_reset(end)
 
     def record_step(
         self,

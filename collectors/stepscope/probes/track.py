@@ -96,7 +96,7 @@ class Part:
         self.nbytes = 0
 
     def digest(self, value: Any, member: int | None) -> int | None:
-        """The hash of `value`, or of its row `member` if it is a batch; None if it has none."""
+        """The hash of `value`, or of row `member` of a batch; None if it has none."""
         if member is not None or type(value) is not _ndarray:
             return self._digest_other(value, member)
         if value.shape != self.shape or value.dtype != self.dtype:
@@ -112,7 +112,7 @@ class Part:
             )
         )
         if self.image is not None:
-            digest = self.image.look(value, shares_memory or self.is_aliased, self._track.step)
+            digest = self._digest_image(self.image, value, shares_memory or self.is_aliased)
         elif value.dtype.hasobject:
             return self._digest_parts(value.ravel().tolist(), None)
         else:
@@ -136,6 +136,13 @@ class Part:
     def _has_address_of(self, value: Array, previous: Array) -> bool:
         self._address_checks -= 1
         return value.size > 0 and arrays.address(value) == arrays.address(previous)
+
+    def _digest_image(self, image: ImageTrack, frame: Array, is_borrowed: bool) -> int:
+        image.seen_at = self._track.start
+        digest = image.look(frame, is_borrowed, self._track.start, self._track.step)
+        if image.flags & (schema.HAS_NAN | schema.HAS_INF):
+            self._flag(image.flags & (schema.HAS_NAN | schema.HAS_INF), "non_finite", "")
+        return digest
 
     def _digest_numbers(self, array: Array) -> int:
         exponents = self.exponents

@@ -67,9 +67,7 @@ class VectorRows:
     def _restart(self, members: Array, at: int) -> None:
         self._episodes[members] += 1
         self._steps[members] = 0
-        recorder = self._source.recorder
-        if at >= recorder.next_memory_sample:
-            recorder.sample_own_memory(at)
+        self._source.recorder.after_reset(at)
 
     def _look(
         self, member: int, start: int, batch: Any, outcome: Outcome | None

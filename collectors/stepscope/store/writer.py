@@ -13,7 +13,7 @@ FIRST_SEGMENT_BYTES = 16 << 10
 GROWTH = 8
 LARGEST_SEGMENT_BYTES = 4 << 20
 # Written pages leave the RSS this often, so that the recorder never looks like a leak.
-WINDOW_BYTES = 128 << 10
+WINDOW_BYTES = 512 << 10
 
 
 def new_source() -> int:
