@@ -6,7 +6,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from stepscope.errors import StepscopeError, StepscopeWarning
-from stepscope.reading import open_run
+from stepscope.reading import import_reader, open_run
 
 __version__ = "0.1.0"
 
@@ -46,6 +46,8 @@ else:
     }
 
     def __getattr__(name):
+        if name == "Finding":  # Not in `__all__`, since it needs the full install.
+            return import_reader("findings.model").Finding
         if name not in _HOMES:
             raise AttributeError(f"module 'stepscope' has no attribute {name!r}")
         globals()[name] = getattr(importlib.import_module(f"stepscope.probes.{_HOMES[name]}"), name)

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING
 from stepscope.errors import StepscopeError
 
 if TYPE_CHECKING:
-    from stepscope_app.run import Run
-
     from stepscope.store.layout import PathLike
+    from stepscope_app.run import Run
 
 
 def import_reader(module: str) -> ModuleType:

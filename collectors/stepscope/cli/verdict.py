@@ -33,9 +33,10 @@ def verdict(run: Path) -> list[str]:
         sentence = str(failure)
         lines.append(f"  {sentence[0].upper()}{sentence[1:]}.")
         lines += [
-            f"  Then {echo.who} {echo.end}, which is its echo." for echo in failure.echoes[:1]
+            f"  Then {echo.process.title} {echo.end}, which is its echo."
+            for echo in failure.echoes[:1]
         ]
-        stack = _innermost_frames(failure.end.stack)
+        stack = innermost_frames(failure.end.stack)
         lines += [f"    {line}" for line in stack]
         said = [line["text"] for line in record.console() if line["time"] <= failure.time + 0.05]
         if said and failure.end.exception is None:
@@ -52,8 +53,9 @@ def verdict(run: Path) -> list[str]:
     return [*lines, f"  Findings: stepscope diagnose {run.name}{store}"]
 
 
-def _innermost_frames(stack: str) -> list[str]:
+def innermost_frames(stack: str) -> list[str]:
     if "most recent call first" not in stack:
-        return stack.strip().splitlines()[-STACK_LINES:]
+        first_thread = stack.partition("\nThread ")[0] if stack.startswith("Thread") else stack
+        return first_thread.strip().splitlines()[-STACK_LINES:]
     thread = stack[max(0, stack.find("Current thread")) :].partition("\n\n")[0]
     return thread.splitlines()[:STACK_LINES]

@@ -60,6 +60,7 @@ class Activity:
         self.in_flight: dict[int, InFlight] = {}
         self.last_progress = 0  # monotonic, as in the live rows
         self.rhythms: dict[tuple[int, str], Rhythm] = defaultdict(Rhythm)
+        self._positions: dict[int | None, tuple[int, int]] = {}
         self._names: dict[int, str] = {}
         self._cursors: dict[tuple[str, int], tuple[int, int]] = {}
 
@@ -79,6 +80,13 @@ class Activity:
         """The name and start of the innermost phase that the process is in."""
         phases = read_open_phases(self.folder)
         return (self._names.get(phases[-1][1], "?"), phases[-1][0]) if phases else None
+
+    def next_position(self, source: int | None, call: str) -> dict[str, int]:
+        """The episode and step of a call in flight."""
+        episode, step = self._positions.get(source, (-1, 0))
+        if call == "reset":
+            return {"episode": episode + 1, "step": 0}
+        return {"episode": max(episode, 0), "step": step + (call == "step")}
 
     def read_events(self) -> None:
         for event in self._tail.read():
@@ -135,6 +143,7 @@ class Activity:
 
     def _learn_calls(self, source: int, calls: Columns) -> None:
         self._progress(calls["time"][-1] + calls["duration"][-1])
+        self._positions[source] = calls["episode"].item(-1), calls["step"].item(-1)
         self.steps[source] += int(calls["transitions"].sum())
         for kind, name in schema.CALL_NAMES.items():
             durations = calls["duration"][calls["kind"] == kind]

@@ -26,7 +26,7 @@ from stepscope.system import now
 
 TICK_SECONDS = 0.1
 TICKS_BETWEEN_READS = 5
-TICKS_BETWEEN_SLOW_SAMPLES = 10
+TICKS_BETWEEN_BEATS = 10
 # After the leaders, workers get this long to end or to show that they are still at work.
 LINGER_SECONDS = 0.5
 # Where there is no leader, a pool may be about to start its next worker.
@@ -77,9 +77,9 @@ class Monitor:
             pass
 
     def _tick(self, tick: int) -> None:
-        is_slow = tick % TICKS_BETWEEN_SLOW_SAMPLES == 0
+        is_slow = tick % TICKS_BETWEEN_READS == 0
         self._find_processes()
-        if tick % TICKS_BETWEEN_READS == 0:
+        if is_slow:
             self._tree.follow_descendants()
             for activity in self._alive:
                 activity.read_rows()
@@ -88,7 +88,7 @@ class Monitor:
         self._tree.sample(everything=is_slow and tick > 0)
         for activity in self._alive:
             self._tree.check_libraries(activity.pid)
-        if is_slow:
+        if tick % TICKS_BETWEEN_BEATS == 0:
             self._tree.forget_other_oom_kills(self._oom_kills)
             self._oom_kills = self._headroom.oom_kills()
             self._beat(ended=False)

@@ -70,6 +70,7 @@ class StallWatch:
                 source=wait.source,
                 limit=limit,
                 state=state,
+                **wait.activity.next_position(wait.source, wait.call),
                 stack=stack,
                 method=method,
                 workers=list(self._unwatched_workers(wait, others)),

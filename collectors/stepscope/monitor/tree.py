@@ -34,7 +34,7 @@ class Followed:
         self.birth = birth
         self.pidfd = pidfd
         self.seen_at = now()
-        self.cpu = math.nan  # percent of one core, over the last second
+        self.cpu = math.nan  # percent of one core, since the sample before
         self.libraries: list[str] = []
         self.next_library_check = 0
         self._last: tuple[int, float, float] | None = None

@@ -213,6 +213,8 @@ class Part:
         return None if total is None else total & 0xFFFFFFFFFFFFFFFF
 
     def _learn_array(self, array: Array) -> None:
+        if self._first_layout is None:
+            self._flag(0, "size", str(array.nbytes))  # tells a replay buffer from a leak
         self._learn(array.shape)
         self.shape, self.dtype, self.nbytes = array.shape, array.dtype, array.nbytes
         is_small = array.nbytes <= arrays.SMALL_ARRAY_BYTES

@@ -39,16 +39,26 @@ class ConsoleWriter:
 
 class ConsoleReader:
     def __init__(self, host: Host) -> None:
+        self._host = host
         self._folder = host.folder / CONSOLE_FOLDER
         self.tails: dict[Path, EventTail] = {}
         self._lines: dict[Path, list[Event]] = {}
 
-    def read(self) -> list[Event]:
+    def refresh(self) -> bool:
+        """Whether there are new lines."""
         paths = sorted(self._folder.glob("*.jsonl"))
         self.tails = {path: self.tails.get(path) or EventTail(path) for path in paths}
         self._lines = {path: self._lines.get(path, []) for path in paths}
+        has_changed = False
         for path, tail in self.tails.items():
-            self._lines[path].extend(line for line in tail.read() if line["event"] == "line")
+            for line in tail.read():
+                if line["event"] == "line":
+                    line.update(time=(line["at"] + self._host.clock_offset) / 1e9, host=self._host)
+                    self._lines[path].append(line)
+                    has_changed = True
+        return has_changed
+
+    def lines(self) -> list[Event]:
         return [line for lines in self._lines.values() for line in lines]
 
     @property

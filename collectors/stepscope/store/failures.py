@@ -28,13 +28,8 @@ class Failure:
     position: Position | None
     echoes: list[Failure] = field(default_factory=list)
 
-    @property
-    def who(self) -> str:
-        name = self.process.label
-        return f"{'the ' if name == 'trainer' else ''}{name} (pid {self.process.pid})"
-
     def __str__(self) -> str:
-        return f"{self.who} {self.end}" + (f" {self.position}" if self.position else "")
+        return f"{self.process.title} {self.end}" + (f" {self.position}" if self.position else "")
 
 
 def find_failures(record: RunRecord) -> list[Failure]:

@@ -89,6 +89,10 @@ class Process:
     def leads(self) -> bool:
         return self.role in ("leader", "command")
 
+    @property
+    def title(self) -> str:
+        return f"{'the ' if self.label == 'trainer' else ''}{self.label} (pid {self.pid})"
+
     def last(self, kind: str) -> Event | None:
         return next((event for event in reversed(self.events) if event["event"] == kind), None)
 

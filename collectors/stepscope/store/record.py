@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import time
 from collections import defaultdict
 from dataclasses import dataclass
@@ -72,6 +73,7 @@ class RunRecord:
         self._writers: dict[Path, _Writer] = {}
         self._by_pid: dict[tuple[Path, int], list[Process]] = defaultdict(list)
         self._consoles: dict[Path, ConsoleReader] = {}
+        self._console: list[Event] = []
         self._wait_for_verdict = wait_for_verdict
         self.refresh()
 
@@ -100,6 +102,12 @@ class RunRecord:
             return "running"
         is_starting = not statuses and time.time() - self.manifest["created"] < 2
         return "running" if is_starting else min(statuses, key=_WORST_FIRST.index, default="lost")
+
+    @property
+    def state(self) -> object:
+        """Differs whenever a refresh has found something new."""
+        ends = tuple(process.end.kind for process in self.processes)
+        return sum(map(len, self._events.values())), ends, self.status, self.name
 
     def events(self, kind: str) -> list[Event]:
         """Each also has `time` in Unix seconds, `host`, and the `process` that it is about."""
@@ -133,16 +141,19 @@ class RunRecord:
         ]
 
     def console(self) -> list[Event]:
-        lines = []
+        """The lines in order of time, each with `time` and `host`."""
+        has_changed = False
         for folder, host in self.hosts.items():
-            reader = self._consoles.setdefault(folder, ConsoleReader(host))
-            for line in reader.read():
-                if "time" not in line:
-                    line.update(time=(line["at"] + host.clock_offset) / 1e9, host=host)
-                lines.append(line)
+            reader = self._consoles.get(folder) or self._consoles.setdefault(
+                folder, ConsoleReader(host)
+            )
+            has_changed |= reader.refresh()
             for tail in reader.tails.values():
                 self._note_damage(tail)
-        return sorted(lines, key=lambda line: line["time"])
+        if has_changed:
+            lines = (line for reader in self._consoles.values() for line in reader.lines())
+            self._console = sorted(lines, key=operator.itemgetter("time"))
+        return self._console
 
     @property
     def has_dropped_console_lines(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import importlib.util
 from typing import Any
 
@@ -32,14 +33,14 @@ def to_arrow(columns: Columns) -> Any:
         elif values.dtype == bool:
             kind, data = pa.bool_(), np.packbits(values, bitorder="little")
         else:
-            kind, data = pa.from_numpy_dtype(values.dtype), values
+            kind, data = pa.from_numpy_dtype(values.dtype), np.ascontiguousarray(values)
         # `pa.array` would import pandas, which doubles the monitor's memory.
         return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(data)])
 
     return pa.Table.from_arrays([convert(values) for values in columns.values()], list(columns))
 
 
-def write_sealed(segment: Segment, columns: Columns) -> None:
+def write_sealed(segment: Segment, columns: Columns) -> Segment:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -55,8 +56,10 @@ def write_sealed(segment: Segment, columns: Columns) -> None:
         store_schema=False,
     )
     data = sink.getvalue().to_pybytes()
-    sealed = segment.path.with_suffix(f".{xxh3_64_hexdigest(data)}.parquet")
-    write_atomically(sealed, data, durable=True)
+    checksum = xxh3_64_hexdigest(data)
+    path = segment.path.with_suffix(f".{checksum}.parquet")
+    write_atomically(path, data, durable=True)
+    return dataclasses.replace(segment, path=path, checksum=checksum)
 
 
 def seal(segment: Segment, clock_offset: int, writer_has_ended: bool) -> bool:

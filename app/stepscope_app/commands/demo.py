@@ -1,0 +1,32 @@
+"""`stepscope demo`: records the demo run, prints its findings and opens the dashboard."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import subprocess
+import sys
+
+from stepscope import settings
+from stepscope.errors import StepscopeError
+from stepscope.store import catalog, layout
+from stepscope_app.commands import diagnose, serve
+from stepscope_app.findings.diagnosis import diagnose as find
+from stepscope_app.runs.data import RunData
+
+
+def main(options: argparse.Namespace) -> int:
+    if not all(importlib.util.find_spec(name) for name in ("gymnasium", "ale_py")):
+        raise StepscopeError(
+            'The demo plays an Atari game. In a checkout, run: pip install ".[demo]"'
+        )
+    if settings.flag(settings.DISABLE):
+        raise StepscopeError(
+            f"{settings.DISABLE} is set, so there would be nothing to show. Unset it."
+        )
+    store = layout.store_path(options.store)
+    if subprocess.run([sys.executable, "-m", "stepscope_app.demo.train", str(store)]).returncode:
+        raise StepscopeError("The demo's training failed; its error is above.")
+    data = RunData(catalog.find_run("demo", store))
+    print(f"\n{diagnose.as_text(data, find(data))}\n", flush=True)
+    return 0 if options.no_serve else serve.main(options)

@@ -1,0 +1,146 @@
+"""`stepscope diagnose`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import shutil
+import textwrap
+import time
+from typing import Any
+
+import pandas as pd
+
+from stepscope import words
+from stepscope.cli.verdict import innermost_frames
+from stepscope.errors import UsageError
+from stepscope.store import catalog
+from stepscope_app.findings import verdict
+from stepscope_app.findings.diagnosis import Diagnosis, Thresholds, diagnose
+from stepscope_app.findings.model import INFO, SEVERITIES, Finding, spans_of
+from stepscope_app.findings.remembered import remember
+from stepscope_app.runs import time_split
+from stepscope_app.runs.data import RunData
+
+FOLLOW_SECONDS = 1.0
+SHOWN_OCCURRENCES = 3
+SHOWN_LINES = 4
+
+
+def main(options: argparse.Namespace) -> int:
+    thresholds = _thresholds(options.thresholds)
+    data = RunData(catalog.find_run(options.run, options.store))
+    if options.follow:
+        _follow(data, thresholds, options)
+    result = diagnose(data, thresholds)
+    if not thresholds:
+        remember(data, result.findings)
+    if options.json:
+        print(
+            json.dumps(as_json(data, result), indent=None if options.follow else 2, allow_nan=False)
+        )
+    else:
+        print(as_text(data, result))
+    return int(_fails(result, options.fail_on))
+
+
+def as_json(data: RunData, result: Diagnosis) -> dict[str, Any]:
+    record = data.record
+    run = {"id": record.id, "name": record.name, "status": record.status}
+    return {
+        "run": {**run, "steps": data.step_count(), "episodes": verdict.episode_count(data)},
+        "findings": [finding.to_dict() for finding in result.findings],
+        "problems": result.problems,
+    }
+
+
+def as_text(data: RunData, result: Diagnosis) -> str:
+    record = data.record
+    parts = [f"{record.name} ({record.id}) {record.status}: {', '.join(verdict.figures(data))}"]
+    if all(finding.severity == INFO for finding in result.findings):
+        parts.append(verdict.headline(data, result.findings))
+    parts += map(_describe, result.findings)
+    split = time_split.time_split(data)
+    if split:
+        parts.append(f"The time went {time_split.describe_split(split)}.")
+    if not record.streams:
+        parts.append("No env was watched. To record steps, add: env = stepscope.watch(env)")
+    if result.problems:
+        parts.append(
+            "\n".join(["This diagnosis is incomplete:", *(f"  {one}" for one in result.problems)])
+        )
+    return words.printable("\n\n".join(parts))
+
+
+def _describe(finding: Finding) -> str:
+    width = min(shutil.get_terminal_size((10_000, 0)).columns, 10_000)
+
+    def paragraph(text: str, lead: str = "") -> str:
+        return textwrap.fill(
+            text,
+            width,
+            initial_indent=f"  {lead}",
+            subsequent_indent="  " + " " * len(lead),
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+
+    lines = [f"{finding.severity.upper()}  {finding.kind}", paragraph(finding.summary)]
+    lines += [paragraph(association.summary, "+ ") for association in finding.associations]
+    spans = spans_of(finding).dropna(subset="episode")
+    if len(spans) > 1:
+        places = [_place(row) for row in spans.head(SHOWN_OCCURRENCES).itertuples()]
+        more = [f"{len(spans) - len(places):,} more"] if len(spans) > len(places) else []
+        lines.append(paragraph("; ".join([*places, *more]), "At: "))
+    if finding.evidence.get("stack"):
+        lines += [f"    {line}" for line in innermost_frames(finding.evidence["stack"])]
+    if finding.evidence.get("last_lines") and finding.kind != "exception":
+        lines += [
+            "  Last lines:",
+            *(f"    {line[:200]}" for line in finding.evidence["last_lines"][-SHOWN_LINES:]),
+        ]
+    return "\n".join([*lines, paragraph(finding.advice, "> ")] if finding.advice else lines)
+
+
+def _place(row: Any) -> str:
+    is_range = pd.notna(row.last_step) and row.last_step != row.first_step
+    steps = f"steps {row.first_step}-{row.last_step}" if is_range else f"step {row.first_step}"
+    return f"{row.stream} episode {row.episode} {steps}"
+
+
+def _follow(data: RunData, thresholds: Thresholds, options: argparse.Namespace) -> None:
+    """Until the run ends, or --fail-on is met. With --json, a line for each finding."""
+    shown = set()
+    while data.record.status == "running":
+        began = time.monotonic()
+        result = diagnose(data, thresholds)
+        for finding in result.findings:
+            identity = (
+                finding.kind,
+                finding.severity,
+                *map(finding.evidence.get, ("place", "call", "line", "look")),
+            )
+            if identity not in shown:
+                shown.add(identity)
+                text = (
+                    json.dumps(finding.to_dict())
+                    if options.json
+                    else f"{time.strftime('%H:%M:%S')} {_describe(finding)}\n"
+                )
+                print(words.printable(text), flush=True)
+        if _fails(result, options.fail_on):
+            return
+        time.sleep(max(FOLLOW_SECONDS, 4 * (time.monotonic() - began)))
+        data.refresh()
+
+
+def _fails(result: Diagnosis, severity: str | None) -> bool:
+    failing = SEVERITIES[: SEVERITIES.index(severity) + 1] if severity else ()
+    return any(finding.severity in failing for finding in result.findings)
+
+
+def _thresholds(settings: list[str]) -> Thresholds:
+    for setting in settings:
+        if "=" not in setting:
+            raise UsageError(f"--set {setting} lacks a value. Write it as latency_spike.factor=20.")
+    return tuple(setting.partition("=")[::2] for setting in settings)

@@ -1,0 +1,51 @@
+"""The two faults that the demo injects. Everything that stepscope says about them, it finds."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from stepscope.store.schema import Array
+
+BALLAST_BYTES = 300_000_000
+SLOW_UPDATE_SECONDS = 0.15
+
+
+class FaultyCamera(gym.Wrapper[Array, int, Array, int]):
+    """Freezes on a warped picture while memory is high, and goes black after a slow update."""
+
+    def __init__(self, env: gym.Env[Array, int], frozen_episodes: set[int]) -> None:
+        super().__init__(env)
+        self._frozen_episodes = frozen_episodes
+        self._episode = -1
+        self._ballast: Array | None = None
+        self._frozen: Array | None = None
+        self._is_black = False
+
+    def reset(self, **arguments: Any) -> tuple[Array, dict[str, Any]]:
+        frame, info = self.env.reset(**arguments)
+        self._episode += 1
+        self._is_black = False
+        self._ballast = self._frozen = None
+        if self._episode in self._frozen_episodes:
+            self._ballast = np.ones(BALLAST_BYTES, np.uint8)
+            self._frozen = np.stack(
+                [np.roll(row, int(20 * np.sin(y / 12)), 0) for y, row in enumerate(frame)]
+            )
+        return self._seen(frame), info
+
+    def step(self, action: int) -> tuple[Array, Any, bool, bool, dict[str, Any]]:
+        frame, reward, terminated, truncated, info = self.env.step(action)
+        return self._seen(frame), reward, terminated, truncated, info
+
+    def lose_context_in_a_slow_update(self) -> None:
+        time.sleep(SLOW_UPDATE_SECONDS)
+        self._is_black = True
+
+    def _seen(self, frame: Array) -> Array:
+        if self._is_black:
+            return np.zeros_like(frame)
+        return frame if self._frozen is None else self._frozen.copy()

@@ -1,0 +1,71 @@
+"""Processes that could run, but wait for a free core."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from stepscope import words
+from stepscope_app.findings import spans, trends
+from stepscope_app.findings.model import INFO, WARNING, Finding
+from stepscope_app.runs.data import RunData
+
+OWN_ADVICE = "Use fewer workers, or fewer threads in each: set OMP_NUM_THREADS=1 and torch.set_num_threads(1)."
+OTHERS_ADVICE = "Other programs are using the machine, so timings from this run are not its own."
+
+
+@dataclass(frozen=True)
+class Limits:
+    # Percent of the time that a process's main thread waits for a core.
+    note_percent: float = 30.0
+    warning_percent: float = 70.0
+    # Samples, at two a second.
+    fewest_samples: int = 6
+
+
+def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
+    for event in data.record.events("limits"):
+        host, cores = event["host"], event["cores"]
+        samples = {
+            process: rows
+            for process, rows in data.process_samples().items()
+            if process.host == host
+        }
+        waits = {}
+        for process, rows in samples.items():
+            times, wait = trends.while_working(data, rows, "cpu_wait")
+            if (
+                process.role
+                and len(wait) >= limits.fewest_samples
+                and np.median(wait) >= limits.note_percent
+            ):
+                waits[process] = float(np.median(wait)), times[0], times[-1]
+        if not waits:
+            continue
+        worst = max(waits, key=lambda process: waits[process])
+        percent, start, end = waits[worst]
+        during = [rows[rows["time"].between(start, end)] for rows in samples.values()]
+        threads = sum(rows["threads"].median() for rows in during if rows["threads"].notna().any())
+        is_own = (
+            sum(rows["cpu"].mean() for rows in during if rows["cpu"].notna().any()) >= 75 * cores
+        )
+        summary = (
+            f"{spans.who(worst, capital=True)} waits for a core {percent:.0f}% of the time. The run has"
+            f" {words.count(threads, 'thread')} on {words.number(cores)} cores"
+            f"{', and keeps them busy' if is_own else ', which other programs keep busy'}."
+        )
+        severity = WARNING if is_own and percent >= limits.warning_percent else INFO
+        occurrences = [
+            spans.at_moment(data, first, last, process)
+            for process, (_, first, last) in waits.items()
+        ]
+        yield Finding(
+            "cpu_contention",
+            severity,
+            summary,
+            OWN_ADVICE if is_own else OTHERS_ADVICE,
+            occurrences,
+            {"wait_percent": percent, "threads": threads, "cores": cores},
+        )

@@ -1,0 +1,76 @@
+"""Two envs, or two cameras of one env, that give the same sequence of observations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from stepscope import words
+from stepscope_app.findings import spans
+from stepscope_app.findings.model import INFO, WARNING, Finding
+from stepscope_app.runs.data import RunData
+
+ENV_ADVICE = "They add no experience to each other. Give each env its own seed, and check that none is shared."
+CAMERA_ADVICE = "Check that each camera has its own buffer and its own render product."
+
+
+@dataclass(frozen=True)
+class Limits:
+    # Steps that change the observation. Shorter episodes can be equal by chance.
+    fewest_changes: int = 5
+    # Share of such episodes that must have a twin.
+    share: float = 0.5
+
+
+def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
+    episodes = data.episodes()
+    if len(data.record.streams) > 1:
+        telling = episodes[
+            (episodes["length"] - episodes["repeats"] >= limits.fewest_changes)
+            & (episodes["fingerprint"] != 0)
+        ]
+        twins = _twins(telling, ["episode", "length", "fingerprint"], ["stream"], limits)
+        if len(twins):
+            names = [data.stream(stream).name for stream in twins["stream"].unique().tolist()]
+            by_stream = twins.groupby("stream").agg(start=("start", "min"), end=("end", "max"))
+            # One after the other, it is a program that repeats a seeded evaluation.
+            is_at_once = (
+                by_stream["start"].nsmallest(2).max() < by_stream["end"].min()
+                or twins["stream"].map(lambda stream: data.stream(stream).process.pid).nunique() > 1
+            )
+            summary = f"{words.listing(names)} give the very same observations, {spans.episode_share(data, twins, names=False)}."
+            yield Finding(
+                "duplicate_streams",
+                WARNING if is_at_once else INFO,
+                summary,
+                ENV_ADVICE,
+                spans.of_streams(data, twins),
+            )
+    images = data.frame_episodes()
+    if images["key"].nunique() > 1:
+        pairs = zip(images["stream"].tolist(), images["key"].tolist(), strict=True)
+        is_camera = np.array([data.image_name(*pair) != "render" for pair in pairs])
+        changes = images["count"] - images["repeats"] - images["blanks"] - 1
+        twins = _twins(
+            images[is_camera & (changes >= limits.fewest_changes)],
+            ["stream", "episode", "count", "fingerprint"],
+            ["stream", "key"],
+            limits,
+        )
+        if len(twins):
+            summary = f"{words.listing(spans.image_names(data, twins))} give the very same frames, {spans.episode_share(data, twins)}."
+            yield Finding(
+                "duplicate_streams", WARNING, summary, CAMERA_ADVICE, spans.of_streams(data, twins)
+            )
+
+
+def _twins(
+    episodes: pd.DataFrame, same: list[str], owner: list[str], limits: Limits
+) -> pd.DataFrame:
+    has_twin = episodes.duplicated(same, keep=False)
+    share = has_twin.groupby([episodes[name] for name in owner]).transform("mean")
+    twins = episodes[has_twin & (share >= limits.share)]
+    return twins[twins.duplicated(same, keep=False)].assign(first_step=0)

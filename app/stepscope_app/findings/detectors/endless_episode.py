@@ -1,0 +1,57 @@
+"""An episode far longer than any before it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from stepscope_app.findings import spans
+from stepscope_app.findings.model import INFO, WARNING, Finding
+from stepscope_app.runs.data import RunData
+
+ADVICE = "Check that the env can still reach its end from this state, and wrap it in a time limit."
+
+
+@dataclass(frozen=True)
+class Limits:
+    # Times the longest earlier episode. Learning makes episodes longer, but not in one go.
+    factor: float = 10.0
+    fewest_earlier: int = 3
+    fewest_steps: int = 200
+
+
+def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
+    episodes = data.episodes()
+    episodes = episodes.assign(is_over=spans.is_over(data))[episodes["length"] > 0]
+    if episodes.empty or episodes["length"].max() < limits.fewest_steps:
+        return
+    found = []
+    for _, _, rows in spans.by_group(data, episodes):
+        rows = rows.sort_values("end")
+        earlier = rows["length"].where(rows["is_over"], 0).cummax().shift(fill_value=0)
+        is_long = rows["length"] >= np.maximum(limits.fewest_steps, limits.factor * earlier)
+        found.append(
+            rows.assign(earlier=earlier)[
+                is_long & (rows["is_over"].cumsum().shift() >= limits.fewest_earlier)
+            ]
+        )
+    rows = pd.concat(found)
+    if len(rows):
+        rows = rows.assign(first_step=rows["earlier"] + 1)
+        longest = next(rows.nlargest(1, "length").itertuples())
+        outcome = "took" if longest.is_over else "has not ended after"
+        summary = (
+            f"Episode {longest.episode:,} of {data.stream(longest.stream).name} {outcome}"
+            f" {longest.length:,} steps; the longest before it took {longest.earlier:,}."
+        )
+        ended_by_itself = (rows["terminated"] | rows["truncated"]).all()
+        yield Finding(
+            "endless_episode",
+            INFO if ended_by_itself else WARNING,
+            summary,
+            ADVICE,
+            spans.of_streams(data, rows),
+        )

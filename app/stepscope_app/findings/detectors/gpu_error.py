@@ -1,0 +1,60 @@
+"""Xid errors, a GPU that is lost, and a driver that does not answer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from stepscope.store.events import Event
+from stepscope_app.findings import spans
+from stepscope_app.findings.gpus import gpu_name, used_gpus
+from stepscope_app.findings.model import ERROR, INFO, Finding
+from stepscope_app.runs.data import RunData
+
+XID_ADVICE = "The driver does not say which process it hit. Look the number up in NVIDIA's Xid catalogue, and read `dmesg`."
+LOST_ADVICE = "Check its cooling and power supply. The machine may need a reboot."
+MEANINGS = {
+    13: "a fault in a running program",
+    31: "an illegal memory access",
+    48: "an uncorrectable memory error",
+    79: "it has fallen off the bus",
+}
+
+
+@dataclass(frozen=True)
+class Limits:
+    pass
+
+
+def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
+    used = {(gpu.host, gpu.number) for gpu in used_gpus(data)}
+    groups: dict[tuple[Any, ...], list[Event]] = {}
+    for event in (*data.record.events("xid"), *data.record.events("gpu_lost")):
+        groups.setdefault((event["host"], event.get("gpu", 0), event.get("xid")), []).append(event)
+    for (host, number, xid), events in groups.items():
+        occurrences = [
+            spans.at_moment(data, event["time"], event["time"], host=host) for event in events[:100]
+        ]
+        what = "stopped answering the driver" if xid is None else f"reported Xid {xid}"
+        what += f" ({MEANINGS[xid]})" if xid in MEANINGS else ""
+        times = f" {len(events):,} times, first" if len(events) > 1 else ""
+        summary = (
+            f"{gpu_name(data, host, number)} {what}{times} {spans.when(data, occurrences[0])}."
+        )
+        is_ours = (host, number) in used or not used
+        summary += "" if is_ours else " The run was not seen to use this GPU."
+        yield Finding(
+            "gpu_error",
+            ERROR if is_ours else INFO,
+            summary,
+            LOST_ADVICE if xid in (None, 79) else XID_ADVICE,
+            occurrences,
+            {"xid": xid},
+        )
+    for event in [event for event in data.record.events("gpu_status") if event.get("hanging")][:1]:
+        occurrence = spans.at_moment(data, event["time"], event["time"], host=event["host"])
+        summary = (
+            f"NVML stopped answering {spans.when(data, occurrence)}, so GPU figures are missing."
+        )
+        yield Finding("gpu_error", INFO, summary, "Check the driver with nvidia-smi.", [occurrence])

@@ -1,0 +1,67 @@
+"""A GPU that lowers its clocks because of heat or power."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from stepscope import words
+from stepscope_app.findings import spans
+from stepscope_app.findings.gpus import used_gpus
+from stepscope_app.findings.model import INFO, WARNING, Finding
+from stepscope_app.runs.data import RunData
+from stepscope_app.runs.grouping import runs
+
+POWER_CAP = 0x4
+REASONS = {
+    POWER_CAP: "its power cap",
+    0x8: "a hardware slowdown",
+    0x60: "heat",
+    0x80: "the power brake",
+}
+ADVICE = "Check the cooling and the power supply."
+POWER_CAP_ADVICE = "A GPU under full load meets its power cap by design."
+
+
+@dataclass(frozen=True)
+class Limits:
+    # Share of the samples.
+    share: float = 0.1
+    power_cap_share: float = 0.5
+
+
+def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
+    for gpu in used_gpus(data):
+        times, values = gpu.samples["time"].to_numpy(), gpu.samples["throttle"].to_numpy()
+        bits = np.where(np.abs(values) < 2**53, values, 0).astype(np.int64)
+        weights = np.diff(times, append=times[-1] + 0.5)
+        shares = {mask: np.average(bits & mask != 0, weights=weights) for mask in REASONS}
+        masks = [
+            mask
+            for mask, share in shares.items()
+            if share >= (limits.power_cap_share if mask == POWER_CAP else limits.share)
+        ]
+        if not masks:
+            continue
+        is_throttled = bits & sum(masks) != 0
+        first, last = runs(is_throttled, np.arange(len(bits)) == 0)
+        occurrences = [
+            spans.at_moment(data, times[a], times[b], host=gpu.host)
+            for a, b in list(zip(first, last, strict=True))[:100]
+        ]
+        hottest = gpu.samples["temperature"].max()
+        summary = (
+            f"{gpu.name} is slowed by {words.listing([REASONS[mask] for mask in masks])} for"
+            f" {words.percent(np.average(is_throttled, weights=weights))} of the time"
+            + (f", at up to {hottest:.0f} °C." if np.isfinite(hottest) else ".")
+        )
+        is_by_design = masks == [POWER_CAP]
+        yield Finding(
+            "gpu_throttle",
+            INFO if is_by_design else WARNING,
+            summary,
+            POWER_CAP_ADVICE if is_by_design else ADVICE,
+            occurrences,
+        )

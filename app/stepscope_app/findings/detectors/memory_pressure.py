@@ -1,0 +1,63 @@
+"""A host or container that has almost no memory left."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from stepscope import words
+from stepscope_app.findings import spans
+from stepscope_app.findings.model import ERROR, WARNING, Finding
+from stepscope_app.runs.data import RunData
+from stepscope_app.runs.grouping import runs
+
+ADVICE = "Simulators drop or freeze frames when memory is short, and the kernel kills the largest process. Use fewer envs or smaller buffers."
+
+
+@dataclass(frozen=True)
+class Limits:
+    # Share of the memory that is still available, but never more than the bytes: a large host
+    # with 5% left has plenty.
+    warning_share: float = 0.05
+    error_share: float = 0.015
+    plenty_bytes: float = 4e9
+
+
+def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
+    hosts = {host.name: host for host in data.record.hosts.values()}
+    for name, rows in data.samples("hosts").groupby("host", observed=True):
+        times, available, total = (
+            rows[column].to_numpy() for column in ("time", "available", "total")
+        )
+        is_short = available < np.minimum(limits.warning_share * total, limits.plenty_bytes)
+        if not is_short.any():
+            continue
+        first, last = runs(is_short, np.arange(len(rows)) == 0)
+        occurrences = [
+            spans.at_moment(data, times[a], times[b], host=hosts[name])
+            for a, b in list(zip(first, last, strict=True))[:100]
+        ]
+        lowest = int(available.argmin())
+        summary = (
+            f"Memory on {name} is nearly used up: {words.size(available[lowest])} of"
+            f" {words.size(total[lowest])} was left at the lowest, first {spans.when(data, occurrences[0])}."
+        )
+        peaks = {
+            process: samples["rss"].max()
+            for process, samples in data.process_samples().items()
+            if process.host.name == name
+        }
+        if peaks:
+            largest = max(peaks, key=lambda process: peaks[process])
+            summary += f" The run's largest process is {spans.who(largest)}, with {words.size(peaks[largest])}."
+        severity = ERROR if available[lowest] < limits.error_share * total[lowest] else WARNING
+        yield Finding(
+            "memory_pressure",
+            severity,
+            summary,
+            ADVICE,
+            occurrences,
+            {"available": available[lowest], "total": total[lowest]},
+        )

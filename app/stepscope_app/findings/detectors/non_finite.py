@@ -1,0 +1,95 @@
+"""NaN or infinity in an observation, a reward or a logged value."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pandas as pd
+
+from stepscope import words
+from stepscope_app.findings import spans
+from stepscope_app.findings.model import ERROR, INFO, WARNING, Finding
+from stepscope_app.runs import calls_digest
+from stepscope_app.runs.data import RunData
+
+ADVICE = "Later ones follow from the first. Look at the actions and the physics just before it."
+DEPTH_ADVICE = "Depth images and range sensors give infinity for nothing in sight. Clip it before a network sees it."
+METRIC_ADVICE = "If observations and rewards were finite until then, look at the learning rate and the gradients."
+MEAN_ADVICE = "This is harmless if it is a mean over no episodes."
+MOST_METRIC_OCCURRENCES = 100
+
+
+@dataclass(frozen=True)
+class Limits:
+    # Logged values with such names are never meant to be NaN; others are, as the mean of nothing.
+    vital_names: str = "loss|grad"
+
+
+def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
+    spells = data.call_spells()
+    notes = [note for note in data.record.events("observation") if note["problem"] == "non_finite"]
+    keys = list(dict.fromkeys(note["key"] for note in notes))
+    subject = "The observation" if keys in ([], ["observation"]) else words.listing(keys)
+    nan, infinity, reward = (
+        spells[spells["problem"] == problem]
+        for problem in (calls_digest.NAN, calls_digest.INFINITY, calls_digest.REWARD)
+    )
+    image_names = {image["name"] for image in data.images().values()}
+    is_from_the_start = ((infinity["episode"] == 0) & (infinity["first_step"] == 0)).any()
+    is_sensor = is_from_the_start or (bool(keys) and set(keys) <= image_names and nan.empty)
+    broken = nan if is_sensor else pd.concat([nan, infinity])
+    what = "NaN" if len(broken) == len(nan) else "infinity" if nan.empty else "NaN or infinity"
+    for rows, severity, sentence, advice, key in (
+        (broken, ERROR, f"{subject} holds {what}", ADVICE, keys[0] if keys else None),
+        (
+            infinity if is_sensor else infinity.iloc[:0],
+            INFO,
+            f"{subject} holds infinity",
+            DEPTH_ADVICE,
+            keys[0] if keys else None,
+        ),
+        (reward, ERROR, "The reward is not finite", ADVICE, "reward"),
+    ):
+        if len(rows):
+            summary = f"{sentence} {spans.episode_share(data, rows)}."
+            yield Finding(
+                "non_finite", severity, summary, advice, spans.of_streams(data, rows, key)
+            )
+    yield from _logged_values(data, limits)
+
+
+def _logged_values(data: RunData, limits: Limits) -> Iterator[Finding]:
+    bad, metrics = data.part("signals", "non_finite"), data.part("signals", "metrics")
+    finite = metrics[metrics["low"].notna()].groupby("name")["start"].agg(["min", "max"])
+    by_severity: dict[str, list[pd.DataFrame]] = {}
+    for name, rows in bad.groupby("name"):
+        text = data.record.names.get(name, "?")
+        was_finite = name in finite.index and finite["min"][name] < rows["start"].min()
+        recovers = name in finite.index and finite["max"][name] > rows["start"].min()
+        is_vital = bool(re.search(limits.vital_names, text, re.IGNORECASE))
+        if not recovers and (is_vital or (was_finite and rows["count"].sum() > 1)):
+            severity = ERROR
+        else:
+            severity = WARNING if is_vital and was_finite else INFO
+        by_severity.setdefault(severity, []).append(rows.assign(text=text))
+    for severity, parts in by_severity.items():
+        rows = pd.concat(parts).sort_values("start")
+        occurrences = [
+            spans.at_moment(data, row.start, row.end, data.writers()[row.source][1], key=row.text)
+            for row in rows.head(MOST_METRIC_OCCURRENCES).itertuples()
+        ]
+        names = rows["text"].unique().tolist()
+        summary = (
+            f"The logged {words.listing(names)} {'is' if len(names) == 1 else 'are'} not finite"
+            f" {words.count(rows['count'].sum(), 'time')}, first {spans.when(data, occurrences[0])}."
+        )
+        yield Finding(
+            "non_finite",
+            severity,
+            summary,
+            MEAN_ADVICE if severity == INFO else METRIC_ADVICE,
+            occurrences,
+            {"logged": names},
+        )

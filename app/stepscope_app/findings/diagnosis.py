@@ -1,0 +1,106 @@
+"""Runs the detectors over a run, worst finding first."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from stepscope.errors import StepscopeError, UsageError, describe
+from stepscope_app.findings.associations import associate
+from stepscope_app.findings.detectors import DETECTORS
+from stepscope_app.findings.model import INFO, SEVERITIES, Finding, spans_of
+from stepscope_app.runs.data import RunData, until_refresh
+
+SPOILING_KINDS = (
+    "blank_frames", "frozen_frames", "corrupt_frames", "stale_reset", "shape_change", "non_finite",
+)  # fmt: skip
+
+Thresholds = tuple[tuple[str, Any], ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Diagnosis:
+    findings: list[Finding]
+    problems: list[str]  # why it may be incomplete
+
+
+@until_refresh
+def diagnose(data: RunData, thresholds: Thresholds = ()) -> Diagnosis:
+    limits = _limits(dict(thresholds))
+    findings, problems = [], []
+    for kind in DETECTORS:
+        # One detector's fault, or rows that are garbage, must not hide what the others find.
+        try:
+            found = _detect(data, kind, limits[kind])
+            findings.extend(found)
+            for finding in found:
+                finding.associations = associate(data, finding)
+        except StepscopeError:
+            raise
+        except Exception as error:
+            problems.append(f"The check for {kind} failed ({describe(error)}).")
+    return Diagnosis(worst_first(findings), [*recording_problems(data), *problems])
+
+
+def worst_first(findings: list[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
+
+
+def recording_problems(data: RunData) -> list[str]:
+    record = data.record
+    problems = [
+        f"{path.relative_to(record.path)}: {what}." for path, what in sorted(record.damage.items())
+    ]
+    problems += [
+        f"Recording stopped early in {event['process'].title} ({event.get('error')})."
+        for event in record.events("recorder_failed")
+        if event["process"] is not None
+    ]
+    if record.has_dropped_console_lines:
+        problems.append(
+            "Console lines from the middle of the run were dropped, to keep to the budget."
+        )
+    return problems
+
+
+def spoilt_episodes(data: RunData) -> pd.Series:
+    """For each of `data.episodes()`, the kinds of fault in its observations or rewards, or ""."""
+    limits = _limits({})
+    episodes = pd.MultiIndex.from_frame(data.episodes()[["stream", "episode"]])
+    kinds = pd.Series("", data.episodes().index, "str")
+    for kind in SPOILING_KINDS:
+        faults = [
+            spans_of(one)
+            for one in _detect(data, kind, limits[kind])
+            if one.severity != INFO and not one.evidence.get("logged")
+        ]
+        if faults:
+            places = pd.concat(faults)[["stream_id", "episode"]].dropna().astype("int64")
+            kinds = kinds.mask(episodes.isin(pd.MultiIndex.from_frame(places)), kinds + f",{kind}")
+    return kinds.str.lstrip(",")
+
+
+@until_refresh
+def _detect(data: RunData, kind: str, limits: object) -> list[Finding]:
+    return list(DETECTORS[kind].detect(data, limits))
+
+
+def _limits(thresholds: Mapping[str, Any]) -> dict[str, Any]:
+    limits = {kind: detector.Limits() for kind, detector in DETECTORS.items()}
+    for name, value in thresholds.items():
+        kind, _, field = name.partition(".")
+        known = dataclasses.asdict(limits[kind]) if kind in limits else {}
+        if field not in known:
+            choices = [f"{kind}.{other}" for other in known] or [
+                f"{other}.…" for other, own in limits.items() if dataclasses.fields(own)
+            ]
+            raise UsageError(f"There is no threshold {name!r}. Choose from: {', '.join(choices)}.")
+        try:
+            converted = str(value) if isinstance(known[field], str) else float(value)
+        except (TypeError, ValueError):
+            raise UsageError(f"The threshold {name} must be a number, not {value!r}.") from None
+        limits[kind] = dataclasses.replace(limits[kind], **{field: converted})
+    return limits

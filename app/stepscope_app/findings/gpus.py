@@ -1,0 +1,42 @@
+"""The GPUs that matter to a run, for the detectors that look at them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import pandas as pd
+
+from stepscope.store.layout import Host
+from stepscope_app.runs.data import RunData
+
+
+class Gpu(NamedTuple):
+    host: Host
+    number: int
+    name: str
+    samples: pd.DataFrame
+
+
+def gpu_name(data: RunData, host: Host, number: int) -> str:
+    models = [
+        event["name"]
+        for event in data.record.events("gpu")
+        if (event["host"], event["gpu"]) == (host, number)
+    ]
+    return (
+        f"GPU {number}"
+        + (f" ({models[0]})" if models and models[0] else "")
+        + (f" on {host.name}" if len(data.record.hosts) > 1 else "")
+    )
+
+
+def used_gpus(data: RunData) -> Iterator[Gpu]:
+    """Those that list one of the run's processes. If none does, as in a container, all."""
+    users, samples = data.samples("gpu_processes"), data.samples("gpus")
+    for host in data.record.hosts.values():
+        pids = [process.pid for process in data.record.processes if process.host == host]
+        used = users["gpu"][(users["host"] == host.name) & users["pid"].isin(pids)].unique()
+        for number, rows in samples[samples["host"] == host.name].groupby("gpu"):
+            if number in used or not len(used):
+                yield Gpu(host, int(number), gpu_name(data, host, int(number)), rows)

@@ -1,0 +1,131 @@
+"""A finding, its occurrences and its associations. Their fields are those of `diagnose --json`."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from stepscope.errors import UsageError
+
+ERROR, WARNING, INFO = "error", "warning", "info"
+SEVERITIES = (ERROR, WARNING, INFO)
+
+
+class _ReadsLikeJson:
+    """`finding["kind"]` works as it does on the output of `diagnose --json`."""
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.to_dict_fields():
+            raise KeyError(name)
+        return getattr(self, name)
+
+    @classmethod
+    def to_dict_fields(cls) -> tuple[str, ...]:
+        return tuple(one.name for one in dataclasses.fields(cls) if one.repr)  # type: ignore[arg-type]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: plain(getattr(self, name)) for name in self.to_dict_fields()}
+
+
+@dataclass(frozen=True)
+class Occurrence(_ReadsLikeJson):
+    """One stretch of trouble. A field that does not apply is None."""
+
+    stream: str | None = None
+    key: str | None = None
+    host: str | None = None
+    pid: int | None = None
+    episode: int | None = None
+    first_step: int | None = None
+    last_step: int | None = None
+    start: float | None = None
+    end: float | None = None
+
+
+@dataclass(frozen=True)
+class Association(_ReadsLikeJson):
+    signal: str
+    summary: str
+    # What the sentence rests on, for plots.
+    unit: str = field(default="", repr=False)
+    affected: tuple[float, ...] = field(default=(), repr=False)
+    healthy: tuple[float, ...] = field(default=(), repr=False)
+
+
+_SPAN_TYPES = {
+    "stream": object, "key": object, "host": object, "pid": "Int64", "episode": "Int64",
+    "first_step": "Int64", "last_step": "Int64", "start": "float64", "end": "float64",
+    "stream_id": "Int64",
+}  # fmt: skip
+
+
+class Finding(_ReadsLikeJson):
+    """One problem, however often it occurs."""
+
+    def __init__(
+        self,
+        kind: str,
+        severity: str,
+        summary: str,
+        advice: str = "",
+        occurrences: pd.DataFrame | Iterable[Occurrence | Mapping[str, Any]] = (),
+        evidence: dict[str, Any] | None = None,
+    ) -> None:
+        """`occurrences` may be a DataFrame with some of the fields of an Occurrence as columns."""
+        if severity not in SEVERITIES:
+            raise UsageError(f"severity={severity!r} is unknown. Use error, warning or info.")
+        self.kind = kind
+        self.severity = severity
+        self.summary = summary
+        self.advice = advice
+        self.evidence = evidence or {}
+        self.associations: list[Association] = []
+        if not isinstance(occurrences, pd.DataFrame):
+            rows = [
+                one.to_dict() if isinstance(one, Occurrence) else dict(one) for one in occurrences
+            ]
+            occurrences = pd.DataFrame(
+                [dict.fromkeys(_SPAN_TYPES) | row for row in rows], dtype=object
+            )
+        spans = occurrences.reindex(columns=list(_SPAN_TYPES)).astype(_SPAN_TYPES)
+        self._spans = spans.sort_values("start", kind="stable", ignore_index=True)
+
+    @classmethod
+    def to_dict_fields(cls) -> tuple[str, ...]:
+        return "kind", "severity", "summary", "advice", "occurrences", "evidence", "associations"
+
+    @functools.cached_property
+    def occurrences(self) -> list[Occurrence]:
+        columns = (self._spans[name] for name in Occurrence.to_dict_fields())
+        values = (column.astype(object).where(column.notna(), None).tolist() for column in columns)
+        return [Occurrence(*row) for row in zip(*values, strict=True)]
+
+    def __repr__(self) -> str:
+        return f"<{self.severity} {self.kind}: {self.summary}>"
+
+
+def spans_of(finding: Finding) -> pd.DataFrame:
+    """The occurrences as a table in order of time, each also with its `stream_id`."""
+    return finding._spans
+
+
+def plain(value: Any) -> Any:
+    """As strict JSON can hold it."""
+    if isinstance(value, _ReadsLikeJson):
+        return value.to_dict()
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [plain(item) for item in value]
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is pd.NA or (isinstance(value, float) and not math.isfinite(value)):
+        return None
+    return value

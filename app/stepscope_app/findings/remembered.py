@@ -1,0 +1,51 @@
+"""The worst finding of each ended run, kept in its store so that a list of runs reads no steps."""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+
+from stepscope import __version__
+from stepscope.store import layout
+from stepscope.store.layout import Json
+from stepscope_app.findings import verdict
+from stepscope_app.findings.model import Finding, spans_of
+from stepscope_app.runs.data import RunData
+
+FOLDER = ".diagnosed"
+
+
+def digest(data: RunData, findings: list[Finding]) -> Json:
+    return {
+        "stepscope": __version__,
+        "headline": verdict.headline(data, findings),
+        "severity": findings[0].severity if findings else None,
+        "kind": findings[0].kind if findings else None,
+        "count": sum(len(spans_of(finding)) for finding in findings[:1]),
+    }
+
+
+def remember(data: RunData, findings: list[Finding]) -> None:
+    """The run's own folder is never changed by reading it, and a read-only store is fine."""
+    store = data.record.path.parent
+    if data.record.status != "running" and (store / ".gitignore").exists():
+        with contextlib.suppress(OSError):
+            (store / FOLDER).mkdir(exist_ok=True)
+            layout.write_json(_path(data.record.path), digest(data, findings))
+
+
+def recall(run: Path) -> Json | None:
+    """None if this version of the detectors has not looked at the run."""
+    with contextlib.suppress(OSError):
+        known = layout.read_json(_path(run))
+        if (
+            known
+            and known.get("stepscope") == __version__
+            and isinstance(known.get("headline"), str)
+        ):
+            return known
+    return None
+
+
+def _path(run: Path) -> Path:
+    return run.parent / FOLDER / f"{run.name}.json"

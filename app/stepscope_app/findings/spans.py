@@ -1,0 +1,225 @@
+"""Turns rows of digests into occurrences, and describes their pattern in words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from stepscope import words
+from stepscope.store.layout import Host
+from stepscope.store.processes import Process
+from stepscope.store.record import Position
+from stepscope.store.streams import Stream
+from stepscope_app.runs import places
+from stepscope_app.runs.data import RunData, until_refresh
+
+# A step in this share of the cases is called the rule.
+MOSTLY = 0.8
+
+
+def of_streams(data: RunData, rows: pd.DataFrame, key: str | None = None) -> pd.DataFrame:
+    """For rows whose `stream` is an id, and whose `key`, if they have one, is an image's number."""
+    streams = [data.stream(stream) for stream in rows["stream"].unique().tolist()]
+    keys: Any = key
+    if key is None and "key" in rows:
+        pairs = zip(rows["stream"].tolist(), rows["key"].tolist(), strict=True)
+        keys = [data.image_name(*pair) for pair in pairs]
+    return rows.assign(
+        stream_id=rows["stream"],
+        key=keys,
+        host=rows["stream"].map({one.id: one.process.host.name for one in streams}),
+        pid=rows["stream"].map({one.id: one.process.pid for one in streams}),
+        stream=rows["stream"].map({one.id: one.name for one in streams}),
+    )
+
+
+def at_moment(
+    data: RunData,
+    start: float,
+    end: float | None,
+    process: Process | None = None,
+    host: Host | None = None,
+    key: str | None = None,
+    stream: Stream | None = None,
+) -> dict[str, Any]:
+    """An occurrence that belongs to no stream, with the step that the run was at."""
+    host = process.host if process else host
+    span: dict[str, Any] = {"start": start, "end": end, "key": key, "host": host and host.name}
+    span["pid"] = process and process.pid
+    stream = stream or places.stream_of(data, process, host)
+    first = places.place_at(data, stream, start)
+    if first is not None and first.time <= start + 1e-6:
+        last = places.place_at(data, stream, end or start) or first
+        span |= {"stream": first.stream.name, "stream_id": first.stream.id}
+        span |= {"episode": first.episode, "first_step": first.step}
+        span["last_step"] = last.step if last.episode == first.episode else None
+    return span
+
+
+def at_position(
+    process: Process, position: Position | None, start: float, end: float | None
+) -> dict[str, Any]:
+    span: dict[str, Any] = {
+        "start": start,
+        "end": end,
+        "host": process.host.name,
+        "pid": process.pid,
+    }
+    if position is not None:
+        stream = position.stream
+        shown = stream.shown_as if stream.is_hidden and stream.shown_as else stream
+        span |= {"stream": stream.name, "stream_id": shown.id, "episode": position.episode}
+        span |= {"first_step": position.step, "last_step": position.step}
+    return span
+
+
+def by_group(data: RunData, rows: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:
+    """Streams that share a name share their habits: the name, the image's name, and their rows."""
+    columns = ["stream", "key"] if "key" in rows else ["stream"]
+    pools: dict[tuple[str, str], list[Any]] = {}
+    for identity, positions in rows.groupby(columns).indices.items():
+        stream, *key = identity if isinstance(identity, tuple) else (identity,)
+        name = data.image_name(int(stream), int(key[0])) if key else ""
+        pools.setdefault((data.stream(int(stream)).group, name), []).append(positions)
+    for (group, name), parts in pools.items():
+        yield group, name, rows if len(pools) == 1 else rows.iloc[np.concatenate(parts)]
+
+
+@until_refresh
+def image_episodes(data: RunData) -> pd.DataFrame:
+    """Each image's episodes, with how the episode ended."""
+    ends = data.episodes()[["stream", "episode", "terminated"]].assign(is_over=is_over(data))
+    merged = data.frame_episodes().merge(ends, how="left", on=["stream", "episode"])
+    return merged.assign(
+        terminated=merged["terminated"].eq(True), is_over=merged["is_over"].eq(True)
+    )
+
+
+@until_refresh
+def is_over(data: RunData) -> pd.Series:
+    """For each of `data.episodes()`: whether it has ended, by its flags or by a reset."""
+    episodes = data.episodes()
+    has_successor = episodes["stream"].duplicated(keep="last")
+    return episodes["terminated"] | episodes["truncated"] | has_successor
+
+
+def within_episodes(spells: pd.DataFrame, episodes: pd.DataFrame, lead: int = 0) -> pd.DataFrame:
+    """Adds `from_reset`, `to_end`, `terminated` and `is_over` to spells.
+
+    `lead` is 1 for repeats, since the first frame of an episode cannot be one.
+    """
+    keys = ["stream", "key", "episode"] if "key" in spells else ["stream", "episode"]
+    first, last = ("index", "count") if "index" in spells else (None, None)
+    facts = episodes[[*keys, "terminated", "is_over"]].assign(
+        episode_start=episodes["start"],
+        begins=episodes[first] if first else 0,
+        ends=episodes[first] + episodes[last] if first else episodes["last_step"] + 1,
+    )
+    merged = spells.merge(facts, on=keys)
+    begins = merged[first or "first_step"]
+    return merged.assign(
+        from_reset=begins <= merged["begins"] + lead,
+        to_end=begins + merged["count"] >= merged["ends"],
+    )
+
+
+def episode_share(data: RunData, spells: pd.DataFrame, names: bool = True) -> str:
+    """As in "in 10 of 205 episodes (4.9%), first at episode 195, step 87"."""
+    groups = {data.stream(stream).group for stream in spells["stream"].unique().tolist()}
+    peers = [stream.id for stream in data.record.streams.values() if stream.group in groups]
+    episodes = data.episodes()[data.episodes()["stream"].isin(peers)]
+    affected = len(spells.drop_duplicates(["stream", "episode"]))
+    total = max(affected, int((episodes["length"] > 0).sum()))
+    earliest = spells[spells["start"] == spells["start"].min()]
+    episode, step = int(earliest["episode"].iloc[0]), int(earliest["first_step"].iloc[0])
+    text = f"in {affected:,} of {words.count(total, 'episode')}"
+    text += f" ({words.percent(affected / total)})" if total >= 10 else ""
+    if names and len(data.record.streams) > 1:
+        streams = [data.stream(stream).name for stream in spells["stream"].unique().tolist()]
+        text += f", in {words.listing(streams, 3)}"
+    return f"{text}, {'first ' if len(spells) > 1 else ''}at episode {episode:,}, step {step:,}"
+
+
+def spoilt_share(data: RunData, spells: pd.DataFrame) -> float:
+    steps = (spells["last_step"] - spells["first_step"].clip(lower=1) + 1).groupby(
+        [spells[name] for name in ("stream", "episode", "first_step")]
+    )
+    return min(1.0, float(steps.max().sum()) / max(1, data.step_count()))
+
+
+def course(data: RunData, spells: pd.DataFrame, state: str) -> str:
+    """How spells with `from_reset` and `to_end` begin and end, as in "turn black mid-episode"."""
+    from_reset, to_end = spells["from_reset"].mean() >= MOSTLY, spells["to_end"].mean() >= MOSTLY
+    latest = data.episodes().groupby("stream")["episode"].max()
+    affected = set(
+        zip(
+            spells["stream"][spells["from_reset"]],
+            spells["episode"][spells["from_reset"]],
+            strict=True,
+        )
+    )
+    followed = spells[spells["to_end"] & (spells["episode"] < spells["stream"].map(latest))]
+    is_cured = [
+        (stream, episode + 1) not in affected
+        for stream, episode in zip(followed["stream"], followed["episode"], strict=True)
+    ]
+    if from_reset and to_end:
+        never_cured = len(is_cured) > 0 and not any(is_cured)
+        return f"are {state} from reset to the episode's end" + (
+            ", and no reset cures it" * never_cured
+        )
+    beginning = f"are {state} from reset" if from_reset else f"turn {state} mid-episode"
+    if not to_end:
+        lengths = spells["count"]
+        span = (
+            f"up to {words.count(lengths.max(), 'frame')}"
+            if lengths.nunique() > 1
+            else words.count(lengths.max(), "frame")
+        )
+        return f"{beginning} for {span}"
+    if not is_cured:
+        return f"{beginning} and stay {state}"
+    return f"{beginning} and stay {state}" + (
+        " until reset" if np.mean(is_cured) >= 0.5 else ", also after reset"
+    )
+
+
+def frames_of(names: list[str]) -> str:
+    """The subject of a sentence about these images."""
+    if names == ["observation"]:
+        return "Frames"
+    return "Rendered frames" if names == ["render"] else f"Frames of {words.listing(names)}"
+
+
+def image_names(data: RunData, spells: pd.DataFrame) -> list[str]:
+    pairs = spells[["stream", "key"]].drop_duplicates()
+    return sorted(
+        {
+            data.image_name(*pair)
+            for pair in zip(pairs["stream"].tolist(), pairs["key"].tolist(), strict=True)
+        }
+    )
+
+
+def pattern(data: RunData, spells: pd.DataFrame, state: str) -> str:
+    """The sentences that say what happens to the frames, where, and how much is spoilt."""
+    subject = frames_of(image_names(data, spells)) if "key" in spells else "Observations"
+    return (
+        f"{subject} {course(data, spells, state)}, {episode_share(data, spells)}."
+        f" That is {words.percent(spoilt_share(data, spells))} of the steps."
+    )
+
+
+def when(data: RunData, occurrence: dict[str, Any]) -> str:
+    """As in "at episode 3, step 87", or by the clock where the run has no steps."""
+    if pd.isna(occurrence.get("episode")):
+        return f"{words.duration(occurrence['start'] - data.span()[0])} into the run"
+    stream = f" of {occurrence['stream']}" if len(data.record.streams) > 1 else ""
+    return f"at episode {occurrence['episode']:,}, step {occurrence['first_step']:,}{stream}"
+
+
+def who(process: Process, capital: bool = False) -> str:
+    return f"{process.title[0].upper()}{process.title[1:]}" if capital else process.title

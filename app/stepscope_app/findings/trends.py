@@ -1,0 +1,84 @@
+"""Tells steady growth from a warm-up, a single jump or noise."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from stepscope.store.processes import Process
+from stepscope.store.schema import Array
+from stepscope_app.runs.data import RunData
+
+BLOCKS = 8
+FEWEST_SAMPLES = 5
+# Programs load and allocate as they start.
+WARM_UP_SHARE = 0.2
+# Growth is steady if this share of the blocks has a fair part of it, the last two among them.
+STEADY_SHARE = 0.7
+FAIR_PART = 0.2
+
+
+class Growth(NamedTuple):
+    start: float
+    end: float
+    amount: float
+    level: float  # at the end
+
+    @property
+    def rate(self) -> float:
+        return self.amount / (self.end - self.start)
+
+
+def steady_growth(times: Array, values: Array, least: float) -> Growth | None:
+    """Growth of at least `least` that still goes on: over the whole run, or else its later part."""
+    for skipped in (WARM_UP_SHARE, 0.5, 0.75):
+        later = times >= times[0] + skipped * np.ptp(times) if len(times) else times > 0
+        growth = (
+            _growth(times[later], values[later], least) if later.sum() >= FEWEST_SAMPLES else None
+        )
+        if growth is not None:
+            return growth
+    return None
+
+
+def _growth(times: Array, values: Array, least: float) -> Growth | None:
+    edges = np.linspace(times[0], times[-1], min(BLOCKS, len(times)) + 1)[:-1]
+    first = np.unique(np.searchsorted(times, edges))
+    # The floor of each block: what is freed again is no leak.
+    floors = np.minimum.reduceat(values, first)
+    steps = np.diff(floors)
+    amount = float(floors[-1] - floors[0])
+    if len(steps) < 3 or amount < least * len(steps) / len(floors):
+        return None
+    is_fair = steps >= FAIR_PART * amount / len(steps)
+    if is_fair.mean() < STEADY_SHARE or not is_fair[-2:].any():
+        return None
+    return Growth(float(times[0]), float(times[first[-1]]), amount, float(values[-1]))
+
+
+def while_working(data: RunData, samples: pd.DataFrame, column: str) -> tuple[Array, Array]:
+    """Times and values from the run's first step to its last: before, it loads; after, it frees."""
+    times, values = samples["time"].to_numpy(), samples[column].to_numpy(float)
+    keep = ~np.isnan(values)
+    progress = data.part("calls", "progress")["time"]
+    if len(progress):
+        keep &= (times >= progress.min()) & (times <= progress.max())
+    return times[keep], values[keep]
+
+
+def work_during(
+    data: RunData, process: Process, start: float, end: float
+) -> tuple[int, int, Array]:
+    """Steps, resets and the times of resets: the process's own, or the run's if it has no env."""
+    own = [stream for stream in data.record.streams.values() if stream.process is process]
+    shown = [stream.shown_as if stream.is_hidden and stream.shown_as else stream for stream in own]
+    episodes = data.episodes()
+    episodes = (
+        episodes[episodes["stream"].isin([stream.id for stream in shown])] if own else episodes
+    )
+    overlap = episodes["end"].clip(upper=end) - episodes["start"].clip(lower=start)
+    share = (overlap / (episodes["end"] - episodes["start"]).clip(lower=1e-9)).clip(0, 1)
+    resets = np.sort(episodes["start"][episodes["start"].between(start, end)].to_numpy())
+    return int((episodes["length"] * share).sum()), len(resets), resets

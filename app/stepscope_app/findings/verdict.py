@@ -1,0 +1,31 @@
+"""The one line that says how a run is doing."""
+
+from __future__ import annotations
+
+from stepscope import words
+from stepscope_app.findings.model import INFO, Finding
+from stepscope_app.runs.data import RunData
+
+
+def headline(data: RunData, findings: list[Finding]) -> str:
+    faults = [finding for finding in findings if finding.severity != INFO]
+    if faults:
+        return faults[0].summary.partition(". ")[0].rstrip(".") + "."
+    so_far = " so far" if data.record.status == "running" else ""
+    notes = f", and {words.count(len(findings), 'note')}" if findings else ""
+    return f"No fault found{so_far}{notes}."
+
+
+def episode_count(data: RunData) -> int:
+    return len(data.episodes())
+
+
+def figures(data: RunData) -> list[str]:
+    start, end = data.span()
+    counts = [words.count(data.step_count(), "step"), words.count(episode_count(data), "episode")]
+    rate = [f"{words.number(data.step_count() / (end - start))} steps/s"] if end > start else []
+    return (
+        [*counts, words.duration(end - start), *rate]
+        if data.step_count()
+        else [words.duration(end - start)]
+    )

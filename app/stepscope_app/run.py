@@ -1,0 +1,157 @@
+"""The public `Run`: a recorded run's tables, findings and views."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pandas as pd
+
+from stepscope.errors import UsageError, warn
+from stepscope.store import catalog
+from stepscope.store.layout import PathLike
+from stepscope.store.schema import Array
+from stepscope_app.findings import diagnosis
+from stepscope_app.findings.model import Finding
+from stepscope_app.runs import event_tables, frames, time_split
+from stepscope_app.runs.data import RunData
+from stepscope_app.runs.sql import Database
+
+Result = TypeVar("Result")
+
+
+class Run:
+    """Made by `stepscope.open_run`. On a live run, each call gives what is there by then."""
+
+    def __init__(self, run: PathLike = "latest", store: PathLike | None = None) -> None:
+        self._data = RunData(catalog.find_run(run, store))
+        self._database: Database | None = None
+        problems = self.problems
+        if problems:
+            more = f" See run.problems for {len(problems) - 1} more." if len(problems) > 1 else ""
+            warn(f"The run {self.id} is not whole. {problems[0]}{more}")
+
+    def __repr__(self) -> str:
+        return f"<stepscope run {self.name!r} ({self.id}), {self.status}>"
+
+    @property
+    def id(self) -> str:
+        return self._data.record.id
+
+    @property
+    def name(self) -> str:
+        return self._data.record.name
+
+    @property
+    def path(self) -> Path:
+        return self._data.record.path
+
+    @property
+    def status(self) -> str:
+        return self._read(lambda data: data.record.status)
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        """The command, config, git commit, package versions and allowed environment variables."""
+        return copy.deepcopy(self._data.record.manifest)
+
+    @property
+    def problems(self) -> list[str]:
+        """What is missing from the recording, such as files that are damaged."""
+        return self._read(diagnosis.recording_problems)
+
+    def steps(self) -> pd.DataFrame:
+        """A row for each reset (step 0) and each step."""
+        return self._table("steps", "time, stream, episode, step")
+
+    def episodes(self) -> pd.DataFrame:
+        """A row for each episode. `spoilt` marks those with a fault in their data."""
+        return self._read(_episodes)
+
+    def phases(self) -> pd.DataFrame:
+        return self._table("phases", "start")
+
+    def metrics(self) -> pd.DataFrame:
+        return self._table("metrics", "time")
+
+    def resources(self) -> pd.DataFrame:
+        return self._table("resources", "time")
+
+    def gpus(self) -> pd.DataFrame:
+        return self._table("gpus", "time, gpu")
+
+    def processes(self) -> pd.DataFrame:
+        return self._read(event_tables.processes)
+
+    def console(self) -> pd.DataFrame:
+        return self._read(event_tables.console).copy()
+
+    def events(self) -> pd.DataFrame:
+        """Marks, forks, garbage collections, envs opened and closed, exceptions and ends."""
+        return self._read(event_tables.events).copy()
+
+    def sql(self, query: str, parameters: Sequence[Any] | None = None) -> pd.DataFrame:
+        """DuckDB SQL over the run's tables. Pass values as `parameters`, for each `?`."""
+
+        def ask(data: RunData) -> pd.DataFrame:
+            self._database = self._database or Database(data, _COMPUTED_TABLES)
+            return self._database.query(query, parameters)
+
+        return self._read(ask)
+
+    def frame(
+        self, episode: int, step: int, stream: str | None = None, key: str | None = None
+    ) -> Array | None:
+        """The whole frame of a step, if it was kept. Frames around each onset are."""
+        return self._read(lambda data: frames.frame_at(data, episode, step, stream, key))
+
+    def findings(
+        self,
+        thresholds: Mapping[str, float | str] | None = None,
+        detectors: Iterable[Callable[[Run], Iterable[Finding]]] = (),
+    ) -> list[Finding]:
+        """Worst first. `detectors` are functions of your own, from a run to its findings."""
+        limits = tuple(sorted((thresholds or {}).items()))
+        result = self._read(lambda data: diagnosis.diagnose(data, limits))
+        for problem in set(result.problems).difference(self.problems):
+            warn(problem)
+        own = [finding for detector in detectors for finding in detector(self)]
+        if not all(isinstance(finding, Finding) for finding in own):
+            raise UsageError("A detector must give stepscope.Finding objects.")
+        return diagnosis.worst_first([*result.findings, *own])
+
+    def view(self, name: str = "dashboard") -> Any:
+        """The dashboard, or one of its views, as a Panel object for a notebook."""
+        from stepscope_app.views.notebook import notebook_view
+
+        return notebook_view(self._data, name)
+
+    def _repr_html_(self) -> str:
+        from stepscope_app.views.cards import run_card
+
+        return self._read(run_card)
+
+    def _table(self, name: str, order: str) -> pd.DataFrame:
+        return self.sql(f"FROM {name} ORDER BY {order}")
+
+    def _read(self, read: Callable[[RunData], Result]) -> Result:
+        with self._data.lock:
+            self._data.refresh()
+            return read(self._data)
+
+
+def _episodes(data: RunData) -> pd.DataFrame:
+    kinds = diagnosis.spoilt_episodes(data)
+    episodes = event_tables.episodes(data).assign(spoilt=kinds != "", spoilt_by=kinds)
+    return episodes.sort_values(["start", "stream"], kind="stable", ignore_index=True)
+
+
+_COMPUTED_TABLES: dict[str, Callable[[RunData], pd.DataFrame]] = {
+    "episodes": _episodes,
+    "processes": event_tables.processes,
+    "console": event_tables.console,
+    "events": event_tables.events,
+    "latencies": time_split.percentiles,
+}

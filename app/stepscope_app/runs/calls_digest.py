@@ -1,0 +1,182 @@
+"""Sums up one segment of calls. Detectors and plots read these sums instead of every step."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from stepscope.store import schema
+from stepscope.store.schema import Array, Columns
+from stepscope_app.runs import timing_digest as timing
+from stepscope_app.runs.chunks import Digest
+from stepscope_app.runs.grouping import (
+    begins_group,
+    bounds,
+    concatenate,
+    reduce_groups,
+    runs,
+    seconds,
+    select,
+    sorted_by,
+)
+
+# What a run of flagged steps is about.
+NAN, INFINITY, REWARD, RESHAPED, ALIASED, STILL = range(6)
+FEWEST_CALLS_A_BIN = 8
+
+
+def digest_calls(calls: Columns, source: int, before: Digest | None) -> Digest:
+    digest = _digest_timing(calls, source, before)
+    ordered = sorted_by(calls, "stream")
+    is_transition = (ordered["kind"] == schema.STEP) | (ordered["kind"] == schema.RESET)
+    steps = ordered if is_transition.all() else select(ordered, is_transition)
+    is_repeat, digest["tail"] = _repeats(steps, before)
+    digest["episodes"] = _episodes(steps, is_repeat)
+    digest["spells"] = concatenate([_flagged(ordered), _spells(STILL, steps, is_repeat)])
+    return digest
+
+
+def _digest_timing(calls: Columns, source: int, before: Digest | None) -> Digest:
+    """The rows of one vector call share their times, and count as one wait."""
+    first = np.flatnonzero(begins_group(calls["time"], calls["duration"]))
+    kind = calls["kind"][first]
+    is_timed = calls["flags"][first] & schema.NO_DURATION == 0
+    has_reset = reduce_groups(np.logical_or, calls["kind"] == schema.RESET, first)
+    transitions = reduce_groups(np.add, calls["transitions"].astype(np.int64), first)
+    start, length = seconds(calls["time"][first]), seconds(calls["duration"][first])
+    gap = seconds(calls["gap"][first])
+    totals = (
+        before["totals"] if before else {"steps": np.zeros(1, int), "waits": np.zeros((1, 6), int)}
+    )
+    waits = totals["waits"].copy()
+    facts = {name: calls[name][first] for name in ("stream", "episode", "step")}
+    facts["steps_before"] = (
+        totals["steps"][0] + np.cumsum(kind == schema.STEP) - (kind == schema.STEP)
+    )
+    bin_of = np.arange(len(first)) // max(FEWEST_CALLS_A_BIN, len(first) // timing.BINS_A_SEGMENT)
+    is_step, is_reset = kind == schema.STEP, kind == schema.RESET
+    masks = {
+        timing.STEP: is_step & is_timed & ~has_reset,
+        timing.STEP_WITH_RESET: is_step & is_timed & has_reset,
+        timing.RESET: is_reset & is_timed,
+        timing.RENDER: kind == schema.RENDER,
+        timing.GAP: (gap >= 0) & (is_step | (kind == schema.RENDER)),
+        timing.GAP_BEFORE_RESET: (gap >= 0) & is_reset,
+    }
+    parts = []
+    is_knot = begins_group(bin_of)
+    for place, mask in masks.items():
+        rows = np.flatnonzero(mask)
+        if len(rows) or place == timing.STEP:
+            begin, wait = start[rows], length[rows]
+            if place in timing.GAPS:
+                begin, wait = begin - gap[rows], gap[rows]
+            part = timing.digest_waits(source, place, begin, wait, bin_of[rows], facts, rows)
+            slow = rows[part["slow"]["nth"]]
+            is_knot[np.maximum(slow - 1, 0)] = is_knot[slow] = True
+            part["slow"]["nth"] = part["slow"]["nth"] + waits[0, place]
+            waits[0, place] += len(rows)
+            parts.append(part)
+    digest = {name: concatenate([part[name] for part in parts]) for name in parts[0]}
+    # Between these moments steps come evenly, so they map time to steps and back.
+    is_knot[-1:] = True
+    knots = np.flatnonzero(is_knot)
+    resets = reduce_groups(np.add, (calls["kind"] == schema.RESET).astype(np.int64), first)
+    digest["progress"] = {
+        "source": np.full(len(knots), source, np.int64),
+        "time": (start + length)[knots],
+        "steps": np.diff(np.cumsum(transitions)[knots], prepend=0),
+        "resets": np.diff(np.cumsum(resets)[knots], prepend=0),
+    }
+    digest["totals"] = {"steps": totals["steps"] + is_step.sum(), "waits": waits}
+    return digest
+
+
+def _repeats(steps: Columns, before: Digest | None) -> tuple[Array, Columns]:
+    """Whether each observation equals the one before it, and each stream's last hash."""
+    hashes, streams = steps["hash"], steps["stream"]
+    first, last = bounds(begins_group(streams))
+    previous = np.roll(hashes, 1)
+    known = (
+        dict(zip(*(before["tail"][name].tolist() for name in ("stream", "hash")), strict=True))
+        if before
+        else {}
+    )
+    previous[first] = np.array(
+        [known.get(stream, 0) for stream in streams[first].tolist()], np.uint64
+    )
+    known.update(zip(streams[last].tolist(), hashes[last].tolist(), strict=True))
+    tail = {
+        "stream": np.array(list(known), np.int64),
+        "hash": np.array(list(known.values()), np.uint64),
+    }
+    return (hashes == previous) & (steps["flags"] & schema.NO_HASH == 0), tail
+
+
+def _episodes(steps: Columns, is_repeat: Array) -> Columns:
+    first, last = bounds(begins_group(steps["stream"], steps["episode"]))
+    is_step = steps["kind"] == schema.STEP
+    has_reward = steps["flags"] & schema.NO_REWARD == 0
+    with np.errstate(invalid="ignore", over="ignore"):
+        reward = reduce_groups(np.add, np.where(has_reward, steps["reward"], 0.0), first)
+    begins_with_reset = ~is_step[first]
+    return {
+        "stream": steps["stream"][first],
+        "episode": steps["episode"][first].astype(np.int64),
+        "start": seconds(steps["time"][first]),
+        "end": seconds(steps["time"][last] + steps["duration"][last]),
+        "length": last - first + 1 - begins_with_reset,
+        "last_step": steps["step"][last].astype(np.int64),
+        "reward": reward,
+        "lacks_reward": reduce_groups(np.logical_or, is_step & ~has_reward, first),
+        "terminated": steps["terminated"][last],
+        "truncated": steps["truncated"][last],
+        "repeats": reduce_groups(np.add, (is_repeat & is_step).astype(np.int64), first),
+        "is_stale": is_repeat[first] & begins_with_reset,
+        "first_hash": np.where(begins_with_reset, steps["hash"][first], np.uint64(0)),
+        "fingerprint": fingerprints(steps["hash"], steps["step"], first),
+    }
+
+
+def fingerprints(hashes: Array, steps: Array, first: Array) -> Array:
+    """Of a sequence of hashes. Those of the parts of an episode add up to that of the whole."""
+    return reduce_groups(np.add, hashes * (2 * steps.astype(np.uint64) + np.uint64(1)), first)
+
+
+def _flagged(calls: Columns) -> Columns:
+    parts = []
+    for is_render in (False, True):
+        rows = (calls["kind"] == schema.RENDER) if is_render else calls["kind"] <= schema.STEP
+        flags = calls["flags"]
+        problems = {
+            NAN: flags & schema.HAS_NAN != 0,
+            INFINITY: flags & (schema.HAS_INF | schema.HAS_NAN) == schema.HAS_INF,
+            REWARD: ~np.isfinite(calls["reward"]) & (flags & schema.NO_REWARD == 0),
+            RESHAPED: flags & schema.RESHAPED != 0,
+            ALIASED: flags & schema.ALIASED != 0,
+        }
+        parts += [
+            _spells(problem, select(calls, rows), mask[rows], is_render)
+            for problem, mask in problems.items()
+            if (mask & rows).any()
+        ]
+    return concatenate([_spells(NAN, select(calls, slice(0)), np.zeros(0, bool)), *parts])
+
+
+def _spells(problem: int, calls: Columns, mask: Array, is_render: bool = False) -> Columns:
+    if problem == STILL:
+        mask = mask & (calls["step"] > 0)
+    if mask.any():
+        first, last = runs(mask, begins_group(calls["stream"], calls["episode"]))
+    else:
+        first = last = np.zeros(0, np.intp)
+    return {
+        "problem": np.full(len(first), problem, np.int8),
+        "is_render": np.full(len(first), is_render),
+        "stream": calls["stream"][first],
+        "episode": calls["episode"][first].astype(np.int64),
+        "first_step": calls["step"][first].astype(np.int64),
+        "last_step": calls["step"][last].astype(np.int64),
+        "count": last - first + 1,
+        "start": seconds(calls["time"][first]),
+        "end": seconds(calls["time"][last] + calls["duration"][last]),
+    }

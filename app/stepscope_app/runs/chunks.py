@@ -1,0 +1,146 @@
+"""Keeps up with a run's segments while they are written, sealed, or found damaged."""
+
+from __future__ import annotations
+
+import dataclasses
+import tempfile
+from collections import OrderedDict, defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stepscope.store import schema, sealing
+from stepscope.store.decode import decode
+from stepscope.store.layout import Host
+from stepscope.store.processes import Process
+from stepscope.store.record import RunRecord
+from stepscope.store.schema import Array, Columns
+from stepscope.store.segments import (
+    DamagedSegmentError,
+    Segment,
+    read_live,
+    read_sealed,
+    verified_bytes,
+)
+
+# Live segments this large are sealed into a temporary folder once complete, instead of being held
+# in memory: a run recorded without pyarrow has nothing but live segments.
+LARGE_ROWS = 20_000
+CACHED_CHUNKS = 8
+
+Digest = dict[str, Columns]
+
+
+@dataclass(eq=False)
+class Chunk:
+    """One segment, as the reader holds it."""
+
+    host: Host
+    process: Process | None
+    segment: Segment
+    parquet: Segment | None = None
+    rows: Array | None = None  # while it is live
+    next_row: int = 0
+    is_complete: bool = False
+    live_columns: Columns | None = None
+    digest: Digest | None = None
+    span: tuple[float, float] = (np.inf, -np.inf)  # Unix seconds, known once it is digested
+    hidden_from: float | None = None
+    derived: dict[str, Any] = dataclasses.field(default_factory=dict)  # from the digest
+
+
+class Chunks:
+    def __init__(self, record: RunRecord) -> None:
+        self._record = record
+        self._chunks: dict[tuple[str, int, int], Chunk] = {}
+        self._cache: OrderedDict[Path, Columns] = OrderedDict()
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+        self._unreadable: set[Path] = set()
+        self.versions: dict[str, int] = defaultdict(int)
+
+    def of(self, table: str) -> list[Chunk]:
+        """In order of source and sequence."""
+        return [self._chunks[key] for key in sorted(self._chunks) if key[0] == table]
+
+    def refresh(self) -> None:
+        while True:
+            try:
+                for host, process, segment in self._record.segments():
+                    self._take(host, process, segment)
+                break
+            except FileNotFoundError:  # It was sealed just now: list again.
+                continue
+        self._note_gaps()
+
+    def columns(self, chunk: Chunk) -> Columns:
+        if chunk.parquet is None:
+            assert chunk.live_columns is not None
+            return chunk.live_columns
+        path = chunk.parquet.path
+        columns = self._cache.pop(path, None) or read_sealed(chunk.parquet)
+        self._cache[path] = columns
+        if len(self._cache) > CACHED_CHUNKS:
+            self._cache.popitem(last=False)
+        return columns
+
+    def _take(self, host: Host, process: Process | None, segment: Segment) -> None:
+        chunk = self._chunks.get(segment.key)
+        if (chunk is not None and chunk.is_complete) or segment.path in self._unreadable:
+            return
+        chunk = chunk or Chunk(host, process, segment)
+        try:
+            has_changed = self._read(chunk, segment)
+        except (DamagedSegmentError, PermissionError, IsADirectoryError) as error:
+            self._unreadable.add(segment.path)
+            self._record.damage[segment.path] = getattr(error, "strerror", None) or str(error)
+            return
+        if has_changed:
+            chunk.digest = None
+            self._chunks[segment.key] = chunk
+            self.versions[segment.table] += 1
+
+    def _read(self, chunk: Chunk, segment: Segment) -> bool:
+        if segment.checksum is not None:
+            verified_bytes(segment)
+            self._settle(chunk, segment)
+            return True
+        live = read_live(segment, chunk.next_row)
+        if live.damage is not None and (live.closed or self._record.status != "running"):
+            self._record.damage[segment.path] = live.damage
+        has_changed = chunk.rows is None or len(live.rows) > 0
+        if has_changed:
+            chunk.rows = (
+                live.rows if chunk.rows is None else np.concatenate([chunk.rows, live.rows])
+            )
+            chunk.live_columns = decode(
+                segment.table, chunk.rows, segment.source, chunk.host.clock_offset
+            )
+        chunk.next_row, chunk.is_complete = live.end, live.closed
+        if live.closed and chunk.live_columns is not None and live.end >= LARGE_ROWS:
+            self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="stepscope-")
+            copy = dataclasses.replace(segment, path=Path(self._scratch.name, segment.path.name))
+            self._settle(chunk, sealing.write_sealed(copy, chunk.live_columns))
+            return True
+        return has_changed
+
+    def _settle(self, chunk: Chunk, parquet: Segment) -> None:
+        chunk.parquet, chunk.is_complete = parquet, True
+        chunk.rows = chunk.live_columns = None
+
+    def _note_gaps(self) -> None:
+        for (table, source, sequence), chunk in self._chunks.items():
+            if sequence and (table, source, sequence - 1) not in self._chunks:
+                stem = f"{table}-{source:x}-{sequence - 1:06d}"
+                if not any(path.name.startswith(stem) for path in self._record.damage):
+                    self._record.damage[chunk.segment.path.with_name(stem)] = "it is missing"
+            if table == "calls" and source not in self._record.streams:
+                # Its description is written first, so a second look finds it unless it is damaged.
+                self._record.refresh()
+                if source not in self._record.streams:
+                    members = self.columns(chunk)["stream"] - source
+                    count = int(members[members < (1 << schema.MEMBER_BITS) - 1].max(initial=0))
+                    self._record.adopt_source(
+                        chunk.segment.path.parent, source, count + 1 if count else None
+                    )

@@ -1,0 +1,257 @@
+"""A run's rows and their digests. Each segment is digested once, so a live run costs what is new."""
+
+from __future__ import annotations
+
+import functools
+import math
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from stepscope.store.decode import source_of
+from stepscope.store.layout import Host
+from stepscope.store.processes import Process
+from stepscope.store.record import RunRecord
+from stepscope.store.schema import Columns
+from stepscope.store.segments import empty_columns
+from stepscope.store.streams import Stream
+from stepscope_app.runs import merging
+from stepscope_app.runs import timing_digest as timing
+from stepscope_app.runs.calls_digest import digest_calls
+from stepscope_app.runs.chunks import Chunk, Chunks, Digest
+from stepscope_app.runs.frames_digest import digest_frames
+from stepscope_app.runs.grouping import concatenate, select
+from stepscope_app.runs.signals_digest import digest_episodes, digest_samples, digest_signals
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+_DIGESTERS: dict[str, Callable[[Columns, int, Digest | None], Digest]] = {
+    "calls": digest_calls,
+    "frames": digest_frames,
+    "signals": digest_signals,
+    "episodes": digest_episodes,
+}
+
+
+def until_refresh(
+    function: Callable[Concatenate[RunData, Arguments], Result],
+) -> Callable[Concatenate[RunData, Arguments], Result]:
+    """Computes once for each state of the run. Callers must not change what they get."""
+
+    @functools.wraps(function)
+    def remembered(data: RunData, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        key = (function, args, *kwargs.items())
+        if key not in data.memo:
+            data.memo[key] = function(data, *args, **kwargs)
+        result: Result = data.memo[key]
+        return result
+
+    return remembered
+
+
+class RunData:
+    """Hold `lock` from `refresh` to the last read, where threads share one of these."""
+
+    def __init__(self, path: Path) -> None:
+        self.lock = threading.RLock()
+        self.record = RunRecord(path)
+        self.chunks = Chunks(self.record)
+        self.memo: dict[object, Any] = {}
+        self.version = 0
+        self._state: object = None
+        self.refresh()
+
+    def refresh(self) -> bool:
+        """Whether anything has changed."""
+        with self.lock:
+            self.record.refresh()
+            self.chunks.refresh()
+            if self.record.status == "running":
+                self.record.refresh()  # for the names that the newest rows refer to
+            state = (
+                dict(self.chunks.versions),
+                self.record.state,
+                [line["at"] for line in self.record.console()[-1:]],
+                len(self.record.console()),
+            )
+            has_changed, self._state = state != self._state, state
+            if has_changed:
+                self.memo = {}
+                self.version += 1
+            return has_changed
+
+    @until_refresh
+    def digested(self, table: str, hidden: bool = False) -> list[Chunk]:
+        """`hidden` gives the chunks of inner watches, whose transitions an outer one counts."""
+        chosen: list[Chunk] = []
+        digester = _DIGESTERS.get(table, digest_samples)
+        for chunk in self.chunks.of(table):
+            stream = self.record.streams.get(chunk.segment.source)
+            if table in ("calls", "frames", "episodes") and (
+                not stream or stream.is_hidden != hidden
+            ):
+                continue
+            hidden_from = stream.hidden_from if stream and not hidden else None
+            if chunk.digest is None or chunk.hidden_from != hidden_from:
+                chunk.hidden_from, chunk.derived = hidden_from, {}
+                columns = self.columns(chunk)
+                chunk.digest = digester(
+                    columns, chunk.segment.source, self.digest_before(chunk, chosen)
+                )
+                ends = columns["time"] + columns.get("duration", 0)
+                if len(ends):
+                    chunk.span = columns["time"].min() / 1e9, ends.max() / 1e9
+            chosen.append(chunk)
+        return chosen
+
+    @staticmethod
+    def digest_before(chunk: Chunk, earlier: list[Chunk]) -> Digest | None:
+        is_same_source = earlier and earlier[-1].segment.source == chunk.segment.source
+        return earlier[-1].digest if is_same_source else None
+
+    def columns(self, chunk: Chunk) -> Columns:
+        columns = self.chunks.columns(chunk)
+        if chunk.hidden_from is not None:
+            columns = select(columns, columns["time"] < chunk.hidden_from * 1e9)
+        if "stream" in columns and len(columns["stream"]):
+            # A damaged row can name an env that does not exist.
+            known = self._stream_ids()
+            if not np.isin([columns["stream"].min(), columns["stream"].max()], known).all():
+                columns = select(columns, np.isin(columns["stream"], known))
+        return columns
+
+    def parts(
+        self,
+        table: str,
+        part: str,
+        start: float = -math.inf,
+        end: float = math.inf,
+        hidden: bool = False,
+    ) -> Columns:
+        """One part of the digests of the chunks that reach into a range of time."""
+        found = [
+            chunk.digest[part]
+            for chunk in self._overlapping(table, start, end, hidden)
+            if chunk.digest is not None
+        ]
+        return concatenate(found or [_empty_digest(table)[part]])
+
+    @until_refresh
+    def part(self, table: str, part: str, hidden: bool = False) -> pd.DataFrame:
+        return pd.DataFrame(self.parts(table, part, hidden=hidden), copy=False)
+
+    def rows(self, table: str, start: float, end: float, source: int | None = None) -> Columns:
+        """The rows themselves, of a short range of time. Their times are in nanoseconds."""
+        found = []
+        for chunk in self._overlapping(table, start, end):
+            if source in (None, chunk.segment.source):
+                columns = self.columns(chunk)
+                begins = columns["time"] / 1e9
+                ends = begins + columns["duration"] / 1e9 if "duration" in columns else begins
+                found.append(select(columns, (ends >= start - 1e-6) & (begins <= end + 1e-6)))
+        return concatenate(found or [empty_columns(table)])
+
+    @until_refresh
+    def episodes(self) -> pd.DataFrame:
+        counted = self.parts("calls", "episodes")
+        batches = [stream.id for stream in self.record.streams.values() if stream.is_batch]
+        if batches:
+            counted = select(counted, ~np.isin(counted["stream"], batches))
+        parts = concatenate([counted, self.parts("episodes", "episodes")])
+        return merging.merge_episodes(parts, ["stream"])
+
+    @until_refresh
+    def frame_episodes(self) -> pd.DataFrame:
+        return merging.merge_episodes(self.parts("frames", "episodes"), ["stream", "key"])
+
+    @until_refresh
+    def call_spells(self) -> pd.DataFrame:
+        return merging.merge_spells(
+            self.parts("calls", "spells"), ["problem", "is_render", "stream"]
+        )
+
+    @until_refresh
+    def frame_spells(self) -> pd.DataFrame:
+        return merging.merge_spells(self.parts("frames", "spells"), ["state", "stream", "key"])
+
+    @until_refresh
+    def step_count(self) -> int:
+        steps = int(self.parts("calls", "progress")["steps"].sum())
+        return steps if self.digested("calls") else int(self.episodes()["length"].sum())
+
+    @until_refresh
+    def span(self) -> tuple[float, float]:
+        """From the run's first moment to its last known one, in Unix seconds."""
+        tables = ("calls", "frames", "episodes", "signals", "resources")
+        times = [time for table in tables for chunk in self.digested(table) for time in chunk.span]
+        times += [process.start for process in self.record.processes]
+        times += [process.end.time or math.inf for process in self.record.processes if process.role]
+        times += [line["time"] for line in self.record.console()[-1:]]
+        known = [time for time in times if math.isfinite(time)] or [self.record.manifest["created"]]
+        return min(known), max(known)
+
+    @until_refresh
+    def writers(self) -> dict[int, tuple[Host, Process | None]]:
+        """Who wrote the rows of each source."""
+        return {
+            segment.source: (host, process) for host, process, segment in self.record.segments()
+        }
+
+    @until_refresh
+    def samples(self, table: str) -> pd.DataFrame:
+        """A monitor's table in order of time, with the `host` of each row, thinned in long runs."""
+        samples = self.part(table, "samples")
+        hosts = {source: host.name for source, (host, _) in self.writers().items()}
+        samples = samples.assign(host=samples["source"].map(hosts).astype("category"))
+        return samples.sort_values("time", kind="stable", ignore_index=True)
+
+    @until_refresh
+    def process_samples(self) -> dict[Process, pd.DataFrame]:
+        found = {}
+        groups = self.samples("resources").groupby(["host", "pid"], observed=True).indices
+        for process in self.record.processes:
+            rows = self.samples("resources").iloc[groups.get((process.host.name, process.pid), [])]
+            until = process.end.time if process.last("ended") else None
+            rows = rows[rows["time"].between(process.start - 1, (until or math.inf) + 1)]
+            if len(rows):
+                found[process] = rows
+        return found
+
+    def stream(self, stream_id: int) -> Stream:
+        return self.record.streams[stream_id]
+
+    @until_refresh
+    def images(self) -> dict[tuple[int, int], dict[str, Any]]:
+        return {(event["source"], event["key"]): event for event in self.record.events("image")}
+
+    def image_name(self, stream_id: int, key: int) -> str:
+        return str(self.images().get((source_of(stream_id), key), {}).get("name", f"image {key}"))
+
+    def place_name(self, place: int) -> str:
+        """ "step", "reset", "render", "gap", "gc" or "phase:NAME"."""
+        return timing.PLACE_NAMES.get(place) or f"phase:{self.record.names.get(place, '?')}"
+
+    @until_refresh
+    def _stream_ids(self) -> np.ndarray[Any, Any]:
+        return np.array(list(self.record.streams), np.int64)
+
+    def _overlapping(
+        self, table: str, start: float, end: float, hidden: bool = False
+    ) -> Iterator[Chunk]:
+        chunks = self.digested(table, hidden=True) if hidden else self.digested(table)
+        is_whole = start == -math.inf and end == math.inf
+        return (
+            chunk
+            for chunk in chunks
+            if is_whole or (chunk.span[0] <= end + 1e-6 and chunk.span[1] >= start - 1e-6)
+        )
+
+
+@functools.cache
+def _empty_digest(table: str) -> Digest:
+    return _DIGESTERS.get(table, digest_samples)(empty_columns(table), 0, None)

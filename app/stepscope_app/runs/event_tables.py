@@ -1,0 +1,157 @@
+"""The public tables that come from events and digests, not from rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from stepscope.store.events import Event
+from stepscope.store.processes import exception_line
+from stepscope_app.runs import timing_digest as timing
+from stepscope_app.runs.data import RunData, until_refresh
+
+
+def table(rows: Iterable[tuple[Any, ...]], **types: str) -> pd.DataFrame:
+    """With its types even when it is empty, and with text that Arrow can hold."""
+    frame = pd.DataFrame(list(rows), columns=list(types), dtype=object)
+    for name, kind in types.items():
+        if kind == "string":
+            frame[name] = frame[name].map(_as_unicode, na_action="ignore")
+    return frame.astype(types)
+
+
+def _as_unicode(text: object) -> str:
+    return str(text).encode(errors="replace").decode()
+
+
+def lookups(data: RunData) -> dict[str, pd.DataFrame]:
+    record = data.record
+    streams = (stream for stream in record.streams.values() if not stream.is_hidden)
+    devices = {(event["host"].name, event["gpu"]): event for event in record.events("gpu")}
+    return {
+        "_streams": table(
+            ((stream.id, stream.source, stream.name, stream.hidden_from) for stream in streams),
+            id="int64", source="int64", stream="string", hidden_from="Float64",
+        ),
+        "_writers": table(
+            ((source, host.name, by and by.pid) for source, (host, by) in data.writers().items()),
+            source="int64", host="string", pid="Int64",
+        ),
+        "_names": table(
+            ((key, name) for key, name in record.names.items() if 0 <= key < 1 << 63),
+            id="int64", name="string",
+        ),
+        "_images": table(
+            ((*key, event["name"]) for key, event in data.images().items() if max(key) < 1 << 63),
+            source="int64", key="int64", name="string",
+        ),
+        "_devices": table(
+            ((*key, event["uuid"], event["name"]) for key, event in devices.items()),
+            host="string", gpu="int64", uuid="string", name="string",
+        ),
+    }  # fmt: skip
+
+
+def episodes(data: RunData) -> pd.DataFrame:
+    counted = data.episodes()
+    names = {stream.id: _as_unicode(stream.name) for stream in data.record.streams.values()}
+    public = counted[
+        ["stream", "episode", "start", "end", "length", "reward", "terminated", "truncated"]
+    ]
+    return public.assign(
+        stream=counted["stream"].map(names).astype("str"),
+        reward=counted["reward"].where(~counted["lacks_reward"], np.nan),
+    )
+
+
+def processes(data: RunData) -> pd.DataFrame:
+    return table(
+        (
+            (
+                one.host.name, one.pid, one.parent, one.label, " ".join(one.command), one.start,
+                one.end.time, one.end.kind, one.end.code, one.end.signal,
+                one.end.exception and exception_line(one.end.exception), one.end.stack or None,
+            )
+            for one in sorted(data.record.processes, key=lambda one: (one.start, one.pid))
+        ),
+        host="string", pid="int64", parent="Int64", name="string", command="string",
+        start="float64", end="float64", outcome="string", exit_code="Int64", signal="string",
+        exception="string", stack="string",
+    )  # fmt: skip
+
+
+@until_refresh
+def console(data: RunData) -> pd.DataFrame:
+    return table(
+        ((line["time"], line["host"].name, line["channel"], line["text"]) for line in data.record.console()),
+        time="float64", host="string", channel="string", text="string",
+    )  # fmt: skip
+
+
+@until_refresh
+def events(data: RunData) -> pd.DataFrame:
+    """Instants: marks, forks, collections, envs opened and closed, processes' ends, Xid errors."""
+    record = data.record
+
+    def name_of(event: Event) -> str:
+        stream = record.streams.get(event["source"])
+        return "" if stream is None else stream.name if stream.member is None else stream.group
+
+    described = [
+        *(("mark", event, event["text"]) for event in record.events("mark")),
+        *(("fork", event, "") for event in record.events("fork")),
+        *(("env_opened", event, name_of(event)) for event in record.events("source")),
+        *(
+            ("env_closed", event, name_of(event))
+            for event in record.events("source_closed")
+            if event.get("env_closed")
+        ),
+        *(("exception", event, exception_line(event)) for event in record.events("exception")),
+        *(
+            ("xid", event, f"Xid {event['xid']} on GPU {event['gpu']}")
+            for event in record.events("xid")
+        ),
+    ]
+    rows = [
+        (
+            event["time"],
+            kind,
+            text,
+            None,
+            event["host"].name,
+            event["process"] and event["process"].pid,
+        )
+        for kind, event, text in described
+    ]
+    rows += [
+        (
+            process.end.time,
+            "process_end",
+            f"{process.label} {process.end}",
+            None,
+            process.host.name,
+            process.pid,
+        )
+        for process in record.processes
+        if process.end.time is not None
+    ]
+    bins = data.part("signals", "bins")
+    for collection in bins[bins["place"] == timing.GC].itertuples():
+        host, process = data.writers()[collection.source]
+        text = "" if collection.count == 1 else f"{collection.count} collections"
+        rows.append(
+            (collection.start, "gc", text, collection.total, host.name, process and process.pid)
+        )
+    found = table(
+        rows,
+        time="float64",
+        kind="string",
+        text="string",
+        duration="float64",
+        host="string",
+        pid="Int64",
+    )
+    return found.sort_values("time", ignore_index=True)

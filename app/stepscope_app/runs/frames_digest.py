@@ -1,0 +1,211 @@
+"""Sums up one segment of frames, and measures how each sketch looks."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from stepscope.store import schema
+from stepscope.store.schema import SKETCH_POINTS, Array, Columns
+from stepscope_app.runs.calls_digest import fingerprints
+from stepscope_app.runs.chunks import Digest
+from stepscope_app.runs.grouping import (
+    begins_group,
+    bounds,
+    concatenate,
+    reduce_groups,
+    runs,
+    seconds,
+    select,
+    sorted_by,
+)
+
+BLANK, STILL = 0, 1
+BINS_A_SEGMENT = 128
+MOST_ABRUPT_ROWS = 64
+# Levels of 255. One sharp edge then counts no more than a patch of noise.
+ROUGHNESS_CLIP = 32
+# A jump changes a sketch by this many levels, and this many times more than each frame before it.
+JUMP_LEVELS = 4
+JUMP_FACTOR = 3
+JUMP_HISTORY = 4
+# What `measure` gives for each frame, as whole numbers from 0 to 255.
+MEASURES = ("rough_across", "rough_down", "unpainted", "change")
+
+
+def measure(frames: Columns, before: Digest | None) -> tuple[Columns, Columns]:
+    """The frames by image and time, each with its `MEASURES`; and each image's last frame."""
+    tail = before["tail"] if before else None
+    fresh = {**frames, "index": np.full(len(frames["time"]), -1)}
+    rows = sorted_by(concatenate([tail, fresh]) if tail else fresh, "stream", "key")
+    begins = begins_group(rows["stream"], rows["key"])
+    # Rendering twice without a step in between says nothing new.
+    is_new = begins | begins_group(rows["episode"], rows["step"], rows["hash"])
+    if not is_new.all():
+        rows, begins = select(rows, is_new), begins[is_new]
+    first, last = bounds(begins)
+    is_fresh = rows["index"] < 0
+    position = np.arange(len(begins))
+    rows = {
+        **rows,
+        "index": position
+        + np.repeat(np.maximum(rows["index"][first], 0) - first, last - first + 1),
+    }
+    new_tail = select(rows, last)
+
+    sketch = rows["sketch"]
+    pixels = sketch[:, :SKETCH_POINTS]
+    rows["rough_across"] = _roughness(pixels, sketch[:, SKETCH_POINTS : 2 * SKETCH_POINTS])
+    rows["rough_down"] = _roughness(pixels, sketch[:, 2 * SKETCH_POINTS :])
+    rows["unpainted"] = _unpainted(pixels)
+    change = rows["change"].copy()
+    seams = first[~is_fresh[first] & (last > first)] + 1
+    change[seams] = np.ceil(_distance(pixels[seams], pixels[seams - 1]).mean(axis=1))
+    rows["change"] = change
+    rows["is_repeat"] = ~begins & ~begins_group(rows["hash"])
+    rows["previous_time"] = np.where(begins, rows["time"], np.roll(rows["time"], 1))
+    rows["begins_episode"] = begins | begins_group(rows["episode"])
+    rows["is_jump"] = _is_jump(change, rows["begins_episode"])
+    rows["is_blank"] = rows["flags"] & schema.BLANK != 0
+    return (rows if is_fresh.all() else select(rows, is_fresh)), new_tail
+
+
+def digest_frames(frames: Columns, source: int, before: Digest | None) -> Digest:
+    rows, tail = measure(frames, before)
+    is_blank = rows["is_blank"]
+    is_still = rows["is_repeat"] & ~is_blank & ~rows["begins_episode"]
+    return {
+        "tail": tail,
+        "spells": concatenate([spells(BLANK, rows, is_blank), spells(STILL, rows, is_still)]),
+        "episodes": _episodes(rows, is_still),
+        "bins": _bins(rows),
+        "histogram": _histogram(select_measures(rows, ~is_blank & ~rows["is_repeat"])),
+        "abrupt": _abrupt(rows),
+    }
+
+
+def select_measures(rows: Columns, mask: Array) -> Columns:
+    return {name: rows[name][mask] for name in ("stream", "key", "begins_episode", *MEASURES)}
+
+
+def spells(state: int, rows: Columns, mask: Array) -> Columns:
+    first, last = runs(mask, begins_group(rows["stream"], rows["key"], rows["episode"]))
+    return {
+        "state": np.full(len(first), state, np.int8),
+        **_identity(rows, first, last),
+        "hash": rows["hash"][first],
+        "brightness": rows["brightness"][first],
+        "is_sudden": rows["is_jump"][first],
+        "follows_jump": np.append(False, rows["is_jump"])[first],
+        "previous_time": seconds(rows["previous_time"][first]),
+    }
+
+
+def _identity(rows: Columns, first: Array, last: Array) -> Columns:
+    return {
+        "stream": rows["stream"][first],
+        "key": rows["key"][first].astype(np.int64),
+        "episode": rows["episode"][first].astype(np.int64),
+        "first_step": rows["step"][first].astype(np.int64),
+        "last_step": rows["step"][last].astype(np.int64),
+        "index": rows["index"][first],
+        "count": last - first + 1,
+        "start": seconds(rows["time"][first]),
+        "end": seconds(rows["time"][last]),
+    }
+
+
+def _episodes(rows: Columns, is_still: Array) -> Columns:
+    first, last = bounds(begins_group(rows["stream"], rows["key"], rows["episode"]))
+    return {
+        **_identity(rows, first, last),
+        "repeats": reduce_groups(np.add, is_still.astype(np.int64), first),
+        "blanks": reduce_groups(np.add, rows["is_blank"].astype(np.int64), first),
+        "widest": reduce_groups(np.maximum, rows["spread"], first),
+        "is_stale": (rows["is_repeat"] & rows["begins_episode"] & ~rows["is_blank"])[first],
+        "first_hash": rows["hash"][first],
+        "fingerprint": fingerprints(rows["hash"], rows["step"], first),
+    }
+
+
+def _bins(rows: Columns) -> Columns:
+    images = int(begins_group(rows["stream"], rows["key"]).sum())
+    size = max(1, len(rows["time"]) // max(BINS_A_SEGMENT, images))
+    first, last = bounds(begins_group(rows["stream"], rows["key"], rows["index"] // size))
+    return {
+        "stream": rows["stream"][first],
+        "key": rows["key"][first].astype(np.int64),
+        "start": seconds(rows["time"][first]),
+        "end": seconds(rows["time"][last]),
+        "count": last - first + 1,
+        "darkest": reduce_groups(np.minimum, rows["brightness"], first),
+        "brightest": reduce_groups(np.maximum, rows["brightness"], first),
+        "least_change": reduce_groups(np.minimum, rows["change"], first),
+        "most_change": reduce_groups(np.maximum, rows["change"], first),
+    }
+
+
+def _histogram(rows: Columns) -> Columns:
+    """`measure` indexes MEASURES; one more stands for the change at the start of an episode."""
+    begins = begins_group(rows["stream"], rows["key"])
+    first, image = np.flatnonzero(begins), np.cumsum(begins) - 1
+    slots = (len(MEASURES) + 1) * 256
+    cells = [image * slots + number * 256 + rows[name] for number, name in enumerate(MEASURES)]
+    cells[-1] = cells[-1] + 256 * rows["begins_episode"]
+    counts = np.bincount(np.concatenate(cells))
+    filled = np.flatnonzero(counts)
+    return {
+        "stream": rows["stream"][first][filled // slots],
+        "key": rows["key"][first][filled // slots].astype(np.int64),
+        "measure": filled % slots // 256,
+        "value": filled % 256,
+        "count": counts[filled],
+    }
+
+
+def _abrupt(rows: Columns) -> Columns:
+    """The largest changes within episodes, and apart from them those between episodes."""
+    change = np.where(rows["is_blank"] | np.roll(rows["is_blank"], 1), 0, rows["change"])
+    chosen = []
+    for candidates in (
+        np.flatnonzero(rows["begins_episode"]),
+        np.flatnonzero(~rows["begins_episode"]),
+    ):
+        largest = candidates[np.argsort(change[candidates], kind="stable")[-MOST_ABRUPT_ROWS:]]
+        chosen.append(largest[change[largest] > 0])
+    picked = np.sort(np.concatenate(chosen))
+    return {
+        **_identity(rows, picked, picked),
+        "change": rows["change"][picked],
+        "begins_episode": rows["begins_episode"][picked],
+        "previous_time": seconds(rows["previous_time"][picked]),
+    }
+
+
+def _is_jump(change: Array, begins_episode: Array) -> Array:
+    """Whether a frame changes far more than any of the few before it did."""
+    within = np.where(begins_episode, 0, change).astype(np.int16)
+    recent = np.zeros(len(change), np.int16)
+    for distance in range(1, JUMP_HISTORY + 1):
+        np.maximum(recent[distance:], within[:-distance], out=recent[distance:])
+    is_jump: Array = within >= np.maximum(JUMP_LEVELS, JUMP_FACTOR * recent)
+    return is_jump
+
+
+def _distance(one: Array, other: Array) -> Array:
+    distance: Array = np.maximum(one, other) - np.minimum(one, other)
+    return distance
+
+
+def _roughness(pixels: Array, neighbours: Array) -> Array:
+    """The mean clipped distance between neighbours, in quarter levels."""
+    total = np.minimum(_distance(pixels, neighbours), ROUGHNESS_CLIP).sum(axis=1, dtype=np.uint16)
+    quarters: Array = (total * 4 // SKETCH_POINTS).astype(np.uint8)
+    return quarters
+
+
+def _unpainted(pixels: Array) -> Array:
+    """How many points at the top or at the bottom of the frame are black."""
+    is_painted = pixels != 0
+    longest = np.maximum(is_painted.argmax(axis=1), is_painted[:, ::-1].argmax(axis=1))
+    points: Array = np.where(is_painted.any(axis=1), longest, SKETCH_POINTS).astype(np.uint8)
+    return points

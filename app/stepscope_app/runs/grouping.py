@@ -1,0 +1,54 @@
+"""Small numpy helpers for rows that are sorted into groups."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from stepscope.store.schema import Array, Columns
+
+
+def select(columns: Columns, rows: Array | slice) -> Columns:
+    return {name: values[rows] for name, values in columns.items()}
+
+
+def concatenate(parts: list[Columns]) -> Columns:
+    if len(parts) == 1:
+        return parts[0]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def sorted_by(columns: Columns, *keys: str) -> Columns:
+    """Stable, and free where each key has one value."""
+    varied = [columns[key] for key in reversed(keys) if (columns[key] != columns[key][:1]).any()]
+    return select(columns, np.lexsort(varied)) if varied else columns
+
+
+def begins_group(*keys: Array) -> Array:
+    """True for each row whose keys differ from the row before."""
+    begins = np.zeros(len(keys[0]), bool)
+    begins[:1] = True
+    for key in keys:
+        begins[1:] |= key[1:] != key[:-1]
+    return begins
+
+
+def bounds(begins: Array) -> tuple[Array, Array]:
+    """The first and the last row of each group."""
+    first = np.flatnonzero(begins)
+    return first, np.append(first[1:], len(begins))[: len(first)] - 1
+
+
+def runs(mask: Array, begins: Array) -> tuple[Array, Array]:
+    """The first and the last row of each run of True, cut where a group begins."""
+    first, last = bounds(begins | begins_group(mask))
+    return first[mask[first]], last[mask[first]]
+
+
+def reduce_groups(function: np.ufunc, values: Array, first: Array) -> Array:
+    reduced: Array = function.reduceat(values, first) if len(first) else values[:0]
+    return reduced
+
+
+def seconds(nanoseconds: Array) -> Array:
+    converted: Array = nanoseconds * 1e-9
+    return converted

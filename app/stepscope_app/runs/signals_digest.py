@@ -1,0 +1,132 @@
+"""Sums up one segment of phases, logged scalars and garbage collections, or of samples."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from stepscope.store import schema
+from stepscope.store.schema import Columns
+from stepscope_app.runs import timing_digest as timing
+from stepscope_app.runs.chunks import Digest
+from stepscope_app.runs.grouping import (
+    begins_group,
+    bounds,
+    concatenate,
+    reduce_groups,
+    runs,
+    seconds,
+    select,
+    sorted_by,
+)
+
+# Up to this many phases or values of one name in a segment are each a bin of their own.
+MOST_BINS = 1024
+# Samples are thinned to about this many a segment, and to those around each jump.
+SAMPLES_A_SEGMENT = 4000
+MEMORY_JUMP_BYTES = 2e6
+
+
+def digest_signals(signals: Columns, source: int, before: Digest | None) -> Digest:
+    counts = (
+        dict(zip(*(before["counts"][name].tolist() for name in ("place", "count")), strict=True))
+        if before
+        else {}
+    )
+    waits = select(signals, signals["kind"] != schema.METRIC)
+    waits["place"] = np.where(waits["kind"] == schema.GC, timing.GC, waits["name"].astype(np.int64))
+    parts = []
+    for place in np.union1d(waits["place"], [timing.GC]).tolist():
+        rows = np.flatnonzero(waits["place"] == place)
+        bin_of = np.arange(len(rows)) // (1 + len(rows) // MOST_BINS)
+        start, length = seconds(waits["time"][rows]), seconds(waits["duration"][rows])
+        part = timing.digest_waits(source, place, start, length, bin_of, {}, rows)
+        part["slow"]["nth"] = part["slow"]["nth"] + counts.get(place, 0)
+        part["bins"]["depth"] = np.full(
+            len(part["bins"]["start"]), waits["depth"][rows].min(initial=0xFFFF)
+        )
+        counts[place] = counts.get(place, 0) + len(rows)
+        parts.append(part)
+    digest = {name: concatenate([part[name] for part in parts]) for name in parts[0]}
+    digest["counts"] = {"place": np.array(list(counts)), "count": np.array(list(counts.values()))}
+    return {
+        **digest,
+        **_metrics(sorted_by(select(signals, signals["kind"] == schema.METRIC), "name")),
+    }
+
+
+def _metrics(rows: Columns) -> Digest:
+    names, time, value = rows["name"].astype(np.int64), seconds(rows["time"]), rows["value"]
+    begins = begins_group(names)
+    first, last = bounds(begins)
+    nth = np.arange(len(names)) - np.repeat(first, last - first + 1)
+    size = np.repeat(1 + (last - first) // MOST_BINS, last - first + 1)
+    finite = np.where(np.isfinite(value), value, np.nan)
+    first, last = bounds(begins_group(names, nth // size))
+    bad_first, bad_last = runs(np.isnan(finite), begins)
+    return {
+        "metrics": {
+            "name": names[first],
+            "start": time[first],
+            "end": time[last],
+            "low": reduce_groups(np.fmin, finite, first),
+            "high": reduce_groups(np.fmax, finite, first),
+        },
+        "non_finite": {
+            "source": rows["source"][bad_first],
+            "name": names[bad_first],
+            "start": time[bad_first],
+            "end": time[bad_last],
+            "count": bad_last - bad_first + 1,
+            "value": value[bad_first],
+        },
+    }
+
+
+def digest_samples(samples: Columns, source: int, before: Digest | None) -> Digest:
+    """For the monitor's tables: the same columns, with time in seconds, and fewer rows."""
+    keys = [key for key in ("pid", "gpu", "graphics") if key in samples]
+    rows = sorted_by(samples, *keys)
+    rows = {**rows, "time": seconds(rows["time"])}
+    if len(rows["time"]) > SAMPLES_A_SEGMENT:
+        series = begins_group(rows["source"], *(rows[key] for key in keys))
+        width = max(1e-3, np.ptp(rows["time"]) * series.sum() / SAMPLES_A_SEGMENT)
+        slot = (rows["time"] // width).astype(np.int64)
+        keep = series | begins_group(slot) | np.roll(series, -1)
+        for name in ("rss", "available", "memory", "memory_used", "throttle"):
+            if name in rows:
+                least = (
+                    0
+                    if name == "throttle"
+                    else MEMORY_JUMP_BYTES * (25 if name == "available" else 1)
+                )
+                jumps = np.abs(np.diff(rows[name].astype(float), prepend=np.nan)) > least
+                keep |= jumps | np.roll(jumps, -1)
+        if "threads" in rows:  # Only some samples have the slow figures.
+            complete = np.flatnonzero(~np.isnan(rows["threads"]))
+            keep[complete[begins_group(rows["pid"][complete], slot[complete])]] = True
+        rows = select(rows, keep)
+    return {"samples": rows}
+
+
+def digest_episodes(episodes: Columns, source: int, before: Digest | None) -> Digest:
+    """The episodes of a large vector env, in the shape of those that are counted from steps."""
+    size = len(episodes["time"])
+    lengths = episodes["length"].astype(np.int64)
+    return {
+        "episodes": {
+            "stream": episodes["stream"],
+            "episode": episodes["episode"].astype(np.int64),
+            "start": seconds(episodes["time"]),
+            "end": seconds(episodes["time"] + episodes["duration"]),
+            "length": lengths,
+            "last_step": lengths,
+            "reward": episodes["reward"],
+            "lacks_reward": episodes["flags"] & schema.NO_REWARD != 0,
+            "terminated": episodes["terminated"],
+            "truncated": episodes["truncated"],
+            "repeats": np.zeros(size, np.int64),
+            "is_stale": np.zeros(size, bool),
+            "first_hash": np.zeros(size, np.uint64),
+            "fingerprint": np.zeros(size, np.uint64),
+        }
+    }

@@ -1,0 +1,100 @@
+"""Where the time went, and how long each kind of wait usually takes."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from stepscope import words
+from stepscope.store.processes import Process
+from stepscope_app.runs import timing_digest as timing
+from stepscope_app.runs.data import RunData, until_refresh
+
+OTHER = "other"
+IN_THE_ENV = ("step", "reset", "render")
+
+
+@until_refresh
+def histograms(data: RunData) -> pd.DataFrame:
+    parts = [data.part(table, "histogram") for table in ("calls", "signals")]
+    return pd.concat(parts, ignore_index=True)
+
+
+def quantile(histogram: pd.DataFrame, share: float) -> float:
+    """In seconds, to within 5%."""
+    counts = np.cumsum(np.bincount(histogram["bucket"], histogram["count"], minlength=1))
+    return float(timing.bucket_seconds(np.searchsorted(counts, share * counts[-1])))
+
+
+@until_refresh
+def percentiles(data: RunData) -> pd.DataFrame:
+    """For each kind of wait: count, total, median, p90, p99, p99.9 and longest, in seconds."""
+    bins = pd.concat([data.part(table, "bins") for table in ("calls", "signals")])
+    names = {place: data.place_name(place) for place in bins["place"].unique().tolist()}
+    sums = bins.groupby(bins["place"].map(names)).agg(
+        count=("count", "sum"), total=("total", "sum"), low=("low", "min"), longest=("high", "max")
+    )
+    shares = {"median": 0.5, "p90": 0.9, "p99": 0.99, "p99.9": 0.999}
+    by_name = dict(list(histograms(data).groupby(histograms(data)["place"].map(names))))
+    for column, share in shares.items():
+        estimates = [quantile(by_name[name], share) for name in sums.index]
+        sums[column] = np.clip(estimates, sums["low"], sums["longest"])
+    sums = sums.sort_values("total", ascending=False).rename_axis("wait").reset_index()
+    return sums[["wait", "count", "total", *shares, "longest"]]
+
+
+@until_refresh
+def phases_between_calls(data: RunData) -> list[int]:
+    """The places of the outermost phases that hold no env calls: they add up with the calls."""
+    bins = data.part("signals", "bins")
+    depths = {}
+    for place, own in bins[bins["place"] > timing.LAST_FIXED_PLACE].groupby("place"):
+        if not _holds_calls(data, int(place), own.iloc[len(own) // 2]):
+            depths[int(place)] = own["depth"].min()
+    return [place for place, depth in depths.items() if depth == min(depths.values())]
+
+
+def _holds_calls(data: RunData, place: int, sample: pd.Series) -> bool:
+    signals = data.rows("signals", sample["start"], sample["start"] + 1e-5)
+    instances = np.flatnonzero(signals["name"] == place)
+    if not len(instances):
+        return False
+    start = signals["time"].item(instances[-1])
+    end = start + signals["duration"].item(instances[-1])
+    process = data.writers()[signals["source"].item(instances[-1])][1]
+    calls = data.rows("calls", start / 1e9, min(end / 1e9, start / 1e9 + 60))
+    inside = calls["stream"][(calls["time"] >= start) & (calls["time"] < end)]
+    return any(data.stream(stream).process is process for stream in np.unique(inside).tolist())
+
+
+def time_split(data: RunData, process: Process | None = None) -> dict[str, float]:
+    """Seconds in "step", "reset", "render", each phase and "other", largest first."""
+    own = [source for source, (_, by) in data.writers().items() if process in (None, by)]
+    calls, phases = (data.part(table, "bins") for table in ("calls", "signals"))
+    calls = calls[calls["source"].isin(own)]
+    phases = phases[phases["source"].isin(own) & phases["place"].isin(phases_between_calls(data))]
+    split: dict[str, float] = {}
+    for bins in (calls[~calls["place"].isin(timing.GAPS)], phases):
+        for place, total in bins.groupby("place")["total"].sum().items():
+            split[data.place_name(place)] = split.get(data.place_name(place), 0.0) + total
+    spans = pd.concat([calls, phases])
+    by_process = spans.groupby(spans["source"].map(lambda source: id(data.writers()[source][1])))
+    elapsed = float((by_process["end"].max() - by_process["start"].min()).sum())
+    split[OTHER] = max(0.0, elapsed - sum(split.values()))
+    return dict(sorted(split.items(), key=lambda item: -item[1])) if elapsed else {}
+
+
+def describe_split(split: dict[str, float]) -> str:
+    """As in "90% in the env and 8% in update"."""
+    total = sum(split.values())
+    shares = {"in the env": sum(split.get(name, 0.0) for name in IN_THE_ENV)}
+    shares |= {f"in {name[6:]}": time for name, time in split.items() if name.startswith("phase:")}
+    shares["elsewhere"] = split.get(OTHER, 0.0)
+    largest = sorted(shares.items(), key=lambda item: -item[1])[:4]
+    return words.listing(
+        [
+            f"{words.percent(time / total)} {place}"
+            for place, time in largest
+            if time >= 0.01 * total
+        ]
+    )

@@ -1,0 +1,66 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import stepscope
+from support import Programs
+
+# Seeded and quick: a failure here is the same failure everywhere.
+settings.register_profile(
+    "stepscope",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=30,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("stepscope")
+
+os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+os.environ.setdefault("MUJOCO_GL", "osmesa")
+
+
+@pytest.fixture(autouse=True)
+def store(tmp_path, monkeypatch):
+    """Each test has a store of its own, and leaves no run active."""
+    path = tmp_path / "store"
+    monkeypatch.setenv("STEPSCOPE_DIR", str(path))
+    yield path
+    stepscope.finish()
+
+
+@pytest.fixture
+def programs(tmp_path):
+    with Programs(tmp_path) as started:
+        yield started
+
+
+def _need(is_there, package):
+    if not is_there:
+        message = f"needs {package}: apt-get install {package}"
+        if os.environ.get("STEPSCOPE_TESTS_MAY_NOT_SKIP"):
+            pytest.fail(message)
+        pytest.skip(message)
+
+
+@pytest.fixture(scope="session")
+def osmesa():
+    from ctypes.util import find_library
+
+    _need(find_library("OSMesa"), "libosmesa6")
+
+
+@pytest.fixture(scope="session")
+def compiler():
+    _need(shutil.which("gcc"), "gcc")
+    return shutil.which("gcc")
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    _need(path, "chromium")
+    return path
