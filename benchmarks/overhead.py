@@ -1,14 +1,18 @@
-"""What `watch` adds to a step, as a share of that step: `python benchmarks/overhead.py`.
+"""What `watch` adds to a step, and what a step takes on disk: `python benchmarks/overhead.py`.
 
 A watched and an unwatched copy of each env play the same seeded actions, in short alternating
-blocks, so that both meet the same machine noise. The figure is the median over the blocks. It
-includes resets, new segments and kept frames, with the monitor running and default settings.
+blocks, so that both meet the same machine noise. The monitor runs, with default settings.
+
+"median" is the added wall time in the median block. That leaves out what happens in fewer than
+half of the blocks, so "total" gives the added CPU time of the process over all of them, with every
+new segment and kept frame.
 """
 
 import itertools
 import statistics
 import tempfile
 import time
+from typing import NamedTuple
 
 import ale_py
 import gymnasium as gym
@@ -18,26 +22,37 @@ from xxhash import xxh3_64_intdigest
 import stepscope
 
 gym.register_envs(ale_py)
+SEALING_SECONDS = 30
+
+
+class Cost(NamedTuple):
+    """In seconds a step."""
+
+    base: float
+    median: float
+    total: float
 
 
 def play(env, actions):
-    start = time.perf_counter()
     for action in actions:
         _, _, terminated, truncated, _ = env.step(action)
         if terminated or truncated:
             env.reset()
-    return (time.perf_counter() - start) / len(actions)
 
 
 def play_vector(env, actions):
-    start = time.perf_counter()
     for action in actions:
         env.step(action)
-    return (time.perf_counter() - start) / len(actions)
+
+
+def timed(player, env, actions):
+    """Wall time and CPU time a step."""
+    cpu, wall = time.process_time(), time.perf_counter()
+    player(env, actions)
+    return np.array([time.perf_counter() - wall, time.process_time() - cpu]) / len(actions)
 
 
 def compare(make, draw_actions, blocks, player=play):
-    """Seconds for a plain step, and seconds that watching adds."""
     plain, watched = make(), stepscope.watch(make())
     plain.reset(seed=0)
     watched.reset(seed=0)
@@ -46,11 +61,11 @@ def compare(make, draw_actions, blocks, player=play):
     for block in range(blocks):
         actions = draw_actions(random)
         order = (plain, watched) if block % 2 else (watched, plain)
-        times = {id(env): player(env, actions) for env in order}
+        times = {id(env): timed(player, env, actions) for env in order}
         bare.append(times[id(plain)])
         added.append(times[id(watched)] - times[id(plain)])
     watched.close()
-    return statistics.median(bare), statistics.median(added)
+    return Cost(np.median(bare, axis=0)[0], np.median(added, axis=0)[0], np.mean(added, axis=0)[1])
 
 
 class Camera:
@@ -81,31 +96,57 @@ def hash_time():
     return statistics.median(times)
 
 
-def row(name, reference, added, target):
-    print(f"{name:44}{reference * 1e6:9.2f}{added * 1e6:9.3f}{added / reference:9.1%}{target:>8}")
+def print_row(name, cost, target=""):
+    figures = f"{cost.base * 1e6:9.2f}{cost.median * 1e6:9.3f}"
+    shares = f"{cost.median / cost.base:8.1%}{cost.total / cost.base:8.1%}"
+    print(f"{name:48}{figures}{shares}{target:>8}", flush=True)
+
+
+def print_times():
+    print(f"{'':48}{'base µs':>9}{'added µs':>9}{'median':>8}{'total':>8}{'target':>8}")
+    cartpole = compare(
+        lambda: gym.make("CartPole-v1"), lambda random: random.integers(2, size=2000), 200
+    )
+    print_row("CartPole-v1 step, random policy", cartpole, "20%")
+    pong = compare(lambda: gym.make("ALE/Pong-v5"), lambda random: random.integers(6, size=50), 400)
+    print_row("ALE Pong step, frames checked", pong, "3%")
+    camera = compare(Camera, lambda random: range(100), 40)
+    print_row("640x480 frame, against hashing it", camera._replace(base=hash_time()), "200%")
+    for size in (16, 1024):
+        batch = compare(
+            lambda size=size: gym.make_vec("CartPole-v1", num_envs=size),
+            lambda random, size=size: random.integers(2, size=(200, size)),
+            40,
+            play_vector,
+        )
+        each = Cost(cartpole.base, batch.median / size, batch.total / size)
+        print_row(f"each of {size:,} CartPoles, against a single step", each)
+
+
+def print_size(store, env_id, steps):
+    with stepscope.start(store=store) as recording, stepscope.watch(gym.make(env_id)) as env:
+        env.reset(seed=0)
+        play(env, np.random.default_rng(0).integers(env.action_space.n, size=steps))
+
+    def files(suffix):
+        tables = ("calls", "frames")
+        return [path for table in tables for path in recording.path.rglob(f"{table}-*.{suffix}")]
+
+    deadline = time.monotonic() + SEALING_SECONDS
+    while files("npy"):
+        if time.monotonic() > deadline:
+            raise SystemExit("The segments were not sealed. Is pyarrow installed?")
+        time.sleep(0.1)
+    size = sum(path.stat().st_size for path in files("parquet"))
+    print(f"{env_id}: {size / steps:.1f} bytes a step once sealed, over {steps:,} steps")
 
 
 def main():
-    print(f"{'':44}{'base µs':>9}{'added µs':>9}{'share':>9}{'target':>8}")
-    with tempfile.TemporaryDirectory() as store, stepscope.start(store=store):
-        cartpole, added = compare(
-            lambda: gym.make("CartPole-v1"), lambda random: random.integers(2, size=2000), 200
-        )
-        row("CartPole-v1 step, random policy", cartpole, added, "20%")
-        pong, added = compare(
-            lambda: gym.make("ALE/Pong-v5"), lambda random: random.integers(6, size=50), 400
-        )
-        row("ALE Pong step, frames checked", pong, added, "3%")
-        _, added = compare(Camera, lambda random: range(100), 40)
-        row("640x480 frame, against hashing it", hash_time(), added, "200%")
-        for size in (16, 1024):
-            _, added = compare(
-                lambda size=size: gym.make_vec("CartPole-v1", num_envs=size),
-                lambda random, size=size: random.integers(2, size=(200, size)),
-                40,
-                play_vector,
-            )
-            row(f"each of {size:,} CartPoles, against a single step", cartpole, added / size, "")
+    with tempfile.TemporaryDirectory() as store:
+        with stepscope.start(store=store):
+            print_times()
+        print_size(store, "CartPole-v1", 200_000)
+        print_size(store, "ALE/Pong-v5", 10_000)
 
 
 if __name__ == "__main__":

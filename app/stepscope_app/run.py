@@ -94,6 +94,8 @@ class Run:
 
     def sql(self, query: str, parameters: Sequence[Any] | None = None) -> pd.DataFrame:
         """DuckDB SQL over the run's tables. Pass values as `parameters`, for each `?`."""
+        if not isinstance(query, str):
+            raise UsageError(f"Cannot run the query {query!r}. Pass SQL text: 'FROM steps'.")
 
         def ask(data: RunData) -> pd.DataFrame:
             self._database = self._database or Database(data, _COMPUTED_TABLES)

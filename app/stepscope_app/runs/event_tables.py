@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,14 @@ import pandas as pd
 
 from stepscope.store.events import Event
 from stepscope.store.processes import exception_line
+from stepscope.store.record import RunRecord
 from stepscope_app.runs import timing_digest as timing
 from stepscope_app.runs.data import RunData, until_refresh
 
+Row = tuple[Any, ...]
 
-def table(rows: Iterable[tuple[Any, ...]], **types: str) -> pd.DataFrame:
+
+def table(rows: Iterable[Row], **types: str) -> pd.DataFrame:
     """With its types even when it is empty, and with text that Arrow can hold."""
     frame = pd.DataFrame(list(rows), columns=list(types), dtype=object)
     for name, kind in types.items():
@@ -85,8 +88,9 @@ def processes(data: RunData) -> pd.DataFrame:
 
 @until_refresh
 def console(data: RunData) -> pd.DataFrame:
+    lines = data.record.console()
     return table(
-        ((line["time"], line["host"].name, line["channel"], line["text"]) for line in data.record.console()),
+        ((line["time"], line["host"].name, line["channel"], line["text"]) for line in lines),
         time="float64", host="string", channel="string", text="string",
     )  # fmt: skip
 
@@ -94,64 +98,45 @@ def console(data: RunData) -> pd.DataFrame:
 @until_refresh
 def events(data: RunData) -> pd.DataFrame:
     """Instants: marks, forks, collections, envs opened and closed, processes' ends, Xid errors."""
-    record = data.record
+    found = table(
+        (*_logged_events(data.record), *_process_ends(data.record), *_collections(data)),
+        time="float64", kind="string", text="string", duration="float64", host="string",
+        pid="Int64",
+    )  # fmt: skip
+    return found.sort_values("time", ignore_index=True)
 
-    def name_of(event: Event) -> str:
+
+def _logged_events(record: RunRecord) -> Iterator[Row]:
+    def env_name(event: Event) -> str:
         stream = record.streams.get(event["source"])
         return "" if stream is None else stream.name if stream.member is None else stream.group
 
-    described = [
-        *(("mark", event, event["text"]) for event in record.events("mark")),
-        *(("fork", event, "") for event in record.events("fork")),
-        *(("env_opened", event, name_of(event)) for event in record.events("source")),
-        *(
-            ("env_closed", event, name_of(event))
-            for event in record.events("source_closed")
-            if event.get("env_closed")
-        ),
-        *(("exception", event, exception_line(event)) for event in record.events("exception")),
-        *(
-            ("xid", event, f"Xid {event['xid']} on GPU {event['gpu']}")
-            for event in record.events("xid")
-        ),
-    ]
-    rows = [
-        (
-            event["time"],
-            kind,
-            text,
-            None,
-            event["host"].name,
-            event["process"] and event["process"].pid,
-        )
-        for kind, event, text in described
-    ]
-    rows += [
-        (
-            process.end.time,
-            "process_end",
-            f"{process.label} {process.end}",
-            None,
-            process.host.name,
-            process.pid,
-        )
-        for process in record.processes
-        if process.end.time is not None
-    ]
+    # For each kind: its name in the log, and its text.
+    kinds: dict[str, tuple[str, Callable[[Event], str]]] = {
+        "mark": ("mark", lambda event: event["text"]),
+        "fork": ("fork", lambda event: ""),
+        "env_opened": ("source", env_name),
+        "env_closed": ("source_closed", env_name),
+        "exception": ("exception", exception_line),
+        "xid": ("xid", lambda event: f"Xid {event['xid']} on GPU {event['gpu']}"),
+    }
+    for kind, (logged_as, text_of) in kinds.items():
+        for event in record.events(logged_as):
+            if kind != "env_closed" or event.get("env_closed"):
+                pid = event["process"] and event["process"].pid
+                yield event["time"], kind, text_of(event), None, event["host"].name, pid
+
+
+def _process_ends(record: RunRecord) -> Iterator[Row]:
+    for process in record.processes:
+        if process.end.time is not None:
+            text = f"{process.label} {process.end}"
+            yield process.end.time, "process_end", text, None, process.host.name, process.pid
+
+
+def _collections(data: RunData) -> Iterator[Row]:
     bins = data.part("signals", "bins")
-    for collection in bins[bins["place"] == timing.GC].itertuples():
-        host, process = data.writers()[collection.source]
-        text = "" if collection.count == 1 else f"{collection.count} collections"
-        rows.append(
-            (collection.start, "gc", text, collection.total, host.name, process and process.pid)
-        )
-    found = table(
-        rows,
-        time="float64",
-        kind="string",
-        text="string",
-        duration="float64",
-        host="string",
-        pid="Int64",
-    )
-    return found.sort_values("time", ignore_index=True)
+    for one in bins[bins["place"] == timing.GC].itertuples():
+        host, process = data.writers()[one.source]
+        text = "" if one.count == 1 else f"{one.count} collections"
+        yield one.start, "gc", text, one.total, host.name, process and process.pid

@@ -1,4 +1,4 @@
-"""Samples the GPUs on a thread of its own, because an NVML call can hang and cannot be cancelled."""
+"""Samples the GPUs on a thread of its own, since an NVML call can hang and cannot be cancelled."""
 
 from __future__ import annotations
 
@@ -17,6 +17,9 @@ INTERVAL_SECONDS = 0.5
 # Starting NVML on a busy host takes seconds; no healthy call takes this long.
 HANG_SECONDS = 5.0
 MOST_XIDS_A_ROUND = 16
+_HANG_WARNING = (
+    "NVML does not answer, so GPU figures are missing. Training goes on; try nvidia-smi."
+)
 
 
 class GpuSampler:
@@ -36,9 +39,7 @@ class GpuSampler:
         if is_hanging and not self._is_hanging:
             self._events.write("gpu_status", reason="NVML does not answer", hanging=True)
         self._is_hanging = is_hanging
-        if is_hanging:
-            return "NVML does not answer, so GPU figures are missing. Training goes on; try nvidia-smi."
-        return None
+        return _HANG_WARNING if is_hanging else None
 
     def stop(self) -> None:
         self._stopping.set()

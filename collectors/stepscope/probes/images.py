@@ -26,9 +26,17 @@ _FRAME_BYTES = schema.ROWS["frames"].size
 
 
 class ImageTrack:
+    __slots__ = (
+        "_contrast", "_indices", "_is_bytes", "_keeper", "_key", "_least", "_may_be_stack",
+        "_member", "_newest", "_rows", "_sketch", "_spread", "_stack_finder", "_track", "digest",
+        "dtype", "flags", "name", "previous", "repeats", "seen_at", "shape",
+    )  # fmt: skip
+
     def __init__(self, track: Track, name: str, layout: ImageLayout, like: Array) -> None:
         self._track = track
         self.name = name
+        self.shape, self.dtype = like.shape, like.dtype
+        self.previous: object = None  # the last frame on the quick path
         self._key = track.source.image_key(name, like)
         self._keeper = FrameKeeper.of(track, self._key)
         finder = StackFinder(like, layout)
@@ -70,7 +78,8 @@ class ImageTrack:
             if (
                 start < keeper.calm_until
                 and not is_borrowed
-                and (sketch := frame.take(self._indices).tobytes())[-2] - sketch[-1] > self._least
+                and (sketch := frame.ravel()[self._indices].tobytes())[-2] - sketch[-1]
+                > self._least
                 and (
                     sketch == self._sketch
                     or keeper.lowest_level < adler32(sketch) & 0xFFFF < keeper.highest_level
@@ -101,9 +110,9 @@ class ImageTrack:
         self.flags = 0 if spread > contrast.tolerance else schema.BLANK
         self._spread = 255 if spread > 255 else math.ceil(spread)
         self._least = int(contrast.tolerance)
-        self._indices[-2:] = contrast.witnesses[0]
+        self._indices[-2], self._indices[-1] = contrast.witnesses[0]
         if self._is_bytes:
-            self._sketch = frame.take(self._indices).tobytes()
+            self._sketch = frame.ravel()[self._indices].tobytes()
         else:
             self._sketch_scaled(frame)
         self._keeper.changed((frame, self.digest), self._sketch, self.flags, is_borrowed, step == 0)

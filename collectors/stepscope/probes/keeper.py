@@ -52,6 +52,12 @@ Held = tuple[Array, int]
 class FrameKeeper:
     """Holds frames by reference, which costs nothing, and checks their hash before it saves one."""
 
+    __slots__ = (
+        "_bits", "_born", "_copies_left", "_evidence", "_faulty_frames", "_keep_next", "_key",
+        "_milestone", "_next_keyframe", "_next_ring", "_onsets", "_track", "_usual_flips", "before",
+        "calm_until", "highest_level", "last", "lowest_level", "repeats_to_report",
+    )  # fmt: skip
+
     def __init__(self, track: Track, key: int) -> None:
         self._track = track
         self._key = key

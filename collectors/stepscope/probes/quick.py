@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _pack_step = schema.ORDINARY_STEP.pack_into
 _pack_call = schema.ROWS["calls"].pack_into
 _ndarray = np.ndarray
+_bytes_of: Any = np.ndarray.tobytes  # It refuses other arrays, which may be on a GPU.
 _CLOSED: Any = SimpleNamespace(offset=0, limit=0)
 _RESET_IN_FLIGHT = schema.IN_FLIGHT + RESET
 
@@ -39,11 +40,7 @@ def quick_calls(probe: SingleProbe) -> dict[str, Callable[..., Any]]:
     buffer: Any = None
     size = 0  # of the observation in bytes, if it is one small array of numbers
     exponents = slice(0)
-    # If it is one image of bytes instead: how to look at it, its shape and type, and the last one.
-    look: Any = None
-    shape: object = None
-    dtype: object = None
-    previous: object = None
+    image: Any = None  # its ImageTrack, if it is one image of bytes instead
     ended: Any = _CLOSED  # the writer, while the episode is over and only a reset may take it
     last_reset = 0
 
@@ -64,7 +61,7 @@ def quick_calls(probe: SingleProbe) -> dict[str, Callable[..., Any]]:
             observation, reward, terminated, truncated, _ = result
             number = track.step + 1
             if size:
-                data = observation.tobytes()
+                data = _bytes_of(observation)
                 # NaN and infinity have 127 or 255 in their exponent byte.
                 if len(data) != size or (
                     (127 in data or 255 in data)
@@ -72,8 +69,17 @@ def quick_calls(probe: SingleProbe) -> dict[str, Callable[..., Any]]:
                 ):
                     raise ValueError
                 digest = xxh3_64_intdigest(data)
+            elif (
+                observation is image.previous
+                or observation.shape != image.shape
+                or observation.dtype is not image.dtype
+            ):
+                raise ValueError
             else:
-                digest = digest_image(observation, start, number)
+                if type(reward) is not float:
+                    reward = float(reward)  # If this fails, it must be before the frame's row.
+                image.previous = observation
+                digest = image.look(observation, False, start, number)
             if terminated or truncated:
                 _pack_call(
                     buffer, offset, start, end, reward, digest, track.episode, number, 0, 0,
@@ -92,13 +98,6 @@ def quick_calls(probe: SingleProbe) -> dict[str, Callable[..., Any]]:
             raise
         probe.record_late(STEP, result, start, end)
         return result
-
-    def digest_image(frame: Any, start: int, number: int) -> Any:
-        nonlocal previous
-        if frame is previous or frame.shape != shape or frame.dtype is not dtype:
-            raise ValueError
-        previous = frame
-        return look(frame, False, start, number)
 
     def end_episode() -> None:
         nonlocal calls, ended
@@ -142,11 +141,10 @@ def quick_calls(probe: SingleProbe) -> dict[str, Callable[..., Any]]:
         return result
 
     def open_path(stream: Track, is_over: bool) -> None:
-        nonlocal calls, ended, track, words, buffer, size, exponents, look, shape, dtype
+        nonlocal calls, ended, track, words, buffer, size, exponents, image
         track, writer, part = stream, stream.source.calls, stream.observation
         words, buffer = writer.words, writer.buffer
         image = part.image if part.image and part.image.is_simple and not part.is_aliased else None
-        look, shape, dtype = image and image.look, part.shape, part.dtype
         exponents = part.exponents or slice(0)
         size = part.nbytes if part.image is None and part.exponents is not None else 0
         if size or image:

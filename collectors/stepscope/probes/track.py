@@ -32,8 +32,8 @@ _ndarray = np.ndarray
 
 class Track:
     __slots__ = (
-        "checks_frames", "episode", "flags", "images", "keepers", "member", "observation", "rendered",
-        "source", "start", "step",
+        "checks_frames", "episode", "flags", "images", "keepers", "member", "observation",
+        "rendered", "source", "start", "step",
     )  # fmt: skip
 
     def __init__(self, source: Source, member: int = 0, checks_frames: bool = True) -> None:
@@ -74,7 +74,8 @@ class Part:
 
     __slots__ = (
         "_address_checks", "_digest", "_first_layout", "_key", "_layout", "_parts", "_previous",
-        "_reshaped", "_track", "dtype", "exponents", "image", "is_aliased", "nbytes", "salt", "shape",
+        "_reshaped", "_track", "dtype", "exponents", "image", "is_aliased", "nbytes", "salt",
+        "shape",
     )  # fmt: skip
 
     def __init__(self, track: Track, key: str) -> None:

@@ -72,7 +72,7 @@ class VectorRows:
     def _look(
         self, member: int, start: int, batch: Any, outcome: Outcome | None
     ) -> tuple[int, int]:
-        """The hash and flags of one env's observation. Without an outcome, it is that of a reset."""
+        """The hash and flags of one env's observation. With no outcome, it is a reset's."""
         track = self.track(member)
         if (
             outcome
@@ -86,8 +86,8 @@ class VectorRows:
         else:
             digest = track.look(batch, start, member)
         if self._guard is not None:
-            has_reward = outcome is not None and outcome.rewards is not None
-            self._guard.check(track, outcome.rewards.item(member) if has_reward else 0.0)  # type: ignore[union-attr]
+            rewards = None if outcome is None else outcome.rewards
+            self._guard.check(track, 0.0 if rewards is None else rewards.item(member))
         return digest, track.flags
 
     def _is_plain(self, batch: Any) -> bool:
@@ -198,19 +198,11 @@ class BatchRows(VectorRows):
             if starting is not None:
                 self._end_episodes(starting[self._is_running[starting]], None)
         else:
-            if self._resets < 0:
-                self._resets, self._starts[:], self._is_running[:] = 0, start, True
-            self._batches += 1
-            self._last_end = end
-            self._advance(outcome)
+            flags |= self._step(start, end, batch, outcome)
             skipped = 0 if outcome.skipped is None or starting is None else len(starting)
             transitions = self._size - skipped
             if outcome.rewards is not None:
-                self._returns += outcome.rewards
                 reward = float(outcome.rewards.sum())
-            flags |= self._check_frames(start, batch, outcome, outcome.skipped, False)
-            self._flags = schema.NO_REWARD if outcome.rewards is None else 0
-            self._end_episodes((outcome.terminated | outcome.truncated).nonzero()[0], outcome)
         if starting is not None:
             self._restart(starting, end)
             self._returns[starting], self._starts[starting] = 0.0, start
@@ -225,9 +217,24 @@ class BatchRows(VectorRows):
         self._last_end = end
         self._finish_call(batch)
 
+    def _step(self, start: int, end: int, batch: Any, outcome: Outcome) -> int:
+        """Move every episode on, and give the flags of the observations."""
+        if self._resets < 0:  # watched after its first reset
+            self._resets, self._starts[:], self._is_running[:] = 0, start, True
+        self._batches += 1
+        self._last_end = end
+        self._advance(outcome)
+        if outcome.rewards is not None:
+            self._returns += outcome.rewards
+        self._flags = schema.NO_REWARD if outcome.rewards is None else 0
+        flags = self._check_frames(start, batch, outcome, outcome.skipped, False)
+        self._end_episodes((outcome.terminated | outcome.truncated).nonzero()[0], outcome)
+        return flags
+
     def _check_frames(
         self, start: int, batch: Any, outcome: Outcome | None, mask: Array | None, wanted: bool
     ) -> int:
+        """Look at the first few envs, of those whose place in `mask` is `wanted`."""
         flags = 0
         if self._careful_calls or self._tracks[0].images or self._guard is not None:
             for member in range(max(1, min(self._size, self._source.options.frame_envs))):

@@ -107,9 +107,8 @@ def _check_env(env: object) -> None:
             if isinstance(env, str)
             else "Pass an env, or use stepscope.stream() for a loop that has none."
         )
-        raise UsageError(
-            f"Cannot watch this {type(env).__name__}: it has no {'() or '.join(missing)}(). {remedy}"
-        )
+        methods = " or ".join(f"{name}()" for name in missing)
+        raise UsageError(f"Cannot watch this {type(env).__name__}: it has no {methods}. {remedy}")
 
 
 def _proxy(env: Any, options: Options) -> Any:

@@ -6,7 +6,7 @@ import difflib
 import os
 from pathlib import Path
 
-from stepscope.errors import StepscopeError
+from stepscope.errors import StepscopeError, UsageError
 from stepscope.store import layout
 from stepscope.store.layout import Json, PathLike
 
@@ -37,6 +37,10 @@ def list_runs(store: Path) -> list[tuple[Path, Json]]:
 
 def find_run(run: PathLike = "latest", store: PathLike | None = None) -> Path:
     """The folder of "latest", a name (its newest run), an id, the start of an id, or a path."""
+    if not isinstance(run, (str, os.PathLike)):
+        raise UsageError(f"Cannot open the run {run!r}. Pass a name, an id or a path.")
+    if store is not None and not isinstance(store, (str, os.PathLike)):
+        raise UsageError(f"Cannot open the store {store!r}. Pass a folder's path.")
     wanted = os.fspath(run)
     as_path = Path(os.path.abspath(os.path.expanduser(wanted)))
     looks_like_path = not isinstance(run, str) or os.sep in wanted or wanted in (".", "..")

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import mmap
 import os
 from pathlib import Path
 
+from stepscope import system
 from stepscope.store import schema
 from stepscope.store.mapped import HEADER_BYTES, RecordFile
 
@@ -13,7 +16,8 @@ FIRST_SEGMENT_BYTES = 16 << 10
 GROWTH = 8
 LARGEST_SEGMENT_BYTES = 4 << 20
 # Written pages leave the RSS this often, so that the recorder never looks like a leak.
-WINDOW_BYTES = 512 << 10
+WINDOW_BYTES = 256 << 10
+_MADV_POPULATE_WRITE = 23  # since Linux 5.14
 
 
 def new_source() -> int:
@@ -61,6 +65,7 @@ class SegmentWriter:
                 self._file.release_pages(self.offset)
             window = WINDOW_BYTES - WINDOW_BYTES % self.row_bytes
             self.limit = min(self._end, self.offset + max(needed, window))
+            self._fault_in_window()
         return self.offset
 
     def next_rows(self, count: int) -> schema.Array:
@@ -85,6 +90,13 @@ class SegmentWriter:
             self._file = None
             self.offset = self.limit = self._end = 0
             del self.buffer, self.words
+
+    def _fault_in_window(self) -> None:
+        """In one call: a page fault by itself, between two steps, costs several times as much."""
+        if self.mapped and system.LINUX:
+            first = self.offset - self.offset % mmap.PAGESIZE
+            with contextlib.suppress(OSError):
+                self.buffer.madvise(_MADV_POPULATE_WRITE, first, self.limit - first)
 
     def _open_next(self, needed: int) -> None:
         last_end = None

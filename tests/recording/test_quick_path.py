@@ -1,0 +1,89 @@
+"""The hot path writes what the careful path writes."""
+
+import sys
+
+import numpy as np
+import pytest
+from recording_support import Script, drive
+
+import stepscope
+from stepscope.probes import single
+from stepscope.store import mapped
+from support import scene
+
+CALLS = """SELECT episode, step, reward, terminated, truncated, hash, flags, kind
+    FROM _calls JOIN _streams s ON s.id = _calls.stream WHERE s.stream = ? ORDER BY time"""
+FRAMES = "SELECT * EXCLUDE (stream, time) FROM frames WHERE stream = ? ORDER BY time"
+
+
+def numbers(call):
+    odd = {50: [np.nan, 0], 90: [np.inf, 0], 130: [3e38, 1], 170: [1, 2, 3]}
+    return np.array(odd.get(call % 200, [call, -call]), np.float32)
+
+
+def pictures(call):
+    moment = call % 200
+    if 40 <= moment < 50:
+        return np.zeros((24, 24, 3), np.uint8)
+    if moment == 150:
+        return scene(call, 24)[::-1]
+    return scene(call - moment + 100 if 100 <= moment < 120 else call, 20 if moment == 170 else 24)
+
+
+def reward(call):
+    return {30: None, 60: np.float32(2), 70: np.nan, 80: np.ones(2)}.get(call % 200, call)
+
+
+@pytest.mark.parametrize("observe", [numbers, pictures])
+def test_both_paths_give_the_same_rows_across_segments(observe, monkeypatch):
+    steps = 3500  # into the third segment
+    drive(stepscope.watch(Script(observe, 37, reward), "quick"), steps)
+    monkeypatch.setattr(single, "CAREFUL_FIRST_STEPS", steps + 1)
+    drive(stepscope.watch(Script(observe, 37, reward), "careful"), steps)
+    run = stepscope.open_run()
+    rows = run.steps()
+    assert rows["transitions"].sum() == 2 * steps and rows["gap"].isna().sum() == 2
+    for query in (CALLS, FRAMES):
+        quick, careful = (run.sql(query, [name]) for name in ("quick", "careful"))
+        assert quick.equals(careful), quick.head(300).compare(careful.head(300))
+
+
+@pytest.mark.parametrize(
+    "observe", [lambda call: np.full(4, call / 2), lambda call: scene(call // 3)]
+)
+def test_an_ordinary_step_calls_no_more_than_it_must(observe):
+    observations = [observe(call) for call in range(300)]
+    env = stepscope.watch(Script(observations.__getitem__))
+    drive(env, 50)
+    calls = []
+
+    def note(frame, event, function):
+        if event == "call" and "stepscope" in frame.f_globals["__name__"]:
+            calls[-1] += 1
+
+    sys.setprofile(note)
+    try:
+        for _ in range(200):
+            calls.append(0)
+            env.step(0)
+    finally:
+        sys.setprofile(None)
+    assert np.median(calls) <= 2
+
+
+def test_a_store_that_cannot_be_mapped_gets_the_same_rows(monkeypatch):
+    stepscope.start()
+    drive(stepscope.watch(Script(pictures, 37, reward), "mapped"), 500)
+    monkeypatch.setattr(mapped, "can_map", lambda folder: False)
+    drive(stepscope.watch(Script(pictures, 37, reward), "written"), 500)
+    run = stepscope.open_run()
+    assert len(run.steps()) == 2 * 514
+    for query in (CALLS, FRAMES):
+        assert run.sql(query, ["mapped"]).equals(run.sql(query, ["written"]))
+
+
+def test_times_add_up():
+    drive(stepscope.watch(Script(numbers, 7)), 600)
+    steps = stepscope.open_run().steps()
+    expected = (steps["time"] + steps["duration"]).shift() + steps["gap"]
+    assert np.abs(expected - steps["time"])[1:].max() < 2e-6
