@@ -8,13 +8,19 @@ import re
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from stepscope import settings
 from stepscope.errors import StepscopeError
 from stepscope_app.findings.model import SEVERITIES, WARNING
 
 FILE_NAME = "known-errors.toml"
-GRADES = ("confirmed", "reported", "unresolved")
+HELP = "docs/hangs-and-deaths.md"
+_CHOICES = {"severity": SEVERITIES, "grade": ("confirmed", "reported", "unresolved")}
+_FIELDS: dict[str, type] = {
+    **dict.fromkeys(("pattern", "cause", "advice", "severity", "grade", "source"), str),
+    **dict.fromkeys(("is_echo", "names_openmp"), bool),
+}
 
 
 @dataclass(frozen=True)
@@ -65,13 +71,22 @@ def _read(path: Path) -> list[KnownError]:
 
 def _entry(path: Path, name: str, table: object) -> KnownError:
     try:
-        if not isinstance(table, dict) or not {"pattern", "cause"} <= table.keys():
-            raise ValueError("it needs a pattern and a cause")
-        entry = KnownError(**{**table, "id": name, "pattern": re.compile(table["pattern"])})
-        if entry.severity not in SEVERITIES or entry.grade not in GRADES:
-            raise ValueError(f"severity is one of {SEVERITIES}, and grade one of {GRADES}")
-    except (TypeError, ValueError, re.error) as error:
+        fields = _checked(table)
+        return KnownError(**{**fields, "id": name, "pattern": re.compile(fields["pattern"])})
+    except (ValueError, re.error) as error:
         raise StepscopeError(
-            f"The known error [{name}] in {path} is wrong: {error}. See docs/findings.md."
+            f"The known error [{name}] in {path} is wrong: {error}. See {HELP}."
         ) from None
-    return entry
+
+
+def _checked(table: object) -> dict[str, Any]:
+    if not isinstance(table, dict) or not {"pattern", "cause"} <= table.keys():
+        raise ValueError("it needs a pattern and a cause")
+    for field, value in table.items():
+        if field not in _FIELDS:
+            raise ValueError(f"it has no field {field!r}")
+        if not isinstance(value, _FIELDS[field]):
+            raise ValueError(f"{field} must be {'text' if _FIELDS[field] is str else 'a boolean'}")
+        if field in _CHOICES and value not in _CHOICES[field]:
+            raise ValueError(f"{field} must be one of {', '.join(_CHOICES[field])}")
+    return table

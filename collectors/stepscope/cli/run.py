@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 from types import FrameType
 
@@ -23,7 +24,8 @@ from stepscope.store.layout import Host
 
 COMMAND_NOT_FOUND = 127
 COMMAND_NOT_EXECUTABLE = 126
-MONITOR_WAIT_SECONDS = 0.6
+# From the program's end, for its last lines and the monitor's last word.
+CLOSING_SECONDS = 0.7
 _PASSED_ON = ("SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 _BOOTSTRAP = Path(__file__).parents[1] / "bootstrap"
 
@@ -44,6 +46,7 @@ class _Recording:
         self._events = EventLog(self._host.new_process_folder() / EVENTS_FILE)
         self.console = ConsoleCapture(self._host)
         self._monitor: MonitorLink | None = None
+        self._birth: int | None = None
 
     def environment(self) -> dict[str, str]:
         paths = [str(_BOOTSTRAP), os.environ.get("PYTHONPATH", "")]
@@ -55,9 +58,9 @@ class _Recording:
             settings.LAUNCHER_PID: str(os.getpid()),
         }
 
-    def started(self, pid: int) -> None:
+    def started(self, pid: int, name: str) -> None:
         self._birth = system.process_birth(pid)
-        self._events.write("started", pid=pid, birth=self._birth, role="command")
+        self._events.write("started", pid=pid, birth=self._birth, role="command", name=name)
         self._events.write("options", pids=self._options.pid, stall=self._options.stall_seconds)
         if self._is_first:
             self._monitor = start_monitor(self._host, pid)
@@ -68,12 +71,15 @@ class _Recording:
             warn_once("recorder", problem)
 
     def ended(self, pid: int, code: int) -> None:
+        at, deadline = system.now(), time.monotonic() + CLOSING_SECONDS
+        with contextlib.suppress(OSError):
+            self._events.write("ended", at, pid=pid, birth=self._birth, code=code)
         self.console.close()
-        self._events.write("ended", pid=pid, birth=self._birth, code=code)
+        # Only now, so that the launcher holds no numpy while the program runs.
         from stepscope.cli.verdict import print_verdict
 
         if self._monitor is not None:
-            self._monitor.wait(MONITOR_WAIT_SECONDS)
+            self._monitor.wait(max(0.0, deadline - time.monotonic()))
         print_verdict(self.run)
 
 
@@ -97,10 +103,14 @@ def main(options: argparse.Namespace) -> int:
             _warn_of(error)
     process = _start(command, recording)
     _pass_signals_to(process)
-    if recording is None:
-        return _end_like(process.wait())
+    if recording is not None:
+        _accompany(process, recording, os.path.basename(command[0]))
+    return _end_like(process.wait())
+
+
+def _accompany(process: subprocess.Popen[bytes], recording: _Recording, name: str) -> None:
     try:
-        recording.started(process.pid)
+        recording.started(process.pid, name)
     except (OSError, subprocess.SubprocessError) as error:
         _warn_of(error)
     while process.returncode is None:
@@ -108,9 +118,9 @@ def main(options: argparse.Namespace) -> int:
             process.wait(0.25)
         with contextlib.suppress(OSError):
             recording.check_health()
-    with contextlib.suppress(OSError, StepscopeError):
+    # Without a store there is no verdict, and the program's exit status must still get through.
+    with contextlib.suppress(Exception):
         recording.ended(process.pid, process.returncode)
-    return _end_like(process.returncode)
 
 
 def _start(command: list[str], recording: _Recording | None) -> subprocess.Popen[bytes]:

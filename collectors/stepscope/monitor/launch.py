@@ -17,9 +17,10 @@ from stepscope.store.layout import Host
 LOG_FILE = "log.txt"
 
 # Neither the user's folder nor their `sitecustomize` may decide what `import stepscope` means.
+# The default path follows, since a script's folder can be site-packages, as a Jupyter kernel's is.
 _BOOT = (
-    "import sys; sys.path[:] = sys.argv.pop(1).split('\\n'); import importlib;"
-    " importlib.import_module(sys.argv.pop(1)).main(sys.argv[1:])"
+    "import sys; sys.path[:] = sys.argv.pop(1).split('\\n') + [path for path in sys.path if path];"
+    " import importlib; importlib.import_module(sys.argv.pop(1)).main(sys.argv[1:])"
 )
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 

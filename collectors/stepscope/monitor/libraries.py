@@ -6,8 +6,6 @@ import contextlib
 import os
 import re
 
-import psutil
-
 from stepscope import system
 
 _FAMILIES = {
@@ -25,14 +23,27 @@ def library_family(path: str) -> str | None:
     return next((family for family, pattern in _PATTERNS.items() if pattern.match(name)), None)
 
 
+def library_size(pid: int) -> int | None:
+    """A figure that is cheap to read and changes with each library; None if there is none."""
+    if system.LINUX:
+        with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/status", "rb") as status:
+            return int(status.read().partition(b"VmLib:")[2].split()[0])
+    return None
+
+
 def loaded_libraries(pid: int) -> list[str]:
-    paths: set[str] = set()
+    return sorted(path for path in _mapped_files(pid) if library_family(path))
+
+
+def _mapped_files(pid: int) -> set[str]:
+    if system.LINUX:
+        # Unlike psutil, this does not have the kernel count every mapping's pages.
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/maps", "rb") as maps:
+            found = {line[line.find(b"/") :] for line in maps if b".so" in line}
+            return {os.fsdecode(path.rstrip(b"\n")) for path in found}
+        return set()
+    import psutil
+
     with contextlib.suppress(OSError, psutil.Error, AttributeError):  # macOS has no memory_maps.
-        if system.LINUX:
-            # Unlike psutil, this does not have the kernel count every mapping's pages.
-            with open(f"/proc/{pid}/maps", "rb") as maps:
-                found = {line[line.find(b"/") :] for line in maps if b".so" in line}
-            paths = {os.fsdecode(path.rstrip(b"\n")) for path in found}
-        else:
-            paths = {mapping.path for mapping in psutil.Process(pid).memory_maps()}
-    return sorted(path for path in paths if library_family(path))
+        return {mapping.path for mapping in psutil.Process(pid).memory_maps()}
+    return set()

@@ -37,11 +37,13 @@ FINAL_SEALING_SECONDS = 5.0
 
 
 class Monitor:
-    def __init__(self, host: Host, first_pid: int, first_pidfd: int | None) -> None:
+    def __init__(
+        self, host: Host, first_pid: int, first_pidfd: int | None, headroom: Headroom
+    ) -> None:
         self._host = host
         self._folder = host.subfolder(layout.MONITOR_FOLDER)
         self._events = EventLog(self._folder / EVENTS_FILE)
-        self._headroom = Headroom()
+        self._headroom = headroom
         self._events.write("limits", cores=self._headroom.cores())
         self._tree = ProcessTree(self._folder, self._events, self._headroom)
         self._first_pid, self._first_pidfd = first_pid, first_pidfd
@@ -96,47 +98,50 @@ class Monitor:
     def _find_processes(self) -> None:
         for folder in self._host.writer_folders():
             if folder not in self._activities and folder != self._folder:
-                activity = Activity(self._host, folder)
-                activity.read_events()
-                if activity.started is not None:
-                    self._activities[folder] = activity
-                    self._alive.append(activity)
-                    pidfd = None
-                    if activity.pid == self._first_pid:
-                        pidfd, self._first_pidfd = self._first_pidfd, None
-                    self._tree.follow(activity.pid, activity.started["birth"], pidfd)
+                self._welcome(Activity(self._host, folder))
         for activity in list(self._alive):
             has_ended = activity.pid not in self._tree.followed
             activity.read_events()
             for pid in activity.options.pop("pids", ()):
                 self._tree.follow(pid)
-            if has_ended or activity.has_finished:
+            is_done = has_ended or activity.has_finished
+            if is_done:
                 self._alive.remove(activity)
                 activity.read_rows()
                 _remove_empty_files(activity.folder)
-            is_done = has_ended or activity.has_finished
             self._writers[activity.folder] = is_done, set(activity.closed_sources)
+
+    def _welcome(self, activity: Activity) -> None:
+        activity.read_events()
+        if activity.started is not None:
+            self._activities[activity.folder] = activity
+            self._alive.append(activity)
+            pidfd = None
+            if activity.pid == self._first_pid:
+                pidfd, self._first_pidfd = self._first_pidfd, None
+            self._tree.follow(activity.pid, activity.started["birth"], pidfd)
 
     def _is_over(self) -> bool:
         leaders = [one for one in self._activities.values() if _leads(one)]
-        if any(one in self._alive for one in leaders):
-            self._over_since = None
-            return False
-        if any(one.has_finished for one in leaders):
+        is_led = any(one in self._alive for one in leaders)
+        if not is_led and any(one.has_finished for one in leaders):
             return True
-        ended_cleanly = all(one.is_exiting for one in leaders)
-        if any(
-            one.has_open_env and (ended_cleanly or now() - one.last_progress < ORPHAN_SILENCE_NS)
-            for one in self._alive
-        ) or (not leaders and self._alive):
+        if is_led or self._are_workers_at_work(leaders):
             self._over_since = None
             return False
         if self._over_since is None:
             self._over_since = time.monotonic()
-        linger = (
-            LINGER_WITHOUT_LEADER_SECONDS if not leaders else LINGER_SECONDS * bool(self._alive)
-        )
+        linger = LINGER_SECONDS * bool(self._alive) if leaders else LINGER_WITHOUT_LEADER_SECONDS
         return time.monotonic() - self._over_since >= linger
+
+    def _are_workers_at_work(self, leaders: list[Activity]) -> bool:
+        if not leaders:
+            return bool(self._alive)
+        were_left_to_it = all(one.is_exiting for one in leaders)
+        return any(
+            one.has_open_env and (were_left_to_it or now() - one.last_progress < ORPHAN_SILENCE_NS)
+            for one in self._alive
+        )
 
     def _finish(self) -> None:
         self._find_processes()
@@ -173,7 +178,8 @@ def _leads(activity: Activity) -> bool:
 
 
 def _remove_empty_files(folder: Path) -> None:
-    for name in (layout.CRASH_FILE, layout.SIGTERM_FILE, layout.STACK_FILE):
+    # Not the crash file: a `tee` may be about to write to it.
+    for name in (layout.SIGTERM_FILE, layout.STACK_FILE):
         with contextlib.suppress(OSError):
             if not (folder / name).stat().st_size:
                 (folder / name).unlink()
@@ -184,5 +190,6 @@ def main(arguments: list[str]) -> None:
     # A scheduler signals every process of a job, and the monitor must see the others go.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    Monitor(Host.read(Path(host_folder)), int(first_pid), next(iter(descriptors), None)).run()
+    host = Host.read(Path(host_folder))
+    Monitor(host, int(first_pid), next(iter(descriptors), None), Headroom()).run()
     os._exit(0)  # A thread may hang in NVML.

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import threading
+import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,6 +19,7 @@ from stepscope.store.events import EventLog
 from stepscope.system import now
 
 BUSY_PERCENT = 50
+STATE_SAMPLES = 5
 # If the monitor itself did not run for this long, the machine was frozen, and not the program.
 FREEZE_NS = 3_000_000_000
 
@@ -36,6 +39,8 @@ class StallWatch:
         self._reported: set[tuple[int, int]] = set()
         self._last_check = self._awake_since = now()
         self._configured = settings.number(settings.STALL_SECONDS)
+        if self._configured:
+            events.write("options", stall=self._configured)
 
     def check(self, activities: list[Activity]) -> None:
         """`activities` are those of the live processes, read just now."""
@@ -60,6 +65,7 @@ class StallWatch:
     def _report(self, wait: Wait, limit: float, others: list[Activity]) -> None:
         with contextlib.suppress(OSError, psutil.Error):
             pid = wait.activity.pid
+            place = wait.activity.next_position(wait.source, wait.call)
             state = self._state(pid)
             stack, method = read_stack(pid, wait.activity.folder, state == "stopped")
             self._events.write(
@@ -70,7 +76,7 @@ class StallWatch:
                 source=wait.source,
                 limit=limit,
                 state=state,
-                **wait.activity.next_position(wait.source, wait.call),
+                **place,
                 stack=stack,
                 method=method,
                 workers=list(self._unwatched_workers(wait, others)),
@@ -83,9 +89,9 @@ class StallWatch:
         for index, pid in enumerate(workers):
             other = by_pid.get(pid)
             if pid in self._tree.followed and not (other and other.sources):
-                state = self._state(pid)
-                if state == "waiting" and _waits_for_its_parent(pid):
+                if _waits_for_its_parent(pid):
                     continue
+                state = self._state(pid)
                 stack, _ = read_stack(pid, other.folder if other else None, state == "stopped")
                 yield {"index": index, "pid": pid, "state": state, "stack": stack}
 
@@ -93,51 +99,62 @@ class StallWatch:
         followed = self._tree.followed.get(pid)
         if followed is None:
             return "unknown"
-        if followed.process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP):
+        statuses = []
+        for _ in range(STATE_SAMPLES):
+            statuses.append(followed.process.status())
+            time.sleep(0.005)
+        if statuses[-1] in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP):
             return "stopped"
-        return "busy" if followed.cpu >= BUSY_PERCENT else "waiting"
+        # On a crowded host a busy process gets little CPU. Only Linux tells that it wants more.
+        wants_cpu = psutil.LINUX and statuses.count(psutil.STATUS_RUNNING) > STATE_SAMPLES / 2
+        return "busy" if wants_cpu or followed.cpu >= BUSY_PERCENT else "waiting"
 
 
 def _waits(activities: list[Activity]) -> Iterator[Wait]:
+    is_quiet = not any(activity.in_flight for activity in activities)
     for activity in activities:
         for source, call in activity.in_flight.items():
-            rhythm = activity.rhythms.get((source, call.call))
-            is_first = not any(known == source for known, _ in activity.rhythms)
-            # A vector env resets inside its steps, so a step may take as long as a reset.
-            reset = activity.rhythms.get((source, "reset"))
-            is_vector = activity.sources.get(source, {}).get("members") is not None
-            limit = rhythm.limit(False) if rhythm else rules.stall_limit(None)
-            if is_vector and reset is not None:
-                limit = max(limit, min(reset.limit(False), rules.PAUSE_FLOOR))
-            yield Wait(
-                activity,
-                call.start,
-                call.call,
-                source,
-                rules.FIRST_CALL_LIMIT if is_first else limit,
-            )
-    is_quiet = not any(activity.in_flight for activity in activities)
-    last_progress = max((activity.last_progress for activity in activities), default=0)
-    for activity in activities:
-        if activity.in_flight or activity.is_exiting:
-            continue
-        phase = activity.open_phase()
-        if phase is not None:
-            name, since = f"phase:{phase[0]}", max(phase[1], activity.last_progress)
-            rhythm = activity.rhythms.get((0, name))
-            # A phase that is new may be long by nature; one around other work is judged by that.
-            if rhythm is not None and since == phase[1]:
-                yield Wait(activity, since, name, None, rhythm.limit(True))
-                continue
-            last_progress = max(last_progress, phase[1])
-        # A worker is idle whenever its trainer is busy, so a gap counts only if all are silent.
-        if is_quiet and _answers_for_silence(activity, activities):
-            limits = [
-                one.rhythms[0, "gap"].limit(True) for one in activities if (0, "gap") in one.rhythms
-            ]
-            name = f"phase:{phase[0]}" if phase else "gap"
-            if limits and any(one.has_open_env for one in activities):
-                yield Wait(activity, last_progress, name, None, max(limits))
+            limit = _limit_of_call(activity, source, call.call)
+            yield Wait(activity, call.start, call.call, source, limit)
+        if not (activity.in_flight or activity.is_exiting):
+            # A worker is idle whenever its trainer is busy, so silence counts only if all share it.
+            may_be_silent = is_quiet and _answers_for_silence(activity, activities)
+            wait = _known_phase(activity) or (may_be_silent and _silence(activity, activities))
+            if wait:
+                yield wait
+
+
+def _limit_of_call(activity: Activity, source: int, call: str) -> float:
+    if not any(known == source for known, _ in activity.rhythms):
+        return rules.FIRST_CALL_LIMIT
+    rhythm, reset = activity.rhythms.get((source, call)), activity.rhythms.get((source, "reset"))
+    limit = rhythm.limit(between_calls=False) if rhythm else rules.stall_limit(None)
+    # A vector env resets inside its steps, so a step may take as long as a reset.
+    if reset is not None and activity.sources.get(source, {}).get("members") is not None:
+        return max(limit, min(reset.limit(between_calls=False), rules.PAUSE_FLOOR))
+    return limit
+
+
+def _known_phase(activity: Activity) -> Wait | None:
+    """A phase that has a rhythm of its own, and in which nothing has happened yet."""
+    phase = activity.open_phase()
+    if phase is None or phase[1] < activity.last_progress:
+        return None
+    name = f"phase:{phase[0]}"
+    rhythm = activity.rhythms.get((0, name))
+    return rhythm and Wait(activity, phase[1], name, None, rhythm.limit(between_calls=True))
+
+
+def _silence(activity: Activity, activities: list[Activity]) -> Wait | None:
+    phase = activity.open_phase()
+    with_envs = [one for one in activities if one.has_open_env]
+    if phase is None and not with_envs:
+        return None
+    since = max(phase[1] if phase else 0, *(one.last_progress for one in activities))
+    gaps = [one.rhythms[0, "gap"] for one in with_envs if (0, "gap") in one.rhythms]
+    # With no rhythm to go by, only a threshold that the user has set makes it a stall.
+    limit = max((gap.limit(between_calls=True) for gap in gaps), default=math.inf)
+    return Wait(activity, since, f"phase:{phase[0]}" if phase else "gap", None, limit)
 
 
 def _answers_for_silence(activity: Activity, activities: list[Activity]) -> bool:

@@ -14,7 +14,7 @@ import psutil
 from stepscope import system
 from stepscope.monitor import exits
 from stepscope.monitor.headroom import Headroom
-from stepscope.monitor.libraries import loaded_libraries
+from stepscope.monitor.libraries import library_size, loaded_libraries
 from stepscope.probes.provenance import without_secrets
 from stepscope.store import schema
 from stepscope.store.events import EventLog
@@ -22,7 +22,7 @@ from stepscope.store.writer import SegmentWriter
 from stepscope.system import now
 
 _UNKNOWN = (math.nan,) * 4
-# Libraries are mostly loaded early, so a process is asked less often as it ages.
+# Where the system does not tell of a new library, a process is asked less often as it ages.
 LIBRARY_CHECK_AGE_DIVISOR = 2
 LONGEST_LIBRARY_CHECK_NS = 30_000_000_000
 
@@ -36,7 +36,8 @@ class Followed:
         self.seen_at = now()
         self.cpu = math.nan  # percent of one core, since the sample before
         self.libraries: list[str] = []
-        self.next_library_check = 0
+        self._next_library_check = 0
+        self._library_size: int | None = None
         self._last: tuple[int, float, float] | None = None
 
     def slow_figures(self) -> tuple[float, float, float, float]:
@@ -54,6 +55,17 @@ class Followed:
             threads = process.num_threads()
             descriptors = getattr(process, "num_fds" if psutil.POSIX else "num_handles")()
         return self.cpu, wait, threads, descriptors
+
+    def may_have_new_libraries(self) -> bool:
+        size, before = library_size(self.pid), self._library_size
+        self._library_size = size
+        if size is not None:
+            return size != before
+        if now() < self._next_library_check:
+            return False
+        pause = (now() - self.seen_at) // LIBRARY_CHECK_AGE_DIVISOR
+        self._next_library_check = now() + min(pause, LONGEST_LIBRARY_CHECK_NS)
+        return True
 
     def _seconds_in_run_queue(self) -> float:
         """Of the main thread: how long it could have run, had a core been free."""
@@ -116,9 +128,7 @@ class ProcessTree:
 
     def check_libraries(self, pid: int) -> None:
         followed = self.followed.get(pid)
-        if followed is not None and now() >= followed.next_library_check:
-            pause = (now() - followed.seen_at) // LIBRARY_CHECK_AGE_DIVISOR
-            followed.next_library_check = now() + min(pause, LONGEST_LIBRARY_CHECK_NS)
+        if followed is not None and followed.may_have_new_libraries():
             paths = loaded_libraries(pid)
             if set(paths).difference(followed.libraries):
                 followed.libraries = paths

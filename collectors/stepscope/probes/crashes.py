@@ -7,6 +7,7 @@ import faulthandler
 import functools
 import os
 import signal
+import subprocess
 import sys
 import threading
 import traceback
@@ -40,17 +41,22 @@ _WORKER_LOOPS = {
 _recorder: Recorder | None = None
 _files: list[int] = []
 _signals: list[int] = []
-_faulthandler_was_enabled = False
+_enable_faulthandler = faulthandler.enable
+# Where the program itself has asked for dumps to go, as a file or a descriptor.
+_programs_dump_file: Any = None
 _hooks_installed = False
 _exit_request: tuple[int, int] | None = None
 _exceptions_recorded = 0
 
 
 def attach(recorder: Recorder) -> None:
-    global _recorder, _faulthandler_was_enabled, _exceptions_recorded
+    global _recorder, _programs_dump_file, _exceptions_recorded
     _recorder, _exceptions_recorded = recorder, 0
-    _faulthandler_was_enabled = faulthandler.is_enabled()
-    faulthandler.enable(_open(recorder.folder / layout.CRASH_FILE), all_threads=True)
+    if not faulthandler.is_enabled():
+        _programs_dump_file = None
+    elif _programs_dump_file is None:
+        _programs_dump_file = 2  # Nothing tells which file it was given, and this is the usual one.
+    _direct_dumps(recorder)
     if hasattr(faulthandler, "register"):
         # Only this thread: reading one that is running can itself crash the process.
         _register(signal.SIGTERM, recorder.folder / layout.SIGTERM_FILE, False, chain=True)
@@ -64,10 +70,11 @@ def detach() -> None:
     if _recorder is None:
         return
     _recorder = None
+    was_enabled = faulthandler.is_enabled()
     faulthandler.disable()
-    if _faulthandler_was_enabled:
+    if was_enabled and _programs_dump_file is not None:
         with contextlib.suppress(Exception):
-            faulthandler.enable(2)
+            _enable_faulthandler(_programs_dump_file)
     while _signals:
         number = _signals.pop()
         users_handler = signal.getsignal(number)
@@ -110,6 +117,43 @@ def requested_exit_code() -> int | None:
     if _exit_request is not None and now() - _exit_request[0] < EXIT_REQUEST_LIFETIME_NS:
         return _exit_request[1]
     return None
+
+
+def _direct_dumps(recorder: Recorder) -> None:
+    """The fault handler writes to one file. If the program wants the dump too, `tee` copies it."""
+    path = recorder.folder / layout.CRASH_FILE
+    if _programs_dump_file is None:
+        _enable_faulthandler(_open(path), all_threads=True)
+    elif sys.platform != "win32":
+        read_end, write_end = os.pipe()
+        _files.append(write_end)
+        # In the background, it is no child of the program, and it ends when the pipe does.
+        script = 'exec 3<&0; trap "" TERM; tee -a "$0" <&3 2>/dev/null &'
+        with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
+            subprocess.run(
+                ["/bin/sh", "-c", script, path],
+                stdin=read_end,
+                stdout=_programs_dump_file,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+                check=True,
+            )
+            _enable_faulthandler(write_end, all_threads=True)
+        os.close(read_end)
+
+
+def _sharing_dumps(enable: Callable[..., None]) -> Any:
+    @functools.wraps(enable)
+    def enable_and_share(*args: Any, **kwargs: Any) -> None:
+        global _programs_dump_file
+        enable(*args, **kwargs)
+        file = args[0] if args else kwargs.get("file")
+        _programs_dump_file = 2 if file is None else file
+        if _recorder is not None:
+            with contextlib.suppress(Exception):
+                _direct_dumps(_recorder)
+
+    return enable_and_share
 
 
 def _open(path: Path) -> int:
@@ -166,6 +210,7 @@ def _install_hooks() -> None:
     threading.excepthook = _before(
         threading.excepthook, lambda raised: _note(raised.exc_value, "thread")
     )
+    faulthandler.enable = _sharing_dumps(faulthandler.enable)
     sys.exit = _before(sys.exit, _note_exit)
     for name in ("print_exc", "format_exc", "format_exception"):
         setattr(traceback, name, _before(getattr(traceback, name), _note_worker_failure))

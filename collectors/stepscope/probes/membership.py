@@ -124,7 +124,7 @@ def _has_ended(run: Path) -> bool:
 def _program_name(command: list[str]) -> str:
     if "-m" in command[:-1] and command is not sys.argv:
         return command[command.index("-m") + 1]
-    scripts = [word for word in command if word.endswith(".py")] or command[:1] or [""]
+    scripts = [word for word in command if word.endswith((".py", ".sh"))] or command[:1] or [""]
     path = Path(scripts[0])
     name = path.parent.name if path.stem == "__main__" else path.stem
     return {"": "python", "-c": "python", "-": "python", "ipykernel_launcher": "notebook"}.get(

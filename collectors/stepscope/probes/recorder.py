@@ -15,6 +15,7 @@ from xxhash import xxh3_64_intdigest
 
 from stepscope import system
 from stepscope.errors import warn_once
+from stepscope.probes import loads
 from stepscope.probes.provenance import without_secrets
 from stepscope.store import schema
 from stepscope.store.events import EVENTS_FILE, EventLog
@@ -121,6 +122,8 @@ class Recorder:
         self._last_reset = at
 
     def sample_own_memory(self, at: int) -> None:
+        if not self._rss:
+            loads.note_libraries(self.events)
         rss, unknown = self._read_own_memory(), math.nan
         has_jumped, self._rss = abs(rss - self._rss) > MEMORY_JUMP_BYTES, rss
         self.next_memory_sample = at if has_jumped else at + OWN_MEMORY_INTERVAL_NS
@@ -139,6 +142,7 @@ class Recorder:
             self._collections.append(*row)
 
     def close(self) -> None:
+        loads.stop_noting()
         for source in list(self.sources):
             source.close(env_closed=False)
         with self._lock:

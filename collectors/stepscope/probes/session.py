@@ -29,7 +29,9 @@ MONITOR_WAIT_SECONDS = 0.8
 class _Session:
     """All that is attached to the process while it records."""
 
-    def __init__(self, run: Path, role: str) -> None:
+    def __init__(self, run: Path, role: str, has_leader: bool) -> None:
+        """`has_leader` says that another process leads the run."""
+        self.has_leader = has_leader
         host, is_first_on_host = Host.join(run)
         self.recorder = Recorder(run, host, role)
         self.monitor = start_monitor(host) if is_first_on_host else None
@@ -166,7 +168,21 @@ def step_aside(error: BaseException) -> None:
         if isinstance(error, OSError)
         else "This is a fault in stepscope; please report it."
     )
-    warn_once("recorder", f"Recording has stopped, training goes on ({describe(error)}). {remedy}")
+    if session is None or _is_first_to_warn(session):
+        message = f"Recording has stopped, training goes on ({describe(error)}). {remedy}"
+        warn_once("recorder", message)
+
+
+def _is_first_to_warn(session: _Session) -> bool:
+    """A fault of the store meets every process of the run, and one warning is enough."""
+    try:
+        (session.recorder.run / layout.WARNED_FILE).touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    except OSError:
+        # A deleted store is noticed by the leader too.
+        return session.recorder.run.exists() or not session.has_leader
+    return True
 
 
 @contextlib.contextmanager
@@ -207,7 +223,7 @@ def _begin(
 ) -> _Session:
     global _session, _has_finished
     place = membership.find_or_create_run(name, store, config, was_asked_for)
-    _session = _Session(place.run, LEADER if place.leads else WORKER)
+    _session = _Session(place.run, LEADER if place.leads else WORKER, has_leader=False)
     _session.owns_run = place.is_own
     _has_finished = False
     membership.pass_on(place.run)
@@ -321,4 +337,5 @@ def _in_forked_child() -> None:
     crashes.detach()
     if not _has_failed and not sys.is_finalizing():
         with harmless():
-            _session = _Session(parent.recorder.run, WORKER)
+            has_leader = parent.has_leader or parent.recorder.role == LEADER
+            _session = _Session(parent.recorder.run, WORKER, has_leader)

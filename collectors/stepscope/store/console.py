@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import json
+import re
 from pathlib import Path
 
 from stepscope import settings
 from stepscope.store.events import Event, EventLog, EventTail
-from stepscope.store.layout import CONSOLE_FOLDER, Host
+from stepscope.store.layout import CONSOLE_FOLDER, Host, host_folders
 
 DEFAULT_BUDGET_MB = 32
 _PARTS = 16
 _KEPT_FIRST_PARTS = 4
+_STAMP = re.compile(rb'"at":(\d+)')
 
 
 class ConsoleWriter:
@@ -35,6 +38,19 @@ class ConsoleWriter:
 
     def _path(self, part: int) -> Path:
         return self._folder / f"{self._writer_id}-{part:08d}.jsonl"
+
+
+def first_mention(run: Path, text: str) -> float | None:
+    """The Unix time of a run's first line that holds the text, found without parsing the rest."""
+    wanted, times = json.dumps(text)[1:-1].encode(), []
+    for host in map(Host.read, host_folders(run)):
+        for path in sorted((host.folder / CONSOLE_FOLDER).glob("*.jsonl")):
+            content = path.read_bytes()
+            if (found := content.find(wanted)) >= 0:
+                stamp = _STAMP.search(content, content.rfind(b"\n", 0, found) + 1, found)
+                times += [(int(stamp[1]) + host.clock_offset) / 1e9] if stamp else []
+                break
+    return min(times, default=None)
 
 
 class ConsoleReader:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from stepscope.store.events import Event
+from stepscope.store.positions import Position
 from stepscope.store.processes import End, Process, exception_line
-from stepscope.store.record import Position, RunRecord
+from stepscope.store.record import RunRecord
 
 # What a process raises when another one has gone away.
-_ECHOES = (
+_LOST_CONNECTION = (
     "EOFError", "BrokenPipeError", "ConnectionResetError", "ConnectionRefusedError",
     "BrokenProcessPool", "ActorDiedError", "RayActorError",
 )  # fmt: skip
@@ -27,23 +28,30 @@ class Failure:
     is_fatal: bool
     position: Position | None
     echoes: list[Failure] = field(default_factory=list)
+    ends_task: bool = False  # A pool's worker lives on after its task has raised.
+
+    @property
+    def is_harmful(self) -> bool:
+        return self.is_fatal or self.ends_task or bool(self.echoes)
 
     def __str__(self) -> str:
         return f"{self.process.title} {self.end}" + (f" {self.position}" if self.position else "")
 
+    def describe_echo(self, echo: Failure) -> str:
+        ours, theirs = self.end.exception, echo.end.exception
+        is_same = ours and theirs and ours["type"] == theirs["type"]
+        what = f"raised the same {theirs['type']}" if theirs and is_same else echo.end
+        return f"Then {echo.process.title} {what}, which is only its echo."
+
 
 def find_failures(record: RunRecord) -> list[Failure]:
     """The first causes, in order of time, each with its echoes."""
-    with_streams = {stream.process for stream in record.streams.values()}
     failures = []
     for process in record.processes:
         failures.extend(_survived_exceptions(record, process))
-        if _has_failed(record, process, process in with_streams):
-            position = _position_of(record, process, process.end.exception)
-            known_times = (process.end.time, position.since if position else None, process.start)
-            time = next(time for time in known_times if time is not None)
-            failures.append(Failure(process, process.end, time, True, position))
-    failures.sort(key=lambda failure: failure.time + _NOTICE_SECONDS * _is_echo_type(failure))
+        if _has_failed(record, process):
+            failures.append(_death(record, process))
+    failures.sort(key=lambda failure: failure.time + _NOTICE_SECONDS * _may_be_an_echo(failure))
     causes: list[Failure] = []
     for failure in failures:
         cause = next((cause for cause in reversed(causes) if _echoes(failure, cause)), None)
@@ -51,32 +59,42 @@ def find_failures(record: RunRecord) -> list[Failure]:
     return causes
 
 
-def _has_failed(record: RunRecord, process: Process, has_streams: bool) -> bool:
+def _death(record: RunRecord, process: Process) -> Failure:
+    position = _position_of(record, process, process.end.exception)
+    time = process.end.time or (position.since if position else process.start)
+    return Failure(process, process.end, time, True, position)
+
+
+def _has_failed(record: RunRecord, process: Process) -> bool:
+    """Workers and helpers are ended in many ways; that is a failure if it was felt."""
     kind = process.end.kind
     if kind in ("running", "clean", "interrupted"):
         return False
     if kind in ("crash", "out_of_memory", "exception") or process.leads:
         return True
-    position = record.position(process) if has_streams else None
-    is_in_call = position is not None and position.in_flight and position.call != "close"
-    is_missed = _is_missed(record, process)
-    if kind == "terminated":  # how pools and vector envs shut their workers down
-        return is_missed and (has_streams or process.label.startswith("worker"))
-    if kind == "unknown":
-        return is_missed if process.label.startswith("worker") else False
-    has_open_env = any(
+    if kind in ("terminated", "unknown"):  # how pools and vector envs shut their workers down
+        is_worker = process.label.startswith("worker") or bool(process.last("source"))
+        return is_worker and _is_missed(record, process)
+    return (
+        _is_missed(record, process)
+        or _is_awaited(record, process)
+        or (_has_open_env(record, process) and not _is_torn_down(record, process))
+    )
+
+
+def _has_open_env(record: RunRecord, process: Process) -> bool:
+    return any(
         stream.process is process and (stream.shown_as or stream).closed is None
         for stream in record.streams.values()
     )
-    is_torn_down = any(
+
+
+def _is_torn_down(record: RunRecord, process: Process) -> bool:
+    """Whether it went together with a leader that did not fail."""
+    return any(
         abs((leader.end.time or 0) - (process.end.time or 0)) < 2 * _NOTICE_SECONDS
         for leader in record.processes
         if leader.leads and leader.end.kind in ("clean", "interrupted")
-    )
-    return (
-        is_missed
-        or ((has_open_env or is_in_call) and not is_torn_down)
-        or _is_awaited(record, process)
     )
 
 
@@ -84,7 +102,7 @@ def _is_missed(record: RunRecord, process: Process) -> bool:
     """Whether another process raised an error about a lost connection right after this end."""
     ended = process.end.time
     return ended is not None and any(
-        event["type"] in _ECHOES
+        event["type"] in _LOST_CONNECTION
         and -_NOTICE_SECONDS < event["time"] - ended < _AFTERMATH_SECONDS
         and event["process"] is not process
         and not _was_sent_away_later(process, event)
@@ -94,11 +112,9 @@ def _is_missed(record: RunRecord, process: Process) -> bool:
 
 def _was_sent_away_later(process: Process, echo: Event) -> bool:
     """After an echo the trainer shuts the other workers down, and they are not its cause."""
-    reported = process.last("child_exit")
-    if any(event["event"] == "child_exit" for event in echo["process"].events if echo["process"]):
-        return reported is None
-    is_shutdown = process.end.kind in ("terminated", "unknown")
-    return is_shutdown and reported is None and (process.end.time or 0) > echo["time"]
+    if process.last("child_exit"):  # The trainer found it dead when its own call failed.
+        return False
+    return process.end.kind in ("terminated", "unknown") and (process.end.time or 0) > echo["time"]
 
 
 def _is_awaited(record: RunRecord, process: Process) -> bool:
@@ -114,79 +130,74 @@ def _survived_exceptions(record: RunRecord, process: Process) -> list[Failure]:
     """One for each exception, however many levels recorded it on its way up."""
     fatal = process.end.exception
     failures: list[Failure] = []
-    previous: Event | None = None
-    for event in process.events:
-        if event["event"] == "exception":
-            is_known = (
-                previous is not None and _is_same(event, previous) and event["where"] != "call"
-            ) or (
-                fatal is not None
-                and _is_same(event, fatal)
-                and fatal["time"] - event["time"] < _AFTERMATH_SECONDS
-            )
-            if not is_known and event["type"] not in ("KeyboardInterrupt", "SystemExit"):
-                end = End("exception", event["time"], stack=event["traceback"], exception=event)
-                failures.append(
-                    Failure(
-                        process, end, event["time"], False, _position_of(record, process, event)
-                    )
-                )
-            previous = event
+    for event in process.all("exception"):
+        if event["type"] in ("KeyboardInterrupt", "SystemExit") or _led_to(event, fatal):
+            continue
+        previous = failures[-1].end.exception if failures else None
+        if event["where"] == "call" or not (previous and _led_to(previous, event)):
+            end = End("exception", event["time"], stack=event["traceback"], exception=event)
+            position = _position_of(record, process, event)
+            failures.append(Failure(process, end, event["time"], False, position))
+        failures[-1].ends_task |= event["where"] == "task"
     return failures
 
 
-def _is_same(one: Event, other: Event) -> bool:
-    return all(one.get(key) == other.get(key) for key in ("identity", "type", "message"))
+def _led_to(event: Event, later: Event | None) -> bool:
+    """Whether both record one exception. Its id alone is not enough, since ids are reused."""
+    return (
+        later is not None
+        and 0 <= later["time"] - event["time"] < _AFTERMATH_SECONDS
+        and all(event.get(key) == later.get(key) for key in ("identity", "type", "message"))
+    )
 
 
 def _position_of(record: RunRecord, process: Process, exception: Event | None) -> Position | None:
-    raised_in_call = [
-        event
-        for event in process.events
-        if exception and event["event"] == "exception" and event["where"] == "call"
-        and _is_same(event, exception) and event["time"] <= exception["time"]
-    ]  # fmt: skip
-    event = raised_in_call[-1] if raised_in_call else {}
-    stream = record.streams.get(event.get("source", 0))
-    if stream is not None and all(isinstance(event.get(key), int) for key in ("episode", "step")):
-        return Position(
-            stream, str(event.get("call")), True, event["episode"], event["step"], event["time"]
-        )
-    position = record.position(process)
-    is_later = exception is not None and position is not None and position.since > exception["time"]
-    return None if is_later and position and position.call != "close" else position
+    for event in reversed(process.all("exception")):
+        stream = record.streams.get(event.get("source", 0))
+        place: tuple[int, int] = event.get("episode", ...), event.get("step", ...)
+        is_placed = all(isinstance(number, int) for number in place)
+        if stream is not None and is_placed and _led_to(event, exception):
+            return Position(stream, str(event.get("call")), True, *place, event["time"])
+    moment = exception["time"] if exception else process.end.time or float("inf")
+    position = record.position(process) or record.worker_position(process, moment)
+    has_gone_on = position and position.since > moment and position.call != "close"
+    return None if has_gone_on else position
 
 
-def _is_echo_type(failure: Failure) -> bool:
-    return failure.end.exception is not None and failure.end.exception["type"] in _ECHOES
+def _has_lost_a_connection(failure: Failure) -> bool:
+    return failure.end.exception is not None and failure.end.exception["type"] in _LOST_CONNECTION
+
+
+def _may_be_an_echo(failure: Failure) -> bool:
+    is_shell = not failure.process.is_recording and failure.end.kind == "exit_code"
+    return is_shell or _has_lost_a_connection(failure)
 
 
 def _echoes(failure: Failure, cause: Failure) -> bool:
-    exception, original = failure.end.exception, cause.end.exception
     if failure.process is cause.process:
-        # An error raised while an earlier one was handled carries that one in its traceback.
-        return bool(
-            exception
-            and original
-            and failure.is_fatal
-            and original["type"] != exception["type"]
-            and exception_line(original)[:100] in exception["traceback"]
-        )
-    if _is_echo_type(failure):
-        return cause.is_fatal or failure.time - cause.time < _AFTERMATH_SECONDS
+        return _was_raised_while_handling(failure, cause)
+    is_soon = failure.time - cause.time < _AFTERMATH_SECONDS
+    if _has_lost_a_connection(failure):
+        return cause.is_fatal or is_soon
+    exception, original = failure.end.exception, cause.end.exception
     if exception is not None and original is not None:
         is_passed_up = failure.process.pid == cause.process.parent or failure.process.leads
         return is_passed_up and exception["type"] == original["type"]
-    is_soon = failure.time - cause.time < _AFTERMATH_SECONDS
-    is_shell = failure.process.role == "command" and failure.end.kind == "exit_code"
-    is_taken_along = failure.end.kind == cause.end.kind and cause.end.kind in (
-        "killed",
-        "terminated",
-    )
-    follows_leader = cause.process.leads and failure.end.kind in (
-        "killed",
-        "terminated",
-        "unknown",
-        "exit_code",
-    )
-    return cause.is_fatal and is_soon and (is_shell or follows_leader or is_taken_along)
+    return cause.is_fatal and is_soon and _was_taken_down(failure, cause)
+
+
+def _was_raised_while_handling(failure: Failure, cause: Failure) -> bool:
+    """Such an exception carries the earlier one in its traceback."""
+    exception, original = failure.end.exception, cause.end.exception
+    if exception is None or original is None or exception["type"] == original["type"]:
+        return False
+    return failure.is_fatal and exception_line(original)[:100] in exception["traceback"]
+
+
+def _was_taken_down(failure: Failure, cause: Failure) -> bool:
+    kind = failure.end.kind
+    if cause.process.leads:
+        return kind in ("killed", "terminated", "unknown", "exit_code")
+    if kind == "exit_code":
+        return failure.process.leads or failure.process.pid == cause.process.parent
+    return kind == cause.end.kind and kind in ("killed", "terminated")

@@ -20,6 +20,7 @@ from stepscope.store.schema import FORMAT_VERSION
 DEFAULT_STORE = "stepscope-runs"
 MANIFEST_FILE = "manifest.json"
 HOSTS_FOLDER = "hosts"
+WARNED_FILE = ".warned"
 # In a host's folder, beside one folder for each recording process:
 HOST_FILE = "host.json"
 HEARTBEAT_FILE = "heartbeat.json"

@@ -5,49 +5,33 @@ from __future__ import annotations
 import operator
 import time
 from collections import defaultdict
-from dataclasses import dataclass
 from pathlib import Path
 
-from stepscope import system
+from stepscope import system, words
 from stepscope.errors import StepscopeError
-from stepscope.store import layout, schema
+from stepscope.store import layout
 from stepscope.store.console import ConsoleReader
-from stepscope.store.decode import decode
+from stepscope.store.ends import decide_end, run_status
 from stepscope.store.events import EVENTS_FILE, Event, EventTail
 from stepscope.store.layout import Host, Json
 from stepscope.store.open_phases import read_open_phases
-from stepscope.store.processes import STATUS_OF_END, Process, decide_end
-from stepscope.store.segments import (
-    DamagedSegmentError,
-    Segment,
-    list_segments,
-    read_live,
-    read_sealed,
-)
+from stepscope.store.positions import Position, position_of, position_of_member
+from stepscope.store.processes import Process
+from stepscope.store.roster import Roster
+from stepscope.store.segments import Segment, list_segments
 from stepscope.store.streams import Stream, build_streams
+
+__all__ = ["Position", "RunRecord"]
 
 # A run on another machine counts as dead when its monitor has been silent this long.
 HEARTBEAT_TIMEOUT_SECONDS = 15.0
 # A process has just died, and its monitor is about to write down how.
 VERDICT_WAIT_SECONDS = 3.0
-
-_WORST_FIRST = ("crashed", "failed", "killed", "interrupted", "lost", "finished")
-
-
-@dataclass(frozen=True)
-class Position:
-    """The call that a stream is in, or else the last one that it finished."""
-
-    stream: Stream
-    call: str
-    in_flight: bool
-    episode: int
-    step: int
-    since: float
-
-    def __str__(self) -> str:
-        place = f"episode {self.episode}, step {self.step} of {self.stream.name}"
-        return f"in {self.call}() at {place}" if self.in_flight else f"after {place}"
+# A run this young may not have its first process yet.
+STARTING_SECONDS = 2.0
+# The relay stamps a line a moment after it was written.
+RELAY_DELAY_SECONDS = 0.25
+LONGEST_DUMP_LINES = 500
 
 
 class _Writer:
@@ -64,14 +48,14 @@ class RunRecord:
     def __init__(self, path: Path, wait_for_verdict: bool = True) -> None:
         self.path = path
         self.hosts: dict[Path, Host] = {}
-        self.processes: list[Process] = []
+        self._roster = Roster()
+        self.processes = self._roster.processes
         self.streams: dict[int, Stream] = {}
         self.names: dict[int, str] = {}
         self.damage: dict[Path, str] = {}
         self.heartbeats: dict[Path, Json] = {}
         self._events: dict[str, list[Event]] = defaultdict(list)
         self._writers: dict[Path, _Writer] = {}
-        self._by_pid: dict[tuple[Path, int], list[Process]] = defaultdict(list)
         self._consoles: dict[Path, ConsoleReader] = {}
         self._console: list[Event] = []
         self._wait_for_verdict = wait_for_verdict
@@ -89,19 +73,10 @@ class RunRecord:
     def status(self) -> str:
         if self.manifest.get("imported"):
             return "imported"
-        leaders = [process for process in self.processes if process.leads]
-        workers = list(dict.fromkeys(stream.process for stream in self.streams.values()))
-        statuses = [STATUS_OF_END[process.end.kind] for process in leaders]
-        if not leaders:
-            # A pool ends its idle workers with SIGTERM.
-            ends = [process.end.kind for process in workers or self.processes]
-            statuses = ["finished" if end == "terminated" else STATUS_OF_END[end] for end in ends]
-        elif set(statuses) == {"finished"} and not any(one.last("finished") for one in leaders):
-            statuses += ["running" for process in workers if process.end.kind == "running"]
-        if "running" in statuses:
-            return "running"
-        is_starting = not statuses and time.time() - self.manifest["created"] < 2
-        return "running" if is_starting else min(statuses, key=_WORST_FIRST.index, default="lost")
+        if not self.processes:
+            is_starting = time.time() - self.manifest["created"] < STARTING_SECONDS
+            return "running" if is_starting else "lost"
+        return run_status(self.processes)
 
     @property
     def state(self) -> object:
@@ -114,9 +89,7 @@ class RunRecord:
         return self._events.get(kind, [])
 
     def process_at(self, host: Host, pid: int, moment: float) -> Process | None:
-        candidates = self._by_pid.get((host.folder, pid), [])
-        begun = [process for process in candidates if process.start <= moment]
-        return begun[-1] if begun else next(iter(candidates), None)
+        return self._roster.at(host, pid, moment)
 
     def refresh(self) -> None:
         deadline = time.monotonic() + VERDICT_WAIT_SECONDS * self._wait_for_verdict
@@ -155,6 +128,19 @@ class RunRecord:
             self._console = sorted(lines, key=operator.itemgetter("time"))
         return self._console
 
+    def last_lines(self, host: Host, moment: float, count: int) -> list[str]:
+        """What was printed up to a moment. A fault handler's dump is the stack, and left out."""
+        said = [
+            line["text"]
+            for line in self.console()
+            if line["host"] == host and line["time"] <= moment + RELAY_DELAY_SECONDS
+        ]
+        recent = said[-count - LONGEST_DUMP_LINES :]
+        dumps = [
+            index for index, text in enumerate(recent) if text.startswith("Fatal Python error")
+        ]
+        return recent[: dumps[-1] if dumps else None][-count:]
+
     @property
     def has_dropped_console_lines(self) -> bool:
         return any(reader.has_dropped_lines for reader in self._consoles.values())
@@ -169,84 +155,79 @@ class RunRecord:
 
     def position(self, process: Process) -> Position | None:
         """The innermost call in flight; if there is none, the process's latest call."""
-        chains: dict[int, list[Segment]] = defaultdict(list)
-        for folder in filter(Path.is_dir, process.folders):
-            for segment in list_segments(folder):
-                if segment.table == "calls" and segment.source in self.streams:
-                    chains[segment.source].append(segment)
+        # One stream stands for each env: its first, or the batch of a large vector env.
+        streams = {
+            stream.source: stream
+            for stream in self.streams.values()
+            if stream.process is process and (stream.is_batch or not stream.member)
+        }
         try:
-            positions = [self._position_in(chain, process.host) for chain in chains.values()]
+            positions = [position_of(stream) for stream in streams.values()]
         except FileNotFoundError:  # sealed just now
             return self.position(process)
         return max(filter(None, positions), key=lambda at: (at.in_flight, at.since), default=None)
 
-    def _position_in(self, chain: list[Segment], host: Host) -> Position | None:
-        stream = self.streams[chain[0].source]
-        in_flight, last = None, None
-        for segment in reversed(chain):
-            try:
-                if segment.checksum is None:
-                    live = read_live(segment)
-                    in_flight = live.in_flight if segment is chain[-1] else in_flight
-                    calls = decode("calls", live.rows, segment.source, host.clock_offset)
-                else:
-                    calls = read_sealed(segment)
-            except DamagedSegmentError:
-                continue
-            rows = (calls["stream"] == stream.id).nonzero()[0]
-            if len(rows) or len(calls["stream"]):
-                last = {
-                    name: column[rows[-1] if len(rows) else -1].item()
-                    for name, column in calls.items()
-                }
-                stream = self.streams.get(last["stream"], stream)
-                break
-        episode, step = (last["episode"], last["step"]) if last else (0, 0)
-        if in_flight is not None:
-            if in_flight.call == "reset":
-                episode, step = episode + (last is not None), 0
-            since = (in_flight.start + host.clock_offset) / 1e9
-            return Position(
-                stream, in_flight.call, True, episode, step + (in_flight.call == "step"), since
-            )
-        if last is None:
-            return None
-        call = schema.CALL_NAMES.get(last["kind"], "step")
-        return Position(stream, call, False, episode, step, (last["time"] + last["duration"]) / 1e9)
+    def worker_position(self, process: Process, moment: float) -> Position | None:
+        """Where a vector env's worker was at a moment, by the rows of the env around it."""
+        for source in reversed(self.events("source")):
+            if source["host"] == process.host and process.pid in source["workers"]:
+                member = self.streams.get(source["source"] + source["workers"].index(process.pid))
+                try:
+                    if member is not None and member.has_step_rows:
+                        return position_of_member(member, moment)
+                except FileNotFoundError:
+                    return self.worker_position(process, moment)
+        return None
+
+    def adopt_source(self, folder: Path, source: int, members: int | None) -> None:
+        """Give rows whose `source` event is damaged a stream, so that they are not lost."""
+        writer = self._writers[folder]
+        process = writer.process or self._stand_in(writer, self.manifest["created"])
+        if process is not None:
+            event = {"event": "source", "source": source, "name": "unnamed", "members": members}
+            process.events.append({**event, "workers": [], "time": process.start})
+            self.streams = build_streams(self.processes)
+            self.damage.setdefault(writer.tail.path, "a stream's description is missing")
 
     def _read(self) -> None:
         self.manifest = layout.read_manifest(self.path)
         if self.manifest.get("damaged"):
             self.damage[self.path / layout.MANIFEST_FILE] = "it is missing or damaged"
+        self._read_hosts()
         # Before the events: a process that is dead by now has written all of them.
         alive = {process: self._is_alive(process) for process in self.processes}
-        fresh: list[tuple[_Writer, Event]] = []
+        fresh = self._read_events()
+        if any(event["event"] in ("source", "source_closed", "covered") for event in fresh):
+            self.streams = build_streams(self.processes)
+        changed = {event["process"] for event in fresh}
+        for process, is_alive in alive.items():
+            if process in changed or process.end.kind in ("running", "unknown"):
+                process.end = decide_end(process, is_alive)
+        if fresh:
+            self._roster.label(self.events("source"))
+        if len(self.processes) > len(alive):
+            self._read()  # for the ends of the newcomers
+        for writer in self._writers.values():
+            self._note_damage(writer.tail)
+
+    def _read_hosts(self) -> None:
         for folder in layout.host_folders(self.path):
             host = self.hosts.get(folder) or self.hosts.setdefault(folder, Host.read(folder))
             if host.damaged:
                 self.damage[folder / layout.HOST_FILE] = "it is missing or damaged"
             self.heartbeats[folder] = layout.read_json(folder / layout.HEARTBEAT_FILE) or {}
-            for path in host.writer_folders():
-                writer = self._writers.get(path) or self._writers.setdefault(
-                    path, _Writer(host, path)
-                )
-                fresh.extend((writer, event) for event in writer.tail.read())
+
+    def _read_events(self) -> list[Event]:
+        for host in self.hosts.values():
+            for folder in host.writer_folders():
+                if folder not in self._writers:
+                    self._writers[folder] = _Writer(host, folder)
+        fresh = [(one, event) for one in self._writers.values() for event in one.tail.read()]
+        # Introductions first, so that every other event finds its process.
         fresh.sort(key=lambda pair: (pair[1]["event"] not in ("started", "seen"), pair[1]["at"]))
         for writer, event in fresh:
             self._take(writer, event)
-        if any(event["event"] in ("source", "source_closed", "covered") for _, event in fresh):
-            self.streams = build_streams(self.processes)
-        newcomers = [process for process in self.processes if process not in alive]
-        changed = {event["process"] for _, event in fresh}
-        for process, is_alive in alive.items():
-            if process in changed or process.end.kind == "running":
-                process.end = decide_end(process, is_alive)
-        if fresh:
-            self._label_processes()
-        if newcomers:
-            self._read()
-        for writer in self._writers.values():
-            self._note_damage(writer.tail)
+        return [event for _, event in fresh]
 
     def _take(self, writer: _Writer, event: Event) -> None:
         kind, host = event["event"], writer.host
@@ -266,30 +247,8 @@ class RunRecord:
         self._events[kind].append(event)
 
     def _introduce(self, writer: _Writer, event: Event) -> Process:
-        known = self._by_pid[writer.host.folder, event["pid"]]
-        birth = event["birth"]
-        process = next((one for one in known if birth is None or one.birth in (None, birth)), None)
-        if process is None:
-            process = Process(writer.host, event["pid"], birth, event["time"])
-            known.append(process)
-            self.processes.append(process)
-        process.start = min(process.start, event["time"])
-        process.birth = process.birth or birth
-        for field, kind in (
-            ("parent", int),
-            ("name", str),
-            ("rank", str),
-            ("descriptor_limit", int),
-        ):
-            if isinstance(event.get(field), kind):
-                setattr(process, field, event[field])
-        if isinstance(event.get("command"), list) and (
-            event["event"] == "seen" or not process.command
-        ):
-            process.command = [str(word) for word in event["command"]]
+        process = self._roster.introduce(writer.host, event)
         if event["event"] == "started":
-            process.role = process.role if process.leads else event["role"]
-            process.is_interactive |= bool(event.get("interactive"))
             process.folders.append(writer.folder)
             writer.process = process
         return process
@@ -299,84 +258,41 @@ class RunRecord:
         pid = writer.folder.name.partition("-")[0]
         if not pid.isdecimal():
             return None
-        event = {
-            "event": "started",
-            "pid": int(pid),
-            "birth": None,
-            "role": "worker",
-            "time": moment,
-        }
-        return self._introduce(writer, event)
-
-    def adopt_source(self, folder: Path, source: int, members: int | None) -> None:
-        """Give rows whose `source` event is damaged a stream, so that they are not lost."""
-        writer = self._writers[folder]
-        process = writer.process or self._stand_in(writer, self.manifest["created"])
-        if process is not None:
-            process.events[:] = [
-                e for e in process.events if (e["event"], e.get("source")) != ("source", source)
-            ]
-            event = {"event": "source", "source": source, "name": "unnamed", "members": members}
-            process.events.append({**event, "workers": [], "time": process.start})
-            self.streams = build_streams(self.processes)
-            self.damage.setdefault(writer.tail.path, "a stream's description is missing")
-
-    def _label_processes(self) -> None:
-        labels = {}
-        for source in self.events("source"):
-            for index, pid in enumerate(source["workers"]):
-                if isinstance(pid, int):
-                    labels[self.process_at(source["host"], pid, source["time"])] = f"worker {index}"
-        others = 0
-        has_streams = {stream.process for stream in self.streams.values()}
-        for process in sorted(self.processes, key=lambda one: (one.birth or 0, one.pid)):
-            described = process.last("label")
-            if described is not None:
-                process.label = str(described.get("text"))
-            elif process in labels:
-                process.label = labels[process]
-            elif process.leads:
-                process.label = "trainer" if process.rank is None else f"rank {process.rank}"
-            elif process in has_streams and self._has_recording_parent(process):
-                process.label, others = f"worker {len(labels) + others}", others + 1
-            else:
-                process.label = process.name
-
-    def _has_recording_parent(self, process: Process) -> bool:
-        parent = self.process_at(process.host, process.parent or 0, process.start)
-        return parent is None or bool(
-            parent.role and (parent.role != "command" or len(parent.folders) > 1)
-        )
+        event = {"event": "started", "pid": int(pid), "birth": None, "role": "worker"}
+        return self._introduce(writer, {**event, "time": moment})
 
     def _is_alive(self, process: Process) -> bool:
-        if process.end.kind != "running":
-            return False
         host = process.host
         if host.is_this_machine:
-            return system.is_alive(process.pid, process.birth)
+            return process.end.kind == "running" and system.is_alive(process.pid, process.birth)
         heartbeat = self.heartbeats.get(host.folder, {})
-        beat = heartbeat.get("time")
+        beat = heartbeat.get("time", process.start)  # The monitor may still be starting.
         is_fresh = isinstance(beat, float) and abs(time.time() - beat) < HEARTBEAT_TIMEOUT_SECONDS
-        return is_fresh and not heartbeat.get("ended") and not host.has_rebooted
+        return is_fresh and not (heartbeat.get("ended") or host.has_rebooted or host.damaged)
 
     def _awaits_verdict(self) -> bool:
+        """Whether a process has died and its monitor has yet to write down how."""
         for process in self.processes:
-            is_open = process.role and process.end.kind != "running" and not process.last("ended")
-            if is_open and not process.last("finished") and process.host.is_this_machine:
-                heartbeat = self.heartbeats.get(process.host.folder, {})
+            is_dead = process.role and process.end.kind != "running"
+            if is_dead and not process.all("ended", "finished") and process.host.is_this_machine:
+                heartbeat = self.heartbeats.get(process.host.folder)
                 if not heartbeat:  # The monitor may still be starting.
                     return bool(0 <= time.time() - process.start < VERDICT_WAIT_SECONDS)
-                pid, birth = heartbeat.get("pid"), heartbeat.get("birth")
-                is_working = isinstance(pid, int) and system.is_alive(pid, birth)
-                return is_working and not heartbeat.get("ended") and self._is_original(heartbeat)
+                return _is_at_work(heartbeat)
         return False
-
-    def _is_original(self, heartbeat: Json) -> bool:
-        """In a copy of a live run, the heartbeat grows old while the monitor lives."""
-        beat = heartbeat.get("time")
-        return isinstance(beat, float) and time.time() - beat < VERDICT_WAIT_SECONDS
 
     def _note_damage(self, tail: EventTail) -> None:
         is_cut = tail.ends_mid_line and self.status != "running"
         if tail.damaged_lines or is_cut:
-            self.damage[tail.path] = f"{tail.damaged_lines + is_cut} damaged lines were skipped"
+            self.damage[tail.path] = (
+                f"skipped {words.count(tail.damaged_lines + is_cut, 'damaged line')}"
+            )
+
+
+def _is_at_work(heartbeat: Json) -> bool:
+    """In a copy of a live run the monitor lives too, but the heartbeat grows old."""
+    pid, beat = heartbeat.get("pid"), heartbeat.get("time")
+    is_fresh = isinstance(beat, float) and time.time() - beat < VERDICT_WAIT_SECONDS
+    if heartbeat.get("ended") or not is_fresh or not isinstance(pid, int):
+        return False
+    return system.is_alive(pid, heartbeat.get("birth"))

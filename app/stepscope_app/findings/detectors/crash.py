@@ -6,35 +6,42 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from stepscope.store.stack_text import innermost_frame
 from stepscope_app.findings import failures
 from stepscope_app.findings.model import Finding
 from stepscope_app.runs.data import RunData
 
-ADVICE = "The stack shows the Python call that was in native code. Its last lines may say why."
+ADVICE = "The fault is in native code. The stack shows the Python call that led there."
+NO_STACK_ADVICE = (
+    "It left no Python stack. If it is a Python worker, watch the env inside it, or use"
+    " `stepscope run`."
+)
 OPENMP_ADVICE = "Keep one OpenMP runtime: take the packages that bring them from one source."
+TELLING_LINES = 5
+_TELLS_OF_ERROR = re.compile(r"error|fatal|abort|assert", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Limits:
-    pass
+    """Every crash counts."""
 
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     for group in failures.grouped(data, "crash"):
         first = group[0]
         lines = failures.last_lines(data, first.process, first.time)
-        telling = [
-            line
-            for line in lines[-5:]
-            if re.search(r"error|fatal|abort|assert", line, re.IGNORECASE)
-        ]
-        last_words = (
-            f'Its last words were "{(telling[:1] or lines[-1:])[0][:200]}".' if lines else ""
-        )
+        where = innermost_frame(first.end.stack)
         openmp = failures.two_openmp_runtimes([first.process])
-        where = failures.innermost_frame(first.end.stack)
-        more = " ".join(filter(None, [f"It was {where}." if where else "", last_words, openmp]))
-        advice = OPENMP_ADVICE if openmp and any("OMP" in line for line in lines) else ADVICE
-        yield failures.finding(
-            data, "crash", group, more, advice, libraries=failures.libraries(first.process)
-        )
+        more = " ".join(filter(None, [where and f"It was {where}.", _last_words(lines), openmp]))
+        if openmp and any("OMP" in line for line in lines):
+            advice = OPENMP_ADVICE
+        else:
+            advice = ADVICE if first.end.stack else NO_STACK_ADVICE
+        libraries = failures.libraries(first.process)
+        yield failures.finding(data, "crash", group, more, advice, libraries=libraries)
+
+
+def _last_words(lines: list[str]) -> str:
+    """Native code often follows its error with hints, so the error is preferred."""
+    telling = [line for line in lines[-TELLING_LINES:] if _TELLS_OF_ERROR.search(line)]
+    return f'Its last words were "{(telling or lines[-1:])[0][:200].rstrip(".")}".' if lines else ""

@@ -2,29 +2,72 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from stepscope import words
+from stepscope.store import schema
+from stepscope.store.failures import Failure
+from stepscope.store.processes import Process
 from stepscope_app.findings import failures
 from stepscope_app.findings.model import Finding
 from stepscope_app.runs import time_split
 from stepscope_app.runs.data import RunData
 
+ADVICE = "Start from this traceback: it is from the process in which the exception began."
+NO_TRACEBACK_ADVICE = "It left no traceback, so the exit was asked for. Its last lines may say why."
+_COUNTS_ITERATIONS = re.compile(r"(^|/)(training_)?(itr|iter|iteration|epoch)s?$", re.IGNORECASE)
+
 
 @dataclass(frozen=True)
 class Limits:
-    pass
+    """Every exception counts."""
 
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     for group in failures.grouped(data, "exception", "exit_code"):
         first = group[0]
-        advice = (
-            "The traceback is the process's own."
-            if first.end.stack
-            else "It left no traceback. Read its last lines."
-        )
+        advice = ADVICE if first.end.stack else NO_TRACEBACK_ADVICE
         split = time_split.time_split(data, first.process)
-        yield failures.finding(
-            data, "exception", group, failures.progress(data, first), advice, time_split=split
-        )
+        more = _progress(data, first) if first.is_harmful else ""
+        if more and split:
+            more += f" Its time went {time_split.describe_split(split)}."
+        yield failures.finding(data, "exception", group, more, advice, time_split=split)
+
+
+def _progress(data: RunData, failure: Failure) -> str:
+    """How far the process had got, and how far its peers got."""
+    steps: Counter[Process] = Counter()
+    for source, count in data.part("calls", "progress").groupby("source")["steps"].sum().items():
+        steps[data.stream(source).process] += count
+    own = steps.pop(failure.process, 0)
+    if not own:
+        return ""
+    age = words.duration(failure.time - failure.process.start)
+    text = f"It ran for {age} and {words.count(own, 'step')}"
+    iteration = _last_iteration(data, failure)
+    text += f", and last logged {iteration}" if iteration else ""
+    if steps:
+        low, high = min(steps.values()), max(steps.values())
+        reached = f"{low:,}" if low == high else f"{low:,} to {high:,}"
+        others = "other" if len(steps) == 1 else f"{len(steps):,} others"
+        text += f"; the {others} took {reached} steps"
+    return f"{text}."
+
+
+def _last_iteration(data: RunData, failure: Failure) -> str:
+    """As in "iteration 1,999", if the process logs such a number."""
+    names = {
+        key: name for key, name in data.record.names.items() if _COUNTS_ITERATIONS.search(name)
+    }
+    own = [chunk for chunk in data.digested("signals") if chunk.process is failure.process]
+    for chunk in reversed(own if names else []):
+        rows = data.columns(chunk)
+        is_earlier = (rows["kind"] == schema.METRIC) & (rows["time"] / 1e9 <= failure.time)
+        for key, name in names.items():
+            values = rows["value"][is_earlier & (rows["name"] == key)]
+            if len(values):
+                return f"{name} {values[-1]:,.0f}"
+    return ""

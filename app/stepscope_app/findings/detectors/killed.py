@@ -8,50 +8,54 @@ from dataclasses import dataclass
 import numpy as np
 
 from stepscope import words
+from stepscope.store.processes import Process
 from stepscope_app.findings import failures
 from stepscope_app.findings.model import Finding
 from stepscope_app.runs.data import RunData
 
 ADVICE = {
-    "out_of_memory": "Use fewer envs or smaller buffers, or ask for more memory. The kernel's log names its victim.",
-    "killed": "SIGKILL comes from a user, a scheduler's limit, or a supervisor such as Ray's memory monitor.",
-    "terminated": "Schedulers send SIGTERM at a time limit or on pre-emption, and a closed terminal sends SIGHUP.",
-    "unknown": "It was probably killed, or its machine went down. Under `stepscope run` the signal is always known.",
+    "out_of_memory": "Use fewer envs or smaller buffers, or ask for more memory. The kernel's log"
+    " names its victim.",
+    "killed": "SIGKILL comes from a user, a scheduler's limit, or a supervisor such as Ray's"
+    " memory monitor.",
+    "terminated": "Schedulers send SIGTERM at a time limit or on pre-emption, and a closed"
+    " terminal sends SIGHUP.",
+    "unknown": "It was probably killed, or its machine went down. `stepscope run` learns the"
+    " signal, unless it is killed too.",
 }
 CURVE_POINTS = 50
 
 
 @dataclass(frozen=True)
 class Limits:
-    pass
+    """Every such end counts."""
 
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     for group in failures.grouped(data, *ADVICE):
-        first = group[0]
-        samples = data.process_samples().get(first.process)
-        more, curve = [], []
-        if samples is not None:
-            points = samples.iloc[
-                np.unique(np.linspace(0, len(samples) - 1, CURVE_POINTS).astype(int))
-            ]
-            curve = list(zip(points["time"].tolist(), points["rss"].tolist(), strict=True))
-            if first.end.kind == "out_of_memory":
-                more.append(
-                    f"Its memory had gone from {words.size(curve[0][1])} to {words.size(samples['rss'].max())}."
-                )
-        if first.end.oom_kills:
-            more.append(
-                "The kernel's count of out-of-memory kills rose from {} to {}.".format(
-                    *first.end.oom_kills
-                )
-            )
+        end = group[0].end
+        curve = _memory_curve(data, group[0].process)
+        more = _why_memory(curve, end.oom_kills) if end.oom_kills else ""
         yield failures.finding(
-            data,
-            "killed",
-            group,
-            " ".join(more),
-            ADVICE[first.end.kind],
-            memory=curve,
-            oom_kills=first.end.oom_kills,
+            data, "killed", group, more, ADVICE[end.kind], memory=curve, oom_kills=end.oom_kills
         )
+
+
+def _memory_curve(data: RunData, process: Process) -> list[tuple[float, int]]:
+    """Times and resident bytes, with the peak among them."""
+    samples = data.process_samples().get(process)
+    if samples is None:
+        return []
+    evenly = np.linspace(0, len(samples) - 1, CURVE_POINTS).astype(int)
+    points = samples.iloc[np.union1d(evenly, [samples["rss"].argmax()])]
+    return list(zip(points["time"].tolist(), points["rss"].tolist(), strict=True))
+
+
+def _why_memory(curve: list[tuple[float, int]], oom_kills: list[int]) -> str:
+    counter = (
+        f"The kernel's count of out-of-memory kills rose from {oom_kills[0]} to {oom_kills[-1]}."
+    )
+    if not curve:
+        return counter
+    first, peak = curve[0][1], max(rss for _, rss in curve)
+    return f"Its memory had gone from {words.size(first)} to {words.size(peak)}. {counter}"

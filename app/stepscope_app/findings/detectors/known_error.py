@@ -1,27 +1,47 @@
-"""Console lines that the catalogue explains, and other error lines that repeat."""
+"""Lines and exceptions that the catalogue explains, and other error lines that repeat."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from stepscope import words
+from stepscope.errors import StepscopeError
+from stepscope.store import catalog
+from stepscope.store.console import first_mention
 from stepscope.store.events import Event
+from stepscope.store.processes import exception_line
 from stepscope_app.findings import failures, spans
-from stepscope_app.findings.catalogue import KnownError, load_catalogue
+from stepscope_app.findings.catalogue import HELP, Catalogue, KnownError, load_catalogue
 from stepscope_app.findings.model import INFO, WARNING, Finding
 from stepscope_app.runs import event_tables
 from stepscope_app.runs.data import RunData
 
-UNKNOWN_ADVICE = "The catalogue does not know this line. You can add it: see docs/findings.md."
+UNKNOWN_ADVICE = f"The catalogue does not know this line. To add it, see {HELP}."
 _LOGGED_ERROR = re.compile(r"\b(ERROR|FATAL|CRITICAL)\b|\b[A-Z]\w+(Error|Exception): ")
-_SAYS_ERROR = re.compile(r"(?<![\w/-])([Ee]rror|[Ff]atal|[Ff]ailed)\b(?![\s:=|]*[-+]?\d*\.\d)")
-_VARIES = re.compile(r"0x[0-9a-fA-F]+|\d+(\.\d+)?")
+# Not where the word names a figure, as in "td error: 0.3" or "0 failed".
+_SAYS_ERROR = re.compile(
+    r"(?<![\w/-])(?<!\d )([Ee]rror|[Ff]atal|[Ff]ailed)\b(?![\s:=|]*[-+]?\d*\.\d)"
+)
+_VARIES = re.compile(r"0x[0-9a-fA-F]+|\d+(?:\.\d+)?")
+_EVENT_NOUNS = {
+    "fork": "a fork",
+    "env_opened": "the opening of {}",
+    "env_closed": "the closing of {}",
+    "mark": "the mark {}",
+}
 MOST_OCCURRENCES = 200
 MOST_UNKNOWN = 10
+MOST_OTHER_RUNS = 8
+# Characters. A shorter piece of a line could be found in any run.
+SHORTEST_SEARCH = 12
 
 
 @dataclass(frozen=True)
@@ -36,90 +56,145 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     catalogue = load_catalogue(data.record.path.parent)
     known: dict[KnownError, list[Event]] = {}
     unknown: dict[str, list[Event]] = {}
-    for line in _lines(data):
-        # Kept on the line, so that a live run matches each only once.
-        if line.get("catalogue") is not catalogue:
-            line.update(catalogue=catalogue, entry=catalogue.match(line["text"]))
-            is_error = _LOGGED_ERROR.search(line["text"]) or _SAYS_ERROR.search(line["text"])
-            line["template"] = (
-                is_error and not line["text"].startswith(" ") and _VARIES.sub("#", line["text"])
-            )
+    for line in _printed(data, catalogue):
         if line["entry"] is not None:
             known.setdefault(line["entry"], []).append(line)
-        elif line["template"] and line["event"] == "line":
+        else:
             unknown.setdefault(line["template"], []).append(line)
-    raised = {event["type"] for event in data.record.events("exception")}
+    for entry, exception in _raised(data, catalogue):
+        known.setdefault(entry, []).append(exception)
     for entry, lines in known.items():
-        if not (entry.is_echo and raised):
-            printed = [line for line in lines if line["event"] == "line"]
-            yield _finding(data, printed or lines, entry, limits)
-    repeated = [
-        lines
-        for lines in unknown.values()
-        if len(lines) >= limits.repeats and lines[0]["text"].partition(":")[0] not in raised
-    ]
+        if not (entry.is_echo and _has_its_cause(data, entry)):
+            yield _finding(data, sorted(lines, key=lambda line: line["time"]), entry, limits)
+    repeated = [lines for lines in unknown.values() if len(lines) >= limits.repeats]
     for lines in sorted(repeated, key=len, reverse=True)[:MOST_UNKNOWN]:
         yield _finding(data, lines, None, limits)
 
 
-def _lines(data: RunData) -> Iterator[Event]:
-    """Exceptions too, since the console may not have been captured."""
-    yield from data.record.console()
-    for event in data.record.events("exception"):
-        event["text"] = f"{event['type']}: {event['message']}"
-        yield event
+def _printed(data: RunData, catalogue: Catalogue) -> Iterator[Event]:
+    """Error lines, each with its `entry` and `template`; not those of a recorded traceback."""
+    tracebacks = (event["traceback"] for event in data.record.events("exception"))
+    recorded = {line.strip() for traceback in tracebacks for line in traceback.splitlines()}
+    for line in data.record.console():
+        # Kept on the line, so that a live run matches each only once.
+        if line.get("catalogue") is not catalogue:
+            text = line["text"]
+            line.update(catalogue=catalogue, entry=catalogue.match(text), template=_template(text))
+        if (line["entry"] or line["template"]) and line["text"].strip() not in recorded:
+            yield line
+
+
+def _template(text: str) -> str | None:
+    """What the repeats of an error line share. An indented line only continues another."""
+    is_error = _LOGGED_ERROR.search(text) or _SAYS_ERROR.search(text)
+    return _VARIES.sub("#", text) if is_error and not text.startswith(" ") else None
+
+
+def _raised(data: RunData, catalogue: Catalogue) -> Iterator[tuple[KnownError, Event]]:
+    for failure in failures.causes(data):
+        exception = failure.end.exception
+        if exception is not None:
+            lines = reversed(exception["traceback"].splitlines())
+            entry = next(filter(None, map(catalogue.match, lines)), None)
+            if entry is not None:
+                text = exception_line(exception)
+                yield entry, {**exception, "text": text, "position": failure.position}
+
+
+def _has_its_cause(data: RunData, echo: KnownError) -> bool:
+    return any(
+        failure.end.exception is None
+        or not echo.pattern.search(exception_line(failure.end.exception))
+        for failure in failures.causes(data)
+    )
 
 
 def _finding(
     data: RunData, lines: list[Event], entry: KnownError | None, limits: Limits
 ) -> Finding:
     first = lines[0]
-    chosen = [
-        lines[index]
-        for index in np.unique(np.linspace(0, len(lines) - 1, MOST_OCCURRENCES).astype(int))
-    ]
-    occurrences = [
-        spans.at_moment(data, line["time"], line["time"], line.get("process"), line["host"])
-        for line in chosen
-    ]
+    chosen = np.unique(np.linspace(0, len(lines) - 1, MOST_OCCURRENCES).astype(int))
+    occurrences = [_occurrence(data, lines[index]) for index in chosen]
     age = first["time"] - data.span()[0]
     times = f"{len(lines):,} times, first" if len(lines) > 1 else "once,"
     place = f", {spans.when(data, occurrences[0])}" if occurrences[0].get("stream") else ""
-    summary = f'"{first["text"].strip()[:160]}" appears {times} {words.duration(age)} into the run{place}.'
-    before = _preceding(data, first["time"], limits)
-    summary += f" It follows {words.listing(before)}." if before else ""
+    is_printed = first["event"] == "line"
+    before = _preceding(data, first["time"], limits) if is_printed else []
+    ages = _ages_in_other_runs(data, first["text"]) if is_printed else []
+    summary = [
+        f'"{first["text"].strip()[:160]}" appears {times} {words.duration(age)} into the run{place}.',
+        f"It follows {words.listing(before)}." if before else "",
+        _describe_other_runs(ages),
+        entry.cause if entry else "",
+        failures.two_openmp_runtimes(data.record.processes) if entry and entry.names_openmp else "",
+    ]
     evidence = {
         "line": first["text"],
         "count": len(lines),
         "first": first["time"],
         "age": age,
+        "ages_in_other_runs": ages,
         "preceded_by": before,
     }
     if entry is None:
-        severity = WARNING if _LOGGED_ERROR.search(first["text"]) else INFO
-        return Finding("known_error", severity, summary, UNKNOWN_ADVICE, occurrences, evidence)
-    summary += f" {entry.cause}"
-    if entry.names_openmp:
-        summary = f"{summary} {failures.two_openmp_runtimes(data.record.processes)}".strip()
-    evidence |= {"id": entry.id, "grade": entry.grade, "source": entry.source}
-    return Finding("known_error", entry.severity, summary, entry.advice, occurrences, evidence)
+        severity, advice = WARNING if _LOGGED_ERROR.search(first["text"]) else INFO, UNKNOWN_ADVICE
+    else:
+        severity, advice = entry.severity, entry.advice
+        evidence |= {"id": entry.id, "grade": entry.grade, "source": entry.source}
+    text = " ".join(filter(None, summary))
+    return Finding("known_error", severity, text, advice, occurrences, evidence)
+
+
+def _occurrence(data: RunData, line: Event) -> dict[str, Any]:
+    moment = line["time"]
+    if line.get("position"):
+        return spans.at_position(line["process"], line["position"], moment, moment)
+    # A call that never returned has no row.
+    for failure in failures.causes(data):
+        at = failure.position
+        if failure.is_fatal and at and at.in_flight and at.since <= moment < failure.time + 1:
+            return spans.at_position(failure.process, at, moment, moment)
+    return spans.at_moment(data, moment, moment, line.get("process"), line["host"])
 
 
 def _preceding(data: RunData, moment: float, limits: Limits) -> list[str]:
     events = event_tables.events(data)
-    recent = events[events["time"].between(moment - limits.preceding_seconds, moment)]
-    recent = recent[
-        (recent["kind"] != "env_opened")
-        | (recent["time"] > events["time"][events["kind"] == "env_opened"].min())
-    ]
-    nouns = {
-        "fork": "a fork",
-        "env_opened": "the opening of {}",
-        "env_closed": "the closing of {}",
-        "mark": "the mark {}",
-    }
-    latest = recent[recent["kind"].isin(nouns)].drop_duplicates("kind", keep="last")
+    is_opening = events["kind"] == "env_opened"
+    is_start = is_opening & (events["time"] == events["time"][is_opening].min())
+    is_recent = events["time"].between(moment - limits.preceding_seconds, moment)
+    recent = events[is_recent & ~is_start & events["kind"].isin(_EVENT_NOUNS)]
     return [
-        f"{nouns[row.kind].format(row.text)} ({words.duration(moment - row.time)} before)"
-        for row in latest.iloc[::-1].itertuples()
+        f"{_EVENT_NOUNS[row.kind].format(row.text)} ({words.duration(moment - row.time)} before)"
+        for row in recent.drop_duplicates("kind", keep="last").iloc[::-1].itertuples()
     ]
+
+
+def _ages_in_other_runs(data: RunData, text: str) -> list[float]:
+    """Seconds into each of the latest runs of the same name at which the line first came."""
+    piece, ages = max(_VARIES.split(text), key=len).strip(), []
+    if len(piece) < SHORTEST_SEARCH:
+        return []
+    with contextlib.suppress(StepscopeError, OSError):
+        namesakes = [
+            (folder, manifest["created"])
+            for folder, manifest in catalog.list_runs(data.record.path.parent)
+            if manifest["name"] == data.record.name and manifest["id"] != data.record.id
+        ]
+        for folder, created in namesakes[:MOST_OTHER_RUNS]:
+            size = sum(path.stat().st_size for path in folder.glob("hosts/*/console/*"))
+            if (moment := _first_mention(folder, piece, size)) is not None:
+                ages.append(moment - created)
+    return sorted(ages)
+
+
+@functools.lru_cache(maxsize=512)
+def _first_mention(run: Path, text: str, console_bytes: int) -> float | None:
+    """`console_bytes` is there to renew the cached answer when the console has grown."""
+    return first_mention(run, text)
+
+
+def _describe_other_runs(ages: list[float]) -> str:
+    if not ages:
+        return ""
+    span = " to ".join(dict.fromkeys(map(words.duration, (ages[0], ages[-1]))))
+    return f"{words.count(len(ages), 'other run')} met it too, {span} in."

@@ -1,0 +1,164 @@
+"""Works out from what a process left behind how it ended, and from those ends how its run did."""
+
+from __future__ import annotations
+
+import re
+
+from stepscope.store import layout
+from stepscope.store.events import Event
+from stepscope.store.processes import STATUS_OF_END, End, Process
+
+# By number, because a run may be read on another system than the one that recorded it.
+_SIGNALS = {
+    1: "SIGHUP", 2: "SIGINT", 3: "SIGQUIT", 4: "SIGILL", 5: "SIGTRAP", 6: "SIGABRT", 7: "SIGBUS",
+    8: "SIGFPE", 9: "SIGKILL", 10: "SIGUSR1", 11: "SIGSEGV", 12: "SIGUSR2", 13: "SIGPIPE",
+    14: "SIGALRM", 15: "SIGTERM", 24: "SIGXCPU", 25: "SIGXFSZ", 31: "SIGSYS",
+}  # fmt: skip
+_FATAL_SIGNALS = ("SIGILL", "SIGTRAP", "SIGABRT", "SIGBUS", "SIGFPE", "SIGSEGV", "SIGSYS")
+_FAULTHANDLER_WORDS = {
+    "Segmentation fault": "SIGSEGV",
+    "Aborted": "SIGABRT",
+    "Bus error": "SIGBUS",
+    "Floating point exception": "SIGFPE",
+    "Floating-point exception": "SIGFPE",
+    "Illegal instruction": "SIGILL",
+}
+_FAULT_HEADLINE = re.compile(r"(?:Fatal Python error|Windows fatal exception): (.+)")
+_WINDOWS_FAULTS = 0xC0000000  # exit codes from here up are unhandled native exceptions
+_WINDOWS_CTRL_C = 0xC000013A
+_SHELL_SIGNAL_BASE = 128  # a shell exits with this plus the signal that ended its command
+_WORST_FIRST = ("running", "crashed", "failed", "killed", "interrupted", "lost", "finished")
+
+
+class _Traces:
+    """What is known of one process's last moments."""
+
+    def __init__(self, process: Process) -> None:
+        self.process = process
+        self.exits = process.all("ended", "child_exit")
+        self.exiting, self.finished = process.last("exiting"), process.last("finished")
+        self.code = next((one["code"] for one in self.exits if one["code"] is not None), None)
+        self.signal = None
+        if self.code is not None and self.code < 0:
+            self.signal = _SIGNALS.get(-self.code, f"signal {-self.code}")
+        fatal = [one for one in process.all("exception") if one["where"] in ("uncaught", "run")]
+        self.uncaught = fatal[-1] if fatal else None
+        moments = (self.uncaught, self.finished, self.exiting, *self.exits)
+        self.time = min((event["time"] for event in moments if event), default=None)
+
+    def raised(self, exception: Event) -> End:
+        kind = "interrupted" if exception["type"] == "KeyboardInterrupt" else "exception"
+        stack = exception["traceback"]
+        return End(kind, exception["time"], self.code, self.signal, stack, exception)
+
+
+def decide_end(process: Process, is_alive: bool) -> End:
+    traces = _Traces(process)
+    if traces.finished is not None:
+        return _as_declared(traces, traces.finished["status"])
+    if is_alive and not traces.exits:
+        return End("running")
+    crash = _crash(traces)
+    if crash is not None:
+        return crash
+    if traces.uncaught is not None and traces.code != 0:
+        return traces.raised(traces.uncaught)
+    end = _out_of_memory(traces) or _by_signal_or_code(traces)
+    # A worker hands its task's exception to its parent, and is then shut down like the others.
+    task = _last_task_failure(process)
+    return traces.raised(task) if task and end.kind in ("clean", "terminated", "unknown") else end
+
+
+def run_status(processes: list[Process]) -> str:
+    leaders = [process for process in processes if process.leads]
+    workers = [process for process in processes if process.last("source") and not process.leads]
+    if not leaders:
+        statuses = [_status_in_pool(process) for process in workers or processes]
+    else:
+        statuses = [STATUS_OF_END[_meant_by(leader, processes).kind] for leader in leaders]
+        if set(statuses) == {"finished"} and not any(one.last("finished") for one in leaders):
+            statuses += ["running" for worker in workers if worker.end.kind == "running"]
+    return min(statuses, key=_WORST_FIRST.index)
+
+
+def _status_in_pool(worker: Process) -> str:
+    """Of a worker whose parent does not record. A pool ends its idle workers with SIGTERM."""
+    kind = worker.end.kind
+    if kind not in ("clean", "terminated", "unknown"):
+        return STATUS_OF_END[kind]
+    if any(exception["where"] == "task" for exception in worker.all("exception")):
+        return "failed"
+    is_idle = len(worker.all("source_closed")) >= max(1, len(worker.all("source")))
+    return "lost" if kind == "unknown" and not is_idle else "finished"
+
+
+def _meant_by(leader: Process, processes: list[Process]) -> End:
+    """The leader's end, or the one that it only reports, as a shell script does."""
+    if leader.end.kind == "exit_code" and not leader.is_recording:
+        signal = _SIGNALS.get((leader.end.code or 0) - _SHELL_SIGNAL_BASE, "none")
+        return next((one.end for one in processes if one.end.signal == signal), leader.end)
+    return leader.end
+
+
+def _as_declared(traces: _Traces, status: str) -> End:
+    """The process ended its run itself, with `finish` or at the end of a `with` block."""
+    if status != "failed":
+        return End("clean" if status == "finished" else "interrupted", traces.time, traces.code)
+    if traces.uncaught is not None and traces.uncaught["type"] != "SystemExit":
+        return traces.raised(traces.uncaught)
+    asked = traces.uncaught["message"] if traces.uncaught else ""
+    return End("exit_code", traces.time, traces.code or (int(asked) if asked.isdecimal() else 1))
+
+
+def _crash(traces: _Traces) -> End | None:
+    dump, code = traces.process.text_of(layout.CRASH_FILE), traces.code
+    headline = next(reversed(list(_FAULT_HEADLINE.finditer(dump))), None)
+    if code is None:
+        # Windows also logs native exceptions that are then handled, so a dump alone is no proof.
+        has_crashed = headline is not None and traces.exiting is None
+    else:
+        has_crashed = traces.signal in _FATAL_SIGNALS or _WINDOWS_FAULTS <= code != _WINDOWS_CTRL_C
+    if not has_crashed:
+        return None
+    words = headline[1].strip() if headline else f"code {code or 0:#x}"
+    time = min((event["time"] for event in traces.exits), default=traces.time)
+    stack = dump[headline.start() :] if headline else dump
+    return End("crash", time, code, traces.signal or _FAULTHANDLER_WORDS.get(words, words), stack)
+
+
+def _out_of_memory(traces: _Traces) -> End | None:
+    counter = next((one["oom_kills"] for one in traces.exits if one.get("oom_kills")), None)
+    has_vanished = traces.code is None and not (
+        traces.exiting or traces.process.text_of(layout.SIGTERM_FILE)
+    )
+    if isinstance(counter, list) and (traces.signal == "SIGKILL" or has_vanished):
+        return End("out_of_memory", traces.time, traces.code, "SIGKILL", oom_kills=counter)
+    return None
+
+
+def _by_signal_or_code(traces: _Traces) -> End:
+    time, code = traces.time, traces.code
+    sigterm_stack = traces.process.text_of(layout.SIGTERM_FILE)
+    if traces.signal is not None:
+        kind = {"SIGKILL": "killed", "SIGINT": "interrupted"}.get(traces.signal, "terminated")
+        return End(kind, time, code, traces.signal, sigterm_stack)
+    if code is None and traces.exiting is not None:
+        requested = traces.exiting.get("code")
+        code = requested if isinstance(requested, int) else 0
+    if code == _WINDOWS_CTRL_C:
+        return End("interrupted", time, code)
+    if code is not None:
+        return End("exit_code" if code else "clean", time, code)
+    if sigterm_stack:
+        return End("terminated", time, None, "SIGTERM", sigterm_stack)
+    return End("unknown", time)
+
+
+def _last_task_failure(process: Process) -> Event | None:
+    """Unless the worker went on to another task, for which it opened an env."""
+    for event in reversed(process.all("exception", "source")):
+        if event["event"] == "source":
+            break
+        if event["where"] == "task" and event["type"] != "KeyboardInterrupt":
+            return event
+    return None

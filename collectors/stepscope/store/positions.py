@@ -1,0 +1,134 @@
+"""Where a process had got to: the call that it is in, or else the last one that it finished."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from stepscope.store import schema
+from stepscope.store.decode import decode
+from stepscope.store.processes import Process
+from stepscope.store.segments import (
+    DamagedSegmentError,
+    InFlight,
+    Segment,
+    list_segments,
+    read_live,
+    read_sealed,
+)
+from stepscope.store.streams import Stream
+
+
+@dataclass(frozen=True)
+class Position:
+    stream: Stream
+    call: str
+    in_flight: bool
+    episode: int
+    step: int
+    since: float
+
+    @property
+    def place(self) -> str:
+        return f"episode {self.episode:,}, step {self.step:,} of {self.stream.name}"
+
+    def __str__(self) -> str:
+        return f"in {self.call}() at {self.place}" if self.in_flight else f"after {self.place}"
+
+
+class _Call(NamedTuple):
+    kind: int
+    episode: int
+    step: int
+    start: float
+    end: float
+    ends_episode: bool
+
+
+def position_of(stream: Stream) -> Position | None:
+    chain = _chain(stream)
+    last = next(_calls_backwards(stream, chain), None)
+    in_flight = _in_flight(chain)
+    if in_flight is not None:
+        return _following(stream, last, in_flight.call, _unix(stream, in_flight.start))
+    return None if last is None else _after(stream, last)
+
+
+def position_of_member(stream: Stream, moment: float) -> Position | None:
+    """Of a vector env's worker that records nothing itself, from the rows of its trainer."""
+    chain = _chain(stream)
+    in_flight = _in_flight(chain)
+    began = math.inf if in_flight is None else _unix(stream, in_flight.start)
+    call = "step" if in_flight is None else in_flight.call
+    last = None
+    for row in _calls_backwards(stream, chain, with_failed_calls=True):
+        if row.end <= moment and row.kind != schema.OTHER:
+            last = row
+            break
+        began, call = row.start, "reset" if row.kind == schema.RESET else "step"
+    if began <= moment:
+        # A vector env resets a member inside the step after its episode's end.
+        return _following(stream, last, "reset" if last and last.ends_episode else call, began)
+    return None if last is None else _after(stream, last)
+
+
+def _following(stream: Stream, last: _Call | None, call: str, since: float) -> Position:
+    episode, step = (last.episode, last.step) if last else (0, 0)
+    if call == "reset":
+        return Position(stream, call, True, episode + (last is not None), 0, since)
+    return Position(stream, call, True, episode, step + (call == "step"), since)
+
+
+def _after(stream: Stream, last: _Call) -> Position:
+    call = schema.CALL_NAMES.get(last.kind, "step")
+    return Position(stream, call, False, last.episode, last.step, last.end)
+
+
+def _unix(stream: Stream, monotonic: int) -> float:
+    return (monotonic + stream.process.host.clock_offset) / 1e9
+
+
+def _chain(stream: Stream) -> list[Segment]:
+    return [
+        segment
+        for folder in filter(Path.is_dir, stream.process.folders)
+        for segment in list_segments(folder)
+        if (segment.table, segment.source) == ("calls", stream.source)
+    ]
+
+
+def _in_flight(chain: list[Segment]) -> InFlight | None:
+    return read_live(chain[-1]).in_flight if chain and chain[-1].checksum is None else None
+
+
+def _calls_backwards(
+    stream: Stream, chain: list[Segment], with_failed_calls: bool = False
+) -> Iterator[_Call]:
+    """A vector env's failed call is recorded once, so `with_failed_calls` takes any member's."""
+    for segment in reversed(chain):
+        try:
+            calls = _columns(segment, stream.process)
+        except DamagedSegmentError:
+            continue
+        is_wanted = calls["stream"] == stream.id
+        if with_failed_calls:
+            is_wanted |= calls["kind"] == schema.OTHER
+        for row in is_wanted.nonzero()[0][::-1]:
+            start = calls["time"].item(row)
+            yield _Call(
+                calls["kind"].item(row),
+                calls["episode"].item(row),
+                calls["step"].item(row),
+                start / 1e9,
+                (start + calls["duration"].item(row)) / 1e9,
+                bool(calls["terminated"][row] or calls["truncated"][row]),
+            )
+
+
+def _columns(segment: Segment, process: Process) -> schema.Columns:
+    if segment.checksum is not None:
+        return read_sealed(segment)
+    return decode("calls", read_live(segment).rows, segment.source, process.host.clock_offset)

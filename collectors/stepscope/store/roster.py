@@ -1,0 +1,77 @@
+"""Who is who among a run's processes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from pathlib import Path
+
+from stepscope.store.events import Event
+from stepscope.store.layout import Host
+from stepscope.store.processes import Process
+
+_FACTS = {"parent": int, "name": str, "rank": str, "descriptor_limit": int}
+
+
+class Roster:
+    def __init__(self) -> None:
+        self.processes: list[Process] = []
+        self._by_pid: dict[tuple[Path, int], list[Process]] = defaultdict(list)
+
+    def at(self, host: Host, pid: int, moment: float) -> Process | None:
+        """The process that had this pid at that time."""
+        candidates = self._by_pid.get((host.folder, pid), [])
+        begun = [process for process in candidates if process.start <= moment]
+        return begun[-1] if begun else next(iter(candidates), None)
+
+    def introduce(self, host: Host, event: Event) -> Process:
+        """Take in a process's own "started" event, or the monitor's "seen"."""
+        known, birth = self._by_pid[host.folder, event["pid"]], event["birth"]
+        process = next((one for one in known if birth is None or one.birth in (None, birth)), None)
+        if process is None:
+            process = Process(host, event["pid"], birth, event["time"])
+            known.append(process)
+            self.processes.append(process)
+        process.start = min(process.start, event["time"])
+        process.birth = process.birth or birth
+        for fact, kind in _FACTS.items():
+            if isinstance(event.get(fact), kind):
+                setattr(process, fact, event[fact])
+        is_seen = event["event"] == "seen"
+        if isinstance(event.get("command"), list) and (is_seen or not process.command):
+            process.command = [str(word) for word in event["command"]]
+        if not is_seen:
+            if not process.leads or event["role"] == "leader":
+                process.role = event["role"]
+            process.is_recording |= event["role"] != "command"
+            process.is_interactive |= bool(event.get("interactive"))
+        return process
+
+    def label(self, sources: list[Event]) -> None:
+        """Call each process what its user would. `sources` are the events that open envs."""
+        indexes = {
+            self.at(source["host"], pid, source["time"]): index
+            for source in sources
+            for index, pid in enumerate(source["workers"])
+            if isinstance(pid, int)
+        }
+        with_envs = {source["process"] for source in sources}
+        next_index = max(indexes.values(), default=-1) + 1
+        for process in sorted(self.processes, key=lambda one: (one.birth or 0, one.pid)):
+            described = process.last("label")
+            if described is not None:
+                process.label = str(described.get("text"))
+            elif process in indexes:
+                process.label = f"worker {indexes[process]}"
+            elif process.role == "leader" or (process in with_envs and self._is_on_top(process)):
+                process.label = "trainer" if process.rank is None else f"rank {process.rank}"
+            elif process in with_envs:
+                process.label, next_index = f"worker {next_index}", next_index + 1
+            else:
+                process.label = process.name
+
+    def _is_on_top(self, process: Process) -> bool:
+        """A Python that a shell script started, or a rank that `torchrun` did."""
+        parent = self.at(process.host, process.parent or 0, process.start)
+        if parent is None:
+            return False
+        return not parent.is_recording or (process.rank is not None and parent.rank is None)

@@ -1,0 +1,84 @@
+"""Small programs that go wrong at a known step, and the words that a user then reads."""
+
+import os
+import textwrap
+
+import psutil
+
+import stepscope
+from support import wait_for
+
+PRELUDE = """
+import ctypes, multiprocessing, os, signal, sys, threading, time
+import gymnasium as gym
+import stepscope
+from support import SceneEnv, play, wait_for
+
+def faulty(fault=None):
+    def tamper(frame, episode, step):
+        if fault and (episode, step) == (2, 5):
+            fault()
+    return SceneEnv(tamper=tamper)
+
+def watched(fault=None):
+    return stepscope.watch(faulty(fault), name="train")
+
+def segfault():
+    ctypes.string_at(0)
+
+def kill():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+def fail():
+    raise ValueError("bad action")
+
+def hang():
+    print("hanging", flush=True)
+    threading.Event().wait()
+
+def wait_for_file(name):
+    wait_for(lambda: os.path.exists(name))
+
+def wait_for_monitor():
+    import glob
+    hosts = os.environ["_STEPSCOPE_RUN"] + "/hosts/*"
+    seen = f'"pid":{os.getpid()},'
+    wait_for(lambda: any(seen in open(path).read() for path in glob.glob(hosts + "/monitor/*.jsonl")))
+"""
+PLACE = "episode 2, step 5 of train"
+PORTABLE = {"STEPSCOPE_PORTABLE": "1"}
+
+
+def program(source):
+    return PRELUDE + textwrap.dedent(source)
+
+
+def helpers_of(store):
+    """The monitors and relays that work on this store, by the name of their module."""
+    found = {}
+    for process in psutil.process_iter(["cmdline"]):
+        words = process.info["cmdline"] or []
+        if any(word.startswith(f"{store}{os.sep}") for word in words):
+            found.update((word, process) for word in words if word.startswith("stepscope.monitor."))
+    return found
+
+
+def ended_run(store):
+    """The latest run, once its monitor has had its last word."""
+    wait_for(lambda: not helpers_of(store))
+    return stepscope.open_run(store=store)
+
+
+def the_finding(run, kind):
+    """The run's only finding of this kind; no other tells of an end or a stall."""
+    ours = ("crash", "killed", "exception", "stall", kind)
+    findings = [finding for finding in run.findings() if finding.kind in ours]
+    for f in findings:
+        print("\nSAYS", f.severity, f.kind, f.summary, "|", f.advice)
+    assert [finding.kind for finding in findings] == [kind]
+    return findings[0]
+
+
+def mishaps_of(run):
+    kinds = ("crash", "killed", "exception", "stall", "known_error")
+    return [one for one in run.findings() if one.kind in kinds and one.severity != "info"]
