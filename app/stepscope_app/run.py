@@ -28,6 +28,7 @@ class Run:
     def __init__(self, run: PathLike = "latest", store: PathLike | None = None) -> None:
         self._data = RunData(catalog.find_run(run, store))
         self._database: Database | None = None
+        self._selection: Any = None  # which all of this run's views share
         problems = self.problems
         if problems:
             more = f" See run.problems for {len(problems) - 1} more." if len(problems) > 1 else ""
@@ -126,9 +127,10 @@ class Run:
 
     def view(self, name: str = "dashboard") -> Any:
         """The dashboard, or one of its views, as a Panel object for a notebook."""
-        from stepscope_app.views.notebook import notebook_view
+        from stepscope_app.views import notebook
 
-        return notebook_view(self._data, name)
+        self._selection = self._selection or notebook.new_selection(self._data)
+        return notebook.notebook_view(self._selection, name)
 
     def _repr_html_(self) -> str:
         from stepscope_app.views.cards import run_card

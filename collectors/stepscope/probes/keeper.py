@@ -27,6 +27,9 @@ SMALL_ALLOWANCE = 4
 # copying to a fraction of a percent of the run's time.
 RING_NS = 40_000_000
 RING_NS_PER_BYTE = 60
+# Where this many steps pass between two copies, the ring shows no sequence, and waits longer.
+FAST_STREAM_STEPS = 32
+FAST_RING_NS = 200_000_000
 # Frames for the timeline are kept this far apart, and further as the stream ages.
 KEYFRAME_NS = 2_000_000_000
 KEYFRAME_AGE_DIVISOR = 8
@@ -54,8 +57,9 @@ class FrameKeeper:
 
     __slots__ = (
         "_bits", "_born", "_copies_left", "_evidence", "_faulty_frames", "_keep_next", "_key",
-        "_milestone", "_next_keyframe", "_next_ring", "_onsets", "_track", "_usual_flips", "before",
-        "calm_until", "highest_level", "last", "lowest_level", "repeats_to_report",
+        "_milestone", "_next_keyframe", "_next_ring", "_onsets", "_ring_step", "_track",
+        "_usual_flips", "before", "calm_until", "highest_level", "last", "lowest_level",
+        "repeats_to_report",
     )  # fmt: skip
 
     def __init__(self, track: Track, key: int) -> None:
@@ -74,7 +78,7 @@ class FrameKeeper:
         self._usual_flips = 8.0 * schema.SKETCH_BYTES
         self._onsets: Counter[tuple[str, int]] = Counter()
         self._born = track.start
-        self._next_ring = self._next_keyframe = 0
+        self._next_ring = self._next_keyframe = self._ring_step = 0
 
     @classmethod
     def of(cls, track: Track, key: int) -> FrameKeeper:
@@ -178,7 +182,10 @@ class FrameKeeper:
     def _keep_recent(self, frame: Array, digest: int) -> None:
         track, source = self._track, self._track.source
         members = min(source.members or 1, source.options.frame_envs)
-        self._next_ring = track.start + max(RING_NS, RING_NS_PER_BYTE * frame.nbytes) * members
+        wait = max(RING_NS, RING_NS_PER_BYTE * frame.nbytes) * members
+        if track.step - self._ring_step > FAST_STREAM_STEPS:
+            wait = max(wait, FAST_RING_NS)
+        self._next_ring, self._ring_step = track.start + wait, track.step
         if self._evidence.enabled:
             source.ring(self._key, frame).put(frame, digest)
         if track.start >= self._next_keyframe and track.member < KEYFRAME_MEMBERS:

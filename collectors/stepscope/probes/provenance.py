@@ -34,6 +34,7 @@ def describe_program(command: Sequence[str] | None = None) -> dict[str, Any]:
         "command": without_secrets(command),
         "cwd": os.getcwd(),
         "host": system.host_name(),
+        "user": next(filter(None, map(os.environ.get, ("USER", "USERNAME", "LOGNAME"))), None),
         "python": sys.version.split()[0],
         "platform": sys.platform,
         "git_commit": _git_commit(),
