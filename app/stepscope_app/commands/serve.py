@@ -1,2 +1,46 @@
-def main(options):
+"""`stepscope serve`: the dashboard, on this machine only."""
+
+from __future__ import annotations
+
+import argparse
+import socket
+
+from stepscope.errors import StepscopeError
+from stepscope.store import catalog, layout
+
+ADDRESS = "127.0.0.1"
+USUAL_PORT = 5006
+
+
+def main(options: argparse.Namespace) -> int:
+    import panel as pn
+
+    from stepscope_app.views.page import page
+
+    store = layout.store_path(options.store)
+    catalog.list_runs(store)  # An unreadable store is better told here than in a browser.
+    port = _free_port(options.port)
+    print(f"The dashboard is at http://{ADDRESS}:{port}/ (Ctrl-C stops it).", flush=True)
+    pn.serve(
+        {"/": lambda: page(store)},
+        address=ADDRESS,
+        port=port,
+        title="stepscope",
+        show=not options.no_browser,
+        verbose=False,
+        websocket_origin=[f"localhost:{port}", f"{ADDRESS}:{port}"],
+    )
     return 0
+
+
+def _free_port(wanted: int | None) -> int:
+    for port in [USUAL_PORT, 0] if wanted is None else [wanted]:
+        with socket.socket() as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            try:
+                probe.bind((ADDRESS, port))
+            except (OSError, OverflowError) as error:
+                problem = getattr(error, "strerror", None) or error
+                continue
+            return int(probe.getsockname()[1])
+    raise StepscopeError(f"Cannot serve on port {wanted}: {problem}. Choose another with --port.")

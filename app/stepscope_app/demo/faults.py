@@ -10,7 +10,7 @@ import numpy as np
 
 from stepscope.store.schema import Array
 
-BALLAST_BYTES = 300_000_000
+BALLAST_BYTES = 150_000_000
 SLOW_UPDATE_SECONDS = 0.15
 
 

@@ -1,0 +1,1 @@
+"""The dashboard: one Viewer a file, over one shared Selection."""

@@ -1,0 +1,63 @@
+"""What was run: the command, the config, the commit and the versions."""
+
+from __future__ import annotations
+
+import json
+import shlex
+import time
+from typing import Any
+
+from stepscope_app.runs.data import RunData
+from stepscope_app.views import markup
+from stepscope_app.views.markup import Html, tag
+from stepscope_app.views.surface import Surface
+from stepscope_app.views.view import View
+
+LONGEST_TEXT = 20_000
+
+
+def about_card(data: RunData) -> Html:
+    manifest = data.record.manifest
+
+    def pairs(field: str, between: str) -> str:
+        entries = manifest.get(field)
+        return (
+            ", ".join(f"{name}{between}{value}" for name, value in entries.items())
+            if isinstance(entries, dict)
+            else ""
+        )
+
+    command = manifest.get("command")
+    facts = {
+        "Run": f"{data.record.name} ({data.record.id})",
+        "Started": time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(manifest["created"])),
+        "Command": shlex.join(map(str, command)) if isinstance(command, list) else "",
+        "Folder": manifest.get("cwd"),
+        "Hosts": ", ".join(host.name for host in data.record.hosts.values()),
+        "GPUs": ", ".join(event["name"] for event in data.record.events("gpu")),
+        "Git commit": manifest.get("git_commit"),
+        "Config": json.dumps(manifest["config"], ensure_ascii=False)
+        if manifest.get("config")
+        else "",
+        "Environment": pairs("environment", "="),
+        "Python": " on ".join(
+            str(manifest[field]) for field in ("python", "platform") if field in manifest
+        ),
+        "Packages": pairs("packages", " "),
+    }
+    rows = (
+        tag("tr", tag("td.tight.soft", name), tag("td", str(value)[:LONGEST_TEXT]))
+        for name, value in facts.items()
+        if value
+    )
+    return markup.table([], rows)
+
+
+class About(View):
+    follows = ("diagnosis",)
+
+    def build(self) -> Any:
+        return Surface()
+
+    def draw(self) -> None:
+        self.layout.show(about_card(self.data))

@@ -1,0 +1,43 @@
+"""Decides whether a visitor may see runs. `panel serve` listens on every interface."""
+
+from __future__ import annotations
+
+import ipaddress
+from urllib.parse import urlsplit
+
+import panel as pn
+
+from stepscope import settings
+
+_REMEDY = (
+    " Forward the port with SSH, or start the server with Panel's authentication, or with"
+    f" {settings.ALLOW_REMOTE}=1 to show the runs to everyone who can reach it."
+)
+
+
+def refusal() -> str | None:
+    """Why this visitor is shown no run data; None if they may see it."""
+    is_authenticated = bool(
+        pn.config.basic_auth or pn.config.oauth_provider
+    ) and pn.state.user not in (None, "guest")
+    if settings.flag(settings.ALLOW_REMOTE) or is_authenticated:
+        return None
+    if pn.config.reuse_sessions:
+        return "With --reuse-sessions one visitor's page is shown to the next, so no run is shown. Start the server without it."
+    context = pn.state.curdoc.session_context if pn.state.curdoc else None
+    request = getattr(context, "request", None)
+    if not _is_loopback(getattr(request, "remote_ip", None)):
+        return "This server shows runs only to its own machine." + _REMEDY
+    # Another site can point its own name at 127.0.0.1, and so have a visitor's browser ask for it.
+    host = urlsplit(f"//{getattr(request, 'host', '')}").hostname
+    if host != "localhost" and not _is_loopback(host):
+        return "This server shows runs only at localhost or 127.0.0.1." + _REMEDY
+    return None
+
+
+def _is_loopback(address: str | None) -> bool:
+    try:
+        parsed = ipaddress.ip_address(address or "")
+    except ValueError:
+        return False
+    return (getattr(parsed, "ipv4_mapped", None) or parsed).is_loopback

@@ -1,0 +1,92 @@
+"""The verdict and the findings as HTML, for the dashboard, notebooks and the report."""
+
+from __future__ import annotations
+
+from stepscope import words
+from stepscope_app.findings import verdict
+from stepscope_app.findings.diagnosis import Diagnosis, diagnose
+from stepscope_app.findings.model import Finding, spans_of
+from stepscope_app.runs.data import RunData
+from stepscope_app.views import markup
+from stepscope_app.views.markup import STYLE, Html, tag
+
+_TONES = {"running": "good", "finished": "", "imported": "", "interrupted": "warning"}
+MOST_PROBLEMS = 3
+FRAME_KINDS = ("blank_frames", "frozen_frames", "corrupt_frames", "stale_reset", "shape_change")
+HALTING_KINDS = ("crash", "killed", "exception", "stall")
+
+
+def kind_name(kind: str) -> str:
+    name = kind.replace("_", " ").capitalize()
+    return name.replace("Gpu", "GPU").replace("Cpu", "CPU").replace("Non finite", "Not finite")
+
+
+def finding_name(finding: Finding) -> str:
+    """Tells apart the findings of one kind that are about different calls or phases."""
+    place = finding.evidence.get("place")
+    name = kind_name(finding.kind)
+    return f"{name}: {place.removeprefix('phase:')}" if isinstance(place, str) else name
+
+
+def status_badge(status: str) -> Html:
+    return tag(
+        f"span.badge.{_TONES.get(status, 'error')}", "● live" if status == "running" else status
+    )
+
+
+def verdict_card(data: RunData, diagnosis: Diagnosis | None) -> Html:
+    headline = (
+        "Looking for faults…" if diagnosis is None else verdict.headline(data, diagnosis.findings)
+    )
+    problems = diagnosis.problems if diagnosis else []
+    more = [f"{len(problems) - MOST_PROBLEMS} more."] if len(problems) > MOST_PROBLEMS else []
+    return markup.join(
+        tag(
+            ".verdict",
+            status_badge(data.record.status),
+            tag("h1", headline),
+            tag("span.figures", " · ".join(figures(data))),
+        ),
+        tag(".notice", " ".join(["This run is not whole.", *problems[:MOST_PROBLEMS], *more]))
+        if problems
+        else None,
+    )
+
+
+def figures(data: RunData) -> list[str]:
+    """From the digests' running totals, so that a live update never counts episodes anew."""
+    start, end = data.span()
+    steps = data.step_count()
+    rate = [f"{words.number(steps / (end - start))} steps/s"] if steps and end > start else []
+    return [words.count(steps, "step"), words.duration(end - start), *rate]
+
+
+def finding_card(finding: Finding, is_chosen: bool = False, **attributes: object) -> Html:
+    count = len(spans_of(finding))
+    return tag(
+        f".finding.{finding.severity}.{'chosen' if is_chosen else ''}",
+        tag(
+            ".row",
+            markup.sign(finding.severity),
+            tag("h3", finding_name(finding)),
+            tag("span.soft.push", f"{count:,} ×") if count > 1 else None,
+        ),
+        tag("p", finding.summary),
+        (tag("p.came-with", association.summary) for association in finding.associations),
+        **attributes,
+    )
+
+
+def run_card(data: RunData) -> str:
+    """What a Run shows as in a notebook. Its style is scoped, so that it leaves the page alone."""
+    diagnosis = diagnose(data)
+    content = tag(
+        ".s",
+        tag(".row.bar", tag("b", data.record.name), tag("span.soft", data.record.id)),
+        verdict_card(data, diagnosis),
+        tag(".stack.pad", map(finding_card, diagnosis.findings)) if diagnosis.findings else None,
+    )
+    scoped = STYLE.replace(":root, :host(.stepscope-notebook)", ":scope").replace(
+        ":root", ":not(*)"
+    )
+    return f'<div style="background:var(--ss-page);border-radius:8px"><style>@scope {{{scoped}}}</style>{content}</div>'

@@ -1,0 +1,88 @@
+"""Affected against healthy: a plot for each association."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from bokeh import models
+
+from stepscope_app.findings.model import Association, Finding
+from stepscope_app.views import markup, plots
+from stepscope_app.views.cards import finding_name
+from stepscope_app.views.markup import tag
+from stepscope_app.views.surface import Surface
+from stepscope_app.views.view import View, column, plot_pane
+
+MOST_DOTS = 600
+_UNITS = {"s": "seconds", "bytes": "bytes", "%": "percent"}
+
+
+def association_plot(association: Association) -> Any:
+    plot = plots.new_figure(1, y_range=(1.5, -0.5))
+    plots.label_rows(
+        plot,
+        [f"affected ({len(association.affected):,})", f"healthy ({len(association.healthy):,})"],
+        34,
+    )
+    plot.xaxis.formatter = plots.formatter(_UNITS.get(association.unit, "number"))
+    if not association.unit:
+        plot.xaxis.axis_label = (
+            "value" if association.signal.startswith("metric:") else "times just before"
+        )
+    random = np.random.default_rng(0)
+    for row, values, colour, size in (
+        (0, association.affected, plots.VERMILION, 8),
+        (1, association.healthy, plots.BLUE, 6),
+    ):
+        shown = (
+            np.sort(values)[np.unique(np.linspace(0, len(values) - 1, MOST_DOTS).astype(int))]
+            if values
+            else np.zeros(0)
+        )
+        plot.scatter(
+            shown,
+            row + random.uniform(-0.28, 0.28, len(shown)),
+            color=colour,
+            size=size,
+            alpha=0.6,
+            line_color=None,
+        )
+    return plot
+
+
+class Contrast(View):
+    follows = ("diagnosis",)
+
+    def build(self) -> Any:
+        self._note, self._plots = Surface(), plot_pane()
+        self._drawn: object = None
+        return column(self._note, self._plots)
+
+    def draw(self) -> None:
+        pairs: list[tuple[Finding, Association]] = [
+            (finding, association)
+            for finding in self.selection.findings.values()
+            for association in finding.associations
+        ]
+        self._note.show(
+            None
+            if pairs
+            else markup.empty("No signal sets a finding's moments apart from healthy ones.")
+        )
+        state = [association for _, association in pairs]
+        if state != self._drawn:
+            self._drawn = state
+            parts = []
+            for finding, association in pairs:
+                parts.append(
+                    plots.caption(
+                        tag("p", tag("b", f"{finding_name(finding)}. "), association.summary)
+                    )
+                )
+                parts.append(association_plot(association))
+            self._plots.object = (
+                models.Column(children=parts, sizing_mode="stretch_width", spacing=4, margin=(8, 0))
+                if parts
+                else None
+            )

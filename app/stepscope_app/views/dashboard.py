@@ -1,0 +1,95 @@
+"""All views of one run, laid out together."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import panel as pn
+import param
+
+from stepscope_app.views import markup
+from stepscope_app.views.about import About
+from stepscope_app.views.compare import Compare
+from stepscope_app.views.contrast import Contrast
+from stepscope_app.views.episode_map import EpisodeMap
+from stepscope_app.views.findings_list import FindingsList, Verdict
+from stepscope_app.views.inspector import Inspector
+from stepscope_app.views.latencies import Latencies
+from stepscope_app.views.logs import Logs
+from stepscope_app.views.processes import Processes
+from stepscope_app.views.runs_table import RunsTable
+from stepscope_app.views.surface import Surface
+from stepscope_app.views.timeline import Timeline
+from stepscope_app.views.view import CARD, View, column
+
+TABS: dict[str, tuple[str, type[View]]] = {
+    "episodes": ("Episode map", EpisodeMap),
+    "associations": ("Affected against healthy", Contrast),
+    "latency": ("Latency", Latencies),
+    "processes": ("Processes", Processes),
+    "logs": ("Logs", Logs),
+    "runs": ("All runs", RunsTable),
+    "compare": ("Compare runs", Compare),
+    "about": ("About", About),
+}
+FINDINGS_WIDTH = 320
+_STICKY = {
+    "position": "sticky",
+    "top": "10px",
+    "max-height": "calc(100vh - 20px)",
+    "overflow-y": "auto",
+}
+
+
+class Details(View):
+    """Only the open tab exists, so the others cost nothing."""
+
+    follows = ()
+    tab = param.Selector(default="episodes", objects=list(TABS))
+
+    def build(self) -> Any:
+        self._tabs = Surface(tab=self.open)
+        self._open: View | None = None
+        self._body = column(min_height=400)
+        self.param.watch(self.redraw, "tab")
+        return column(self._tabs, self._body, styles=CARD)
+
+    def open(self, tab: str) -> None:
+        if tab in TABS:
+            self.tab = tab
+
+    def draw(self) -> None:
+        self._tabs.show(
+            markup.choices(
+                "tab", {key: title for key, (title, _) in TABS.items()}, self.tab, "tabs"
+            )
+        )
+        if self._open is not None:
+            self._open.close()
+        self._open = TABS[self.tab][1](self.selection)
+        self._body.objects = [self._open.layout]
+
+
+class Dashboard(View):
+    follows = ()
+
+    def build(self) -> Any:
+        selection = self.selection
+        self.details = Details(selection)
+        findings = column(
+            FindingsList(selection).layout, sizing_mode=None, width=FINDINGS_WIDTH, styles=_STICKY
+        )
+        spaced = {"gap": "10px", "min-width": "0"}
+        evidence = column(
+            Inspector(selection).layout,
+            Timeline(selection).layout,
+            self.details.layout,
+            styles=spaced,
+        )
+        body = pn.Row(
+            findings, evidence, sizing_mode="stretch_width", margin=(0, 16, 16, 16), styles=spaced
+        )
+        return column(Verdict(selection).layout, body)
+
+    def draw(self) -> None:
+        """Each part draws itself."""

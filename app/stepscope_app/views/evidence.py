@@ -1,0 +1,147 @@
+"""The evidence of one moment as HTML: its frames, its numbers, the stack and the lines around."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from stepscope import words
+from stepscope.store import schema
+from stepscope.store.streams import Stream
+from stepscope_app.findings.model import Finding
+from stepscope_app.runs import event_tables, frames, places
+from stepscope_app.runs.data import RunData
+from stepscope_app.views import markup, pictures
+from stepscope_app.views.cards import FRAME_KINDS, HALTING_KINDS
+from stepscope_app.views.markup import Html, tag
+
+FILM_FRAMES_A_SIDE = 5
+LINES_BEFORE, LINES_AFTER = 4, 2
+LONGEST_STACK = 20_000
+
+
+def evidence(
+    data: RunData,
+    moment: float,
+    stream: Stream | None,
+    finding: Finding | None,
+    key: object = None,
+    film_frames: int = FILM_FRAMES_A_SIDE,
+) -> Html:
+    stack = finding.evidence.get("stack") if finding else None
+    details = [
+        _numbers(data, stream, moment),
+        tag("p", tag("b", "What to do. "), markup.with_code(finding.advice))
+        if finding and finding.advice
+        else None,
+        tag("pre", stack[-LONGEST_STACK:]) if stack else None,
+        _lines_around(data, moment),
+    ]
+    return tag(
+        ".evidence",
+        _frames(data, stream, moment, finding, key, film_frames),
+        tag(".stack", details),
+    )
+
+
+def _frames(
+    data: RunData,
+    stream: Stream | None,
+    moment: float,
+    finding: Finding | None,
+    key: object,
+    count: int,
+) -> Html | None:
+    keys = frames.image_keys(data, stream.id) if stream else {}
+    if stream is None or not keys:
+        return None
+    number = keys.get(str(key), next(iter(keys.values())))
+    before, after = (
+        _with_pictures(side)
+        for side in frames.frames_around(data, stream.id, number, moment, count)
+    )
+    film = before + after
+    if not film:
+        return None
+    kind = finding.kind if finding else ""
+    call = places.place_at(data, stream, moment)
+    is_exact = (
+        bool(after)
+        and call is not None
+        and (after[0][0].episode, after[0][0].step) == (call.episode, call.step)
+    )
+    titles = ("Kept before", "This frame" if is_exact else "Kept after")
+    if kind in FRAME_KINDS and is_exact:
+        titles = ("Last good frame", "First bad frame")
+    elif not after:
+        titles = ("Last frame kept" if kind in HALTING_KINDS else "Kept before", "")
+    pair = [
+        _figure(title, *side[0])
+        for title, side in zip(titles, (before[-1:], after), strict=True)
+        if side
+    ]
+    thumbnails = (
+        tag("img.after" if index >= len(before) else "img", src=picture, title=_place(frame))
+        for index, (frame, picture) in enumerate(film)
+    )
+    position = min(len(before), len(film) - 1)
+    slider = tag(
+        "input", type="range", min=0, max=len(film) - 1, value=position, aria_label="Filmstrip"
+    )
+    strip = [tag(".film", thumbnails), slider] if len(film) > 2 else None
+    return tag(f".stack.frames.{finding.severity if finding else ''}", tag(".row", pair), strip)
+
+
+def _with_pictures(kept: list[frames.KeptFrame]) -> list[tuple[frames.KeptFrame, str]]:
+    loaded = ((frame, frame.pixels()) for frame in kept)
+    pictured = (
+        (frame, pictures.data_uri(pixels)) for frame, pixels in loaded if pixels is not None
+    )
+    return [(frame, picture) for frame, picture in pictured if picture]
+
+
+def _place(frame: frames.KeptFrame) -> str:
+    return f"episode {frame.episode:,}, step {frame.step:,}"
+
+
+def _figure(title: str, frame: frames.KeptFrame, picture: str) -> Html:
+    caption = tag("figcaption", tag("b", title), tag("br"), _place(frame))
+    return tag("figure", tag("img", src=picture, alt=f"{title}: {_place(frame)}"), caption)
+
+
+def _numbers(data: RunData, stream: Stream | None, moment: float) -> Html:
+    numbers = {"Time": markup.clock(moment - data.span()[0])}
+    columns = None if stream is None else places.call_at(data, stream, moment)
+    if stream is not None and columns is not None:
+        call = {name: values.item() for name, values in columns.items()}
+        name = schema.CALL_NAMES.get(call["kind"], "call")
+        is_past = (call["time"] + call["duration"]) / 1e9 < moment - 1e-6
+        numbers |= {"Stream": stream.name, "Episode": f"{call['episode']:,}"}
+        numbers["After step" if is_past else "Step"] = f"{call['step']:,}"
+        if not call["flags"] & schema.NO_DURATION:
+            numbers[f"{name}() took"] = words.duration(call["duration"] / 1e9)
+        if call["gap"] >= 0:
+            numbers["Gap before"] = words.duration(call["gap"] / 1e9)
+        if not call["flags"] & schema.NO_REWARD:
+            numbers["Reward"] = words.number(call["reward"])
+        if call["terminated"] or call["truncated"]:
+            numbers["End"] = "terminated" if call["terminated"] else "truncated"
+        memory = data.rows("resources", moment - 1, moment + 0.1)
+        own = np.flatnonzero(memory["pid"] == stream.process.pid)
+        if len(own):
+            nearest = own[np.abs(memory["time"][own] / 1e9 - moment).argmin()]
+            numbers["Memory"] = words.size(memory["rss"][nearest])
+    return tag(
+        "dl.numbers",
+        (tag("", tag("dt", name), tag("dd", value)) for name, value in numbers.items()),
+    )
+
+
+def _lines_around(data: RunData, moment: float) -> Html | None:
+    console = event_tables.console(data)
+    split = int(np.searchsorted(console["time"], moment + 0.05))
+    lines = console.iloc[max(0, split - LINES_BEFORE) : split + LINES_AFTER]
+    start = data.span()[0]
+    text = "\n".join(
+        f"{markup.clock(line.time - start)}  {line.text[:500]}" for line in lines.itertuples()
+    )
+    return tag("pre", text) if text else None

@@ -1,0 +1,47 @@
+"""The verdict, and the list of findings."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from stepscope_app.views import markup
+from stepscope_app.views.cards import finding_card, verdict_card
+from stepscope_app.views.markup import tag
+from stepscope_app.views.surface import Surface
+from stepscope_app.views.view import View
+
+
+class Verdict(View):
+    follows = ("version", "diagnosis")
+
+    def build(self) -> Any:
+        return Surface()
+
+    def draw(self) -> None:
+        self.layout.show(verdict_card(self.data, self.selection.diagnosis))
+
+
+class FindingsList(View):
+    follows = ("diagnosis", "finding")
+
+    def build(self) -> Any:
+        return Surface(choose=self.selection.choose)
+
+    def draw(self) -> None:
+        selection = self.selection
+        cards = [
+            finding_card(
+                finding,
+                key == selection.finding,
+                data_action="choose",
+                data_value=key,
+                role="button",
+                tabindex=0,
+            )
+            for key, finding in selection.findings.items()
+        ]
+        if not cards:
+            so_far = " so far" if selection.is_live else ""
+            text = "Looking for faults…" if selection.diagnosis is None else f"No findings{so_far}."
+            cards = [tag(".panel", markup.empty(text))]
+        self.layout.show(tag(".stack", cards))

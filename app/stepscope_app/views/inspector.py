@@ -1,0 +1,58 @@
+"""The evidence of the chosen occurrence or moment."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from stepscope_app.findings.model import spans_of
+from stepscope_app.views import markup
+from stepscope_app.views.cards import finding_name
+from stepscope_app.views.evidence import evidence
+from stepscope_app.views.markup import Content, button, tag
+from stepscope_app.views.surface import Surface
+from stepscope_app.views.view import View
+
+
+class Inspector(View):
+    follows = ("version", "diagnosis", "finding", "occurrence", "moment", "stream")
+
+    def build(self) -> Any:
+        self._drawn: object = None
+        return Surface(occurrence=self._step)
+
+    def draw(self) -> None:
+        selection = self.selection
+        finding, span = selection.chosen, selection.span
+        moment, stream = selection.inspected_moment, selection.inspected_stream
+        heading = tag(".row", tag("h2", "Inspector"), self._title())
+        # A live update must not put the filmstrip back while the user is at it.
+        state = (heading, moment, stream, finding and finding.evidence.get("stack"))
+        if state != self._drawn:
+            self._drawn = state
+            shown = evidence(
+                self.data, moment, stream, finding, None if span is None else span["key"]
+            )
+            self.layout.show(tag(".panel.inspector", heading, shown))
+
+    def _title(self) -> Content:
+        finding = self.selection.chosen
+        if finding is None:
+            return tag(
+                "h3", "The latest moment" if self.selection.moment is None else "The chosen moment"
+            )
+        count = len(spans_of(finding))
+        stepper = [
+            tag(
+                "span.soft.push", f"{self.selection.occurrence % max(1, count) + 1:,} of {count:,}"
+            ),
+            tag(".choices", button("Previous", "occurrence", -1), button("Next", "occurrence", 1)),
+        ]
+        return [
+            markup.sign(finding.severity),
+            tag("h3", finding_name(finding)),
+            stepper if count > 1 else None,
+        ]
+
+    def _step(self, direction: str) -> None:
+        selection = self.selection
+        selection.choose(selection.finding, selection.occurrence + (1 if direction == "1" else -1))

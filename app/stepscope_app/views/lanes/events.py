@@ -1,0 +1,132 @@
+"""Instants: console lines, marks, forks, collections, envs and ends. And logged scalars."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from stepscope import words
+from stepscope.store import schema
+from stepscope_app.runs import event_tables
+from stepscope_app.runs.data import RunData
+from stepscope_app.runs.grouping import select, sorted_by
+from stepscope_app.views import plots
+from stepscope_app.views.lanes.lane import Lane, Scene, fill_lines, stacked
+
+ROW_HEIGHT = 13
+_ROWS = {
+    "console": (("console",), plots.GREY),
+    "marks": (("mark",), plots.BLUE),
+    "forks": (("fork",), plots.PINK),
+    "gc": (("gc",), plots.GREY),
+    "envs": (("env_opened", "env_closed"), plots.GREEN),
+    "errors": (("exception", "xid"), plots.VERMILION),
+    "ends": (("process_end",), plots.ORANGE),
+}
+_WORDS = {
+    "fork": "fork",
+    "gc": "garbage collection",
+    "env_opened": "opened",
+    "env_closed": "closed",
+}
+
+
+class EventsLane(Lane):
+    def build(self) -> None:
+        self._ticks = plots.source("x", "y", "colour", "text")
+        ticks = self.plot.scatter(
+            "x",
+            "y",
+            source=self._ticks,
+            marker="dash",
+            angle=np.pi / 2,
+            size=9,
+            line_width=2,
+            color="colour",
+        )
+        plots.add_tooltip(self.plot, ticks)
+
+    def draw(self, scene: Scene) -> None:
+        events, console = event_tables.events(scene.data), event_tables.console(scene.data)
+        rows = {
+            name: console if name == "console" else events[events["kind"].isin(kinds)]
+            for name, (kinds, _) in _ROWS.items()
+        }
+        rows = {name: found for name, found in rows.items() if len(found)}
+        if self.show(bool(rows)):
+            self.set_heading("Events")
+            plots.label_rows(self.plot, list(rows), ROW_HEIGHT)
+            parts = [
+                _ticks(scene, found, row, _ROWS[name][1])
+                for row, (name, found) in enumerate(rows.items())
+            ]
+            plots.fill(self._ticks, stacked(parts))
+
+
+def _ticks(scene: Scene, events: pd.DataFrame, row: int, colour: str) -> dict[str, Any]:
+    """One for each column, which says how many more it stands for."""
+    events = events.iloc[slice(*np.searchsorted(events["time"], [scene.start, scene.end + 1e-6]))]
+    _, first, counts = np.unique(
+        scene.column_of(events["time"].to_numpy()), return_index=True, return_counts=True
+    )
+    shown = events.iloc[first]
+    kinds = shown["kind"] if "kind" in shown else [""] * len(shown)
+    texts = [
+        f"{_WORDS.get(kind, '')} {text[:200]}".strip()
+        + (f" (and {count - 1:,} more)" if count > 1 else "")
+        for kind, text, count in zip(kinds, shown["text"], counts, strict=True)
+    ]
+    return {
+        "x": scene.axis.x(shown["time"].to_numpy()),
+        "y": np.full(len(shown), row),
+        "colour": np.full(len(shown), colour),
+        "text": np.array(texts, object),
+    }
+
+
+def scalar_names(data: RunData) -> dict[str, int]:
+    names = np.unique(data.parts("signals", "metrics")["name"]).tolist()
+    return dict(sorted((data.record.names.get(name, "?"), name) for name in names))
+
+
+class ScalarLane(Lane):
+    height = 52
+
+    def __init__(self, x_range: Any, name: str) -> None:
+        self._name = name
+        super().__init__(x_range)
+
+    def build(self) -> None:
+        self._line = self.add_lines()
+        self._dots = plots.source("x", "y", "text")
+        plots.add_tooltip(
+            self.plot, self.plot.scatter("x", "y", source=self._dots, size=3, color=plots.BLUE)
+        )
+        self.plot.yaxis.formatter = plots.formatter("number")
+        self.set_heading(self._name, note="logged")
+
+    def draw(self, scene: Scene) -> None:
+        name = scalar_names(scene.data).get(self._name, -1)
+        if scene.is_close:
+            rows = scene.data.rows("signals", scene.start, scene.end)
+            rows = select(
+                rows, (rows["kind"] == schema.METRIC) & (rows["name"].astype(np.int64) == name)
+            )
+            points = {"time": rows["time"] / 1e9, "value": rows["value"]}
+        else:
+            bins = scene.data.parts("signals", "metrics", scene.start, scene.end)
+            bins = select(bins, bins["name"] == name)
+            points = {
+                "time": np.append(bins["start"], bins["end"]),
+                "value": np.append(bins["low"], bins["high"]),
+            }
+        points = sorted_by(select(points, np.abs(points["value"]) < 1e300), "time")
+        xs, ys = scene.line(points["time"], points["value"])
+        fill_lines(self._line, {self._name: (xs, ys)}, {self._name: plots.BLUE})
+        few = {"x": xs, "y": ys, "text": [words.number(y) for y in ys]} if len(xs) <= 200 else {}
+        plots.fill(self._dots, few)
+        if len(ys):
+            margin = 0.12 * (np.ptp(ys) or abs(ys[0]) or 1)
+            self.plot.y_range.update(start=ys.min() - margin, end=ys.max() + margin)

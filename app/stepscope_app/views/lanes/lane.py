@@ -1,0 +1,164 @@
+"""What a lane is given, and what all lanes have."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from bokeh import models
+
+from stepscope.store.schema import Array, Columns
+from stepscope.store.streams import Stream
+from stepscope_app.findings.model import Finding
+from stepscope_app.runs.data import RunData
+from stepscope_app.runs.grouping import begins_group, reduce_groups, select
+from stepscope_app.views import markup, plots
+from stepscope_app.views.axis import Axis
+
+COLUMNS = 600
+# A range with more calls than this is drawn from the digests' bins instead of from the rows.
+MOST_ROWS = 150_000
+
+
+@dataclass(frozen=True)
+class Scene:
+    """One range of one run."""
+
+    data: RunData
+    axis: Axis
+    start: float
+    end: float
+    findings: dict[str, Finding]
+    stream: Stream | None = None
+    columns: int = COLUMNS
+
+    @functools.cached_property
+    def edges(self) -> Array:
+        """Of the columns, on the x axis."""
+        return np.linspace(*self.axis.x(np.array([self.start, self.end])), self.columns + 1)
+
+    @functools.cached_property
+    def call_bins(self) -> Columns:
+        return self.visible(self.data.parts("calls", "bins", self.start, self.end))
+
+    @functools.cached_property
+    def is_close(self) -> bool:
+        """Whether so few rows are in sight that they can be read one by one."""
+        progress = self.data.parts("calls", "progress", self.start, self.end)
+        is_inside = (progress["time"] >= self.start) & (progress["time"] <= self.end)
+        return bool(progress["steps"][is_inside].sum() <= MOST_ROWS)
+
+    def visible(self, rows: Columns) -> Columns:
+        return select(rows, (rows["end"] >= self.start) & (rows["start"] <= self.end))
+
+    def column_of(self, times: Array) -> Array:
+        width = max(self.edges[1] - self.edges[0], 1e-12)
+        columns: Array = np.clip((self.axis.x(times) - self.edges[0]) // width, -1, self.columns)
+        return columns.astype(np.intp)
+
+    def band(self, starts: Array, ends: Array, low: Array, high: Array) -> Columns:
+        """The lowest and highest value in each column, so that no spike is ever averaged away."""
+        columns = self.column_of(starts)
+        order = np.argsort(columns, kind="stable")
+        first = np.flatnonzero(begins_group(columns[order]))
+        return {
+            "left": self.axis.x(reduce_groups(np.minimum, starts[order], first)),
+            "right": self.axis.x(reduce_groups(np.maximum, ends[order], first)),
+            "bottom": reduce_groups(np.fmin, low[order].astype(float), first),
+            "top": reduce_groups(np.fmax, high[order].astype(float), first),
+        }
+
+    def line(self, times: Array, values: Array) -> tuple[Array, Array]:
+        """Samples in order of time, as a line through the extremes of each column."""
+        known = ~np.isnan(values)
+        times, values = times[known], values[known]
+        first, last = np.searchsorted(times, [self.start, self.end])
+        times, values = times[max(0, first - 1) : last + 1], values[max(0, first - 1) : last + 1]
+        if len(times) <= 2 * self.columns:
+            return self.axis.x(times), values
+        band = self.band(times, times, values, values)
+        pairs = ((band["left"], band["right"]), (band["bottom"], band["top"]))
+        xs, ys = (np.stack(pair, axis=1).ravel() for pair in pairs)
+        return xs, ys
+
+
+class Lane:
+    height: ClassVar[int] = 64
+    y_axis_type: ClassVar[str] = "linear"
+
+    def __init__(self, x_range: Any) -> None:
+        self.heading = plots.caption()
+        self.plot = plots.new_figure(
+            self.height,
+            x_range=x_range,
+            y_range=models.Range1d(0.1, 1),
+            y_axis_type=self.y_axis_type,
+        )
+        self.plot.xaxis.visible = False
+        self.build()
+
+    def build(self) -> None:
+        raise NotImplementedError
+
+    def draw(self, scene: Scene) -> None:
+        raise NotImplementedError
+
+    def stream_in_row(self, y: float) -> Stream | None:
+        """The stream that a click at this height means, if the lane has one in each row."""
+        return None
+
+    def set_heading(self, title: str, keys: dict[str, str] | None = None, note: str = "") -> None:
+        plots.set_caption(self.heading, markup.legend(title, (keys or {}).items(), note))
+
+    def show(self, has_data: bool, keeps_heading: bool = False) -> bool:
+        self.plot.visible, self.heading.visible = has_data, has_data or keeps_heading
+        return has_data
+
+    def add_boxes(self, alpha: float, has_tooltip: bool = False) -> Any:
+        """Their outline keeps even the narrowest one a pixel wide."""
+        boxes = plots.source("left", "right", "bottom", "top", "colour", *["text"] * has_tooltip)
+        renderer = self.plot.quad(
+            "left",
+            "right",
+            "top",
+            "bottom",
+            source=boxes,
+            color="colour",
+            fill_alpha=alpha,
+            line_alpha=min(1, alpha + 0.2),
+        )
+        if has_tooltip:
+            plots.add_tooltip(self.plot, renderer)
+        return boxes
+
+    def add_lines(self, **style: Any) -> Any:
+        lines = plots.source("xs", "ys", "colour", "text")
+        renderer = self.plot.multi_line(
+            "xs", "ys", source=lines, color="colour", line_width=1.5, **style
+        )
+        plots.add_tooltip(self.plot, renderer)
+        return lines
+
+
+def stacked(parts: list[Columns]) -> Columns:
+    return (
+        {name: np.concatenate([part[name] for part in parts]) for name in parts[0]} if parts else {}
+    )
+
+
+def coloured(boxes: Columns, colour: str) -> Columns:
+    return {**boxes, "colour": np.full(len(boxes["left"]), colour)}
+
+
+def fill_lines(
+    target: Any, lines: dict[str, tuple[Array, Array]], colours: dict[str, str]
+) -> float:
+    """Gives the highest value."""
+    xs, ys = ([line[axis] for line in lines.values()] for axis in (0, 1))
+    plots.fill(
+        target,
+        {"xs": xs, "ys": ys, "colour": [colours[name] for name in lines], "text": list(lines)},
+    )
+    return max((float(values.max()) for values in ys if len(values)), default=0.0)

@@ -1,0 +1,202 @@
+"""How long each call took, and where the time went."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from stepscope import words
+from stepscope.store import schema
+from stepscope.store.schema import Array, Columns
+from stepscope_app.runs import time_split
+from stepscope_app.runs import timing_digest as timing
+from stepscope_app.runs.grouping import begins_group, select
+from stepscope_app.views import plots
+from stepscope_app.views.lanes.lane import Lane, Scene, coloured, stacked
+
+_CALL_PLACES = {schema.STEP: timing.STEP, schema.RESET: timing.RESET, schema.RENDER: timing.RENDER}
+_FIELDS = ("source", "place", "start", "end", "low", "high", "total")
+MOST_PHASES = 4
+SHARE_COLUMNS = 200
+QUICKEST_SECONDS = 1e-7
+
+
+def waits(scene: Scene) -> Columns:
+    """Calls, gaps and phases in sight: each by itself when close, else in the digests' bins."""
+    data = scene.data
+    if not scene.is_close:
+        parts = [
+            scene.call_bins,
+            scene.visible(data.parts("signals", "bins", scene.start, scene.end)),
+        ]
+        return stacked([{name: part[name] for name in _FIELDS} for part in parts])
+    calls = data.rows("calls", scene.start, scene.end)
+    calls = select(calls, begins_group(calls["time"], calls["duration"]))
+    sources = calls["stream"] >> schema.MEMBER_BITS << schema.MEMBER_BITS
+    starts, seconds = calls["time"] / 1e9, calls["duration"] / 1e9
+    is_timed = calls["flags"] & schema.NO_DURATION == 0
+    parts = [
+        _singly(
+            sources,
+            np.full(len(starts), place),
+            starts,
+            seconds,
+            is_timed & (calls["kind"] == kind),
+        )
+        for kind, place in _CALL_PLACES.items()
+    ]
+    gaps = calls["gap"] / 1e9
+    parts.append(_singly(sources, np.full(len(starts), timing.GAP), starts - gaps, gaps, gaps >= 0))
+    phases = data.rows("signals", scene.start, scene.end)
+    is_phase = phases["kind"] == schema.PHASE
+    parts.append(
+        _singly(
+            phases["source"],
+            phases["name"].astype(np.int64),
+            phases["time"] / 1e9,
+            phases["duration"] / 1e9,
+            is_phase,
+        )
+    )
+    return stacked(parts)
+
+
+def _singly(sources: Array, places: Array, starts: Array, seconds: Array, wanted: Array) -> Columns:
+    values = (sources, places, starts, starts + seconds, seconds, seconds, seconds)
+    return select(dict(zip(_FIELDS, values, strict=True)), wanted)
+
+
+def _by_name(scene: Scene, rows: Columns) -> dict[str, Columns]:
+    """The waits of each kind. Of the phases, only those that take the most time."""
+    places, index = np.unique(rows["place"], return_inverse=True)
+    totals = np.bincount(index, rows["total"], len(places))
+    phases = [
+        place for place in places[np.argsort(-totals)].tolist() if place > timing.LAST_FIXED_PLACE
+    ]
+    names: dict[str, list[int]] = {}
+    for place in [*places[places < timing.GC].tolist(), *phases[:MOST_PHASES]]:
+        names.setdefault(scene.data.place_name(place).removeprefix("phase:"), []).append(place)
+    return {name: select(rows, np.isin(rows["place"], own)) for name, own in names.items()}
+
+
+class LatencyLane(Lane):
+    height = 104
+    y_axis_type = "log"
+
+    def build(self) -> None:
+        self._bands = self.add_boxes(0.15)
+        self._peaks = plots.source("x", "until", "y", "colour", "text")
+        self.plot.segment(
+            "x", "y", "until", "y", source=self._peaks, color="colour", line_width=1.5
+        )
+        dots = self.plot.scatter(
+            "x", "y", source=self._peaks, color="colour", size=3, line_color=None
+        )
+        plots.add_tooltip(self.plot, dots)
+        self.plot.yaxis.formatter = plots.formatter("seconds")
+        self.plot.yaxis[0].ticker.desired_num_ticks = 4
+
+    def draw(self, scene: Scene) -> None:
+        by_name = _by_name(scene, waits(scene))
+        if not self.show(bool(by_name) or bool(scene.data.record.streams)):
+            return
+        colours = plots.wait_colours(list(by_name))
+        self.set_heading("Latency", colours, "shortest to longest")
+        bands, peaks = [], []
+        for name in sorted(by_name, key=lambda name: (name != "gap", name == "step")):
+            rows = by_name[name]
+            ends = rows["end"] if scene.is_close else rows["start"]
+            band = scene.band(
+                rows["start"],
+                ends,
+                np.maximum(rows["low"], QUICKEST_SECONDS),
+                np.maximum(rows["high"], QUICKEST_SECONDS),
+            )
+            bands.append(coloured({**band, "right": band["left"]}, colours[name]))
+            texts = np.array(
+                [f"{name}: {words.duration(top)}" for top in band["top"].tolist()], object
+            )
+            peaks.append(
+                {
+                    "x": band["left"],
+                    "until": band["right"],
+                    "y": band["top"],
+                    "colour": bands[-1]["colour"],
+                    "text": texts,
+                }
+            )
+        boxes = stacked(bands)
+        plots.fill(self._bands, boxes)
+        plots.fill(self._peaks, stacked(peaks))
+        if boxes and len(boxes["top"]):
+            low, high = boxes["bottom"].min() / 1.5, boxes["top"].max() * 2
+            self.plot.y_range.update(start=min(low, high / 200), end=high)
+
+
+class TimeSplitLane(Lane):
+    height = 36
+
+    def build(self) -> None:
+        self._shares = plots.source("left", "right", "bottom", "top", "colour")
+        self.plot.quad(
+            "left",
+            "right",
+            "top",
+            "bottom",
+            source=self._shares,
+            color="colour",
+        )
+        self.plot.y_range.update(start=0, end=100)
+        self.plot.yaxis.ticker = [0, 100]
+        self.plot.yaxis.formatter = plots.formatter("percent")
+
+    def draw(self, scene: Scene) -> None:
+        rows = waits(scene)
+        counted = [
+            *_CALL_PLACES.values(),
+            timing.STEP_WITH_RESET,
+            *time_split.phases_between_calls(scene.data),
+        ]
+        by_name = _by_name(scene, select(rows, np.isin(rows["place"], counted)))
+        if not self.show(bool(by_name)):
+            return
+        edges = np.linspace(scene.edges[0], scene.edges[-1], SHARE_COLUMNS + 1)
+        times = np.array([scene.axis.time(x) for x in edges])
+        spent = {name: _seconds_in(own, times) for name, own in by_name.items()}
+        total = np.maximum(_process_seconds(scene, rows, times), sum(spent.values()))
+        spent["other"] = total - sum(spent.values())
+        colours = plots.wait_colours(list(spent))
+        self.set_heading("Time split", colours)
+        bottom, parts = np.zeros(SHARE_COLUMNS), []
+        for name, seconds in spent.items():
+            top = bottom + 100 * seconds / np.maximum(total, 1e-12)
+            boxes = {"left": edges[:-1], "right": edges[1:], "bottom": bottom, "top": top}
+            parts.append(coloured(select(boxes, top > bottom + 0.1), colours[name]))
+            bottom = top
+        plots.fill(self._shares, stacked(parts))
+
+
+def _seconds_in(rows: Columns, times: Array) -> Array:
+    """Between each two times. A bin's total is spread evenly from its start to its end."""
+    origin = times[0]
+    starts, ends = (
+        rows["start"] - origin,
+        np.maximum(rows["end"] - origin, rows["start"] - origin + 1e-7),
+    )
+    rates = rows["total"] / (ends - starts)
+    moments = np.concatenate([starts, ends])
+    order = np.argsort(moments, kind="stable")
+    busy = np.cumsum(np.concatenate([rates, -rates])[order])
+    spent = np.concatenate([[0], np.cumsum(busy[:-1] * np.diff(moments[order]))])
+    seconds: Array = np.maximum(np.diff(np.interp(times - origin, moments[order], spent)), 0)
+    return seconds
+
+
+def _process_seconds(scene: Scene, rows: Columns, times: Array) -> Array:
+    """The time between each two times, once for each process that was at work then."""
+    lives: dict[object, tuple[float, float]] = {}
+    for source in np.unique(rows["source"][rows["place"] != timing.GC]).tolist():
+        process, own = scene.data.writers()[source][1], rows["source"] == source
+        start, end = lives.get(process, (np.inf, -np.inf))
+        lives[process] = min(start, rows["start"][own].min()), max(end, rows["end"][own].max())
+    seconds: Array = np.sum([np.diff(np.clip(times, *life)) for life in lives.values()], axis=0)
+    return seconds

@@ -1,0 +1,58 @@
+"""Where the time went, and the percentiles of each kind of wait."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from stepscope import words
+from stepscope_app.runs import time_split
+from stepscope_app.runs.data import RunData
+from stepscope_app.views import markup, plots
+from stepscope_app.views.markup import Html, tag
+from stepscope_app.views.surface import Surface
+from stepscope_app.views.view import View
+
+MOST_ROWS = 100
+_COLUMNS = ("total", "median", "p90", "p99", "p99.9", "longest")
+
+
+def latency_card(data: RunData) -> Html:
+    split = {
+        name.removeprefix("phase:"): seconds
+        for name, seconds in time_split.time_split(data).items()
+    }
+    total = sum(split.values())
+    if not total:
+        return markup.empty("Nothing was timed in this run.")
+    colours = plots.wait_colours(list(split))
+    shares = (
+        tag("", style=f"flex:{seconds / total};background:{colours[name]}", title=name)
+        for name, seconds in split.items()
+    )
+    keys = [
+        (f"{name} {words.percent(seconds / total)}", colours[name])
+        for name, seconds in split.items()
+    ]
+    rows = (
+        tag(
+            "tr",
+            tag("td", row["wait"]),
+            tag("td.tight", f"{row['count']:,}"),
+            (tag("td.tight", words.duration(row[name])) for name in _COLUMNS),
+        )
+        for row in time_split.percentiles(data).head(MOST_ROWS).to_dict("records")
+    )
+    return markup.join(
+        tag(".stack.pad", markup.legend("Where the time went", keys), tag(".share", shares)),
+        markup.table(["Wait", "Count", "Total", "Median", "p90", "p99", "p99.9", "Longest"], rows),
+    )
+
+
+class Latencies(View):
+    follows = ("diagnosis",)
+
+    def build(self) -> Any:
+        return Surface()
+
+    def draw(self) -> None:
+        self.layout.show(latency_card(self.data))

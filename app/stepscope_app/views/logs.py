@@ -1,0 +1,76 @@
+"""The console, searchable, and tied to the timeline both ways."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from stepscope import words
+from stepscope_app.runs import event_tables
+from stepscope_app.views import markup
+from stepscope_app.views.markup import tag
+from stepscope_app.views.surface import Surface
+from stepscope_app.views.view import View, column
+
+SHOWN_LINES = 300
+NO_CONSOLE = "No console lines were captured. `stepscope run` captures them, and so does start(console=True)."
+
+
+class Logs(View):
+    follows = ("version", "finding", "occurrence", "moment")
+
+    def build(self) -> Any:
+        self._query = ""
+        search = Surface(search=self._search)
+        search.show(
+            tag(
+                ".pad",
+                tag(
+                    "input",
+                    type="search",
+                    placeholder="Search the console, then Enter",
+                    data_action="search",
+                    aria_label="Search the console",
+                ),
+            )
+        )
+        self._lines = Surface(moment=lambda moment: self.selection.reveal(float(moment)))
+        return column(search, self._lines)
+
+    def draw(self) -> None:
+        lines = event_tables.console(self.data)
+        if lines.empty:
+            self._lines.show(markup.empty(NO_CONSOLE))
+            return
+        if self._query:
+            lines = lines[lines["text"].str.contains(self._query, case=False, regex=False)]
+        nearest = max(
+            0, int(np.searchsorted(lines["time"], self.selection.inspected_moment + 1e-6)) - 1
+        )
+        first = max(0, min(nearest - SHOWN_LINES // 2, len(lines) - SHOWN_LINES))
+        start = self.data.span()[0]
+        rows = [
+            tag(
+                "tr.chosen" if position == nearest else "tr",
+                tag("td", markup.clock(line.time - start)),
+                tag("td", line.text),
+                data_action="moment",
+                data_value=line.time,
+                data_centre=position == nearest,
+            )
+            for position, line in enumerate(
+                lines.iloc[first : first + SHOWN_LINES].itertuples(), first
+            )
+        ]
+        count = words.count(len(lines), "matching line" if self._query else "line")
+        around = (
+            f"; the {len(rows)} around the inspected moment are shown"
+            if len(rows) < len(lines)
+            else ""
+        )
+        self._lines.show(markup.table([], rows, "log"), tag("p.pad.soft", f"{count}{around}."))
+
+    def _search(self, query: str) -> None:
+        self._query = query
+        self.redraw()

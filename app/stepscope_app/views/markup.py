@@ -1,0 +1,110 @@
+"""Builds HTML in which every string is text, unless it was itself built here."""
+
+from __future__ import annotations
+
+import contextvars
+import html
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+STYLE = Path(__file__).with_name("style.css").read_text()
+BEHAVIOUR = Path(__file__).with_name("behaviour.js").read_text()
+
+# Applied to every text on its way to a page. An anonymous report replaces it.
+scrub: contextvars.ContextVar[Callable[[str], str]] = contextvars.ContextVar("scrub", default=str)
+
+_VOID = ("img", "input", "br")
+_SIGNS = {"error": "×", "warning": "!", "info": "i"}
+
+
+class Html(str):
+    """Markup that is safe to show."""
+
+
+Content = str | Iterable["Content"] | None
+
+
+def shown(text: str) -> str:
+    return scrub.get()(text.encode(errors="replace").decode())
+
+
+def join(*contents: Content) -> Html:
+    parts = []
+    for content in contents:
+        if isinstance(content, str):
+            parts.append(content if isinstance(content, Html) else html.escape(shown(content)))
+        elif content is not None:
+            parts.append(join(*content))
+    return Html("".join(parts))
+
+
+def tag(selector: str, *contents: Content, **attributes: object) -> Html:
+    """`tag("p.soft", text, data_value=3)`. Attributes that are None or False are left out."""
+    name, *classes = selector.split(".")
+    name = name or "div"
+    attributes = {"class": " ".join(filter(None, classes)) or None, **attributes}
+    written = "".join(
+        f' {key.replace("_", "-")}="{html.escape(_attribute(key, value))}"'
+        for key, value in attributes.items()
+        if value is not None and value is not False
+    )
+    opening = f"<{name}{written}>"
+    return Html(opening if name in _VOID else f"{opening}{join(*contents)}</{name}>")
+
+
+def _attribute(key: str, value: object) -> str:
+    return shown(str(value)) if key in ("title", "alt") else str(value)
+
+
+def button(label: str, action: str, value: object = "", **attributes: object) -> Html:
+    return tag("button", label, data_action=action, data_value=value, **attributes)
+
+
+def choices(action: str, options: Mapping[str, str], chosen: str, look: str = "choices") -> Html:
+    return tag(
+        f".{look}",
+        (
+            button(label, action, value, aria_pressed=str(value == chosen).lower())
+            for value, label in options.items()
+        ),
+    )
+
+
+def dropdown(action: str, options: Mapping[str, str], chosen: str, label: str) -> Html:
+    entries = (
+        tag("option", text, value=value, selected=value == chosen)
+        for value, text in options.items()
+    )
+    return tag("select", entries, data_action=action, aria_label=label)
+
+
+def table(headings: Iterable[str], rows: Iterable[Html], look: str = "") -> Html:
+    head = tag("thead", tag("tr", (tag("th", heading) for heading in headings)))
+    return tag(".scroll", tag(f"table.{look}", head, tag("tbody", rows)))
+
+
+def sign(severity: str) -> Html:
+    return tag(f"span.sign.{severity}", _SIGNS[severity], title=severity)
+
+
+def with_code(text: str) -> Html:
+    """Text in which `backticks` mark code."""
+    return join(
+        tag("code", part) if index % 2 else part for index, part in enumerate(text.split("`"))
+    )
+
+
+def empty(text: str) -> Html:
+    return tag(".empty", with_code(text))
+
+
+def legend(title: str, entries: Iterable[tuple[str, str]] = (), note: str = "") -> Html:
+    keys = (tag("span", tag("i", style=f"background:{colour}"), name) for name, colour in entries)
+    return tag(".row.legend", tag("b", title), keys, tag("span", note) if note else None)
+
+
+def clock(seconds: float) -> str:
+    """An age in the run, as h:mm:ss.mmm."""
+    minutes, milliseconds = divmod(round(max(0.0, seconds) * 1000), 60_000)
+    hours = f"{minutes // 60}:{minutes % 60:02}" if minutes >= 60 else str(minutes)
+    return f"{hours}:{milliseconds / 1000:06.3f}"

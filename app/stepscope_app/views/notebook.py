@@ -1,0 +1,66 @@
+"""Views inline in a notebook, with nothing from the internet."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import threading
+import time
+from typing import Any
+
+import panel as pn
+
+from stepscope.errors import StepscopeError, UsageError
+from stepscope_app.runs.data import RunData
+from stepscope_app.views.dashboard import TABS, Dashboard
+from stepscope_app.views.findings_list import FindingsList, Verdict
+from stepscope_app.views.inspector import Inspector
+from stepscope_app.views.markup import STYLE
+from stepscope_app.views.selection import Selection
+from stepscope_app.views.timeline import Timeline
+from stepscope_app.views.view import CARD, View, column
+
+VIEWS: dict[str, type[View]] = {
+    "dashboard": Dashboard,
+    "findings": FindingsList,
+    "timeline": Timeline,
+    "inspector": Inspector,
+    **{name: view for name, (_, view) in TABS.items()},
+}
+REFRESH_SECONDS = 1.0
+# The kernel may be training too, so updates take at most a tenth of its time.
+REST_FACTOR = 9
+
+
+def new_selection(data: RunData) -> Selection:
+    """One for all views of a Run, so that a click in one shows in the others."""
+    if "ipykernel" in sys.modules and not pn.extension._loaded:
+        pn.extension(inline=True)
+    selection = Selection(data)
+    selection.refresh()
+    if selection.is_live:
+        # A thread, because the kernel's event loop stands still while a cell runs.
+        threading.Thread(
+            target=_follow, args=(selection,), name="stepscope-view", daemon=True
+        ).start()
+    return selection
+
+
+def notebook_view(selection: Selection, name: str) -> Any:
+    if name not in VIEWS:
+        raise UsageError(f"There is no view {name!r}. Choose from: {', '.join(VIEWS)}.")
+    parts = [VIEWS[name](selection).layout]
+    if name == "findings":
+        parts.insert(0, Verdict(selection).layout)
+    styles = CARD if name in TABS else {"border-radius": "8px"}
+    return column(*parts, css_classes=["stepscope-notebook"], stylesheets=[STYLE], styles=styles)
+
+
+def _follow(selection: Selection) -> None:
+    rest = REFRESH_SECONDS
+    with contextlib.suppress(StepscopeError):  # The run was deleted.
+        while not selection.is_settled:
+            time.sleep(rest)
+            began = time.thread_time()
+            selection.refresh()
+            rest = max(REFRESH_SECONDS, REST_FACTOR * (time.thread_time() - began))

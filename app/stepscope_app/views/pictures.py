@@ -1,0 +1,44 @@
+"""Turns a kept frame of any layout and type into an image that a page can hold."""
+
+from __future__ import annotations
+
+import base64
+import io
+
+import numpy as np
+from PIL import Image
+
+from stepscope.probes.image_layout import ImageLayout
+from stepscope.store.schema import Array
+
+LARGEST_SIDE = 320
+# Bytes. A picture that PNG cannot shrink below this is a photograph, and becomes a JPEG.
+LARGEST_PNG = 30_000
+
+
+def data_uri(frame: Array) -> str | None:
+    layout = ImageLayout.of(frame)
+    if layout is None:
+        return None
+    pixels = layout.as_planes(frame)[-1]
+    pixels = pixels[..., :3] if layout.channels in (3, 4) else pixels.max(axis=-1)
+    image = Image.fromarray(np.ascontiguousarray(_as_bytes(pixels)))
+    image.thumbnail((LARGEST_SIDE, LARGEST_SIDE))
+    content, kind = io.BytesIO(), "png"
+    image.save(content, kind)
+    if content.tell() > LARGEST_PNG:
+        content, kind = io.BytesIO(), "jpeg"
+        image.save(content, kind, quality=80)
+    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
+
+
+def _as_bytes(pixels: Array) -> Array:
+    """Bytes are shown as they are, so that dark looks dark. Other types fill the range."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    values = np.nan_to_num(pixels.astype(float), nan=0, posinf=0, neginf=0)
+    low, high = min(0.0, values.min()), max(1.0, values.max())
+    if pixels.ndim == 2 and np.ptp(values):
+        low, high = values.min(), values.max()
+    scaled: Array = (255 * (values - low) / (high - low)).astype(np.uint8)
+    return scaled

@@ -1,0 +1,155 @@
+"""The look of all plots. Its colours work on light and on dark, and for the colour-blind."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from bokeh import models
+from bokeh.plotting import figure
+
+from stepscope_app.views.markup import STYLE, Html, shown
+
+# After Okabe and Ito.
+BLUE, SKY, GREEN, YELLOW = "#2f86c9", "#56b4e9", "#009e73", "#c9b800"
+ORANGE, VERMILION, PINK, GREY = "#e69f00", "#d55e00", "#cc79a7", "#808893"
+SEVERITY_COLOURS = {"error": VERMILION, "warning": ORANGE, "info": SKY}
+SERIES_COLOURS = (BLUE, GREEN, PINK, ORANGE, SKY, YELLOW)
+_WAIT_COLOURS = {"step": BLUE, "reset": GREEN, "render": PINK, "gap": GREY, "other": GREY}
+_PHASE_COLOURS = (ORANGE, SKY, YELLOW, VERMILION)
+
+LEFT_MARGIN = 132
+RIGHT_MARGIN = 56
+LONGEST_LABEL = 22
+_FONT = "Inter, system-ui, sans-serif"
+
+_FORMATS = {
+    "seconds": """
+        const units = [[1, "s"], [1e-3, "ms"], [1e-6, "µs"], [1e-9, "ns"]]
+        const [size, unit] = units.find(([size]) => tick >= size * 0.999) ?? [1, "s"]
+        return `${+(tick / size).toPrecision(3)} ${unit}`""",
+    "bytes": """
+        const [size, unit] = Math.max(...ticks) >= 1e9 ? [1e9, "GB"] : [1e6, "MB"]
+        return `${+(tick / size).toPrecision(4)} ${unit}`""",
+    "percent": "return `${tick}%`",
+    "number": "return (+tick.toPrecision(10)).toLocaleString('en', {maximumSignificantDigits: 10})",
+    "time": """
+        const apart = ticks.length > 1 ? ticks[1] - ticks[0] : 1
+        const digits = Math.max(0, Math.min(6, Math.ceil(-Math.log10(apart) - 1e-6)))
+        if (tick < 0) return ""
+        if (Math.max(...ticks) < 120) return `${tick.toFixed(digits)} s`
+        const pad = (value, places) => value.toFixed(places).padStart(places ? places + 3 : 2, "0")
+        return `${Math.floor(tick / 3600)}:${pad(Math.floor(tick / 60) % 60, 0)}:${pad(tick % 60, digits)}`""",
+}
+
+
+def wait_colours(names: Sequence[str]) -> dict[str, str]:
+    phases = sorted(name for name in names if name not in _WAIT_COLOURS)
+    own = {name: _PHASE_COLOURS[index % len(_PHASE_COLOURS)] for index, name in enumerate(phases)}
+    return {name: {**_WAIT_COLOURS, **own}[name] for name in names}
+
+
+def formatter(unit: str) -> Any:
+    return models.CustomJSTickFormatter(code=_FORMATS[unit])
+
+
+def new_figure(height: int, **options: Any) -> Any:
+    plot: Any = figure(
+        frame_height=height,
+        sizing_mode="stretch_width",
+        tools="",
+        toolbar_location=None,
+        background_fill_color=GREY,
+        background_fill_alpha=0.05,
+        border_fill_color=None,
+        outline_line_color=None,
+        min_border_left=LEFT_MARGIN,
+        min_border_right=RIGHT_MARGIN,
+        min_border_top=5,
+        min_border_bottom=5,
+        **options,
+    )
+    for axis in plot.axis:
+        style_axis(axis)
+    plot.grid.grid_line_color, plot.grid.grid_line_alpha = GREY, 0.16
+    plot.yaxis[0].ticker.desired_num_ticks = 3
+    return plot
+
+
+def style_axis(axis: Any) -> None:
+    axis.update(
+        axis_line_color=None,
+        major_tick_line_color=None,
+        minor_tick_line_color=None,
+        major_label_standoff=2,
+        major_label_text_color=GREY,
+        major_label_text_font=_FONT,
+        major_label_text_font_size="10.5px",
+        axis_label_text_color=GREY,
+        axis_label_text_font=_FONT,
+        axis_label_text_font_size="11px",
+        axis_label_text_font_style="normal",
+    )
+
+
+def label_rows(
+    plot: Any, labels: Sequence[str], row_height: int, longest: int = LONGEST_LABEL
+) -> None:
+    """Rows count from the top. Their labels go through a formatter, which reads no TeX in them."""
+    names = [shown(label) for label in labels]
+    names = [name if len(name) <= longest else f"…{name[1 - longest :]}" for name in names]
+    if plot.tags != names or not names:
+        plot.tags = names
+        plot.yaxis.ticker = models.FixedTicker(ticks=list(range(len(names))))
+        plot.yaxis.formatter = models.CustomJSTickFormatter(
+            args={"names": names}, code="return names[tick]"
+        )
+        plot.y_range.update(start=max(1, len(names)) - 0.5, end=-0.5)
+        plot.frame_height = row_height * max(1, len(names))
+        plot.ygrid.visible = False
+
+
+def source(*columns: str) -> Any:
+    return models.ColumnDataSource({name: [] for name in columns})
+
+
+def fill(target: Any, columns: Mapping[str, Any]) -> None:
+    """Replaces a source's rows. Columns that are not given become empty."""
+    filled = {name: columns.get(name, []) for name in target.data}
+    for name, values in filled.items():
+        if name == "text":
+            filled[name] = [shown(text) for text in values]
+        elif not isinstance(values, list):
+            values = np.asarray(values)
+            filled[name] = values.tolist() if values.dtype.kind in "OUT" else values.astype(float)
+    if any(len(values) for values in (*filled.values(), *target.data.values())):
+        target.data = filled
+
+
+def add_tooltip(plot: Any, *renderers: Any) -> None:
+    """Shows the `text` column, which Bokeh escapes."""
+    style = html.escape(f"font: 12px {_FONT}; color: #1c2128; max-width: 420px")
+    tooltips = f'<div style="{style}">@text</div>'
+    plot.add_tools(
+        models.HoverTool(
+            renderers=list(renderers), tooltips=tooltips, limit=3, point_policy="follow_mouse"
+        )
+    )
+
+
+def caption(content: Html | None = None) -> Any:
+    """HTML among plots, lined up with their frames."""
+    div = models.Div(
+        sizing_mode="stretch_width",
+        margin=(5, 0, 0, LEFT_MARGIN),
+        disable_math=True,
+        stylesheets=[STYLE],
+    )
+    set_caption(div, content or Html())
+    return div
+
+
+def set_caption(div: Any, content: Html) -> None:
+    div.text = f'<div class="s">{content}</div>'

@@ -1,0 +1,161 @@
+"""A run as one HTML file that needs no network and no server."""
+
+from __future__ import annotations
+
+import contextvars
+from typing import Any
+
+import pandas as pd
+from bokeh import models
+from bokeh.embed import components
+from bokeh.resources import Resources
+
+from stepscope import __version__, words
+from stepscope_app.findings.diagnosis import diagnose
+from stepscope_app.findings.model import Finding, spans_of
+from stepscope_app.runs import places
+from stepscope_app.runs.data import RunData
+from stepscope_app.views import markup
+from stepscope_app.views.about import about_card
+from stepscope_app.views.anonymity import anonymizer
+from stepscope_app.views.axis import axis_of
+from stepscope_app.views.cards import finding_card, verdict_card
+from stepscope_app.views.contrast import association_plot
+from stepscope_app.views.evidence import evidence
+from stepscope_app.views.lanes.findings import FindingsLane
+from stepscope_app.views.lanes.frames import FramesLane
+from stepscope_app.views.lanes.lane import Lane, Scene
+from stepscope_app.views.lanes.resources import MemoryLane
+from stepscope_app.views.lanes.stack import ALL_LANES, LaneStack
+from stepscope_app.views.lanes.timing import LatencyLane
+from stepscope_app.views.latencies import latency_card
+from stepscope_app.views.markup import BEHAVIOUR, STYLE, Html, tag
+from stepscope_app.views.processes import process_card
+from stepscope_app.views.selection import close_up, keyed
+
+LARGEST_BYTES = 9_500_000
+# Findings that are listed, findings with a close-up, and frames on each side of an onset. A report
+# that comes out too large is made again with the next of these.
+DETAILS = ((200, 16, 3), (100, 6, 1), (30, 2, 1), (10, 0, 1))
+CLOSE_UP_COLUMNS = 250
+_CLOSE_UP_LANES = (FindingsLane, LatencyLane, FramesLane, MemoryLane)
+
+
+def report(data: RunData, anonymize: bool = False) -> str:
+    context = contextvars.copy_context()
+    if anonymize:
+        context.run(markup.scrub.set, anonymizer(data))
+    for detail in DETAILS:
+        page = context.run(_Report(data, *detail).page)
+        if len(page.encode(errors="replace")) < LARGEST_BYTES:
+            break
+    return page
+
+
+class _Report:
+    def __init__(self, data: RunData, listed: int, close_ups: int, frames: int) -> None:
+        self._data = data
+        self._diagnosis = diagnose(data)
+        self._findings = keyed(self._diagnosis.findings[:listed])
+        self._close_ups, self._frames = close_ups, frames
+        self._scripts: list[str] = []
+
+    def page(self) -> str:
+        data, findings = self._data, self._findings
+        start, end = data.span()
+        worst = next(iter(findings.values()), None)
+        whole = self._lanes(
+            ALL_LANES, (start, end + 1e-3), findings, worst and self._first_span(worst)
+        )
+        left_out = len(self._diagnosis.findings) - len(findings)
+        body = tag(
+            ".s.stack.report",
+            tag(
+                ".row",
+                tag("span.brand", "step", tag("span", "scope")),
+                tag("span.soft", f"{data.record.name} ({data.record.id})"),
+                tag("button.push", "Light / dark", data_theme_switch=True),
+            ),
+            verdict_card(data, self._diagnosis),
+            _section("Timeline", whole),
+            (
+                self._finding(key, finding, index < self._close_ups)
+                for index, (key, finding) in enumerate(findings.items())
+            ),
+            tag("p.soft", f"{words.count(left_out, 'lesser finding')} left out.")
+            if left_out
+            else None,
+            _section("Latency", latency_card(data)),
+            _section("Processes", process_card(data)),
+            _section("About", about_card(data)),
+            tag("p.soft", f"Made by stepscope {__version__}."),
+        )
+        bokeh = Resources(
+            mode="inline", components=["bokeh", "bokeh-widgets"], log_level="warn"
+        ).render_js()
+        listen = 'for (const type of ["click", "input"]) document.addEventListener(type, stepscopeLocally)'
+        return (
+            '<!doctype html><html lang="en"><head><meta charset="utf-8">'
+            '<meta name="viewport" content="width=device-width"><link rel="icon" href="data:,">'
+            f"{tag('title', f'{data.record.name} · stepscope')}<style>{STYLE}</style>{bokeh}</head>"
+            f"<body>{body}<script>{BEHAVIOUR}{listen}</script>{''.join(self._scripts)}</body></html>"
+        )
+
+    def _finding(self, key: str, finding: Finding, has_close_up: bool) -> Html:
+        span = self._first_span(finding)
+        window = None if span is None else close_up(self._data, span)
+        if span is None or window is None or not has_close_up:
+            return finding_card(finding)
+        plots = [association_plot(association) for association in finding.associations]
+        shown = evidence(
+            self._data, span["start"], self._stream(span), finding, span["key"], self._frames
+        )
+        return tag(
+            ".panel.stack",
+            finding_card(finding, is_chosen=True),
+            tag(".inspector", shown),
+            self._embed(models.Column(children=plots, sizing_mode="stretch_width"))
+            if plots
+            else None,
+            self._lanes(_CLOSE_UP_LANES, window, {key: finding}, span, CLOSE_UP_COLUMNS),
+        )
+
+    def _lanes(
+        self,
+        kinds: tuple[type[Lane], ...],
+        window: tuple[float, float],
+        findings: dict[str, Finding],
+        span: pd.Series | None,
+        columns: int = Scene.columns,
+    ) -> Html:
+        stack = LaneStack(kinds)
+        scene = Scene(
+            self._data, axis_of(self._data, "time"), *window, findings, self._stream(span), columns
+        )
+        stack.draw(scene, "time")
+        # With no server to bin anew, zooming in shows nothing more; a double click undoes it.
+        reset = models.CustomJS(
+            args={"range": stack.x_range, "start": scene.edges[0], "end": scene.edges[-1]},
+            code="range.setv({start, end})",
+        )
+        for lane in stack.lanes:
+            lane.plot.js_on_event("doubletap", reset)
+        return self._embed(stack.layout)
+
+    def _embed(self, model: Any) -> Html:
+        script, element = components(model)
+        self._scripts.append(script)
+        return tag("", Html(element))
+
+    @staticmethod
+    def _first_span(finding: Finding) -> pd.Series | None:
+        return spans_of(finding).iloc[0] if len(spans_of(finding)) else None
+
+    def _stream(self, span: pd.Series | None) -> Any:
+        if span is None or pd.isna(span["stream_id"]):
+            return places.stream_of(self._data, None)
+        return self._data.stream(int(span["stream_id"]))
+
+
+def _section(title: str, content: Html) -> Html:
+    return tag(".panel.stack", tag("h2", title), content)

@@ -1,0 +1,91 @@
+"""Every run of the store, with its status and worst finding. Listing them reads no steps."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+from stepscope import words
+from stepscope.errors import StepscopeError
+from stepscope.store.overview import Overview, overviews
+from stepscope_app.findings.diagnosis import diagnose
+from stepscope_app.findings.model import SEVERITIES
+from stepscope_app.findings.remembered import digest, recall, remember
+from stepscope_app.runs.data import RunData
+from stepscope_app.views import markup
+from stepscope_app.views.cards import status_badge
+from stepscope_app.views.markup import Content, Html, button, tag
+from stepscope_app.views.surface import Surface
+from stepscope_app.views.view import View
+
+# One click diagnoses runs for about this long.
+DIAGNOSING_SECONDS = 5.0
+
+
+class RunsTable(View):
+    follows = ()
+
+    def build(self) -> Any:
+        self._diagnosed: dict[Path, dict[str, Any]] = {}
+        self._waiting: list[Path] = []
+        return Surface(diagnose=self._diagnose_more)
+
+    def draw(self) -> None:
+        runs = overviews(self.data.record.path.parent)
+        if self.selection.diagnosis is not None:
+            self._diagnosed[self.data.record.path] = digest(
+                self.data, self.selection.diagnosis.findings
+            )
+        known = {run.path: self._diagnosed.get(run.path) or recall(run.path) for run in runs}
+        self._waiting = [run.path for run in runs if not known[run.path] and not run.error]
+        action = (
+            button(f"Diagnose {words.count(len(self._waiting), 'other')}", "diagnose")
+            if self._waiting
+            else None
+        )
+        self.layout.show(
+            tag(".row.pad", tag("span.soft", words.count(len(runs), "run")), action),
+            markup.table(
+                ["Run", "Status", "Started", "Duration", "Steps", "Worst finding"],
+                (self._row(run, known[run.path]) for run in runs),
+            ),
+        )
+
+    def _row(self, run: Overview, known: dict[str, Any] | None) -> Html:
+        worst: Content = tag("span.soft", run.error or "not diagnosed yet")
+        if known:
+            is_fault = known.get("severity") in SEVERITIES[:2]
+            worst = [markup.sign(known["severity"]) if is_fault else None, " ", known["headline"]]
+        return tag(
+            "tr.chosen" if run.path == self.data.record.path else "tr",
+            tag(
+                "td.tight",
+                tag(
+                    "a",
+                    run.name[:40],
+                    href=f"?{urlencode({'run': run.path.name}, errors='replace')}",
+                    title=run.id,
+                ),
+            ),
+            tag("td.tight", status_badge(run.status or "unreadable")),
+            tag("td.tight", time.strftime("%Y-%m-%d %H:%M", time.localtime(run.start))),
+            tag("td.tight", "?" if run.end is None else words.duration(run.end - run.start)),
+            tag("td.tight", "?" if run.steps is None else f"{run.steps:,}"),
+            tag("td", worst),
+        )
+
+    def _diagnose_more(self, _: str) -> None:
+        deadline = time.monotonic() + DIAGNOSING_SECONDS
+        for path in self._waiting:
+            try:
+                data = RunData(path)
+                findings = diagnose(data).findings
+                remember(data, findings)
+                self._diagnosed[path] = digest(data, findings)
+            except StepscopeError as error:
+                self._diagnosed[path] = {"headline": str(error)}
+            if time.monotonic() > deadline:
+                break
+        self.redraw()

@@ -1,0 +1,162 @@
+"""What the user is looking at. All views read it, and change it through its methods."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import Counter
+from typing import Any
+
+import pandas as pd
+import param
+
+from stepscope.errors import StepscopeError
+from stepscope.store.streams import Stream
+from stepscope_app.findings.diagnosis import Diagnosis, diagnose
+from stepscope_app.findings.model import Finding, spans_of
+from stepscope_app.findings.remembered import remember
+from stepscope_app.runs import places
+from stepscope_app.runs.data import RunData
+
+AXES = ("time", "step", "episode")
+# A live run is diagnosed again after this many times as long as that took the last time.
+DIAGNOSIS_REST_FACTOR = 5
+# A close-up shows this many steps around a short occurrence.
+CLOSE_UP_STEPS = 60
+
+
+def keyed(findings: list[Finding]) -> dict[str, Finding]:
+    """Names for links: the kind, and a number from its second finding on."""
+    seen: Counter[str] = Counter()
+    found = {}
+    for finding in findings:
+        seen[finding.kind] += 1
+        found[finding.kind + (f"-{seen[finding.kind]}" if seen[finding.kind] > 1 else "")] = finding
+    return found
+
+
+def close_up(data: RunData, span: pd.Series) -> tuple[float, float] | None:
+    """The range of time that shows an occurrence with what led up to it."""
+    if pd.isna(span["start"]):
+        return None
+    first, last = data.span()
+    end = span["start"] if pd.isna(span["end"]) else span["end"]
+    a_step = (last - first) * max(1, len(data.record.streams)) / max(1, data.step_count())
+    margin = max(
+        0.75 * (end - span["start"]), min(CLOSE_UP_STEPS * a_step, (last - first) / 8), 1e-3
+    )
+    return span["start"] - margin, end + margin / 2
+
+
+class Selection(param.Parameterized):
+    version = param.Integer(0, doc="Rises when the run has new rows.")
+    diagnosis = param.Parameter(None, doc="None while the first one is being made.")
+    finding = param.String("", doc="A key of `findings`, or empty where a moment is inspected.")
+    occurrence = param.Integer(0)
+    moment = param.Parameter(None, doc="Unix seconds; None for the run's latest.")
+    stream = param.String("", doc="The name of the stream that is inspected.")
+    window = param.Parameter(None, doc="The visible Unix seconds; None follows the whole run.")
+    axis = param.Selector(default="time", objects=list(AXES))
+    scalars = param.List([], doc="The logged values that have a lane.")
+
+    def __init__(self, data: RunData) -> None:
+        super().__init__()
+        self.data = data
+        self.findings: dict[str, Finding] = {}
+        self._diagnosed_version: int | None = None
+        self._next_diagnosis = 0.0
+
+    @property
+    def is_live(self) -> bool:
+        return self.data.record.status == "running"
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether no refresh can bring anything new."""
+        return not self.is_live and self._diagnosed_version == self.data.version
+
+    @property
+    def chosen(self) -> Finding | None:
+        return self.findings.get(self.finding)
+
+    @property
+    def span(self) -> pd.Series | None:
+        """The chosen occurrence."""
+        spans = spans_of(self.chosen) if self.chosen else None
+        return None if spans is None or spans.empty else spans.iloc[self.occurrence % len(spans)]
+
+    @property
+    def inspected_moment(self) -> float:
+        span = self.span
+        if span is not None and pd.notna(span["start"]):
+            return float(span["start"])
+        return self.data.span()[1] if self.moment is None else float(self.moment)
+
+    @property
+    def inspected_stream(self) -> Stream | None:
+        streams = self.data.record.streams
+        span = self.span
+        if span is not None and pd.notna(span["stream_id"]):
+            return streams.get(int(span["stream_id"]))
+        named = (one for one in streams.values() if one.name == self.stream and not one.is_hidden)
+        return next(named, None) or places.stream_of(self.data, None)
+
+    def refresh(self) -> None:
+        self.refresh_rows()
+        if not self.is_live or time.monotonic() >= self._next_diagnosis:
+            self.refresh_findings()
+
+    def refresh_rows(self) -> None:
+        with self.data.lock:
+            self.data.refresh()
+            self.version = self.data.version
+
+    def refresh_findings(self) -> None:
+        with self.data.lock:
+            if self._diagnosed_version == self.data.version:
+                return
+            began = time.monotonic()
+            try:
+                diagnosis = diagnose(self.data)
+                remember(self.data, diagnosis.findings)
+            except StepscopeError as error:
+                diagnosis = Diagnosis([], [str(error)])
+            self._diagnosed_version = self.data.version
+            self._next_diagnosis = time.monotonic() + DIAGNOSIS_REST_FACTOR * (
+                time.monotonic() - began
+            )
+            self.findings = keyed(diagnosis.findings)
+            finding = self.finding
+            # Until the user chooses, the worst finding is the one that is inspected.
+            if self.moment is None and finding not in self.findings:
+                faults = (key for key, one in self.findings.items() if one.severity != "info")
+                finding = next(faults, "")
+            self.change(diagnosis=diagnosis, finding=finding)
+
+    def change(self, **values: Any) -> None:
+        with self.data.lock:
+            self.param.update(**values)
+
+    def choose(self, finding: str, occurrence: int = 0) -> None:
+        """Inspect an occurrence, and zoom every lane to it."""
+        with self.data.lock:
+            spans = spans_of(self.findings[finding]) if finding in self.findings else None
+            if spans is None or spans.empty:
+                self.change(finding=finding, occurrence=0)
+                return
+            occurrence %= len(spans)
+            window = close_up(self.data, spans.iloc[occurrence])
+            self.change(finding=finding, occurrence=occurrence, moment=None, window=window)
+
+    def inspect(self, moment: float, stream: Stream | None = None) -> None:
+        if math.isfinite(moment):
+            stream = stream or self.inspected_stream
+            self.change(finding="", moment=moment, stream=stream.name if stream else "")
+
+    def reveal(self, moment: float, stream: Stream | None = None) -> None:
+        """Inspect a moment, and move the lanes there if it is out of sight."""
+        with self.data.lock, param.parameterized.batch_call_watchers(self):
+            self.inspect(moment, stream)
+            if self.window is not None and not self.window[0] <= moment <= self.window[1]:
+                half = (self.window[1] - self.window[0]) / 2
+                self.window = moment - half, moment + half

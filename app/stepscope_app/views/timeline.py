@@ -1,0 +1,183 @@
+"""The linked lanes, with their controls and the minimap."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from bokeh import events, models
+
+from stepscope_app.findings.model import spans_of
+from stepscope_app.views import markup, plots
+from stepscope_app.views.axis import Axis, axis_of
+from stepscope_app.views.lanes.events import ScalarLane, scalar_names
+from stepscope_app.views.lanes.findings import FindingsLane, Minimap
+from stepscope_app.views.lanes.lane import Lane, Scene
+from stepscope_app.views.lanes.stack import LaneStack
+from stepscope_app.views.markup import button, tag
+from stepscope_app.views.selection import AXES
+from stepscope_app.views.surface import Surface
+from stepscope_app.views.view import CARD, View, column, plot_pane
+
+SHORTEST_WINDOW_SECONDS = 1e-4
+
+
+class Timeline(View):
+    follows = (
+        "version",
+        "diagnosis",
+        "finding",
+        "occurrence",
+        "moment",
+        "stream",
+        "window",
+        "axis",
+        "scalars",
+    )
+
+    def build(self) -> Any:
+        self._controls = Surface(
+            axis=lambda unit: self.selection.change(axis=unit if unit in AXES else "time"),
+            whole=lambda _: self.selection.change(window=None),
+            wider=lambda _: self._move(0, 4),
+            earlier=lambda _: self._move(-0.5, 1),
+            later=lambda _: self._move(0.5, 1),
+            scalar=self._toggle_scalar,
+        )
+        self.stack = LaneStack(on_add=self._listen_to)
+        self._scalars: dict[str, Lane] = {}
+        self._drawn: object = None
+        self._minimap = Minimap(models.Range1d(0, 1))
+        self._minimap.plot.margin = (0, 0, 8, 0)
+        self._window = plots.source("left", "right")
+        self._minimap.plot.quad(
+            "left",
+            "right",
+            1,
+            -1,
+            source=self._window,
+            color=plots.BLUE,
+            fill_alpha=0.15,
+            line_width=1.5,
+        )
+        self._minimap.plot.on_event(events.Tap, self._centre_on)
+        lanes = models.Column(
+            children=[self._minimap.plot, self.stack.layout], sizing_mode="stretch_width"
+        )
+        return column(self._controls, plot_pane(lanes), styles=CARD)
+
+    @property
+    def _axis(self) -> Axis:
+        return axis_of(self.data, self.selection.axis)
+
+    def draw(self) -> None:
+        selection = self.selection
+        first, last = self.data.span()
+        whole = first, max(last, first + 1e-3) + (last - first) / 200
+        window, stream = selection.window or whole, selection.inspected_stream
+        self._show_controls()
+        self._match_scalars()
+        state = (
+            self.data.version,
+            id(selection.diagnosis),
+            window,
+            selection.axis,
+            stream,
+            tuple(self._scalars),
+        )
+        if state != self._drawn:
+            self._drawn = state
+            scene = Scene(self.data, self._axis, *window, selection.findings, stream)
+            self.stack.draw(scene, selection.axis)
+            self._minimap.draw(Scene(self.data, self._axis, *whole, selection.findings))
+            plots.fill(
+                self._window,
+                {"left": scene.edges[:1], "right": scene.edges[-1:]} if selection.window else {},
+            )
+        is_pinned = selection.span is not None or selection.moment is not None
+        self.stack.place_cursor(
+            float(self._axis.x(selection.inspected_moment)) if is_pinned else None
+        )
+
+    def _show_controls(self) -> None:
+        selection = self.selection
+        is_whole = selection.window is None
+        scalars = {
+            name: ("✓ " if name in selection.scalars else "") + name
+            for name in scalar_names(self.data)
+        }
+        self._controls.show(
+            tag(
+                ".row.pad",
+                tag("h2", "Timeline"),
+                markup.choices("axis", {unit: unit.capitalize() for unit in AXES}, selection.axis),
+                markup.dropdown("scalar", {"": "Logged values…", **scalars}, "", "Logged values")
+                if scalars
+                else None,
+                tag("span.soft.push", "Drag to zoom, click to inspect"),
+                tag(
+                    ".choices",
+                    button("←", "earlier", disabled=is_whole, title="Earlier"),
+                    button("→", "later", disabled=is_whole, title="Later"),
+                    button("Zoom out", "wider", disabled=is_whole),
+                    button("Whole run", "whole", disabled=is_whole),
+                ),
+            )
+        )
+
+    def _toggle_scalar(self, name: str) -> None:
+        chosen = self.selection.scalars
+        if name:
+            self.selection.change(
+                scalars=[one for one in chosen if one != name]
+                if name in chosen
+                else [*chosen, name]
+            )
+
+    def _match_scalars(self) -> None:
+        wanted = [name for name in self.selection.scalars if name in scalar_names(self.data)]
+        for name in set(self._scalars).difference(wanted):
+            self.stack.remove(self._scalars.pop(name))
+        for name in wanted:
+            if name not in self._scalars:
+                self._scalars[name] = ScalarLane(self.stack.x_range, name)
+                self.stack.add(self._scalars[name])
+
+    def _listen_to(self, lane: Lane) -> None:
+        lane.plot.on_event(events.RangesUpdate, self._zoomed)
+        lane.plot.on_event(events.Tap, lambda event: self._tapped(lane, event))
+
+    def _zoomed(self, event: Any) -> None:
+        with self.data.lock:
+            self._set_window(self._axis.time(event.x0), self._axis.time(event.x1))
+
+    def _tapped(self, lane: Lane, event: Any) -> None:
+        with self.data.lock:
+            moment, row = self._axis.time(event.x), round(event.y)
+            if isinstance(lane, FindingsLane) and 0 <= row < len(lane.keys):
+                spans = spans_of(self.selection.findings[lane.keys[row]])
+                distance = np.fmax(spans["start"] - moment, moment - spans["end"]).to_numpy()
+                self.selection.choose(lane.keys[row], int(distance.argmin()) if len(spans) else 0)
+            else:
+                self.selection.inspect(moment, lane.stream_in_row(event.y))
+
+    def _centre_on(self, event: Any) -> None:
+        with self.data.lock:
+            start, end = self.selection.window or (0, np.ptp(self.data.span()) / 10)
+            moment = self._axis.time(event.x)
+            self._set_window(moment - (end - start) / 2, moment + (end - start) / 2)
+
+    def _move(self, shift: float, scale: float) -> None:
+        if self.selection.window is not None:
+            start, end = self.selection.window
+            middle, half = (start + end) / 2 + shift * (end - start), scale * (end - start) / 2
+            self._set_window(middle - half, middle + half)
+
+    def _set_window(self, start: float, end: float) -> None:
+        first, last = self.data.span()
+        is_whole = start <= first and end >= last
+        self._drawn = None  # The browser has moved the range, even if the selection stays.
+        self.selection.change(
+            window=None if is_whole else (start, max(end, start + SHORTEST_WINDOW_SECONDS))
+        )
+        self.redraw()

@@ -1,0 +1,55 @@
+"""What all views share: each redraws when the parts of the selection that it shows change."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import panel as pn
+
+from stepscope_app.runs.data import RunData
+from stepscope_app.views.selection import Selection
+
+CARD = {
+    "background": "var(--ss-panel)",
+    "border": "1px solid var(--ss-line)",
+    "border-radius": "8px",
+}
+
+
+class View(pn.viewable.Viewer):
+    follows: ClassVar[tuple[str, ...]] = ("version",)
+
+    def __init__(self, selection: Selection) -> None:
+        super().__init__()
+        self.selection = selection
+        self.layout = self.build()
+        self._watcher = selection.param.watch(self.redraw, list(self.follows))
+        self.redraw()
+
+    def __panel__(self) -> Any:
+        return self.layout
+
+    @property
+    def data(self) -> RunData:
+        return self.selection.data
+
+    def build(self) -> Any:
+        raise NotImplementedError
+
+    def draw(self) -> None:
+        raise NotImplementedError
+
+    def redraw(self, *events: object) -> None:
+        with self.data.lock:
+            self.draw()
+
+    def close(self) -> None:
+        self.selection.param.unwatch(self._watcher)
+
+
+def column(*parts: Any, **options: Any) -> Any:
+    return pn.Column(*parts, **{"sizing_mode": "stretch_width", "margin": 0, **options})
+
+
+def plot_pane(model: Any = None) -> Any:
+    return pn.pane.Bokeh(model, sizing_mode="stretch_width", margin=(0, 8, 8, 0))

@@ -1,0 +1,21 @@
+name: stepscope
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11,<3.13
+  - bokeh>=3.8
+  - gymnasium
+  - jupyterlab>=4
+  - numpy>=1.26
+  - nvidia-ml-py
+  - pandas>=2.2
+  - panel>=1.8
+  - pillow>=10
+  - psutil>=5.9
+  - pyarrow>=16
+  - python-duckdb>=1.4
+  - python-xxhash>=3.0
+  - pip
+  - pip:
+      - -e .

@@ -1,0 +1,101 @@
+"""Drives the dashboard in a real browser."""
+
+import socket
+from urllib.parse import urlsplit
+
+from playwright.sync_api import expect
+
+from support import wait_for
+
+PATIENCE_MS = 90_000
+BROWSER_FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-first-run",
+]
+
+expect.set_options(timeout=PATIENCE_MS)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_until_listening(process, port):
+    def is_listening():
+        assert process.poll() is None, "the server has ended"
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    wait_for(is_listening, 120)
+
+
+class Visit:
+    def __init__(self, browser, url, ignores_console=False, **options):
+        self.problems = []
+        self.page = browser.new_page(viewport={"width": 1280, "height": 1000}, **options)
+        self.page.set_default_timeout(PATIENCE_MS)
+        if not ignores_console:
+            self.page.on(
+                "console", lambda line: line.type == "error" and self.problems.append(line.text)
+            )
+            self.page.on("pageerror", lambda error: self.problems.append(str(error)))
+        self.page.route(_is_outside, self._refuse)
+        self.page.goto(url)
+
+    def _refuse(self, route):
+        self.problems.append(f"outside request: {route.request.url}")
+        route.abort()
+
+
+def _is_outside(url):
+    return url.startswith("http") and urlsplit(url).hostname != "127.0.0.1"
+
+
+def finding(page, title):
+    return page.locator(".finding", has=page.get_by_role("heading", name=title)).first
+
+
+def open_tab(page, title):
+    page.locator(".tabs").get_by_role("button", name=title, exact=True).click()
+
+
+def numbers(page, name):
+    """One of the inspector's figures."""
+    return page.locator(".numbers div", has=page.get_by_text(name, exact=True)).locator("dd")
+
+
+def visible_range(page):
+    return page.evaluate(
+        """() => {
+            const range = Bokeh.documents[0].get_model_by_name("timeline_range")
+            return [range.start, range.end]
+        }"""
+    )
+
+
+def drawn(page, lane, column):
+    """The values in one column of a lane's data."""
+    return page.evaluate(
+        """([lane, column]) => Bokeh.documents[0].get_model_by_name(lane).renderers
+            .flatMap((renderer) => [...(renderer.data_source.data[column] ?? [])])""",
+        [lane, column],
+    )
+
+
+def point_in(page, lane, share):
+    """Where on the screen a lane is, this share of the way along its x axis."""
+    return page.evaluate(
+        """([lane, share]) => {
+            const view = Bokeh.index.get_one(Bokeh.documents[0].get_model_by_name(lane))
+            view.el.scrollIntoView({block: "center"})
+            const {left, top} = view.el.getBoundingClientRect()
+            const frame = view.frame.bbox
+            return [left + frame.left + share * frame.width, top + frame.vcenter]
+        }""",
+        [lane, share],
+    )
