@@ -9,7 +9,6 @@ new segment and kept frame.
 """
 
 import itertools
-import statistics
 import tempfile
 import time
 from typing import NamedTuple
@@ -26,11 +25,15 @@ SEALING_SECONDS = 30
 
 
 class Cost(NamedTuple):
-    """In seconds a step."""
+    """Each is a pair, in seconds a step: the median wall time and the mean CPU time."""
 
-    base: float
-    median: float
-    total: float
+    base: np.ndarray
+    added: np.ndarray
+
+
+def summarise(times):
+    wall, cpu = np.transpose(times)
+    return np.array([np.median(wall), cpu.mean()])
 
 
 def play(env, actions):
@@ -65,7 +68,7 @@ def compare(make, draw_actions, blocks, player=play):
         bare.append(times[id(plain)])
         added.append(times[id(watched)] - times[id(plain)])
     watched.close()
-    return Cost(np.median(bare, axis=0)[0], np.median(added, axis=0)[0], np.mean(added, axis=0)[1])
+    return Cost(summarise(bare), summarise(added))
 
 
 class Camera:
@@ -86,19 +89,17 @@ class Camera:
 
 
 def hash_time():
-    frames = Camera().frames
-    times = []
-    for _ in range(40):
-        start = time.perf_counter()
-        for _ in range(100):
-            xxh3_64_intdigest(next(frames))
-        times.append((time.perf_counter() - start) / 100)
-    return statistics.median(times)
+    def only_hash(camera, actions):
+        for _ in actions:
+            xxh3_64_intdigest(next(camera.frames))
+
+    camera = Camera()
+    return summarise([timed(only_hash, camera, range(100)) for _ in range(40)])
 
 
 def print_row(name, cost, target=""):
-    figures = f"{cost.base * 1e6:9.2f}{cost.median * 1e6:9.3f}"
-    shares = f"{cost.median / cost.base:8.1%}{cost.total / cost.base:8.1%}"
+    figures = f"{cost.base[0] * 1e6:9.2f}{cost.added[0] * 1e6:9.3f}"
+    shares = "".join(f"{share:8.1%}" for share in cost.added / cost.base)
     print(f"{name:48}{figures}{shares}{target:>8}", flush=True)
 
 
@@ -119,7 +120,7 @@ def print_times():
             40,
             play_vector,
         )
-        each = Cost(cartpole.base, batch.median / size, batch.total / size)
+        each = Cost(cartpole.base, batch.added / size)
         print_row(f"each of {size:,} CartPoles, against a single step", each)
 
 
