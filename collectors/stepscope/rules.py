@@ -9,6 +9,9 @@ BLANK_CONTRAST_LOSS = 8
 # Depth maps lose most of their contrast whenever the camera faces a wall.
 BLANK_CONTRAST_LOSS_OF_DEPTH = 64
 
+# Pixels. In a smaller image each pixel is a cell of a grid, and unlike its neighbours by nature.
+SMALLEST_PICTURE = 24 * 24
+
 # Steps. A stream that has never shown the same frame twice is frozen after this many repeats.
 FROZEN_FLOOR = 8
 # Steps. A stream that does repeat frames may hold still this long by design, as for a tune.
@@ -16,7 +19,7 @@ FROZEN_FLOOR_WITH_REPEATS = 100
 # A frozen spell lasts this many times as long as the stream's longest usual one.
 FROZEN_FACTOR = 3
 # Frames that must have changed before a stream's habits count as known.
-FROZEN_HISTORY = 50
+FROZEN_HISTORY = 30
 
 # Seconds. Shorter waits are latency spikes, however fast the stream is.
 STALL_FLOOR = 5.0
@@ -35,7 +38,7 @@ def blank_tolerance(usual_spread: float, is_depth: bool) -> float:
 
 
 def frozen_limit(longest_usual: int, changed_frames: int) -> int:
-    """Repeats after which a frame is surely frozen, given the stream's longest usual still spell."""
+    """Repeats after which a frame is frozen, given the stream's longest usual still spell."""
     if longest_usual == 0 and changed_frames >= FROZEN_HISTORY:
         return FROZEN_FLOOR
     return max(FROZEN_FLOOR_WITH_REPEATS, FROZEN_FACTOR * longest_usual)

@@ -24,11 +24,14 @@ SIGNIFICANCE = 0.01
 LEAST_SHARE = 0.5
 # A wait is longer than usual at this factor.
 LONGER_FACTOR = 1.5
+# A level differs if it is this many median deviations from that of the controls.
+LEVEL_DEVIATIONS = 1.5
 # Something that happens is worth naming only if at most this share of healthy moments has it.
 RARE_SHARE = 0.25
 # For a lone onset no test has any power, so a signal must exceed all of this many controls by far.
 FEWEST_LONE_CONTROLS = 30
 LONE_FACTOR = 3.0
+LONE_SECONDS = 0.02
 FEWEST_CASES = 3
 MOST_ASSOCIATIONS = 5
 _RANK_STEPS = 20
@@ -64,46 +67,48 @@ def associate(data: RunData, finding: Finding) -> list[Association]:
     spans = spans[spans["stream_id"].notna() & spans["start"].notna()]
     if finding.kind not in SELF_EVIDENT or spans.empty:
         return []
-    onset_count = len(spans.drop_duplicates(["stream_id", "start"]))
-    is_lone = onset_count < FEWEST_CASES or finding.kind == "known_error"
-    comparisons = (
-        [] if is_lone else _compare(data, matching.onsets(data, spans, False), "onset", onset_count)
-    )
-    if finding.kind in _SPOILS_EPISODES and not is_lone:
-        count = len(spans.drop_duplicates(["stream_id", "episode"]))
-        comparisons += _compare(data, matching.episodes(data, spans), "episode", count)
-    own = {*SELF_EVIDENT[finding.kind], finding.evidence.get("place"), finding.evidence.get("call")}
-    own |= {f"metric:{key}" for key in spans["key"].dropna().unique()}
-    own |= {"gap"} if str(finding.evidence.get("place")).startswith("phase:") else set()
-    comparisons = [one for one in comparisons if one.signal.name not in own]
-    found = _significant(comparisons)
+    own = _own_signals(finding)
+    onsets = len(spans.drop_duplicates(["stream_id", "start"]))
+    comparisons = []
+    if onsets >= FEWEST_CASES and finding.kind != "known_error":
+        comparisons = _compare(data, matching.onsets(data, spans), "onset", onsets)
+        if finding.kind in _SPOILS_EPISODES:
+            episodes = len(spans.drop_duplicates(["stream_id", "episode"]))
+            comparisons += _compare(data, matching.episodes(data, spans), "episode", episodes)
+    found = _significant([one for one in comparisons if one.signal.name not in own])
     # A fault that has stayed, in episode after episode, has only one onset.
     if max((len(one.sets) for one in comparisons), default=0) < FEWEST_CASES:
-        lone = _compare(data, matching.onsets(data, spans.iloc[:1], True), "onset", onset_count)
+        lone = _compare(data, matching.first_onset(data, spans), "onset", onsets)
         found = [one for one in map(_unusual, lone) if one is not None and one.signal not in own]
     return _without_repeats(found)
 
 
+def _own_signals(finding: Finding) -> set[object]:
+    place = finding.evidence.get("place")
+    own = {*SELF_EVIDENT[finding.kind], place, finding.evidence.get("call")}
+    own |= {f"metric:{key}" for key in spans_of(finding)["key"].dropna().unique()}
+    return own | {"gap"} if str(place).startswith("phase:") else own
+
+
 def _compare(data: RunData, matched: list[Matched], unit: str, total: int) -> list[_Comparison]:
-    sets: dict[tuple[str, str], tuple[Signal, list[Array]]] = {}
-    for stream in {one.stream for one in matched}:
+    found: dict[tuple[str, str], _Comparison] = {}
+    for stream in dict.fromkeys(one.stream for one in matched):
         own = [one for one in matched if one.stream is stream]
-        signals = signals_around(
-            data, stream, _joined([(one.starts.min(), one.ends.max()) for one in own])
-        )
+        ranges = _joined([(one.starts.min(), one.ends.max()) for one in own])
+        signals = signals_around(data, stream, ranges)
         for one in own:
-            for signal in signals if one.gap is None else [one.gap, *signals]:
-                # Whole episodes differ in length, and so in all that can happen in them.
-                if unit == "onset" or signal.sort == LEVEL:
-                    values = signal.over(one.starts, one.ends)
-                    if not np.isnan(values[0]) and (~np.isnan(values)).sum() > 1:
-                        sets.setdefault((signal.name, signal.noun), (signal, []))[1].append(
-                            values[~np.isnan(values)]
-                        )
-    comparisons = [
-        _Comparison(signal, values, unit, total) for _, (signal, values) in sorted(sets.items())
-    ]
-    return [one for one in comparisons if any(np.ptp(values) for values in one.sets)]
+            for signal in filter(None, [one.gap, *signals]):
+                # Levels drift. Whole episodes differ in length, and so in what can happen in them.
+                if not (one.is_balanced if signal.sort == LEVEL else unit == "onset"):
+                    continue
+                values = signal.over(one.starts, one.ends)
+                is_known = ~np.isnan(values)
+                if is_known[0] and is_known[1:].any():
+                    empty = _Comparison(signal, [], unit, total)
+                    found.setdefault((signal.name, signal.noun), empty).sets.append(
+                        values[is_known]
+                    )
+    return [one for _, one in sorted(found.items()) if any(np.ptp(values) for values in one.sets)]
 
 
 def _joined(ranges: list[tuple[float, float]]) -> list[tuple[float, float]]:
@@ -128,46 +133,35 @@ def chance(sets: list[Array]) -> float:
 
 
 def _significant(comparisons: list[_Comparison]) -> list[Association]:
-    tests = [
-        (one, sign)
-        for one in comparisons
-        for sign in ((1, -1) if one.signal.may_be_lower else (1,))
-    ]
+    """Those of whole episodes first, and then the surest."""
+    tests = [(one, 1) for one in comparisons]
+    tests += [(one, -1) for one in comparisons if one.signal.may_be_lower]
     found = []
     for comparison, sign in tests:
+        signal = comparison.signal
         # Waits that differ by less than matters count as equal.
-        grain = comparison.signal.least_difference if comparison.signal.sort == LENGTH else 0
+        grain = signal.least_difference if signal.sort == LENGTH else 0
         sets = [sign * (np.ceil(values / grain) if grain else values) for values in comparison.sets]
         probability = chance(sets)
         if probability <= SIGNIFICANCE / len(tests):
-            summary = (
-                _level_sentence(comparison, sign)
-                if comparison.signal.sort == LEVEL
-                else _event_sentence(comparison)
-            )
+            is_level = signal.sort == LEVEL
+            summary = _level_sentence(comparison, sign) if is_level else _event_sentence(comparison)
             if summary:
-                found.append(
-                    (comparison.unit != "episode", probability, _association(comparison, summary))
-                )
-    return [association for _, _, association in sorted(found, key=lambda one: one[:2])]
+                order = comparison.unit != "episode", probability
+                found.append((order, _association(comparison, summary)))
+    return [association for _, association in sorted(found, key=lambda pair: pair[0])]
 
 
 def _association(comparison: _Comparison, summary: str) -> Association:
-    signal = comparison.signal
-    return Association(
-        signal.name,
-        summary,
-        signal.unit,
-        tuple(comparison.cases.tolist()),
-        tuple(comparison.controls.tolist()),
-    )
+    affected, healthy = tuple(comparison.cases.tolist()), tuple(comparison.controls.tolist())
+    return Association(comparison.signal.name, summary, comparison.signal.unit, affected, healthy)
 
 
-def _how_many(count: int, comparison: _Comparison, noun: str) -> tuple[str, bool]:
-    """As in "Each of the 10 onsets", and whether that is singular."""
-    compared = len(comparison.sets)
-    of = f"the {compared} {noun}s" + (" compared" if compared < comparison.total else "")
-    return (f"each of {of}", True) if count == compared else (f"{count} of {of}", False)
+def _how_many(chosen: Array, comparison: _Comparison, verb: str) -> str:
+    """As in "Each of the 10 onsets follows"."""
+    noun = "affected episodes" if comparison.unit == "episode" else "onsets"
+    cases = f"the {len(chosen)} {noun}{' compared' * (len(chosen) < comparison.total)}"
+    return f"Each of {cases} {verb}s" if chosen.all() else f"{chosen.sum()} of {cases} {verb}"
 
 
 def _event_sentence(comparison: _Comparison) -> str | None:
@@ -176,74 +170,63 @@ def _event_sentence(comparison: _Comparison) -> str | None:
     is_long = cases >= max(LONGER_FACTOR * usual, usual + signal.least_difference)
     is_long &= cases > np.quantile(controls, 1 - RARE_SHARE)
     if signal.sort == LENGTH and is_long.mean() >= LEAST_SHARE:
-        chosen = is_long
-        what = f"{signal.noun} of about {words.duration(np.median(cases[is_long]))} (usually {words.duration(usual)})"
-    elif (cases > 0).mean() >= LEAST_SHARE and (controls > 0).mean() <= RARE_SHARE:
-        chosen = cases > 0
-        what = f"{signal.noun}, as {words.percent((controls > 0).mean())} of healthy steps do"
-    else:
-        return None
-    subject, is_singular = _how_many(int(chosen.sum()), comparison, "onset")
-    return f"{subject[0].upper()}{subject[1:]} {'follows' if is_singular else 'follow'} {what}."
+        return (
+            f"{_how_many(is_long, comparison, 'follow')} {signal.noun} of about"
+            f" {words.duration(np.median(cases[is_long]))} (usually {words.duration(usual)})."
+        )
+    healthy_share = (controls > 0).mean()
+    if (cases > 0).mean() >= LEAST_SHARE and healthy_share <= RARE_SHARE:
+        healthy = f"{words.percent(healthy_share)} of the" if healthy_share else "none of the"
+        return (
+            f"{_how_many(cases > 0, comparison, 'follow')} {signal.noun}, against {healthy}"
+            f" {len(controls):,} healthy steps compared."
+        )
+    return None
 
 
 def _level_sentence(comparison: _Comparison, sign: int) -> str | None:
     signal = comparison.signal
-    differences = np.array(
-        [sign * (values[0] - np.median(values[1:])) for values in comparison.sets]
-    )
-    noise = np.median(
-        [np.median(np.abs(values[1:] - np.median(values[1:]))) for values in comparison.sets]
-    )
-    differs = differences > max(signal.least_difference, 1.5 * noise)
+    healthy = np.array([np.median(values[1:]) for values in comparison.sets])
+    deviations = [
+        np.median(np.abs(values[1:] - level))
+        for values, level in zip(comparison.sets, healthy, strict=True)
+    ]
+    least = max(signal.least_difference, LEVEL_DEVIATIONS * np.median(deviations))
+    differs = sign * (comparison.cases - healthy) > least
     if differs.mean() < LEAST_SHARE:
         return None
-    noun = "affected episode" if comparison.unit == "episode" else "onset"
-    subject, is_singular = _how_many(int(differs.sum()), comparison, noun)
-    healthy = np.median([np.median(values[1:]) for values in comparison.sets])
     return (
-        f"{subject[0].upper()}{subject[1:]} {'comes' if is_singular else 'come'} with a"
-        f" {'high' if sign > 0 else 'low'} in {signal.noun}: about {_amount(np.median(comparison.cases[differs]), signal)},"
-        f" against {_amount(healthy, signal)} in healthy {'episodes' if comparison.unit == 'episode' else 'steps'}."
+        f"{_how_many(differs, comparison, 'come')} with a {'high' if sign > 0 else 'low'} in"
+        f" {signal.noun}: about {_amount(np.median(comparison.cases[differs]), signal)},"
+        f" against {_amount(np.median(healthy), signal)} in healthy"
+        f" {'episodes' if comparison.unit == 'episode' else 'steps'}."
     )
 
 
 def _unusual(comparison: _Comparison) -> Association | None:
-    signal, case, controls = comparison.signal, comparison.cases[0], comparison.controls
-    subject = "The first onset" if comparison.total > 1 else "It"
+    """For a lone onset."""
+    case, controls = comparison.cases[0], comparison.controls
     if len(controls) < FEWEST_LONE_CONTROLS or case <= controls.max():
         return None
+    what = _beyond_all_before(comparison.signal, case, controls)
+    subject = "The first onset" if comparison.total > 1 else "It"
+    return _association(comparison, f"{subject} {what}.") if what else None
+
+
+def _beyond_all_before(signal: Signal, case: float, controls: Array) -> str | None:
     earlier = f"the {len(controls):,} healthy steps before"
-    if signal.sort == COUNT:
-        summary = (
-            None
-            if controls.any()
-            else f"{subject} follows {signal.noun}, as none of {earlier} does."
-        )
-    elif signal.sort == LENGTH:
-        is_long = case >= max(LONE_FACTOR * controls.max(), 10 * signal.least_difference)
-        usual = (
-            f"at most {words.duration(controls.max())} in {earlier}"
-            if controls.any()
-            else f"there is none in {earlier}"
-        )
-        summary = (
-            f"{subject} follows {signal.noun} of {words.duration(case)} ({usual})."
-            if is_long
-            else None
-        )
-    else:
-        # Against the whole range, since a level that drifts is always at its highest yet.
-        is_far = case - controls.max() >= max(
-            LONE_FACTOR * np.ptp(controls), 2 * signal.least_difference
-        )
-        is_far &= signal.name != "cpu"
-        summary = (
-            f"{subject} comes with a jump in {signal.noun}, from {_amount(np.median(controls), signal)} to {_amount(case, signal)}."
-            if is_far
-            else None
-        )
-    return None if summary is None else _association(comparison, summary)
+    highest = controls.max()
+    if signal.sort == COUNT and not highest:
+        return f"follows {signal.noun}, as none of {earlier} does"
+    if signal.sort == LENGTH and case >= max(LONE_FACTOR * highest, LONE_SECONDS):
+        usual = f"at most {words.duration(highest)}" if highest else "there is none"
+        return f"follows {signal.noun} of {words.duration(case)} ({usual} in {earlier})"
+    # Against the whole range, since a level that drifts is always at its highest yet.
+    is_far = case - highest >= max(LONE_FACTOR * np.ptp(controls), 2 * signal.least_difference)
+    if signal.sort == LEVEL and signal.name != "cpu" and is_far:
+        before = _amount(np.median(controls), signal)
+        return f"comes with a jump in {signal.noun}, from {before} to {_amount(case, signal)}"
+    return None
 
 
 def _amount(value: float, signal: Signal) -> str:

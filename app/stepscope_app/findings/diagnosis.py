@@ -30,7 +30,8 @@ class Diagnosis:
 @until_refresh
 def diagnose(data: RunData, thresholds: Thresholds = ()) -> Diagnosis:
     limits = _limits(dict(thresholds))
-    findings, problems = [], []
+    findings: list[Finding] = []
+    problems = []
     for kind in DETECTORS:
         # One detector's fault, or rows that are garbage, must not hide what the others find.
         try:

@@ -8,14 +8,19 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pandas as pd
 
+from stepscope import rules
 from stepscope.store.decode import source_of
-from stepscope.store.schema import Columns
+from stepscope.store.schema import SKETCH_POINTS, Array, Columns
 from stepscope_app.runs import frames_digest
 from stepscope_app.runs.data import RunData, until_refresh
 from stepscope_app.runs.frames_digest import MEASURES
 
-# Pixels. In a smaller image each pixel is a cell of a grid, and unlike its neighbours by nature.
-SMALLEST_PICTURE = 24 * 24
+# A change is of the same size as another from this share of it on.
+SAME_SIZE = 0.7
+# Share of an image's changes. A size that more of them have is nothing new.
+RARE_SHARE = 0.05
+# Share of a sketch. In a scene with more black than this, a black part may just be empty.
+DARK_SHARE = 0.25
 _IMAGE = ["stream", "key"]
 
 
@@ -27,30 +32,62 @@ def _histogram(data: RunData) -> pd.DataFrame:
     return histogram.assign(share=groups.cumsum() / groups.transform("sum"))
 
 
+@until_refresh
 def quantiles(data: RunData, share: float) -> pd.DataFrame:
     """A row for each image and a column for each of the MEASURES."""
     histogram = _histogram(data)
     return _by_measure(histogram[histogram["share"] >= share], "min")
 
 
+@until_refresh
 def is_picture(data: RunData) -> pd.Series:
     index = quantiles(data, 0.5).index
     shapes = (
         data.images().get((source_of(stream), key), {}).get("shape", []) for stream, key in index
     )
     return pd.Series(
-        [math.prod(sorted(shape)[-2:]) >= SMALLEST_PICTURE for shape in shapes], index, bool
+        [math.prod(sorted(shape)[-2:]) >= rules.SMALLEST_PICTURE for shape in shapes], index, bool
     )
 
 
+def rich_images(data: RunData, points: float) -> pd.Index:
+    """Those whose sketches, unless they are flat, nearly all have this many points of detail."""
+    histogram = _histogram(data)
+    details = histogram[
+        (histogram["measure"] == MEASURES.index("detail"))
+        & (histogram["value"] > frames_digest.MOST_DETAILS_WHEN_FLAT)
+    ]
+    counts = details.assign(poor=details["count"] * (details["value"] < points))
+    sums = counts.groupby(_IMAGE)[["poor", "count"]].sum()
+    return sums.index[sums["poor"] <= RARE_SHARE * sums["count"]]
+
+
+def dark_images(data: RunData) -> pd.Index:
+    black = quantiles(data, 0.15)["black"]
+    return black.index[black > DARK_SHARE * SKETCH_POINTS]
+
+
+def pictures(data: RunData) -> pd.Index:
+    return is_picture(data).index[is_picture(data)]
+
+
+def is_among(rows: pd.DataFrame, images: pd.Index) -> Array:
+    is_one: Array = pd.MultiIndex.from_frame(rows[_IMAGE]).isin(images)
+    return is_one
+
+
+@until_refresh
 def usual_change(data: RunData, stream: int, key: int, at_reset: bool, apart_from: int) -> float:
-    """What 99% of an image's changes stay within, leaving out those as large as the one in doubt."""
+    """What 99% of an image's changes stay within, without those as large as the one in doubt."""
     histogram = _histogram(data)
     own = histogram[(histogram["stream"] == stream) & (histogram["key"] == key)]
     own = own[own["measure"] == MEASURES.index("change") + at_reset]
-    large = own["value"] >= 0.7 * apart_from
+    large = own["value"] >= SAME_SIZE * apart_from
     rest = own[~large]
-    if own["count"][large].sum() > max(2, 0.05 * own["count"].sum()) or rest["count"].sum() < 3:
+    if (
+        own["count"][large].sum() > max(2, RARE_SHARE * own["count"].sum())
+        or rest["count"].sum() < 3
+    ):
         return math.inf
     return float(rest["value"][rest["count"].cumsum() >= 0.99 * rest["count"].sum()].iloc[0])
 
@@ -74,18 +111,16 @@ def until_next_jump(
 ) -> pd.DataFrame:
     """Stretches each onset to the next change of its size, or to the end of its episode."""
     keys = [*_IMAGE, "episode"]
-    stretched = onsets.drop(columns=["last_step", "end"]).merge(
-        episodes[[*keys, "last_step", "end"]], on=keys
-    )
-    for row in stretched.itertuples():
-        same = (abrupt[keys] == [row.stream, row.key, row.episode]).all(axis=1)
-        later = abrupt[
-            same & (abrupt["start"] > row.start) & (abrupt["change"] >= 0.7 * row.change)
-        ]
-        if len(later):
-            stretched.loc[row.Index, "last_step"] = later["first_step"].iloc[0] - 1
-            stretched.loc[row.Index, "end"] = later["previous_time"].iloc[0]
-    return stretched
+    ends = onsets[keys].merge(episodes[[*keys, "last_step", "end"]], how="left", on=keys)
+    ends = ends.set_axis(onsets.index)
+    later = abrupt[[*keys, "first_step", "previous_time", "change"]]
+    pairs = onsets.reset_index(names="row").merge(later, on=keys, suffixes=("_of_onset", ""))
+    is_next = pairs["first_step"] > pairs["first_step_of_onset"]
+    is_next &= pairs["change"] >= SAME_SIZE * pairs["change_of_onset"]
+    jumps = pairs[is_next].groupby("row")[["first_step", "previous_time"]].min()
+    ends.loc[jumps.index, "last_step"] = jumps["first_step"] - 1
+    ends.loc[jumps.index, "end"] = jumps["previous_time"]
+    return onsets.assign(last_step=ends["last_step"], end=ends["end"])
 
 
 def _by_measure(histogram: pd.DataFrame, how: str) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """Pairs each onset or affected episode with healthy ones just before and just after it.
 
 As many come from before as from after, so that a drift over time puts the case in the middle of
-its controls and not at their top.
+its controls and not at their top. Only the last onset of a run may have nothing after it.
 """
 
 from __future__ import annotations
@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 
 from stepscope.store import schema
-from stepscope.store.schema import Array
+from stepscope.store.schema import Array, Columns
 from stepscope.store.streams import Stream
-from stepscope_app.findings.signals import LENGTH, Signal
-from stepscope_app.runs.data import RunData
+from stepscope_app.findings.signals import LEAST_WAIT, LENGTH, Signal
+from stepscope_app.runs.data import RunData, until_refresh
 from stepscope_app.runs.grouping import select
 
 MOST_CASES = 40
@@ -28,6 +28,8 @@ LEAD_CALLS = 2
 # Controls are sought this many episodes away, but within this many steps.
 REACH_EPISODES = 3
 REACH_STEPS = (100, 3000)
+# Seconds. Unix times are floats, and no finer than this.
+ROUNDING = 5e-7
 
 
 @dataclass(frozen=True)
@@ -38,62 +40,76 @@ class Matched:
     starts: Array
     ends: Array
     gap: Signal | None = None
+    is_balanced: bool = True
 
 
-def onsets(data: RunData, spans: pd.DataFrame, lone: bool) -> list[Matched]:
+def onsets(data: RunData, spans: pd.DataFrame) -> list[Matched]:
     random = np.random.default_rng(0)
     cases = spans.drop_duplicates(["stream_id", "start"])
     found = []
-    for case in _spread(cases, MOST_CASES).itertuples():
-        stream = data.stream(case.stream_id)
-        reach = _reach(data, stream, lone)
-        calls = data.rows(
-            "calls",
-            case.start - reach,
-            case.start + (0 if lone else reach + min(case.end - case.start, 3 * reach)) + 1e-3,
-            stream.source,
-        )
-        calls = select(calls, (calls["stream"] == stream.id) & (calls["kind"] != schema.OTHER))
-        begins = calls["time"] / 1e9
-        ends = begins + calls["duration"] / 1e9
-        onset = int(np.searchsorted(ends, case.start + 5e-7))
-        if not len(begins) or (onset >= len(begins) and not lone):
-            continue
-        # Each window runs from the return of an earlier call to that of its own.
-        starts = ends[np.maximum(np.arange(len(ends) + 1) - LEAD_CALLS, 0)]
-        ends = np.append(ends, case.start)
-        own = spans[spans["stream_id"] == stream.id]
-        latest = np.maximum.accumulate(own["end"].fillna(own["start"]).to_numpy())
-        position = np.searchsorted(own["start"].to_numpy(), ends + 5e-7) - 1
-        is_healthy = (position < 0) | (latest[position] < starts)
-        is_healthy[-1] = False
+    for position in _spread(len(cases)):
+        moments = _Moments(data, spans, cases.iloc[position], is_lone=False)
+        before, after = moments.healthy()
+        count = min(CONTROL_STEPS_A_SIDE, len(before), len(after))
+        if count:
+            sides = [random.choice(side, count, replace=False) for side in (before, after)]
+            found.append(moments.matched(np.concatenate(sides)))
+        elif len(before) and position == len(cases) - 1:
+            found.append(moments.matched(before[-2 * CONTROL_STEPS_A_SIDE :], is_balanced=False))
+    return found
+
+
+def first_onset(data: RunData, spans: pd.DataFrame) -> list[Matched]:
+    """With many healthy steps before it, if there are any."""
+    moments = _Moments(data, spans, spans.iloc[0], is_lone=True)
+    before = moments.healthy()[0][-CONTROL_STEPS_OF_A_LONE_ONSET:]
+    return [moments.matched(before)] if len(before) else []
+
+
+class _Moments:
+    """A window for each call around one onset, from the return of an earlier call to its own.
+
+    One more window ends at the onset, for a call that never returned.
+    """
+
+    def __init__(self, data: RunData, spans: pd.DataFrame, case: pd.Series, is_lone: bool) -> None:
+        self._stream = data.stream(case["stream_id"])
+        self._faults = spans[spans["stream_id"] == self._stream.id]
+        self._calls = _calls_around(data, self._stream, case, is_lone)
+        returns = (self._calls["time"] + self._calls["duration"]) / 1e9
+        self._onset = int(np.searchsorted(returns, case["start"] + ROUNDING))
+        self._ends = np.append(returns, case["start"])
+        self._starts = self._ends[np.maximum(np.arange(len(self._ends)) - LEAD_CALLS, 0)]
+
+    def healthy(self) -> tuple[Array, Array]:
+        """The windows before the onset and those after it that can be compared with it."""
+        faults, onset = self._faults, self._onset
+        latest_end = np.maximum.accumulate(faults["end"].fillna(faults["start"]).to_numpy())
+        begun = np.searchsorted(faults["start"].to_numpy(), self._ends + ROUNDING)
+        is_healthy = ((begun == 0) | (latest_end[begun - 1] < self._starts))[:-1]
         is_healthy[:LEAD_CALLS] = False
         is_healthy[max(0, onset - LEAD_CALLS) : onset + LEAD_CALLS + 1] = False
-        if onset < len(begins):
+        if onset < len(is_healthy):
             # Like with like: much happens around a reset that happens nowhere else.
-            is_early = calls["step"] <= LEAD_CALLS
-            is_healthy[:-1] &= (
-                (calls["step"] == calls["step"][onset]) if is_early[onset] else ~is_early
-            )
-            is_healthy[:-1] &= calls["kind"] == calls["kind"][onset]
-        before, after = (
-            np.flatnonzero(is_healthy[:onset]),
-            onset + np.flatnonzero(is_healthy[onset:]),
-        )
-        if lone:
-            controls = before[-CONTROL_STEPS_OF_A_LONE_ONSET:]
-        else:
-            count = min(CONTROL_STEPS_A_SIDE, len(before), len(after))
-            controls = np.concatenate(
-                [random.choice(side, count, replace=False) for side in (before, after)]
-            )
-        if len(controls):
-            rows = np.append(onset, controls).astype(int)
-            gap = Signal(
-                "gap", "a gap", LENGTH, begins, np.maximum(calls["gap"], 0) / 1e9, "s", 0.002
-            )
-            found.append(Matched(stream, starts[rows], ends[rows], gap))
-    return found
+            step, kind = self._calls["step"], self._calls["kind"]
+            is_healthy &= step == step[onset] if step[onset] <= LEAD_CALLS else step > LEAD_CALLS
+            is_healthy &= kind == kind[onset]
+        return np.flatnonzero(is_healthy[:onset]), onset + np.flatnonzero(is_healthy[onset:])
+
+    def matched(self, controls: Array, is_balanced: bool = True) -> Matched:
+        windows = np.append(self._onset, controls)
+        times, gaps = self._calls["time"] / 1e9, np.maximum(self._calls["gap"], 0) / 1e9
+        # A gap ends as its call begins, which for a call of no length is also the window's edge.
+        gap = Signal("gap", "a gap", LENGTH, times - ROUNDING, gaps, "s", LEAST_WAIT)
+        return Matched(self._stream, self._starts[windows], self._ends[windows], gap, is_balanced)
+
+
+def _calls_around(data: RunData, stream: Stream, case: pd.Series, is_lone: bool) -> Columns:
+    reach = _reach(data, stream, is_lone)
+    length = min(np.nan_to_num(case["end"] - case["start"]), 3 * reach)
+    end = case["start"] + (0 if is_lone else length + reach) + 1e-3
+    calls = data.rows("calls", case["start"] - reach, end, stream.source)
+    return select(calls, (calls["stream"] == stream.id) & (calls["kind"] != schema.OTHER))
 
 
 def episodes(data: RunData, spans: pd.DataFrame) -> list[Matched]:
@@ -111,15 +127,15 @@ def episodes(data: RunData, spans: pd.DataFrame) -> list[Matched]:
             if count:
                 rows = np.append(case, healthy[split - count : split + count])
                 found.append(Matched(data.stream(stream_id), starts[rows], ends[rows]))
-    return [
-        found[index] for index in _spread(pd.DataFrame(index=range(len(found))), MOST_CASES).index
-    ]
+    return [found[position] for position in _spread(len(found))]
 
 
-def _spread(rows: pd.DataFrame, most: int) -> pd.DataFrame:
-    return rows if len(rows) <= most else rows.iloc[np.linspace(0, len(rows) - 1, most).astype(int)]
+def _spread(count: int) -> list[int]:
+    """Which of this many cases are looked at."""
+    return [int(position) for position in np.linspace(0, count - 1, min(count, MOST_CASES)).round()]
 
 
+@until_refresh
 def _reach(data: RunData, stream: Stream, lone: bool) -> float:
     """Seconds."""
     table = data.episodes()

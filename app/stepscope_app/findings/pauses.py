@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 import numpy as np
 import pandas as pd
 
 from stepscope.store.schema import Array
+from stepscope_app.findings import beats
 from stepscope_app.runs import time_split
 from stepscope_app.runs import timing_digest as timing
 from stepscope_app.runs.data import RunData, until_refresh
@@ -20,13 +19,14 @@ SHORTEST_SECONDS = 0.005
 WARM_UP_CALLS = 3
 # Waits whose lengths are within this factor of each other are of one sort.
 SAME_SORT_FACTOR = 2.5
-# A sort is regular if this share of it comes at one interval, give or take the tolerance.
-REGULAR_SHARE = 0.6
-FEWEST_REGULAR = 3
-TIME_TOLERANCE = 0.03
 # A sort that makes up this share of all waits at its place is the program's nature.
 COMMON_SHARE = 0.1
 FEWEST_COMMON = 20
+# Shares of the period: for a timer, and for work that waits for the end of an episode.
+TIME_TOLERANCE = 0.03
+EPISODE_END_TOLERANCE = 0.2
+# Seconds. Beats are sought among the waits above each of these, so that noise hides none.
+BEAT_FLOORS = (SHORTEST_SECONDS, 0.02, 0.1, 0.5)
 # A gap is explained if phases or other envs fill this share of it.
 EXPLAINED_SHARE = 0.6
 # At a prompt or in a notebook, a gap this long is the user thinking.
@@ -36,12 +36,7 @@ IDLE_SECONDS = 1.0
 @until_refresh
 def pauses(data: RunData) -> pd.DataFrame:
     """The slow rows of calls and phases, each with the `usual` wait at its place and a `sort`."""
-    calls = data.part("calls", "slow")
-    phases = data.part("signals", "slow")
-    phases = phases[phases["place"] != timing.GC]
-    phases = phases.assign(stream=0, episode=-1, step=-1, steps_before=-1)
-    slow = pd.concat([calls, phases[calls.columns]], ignore_index=True)
-    slow = slow[slow["seconds"] >= SHORTEST_SECONDS].sort_values("start", ignore_index=True)
+    slow = _slow_waits(data)
     usual, waits = np.zeros(len(slow)), np.zeros(len(slow), int)
     sort = np.full(len(slow), ODD, object)
     histograms = time_split.histograms(data).groupby(["source", "place"])
@@ -49,76 +44,90 @@ def pauses(data: RunData) -> pd.DataFrame:
         histogram = histograms.get_group((source, place))
         usual[rows], waits[rows] = time_split.quantile(histogram, 0.5), histogram["count"].sum()
         sort[rows] = _sorts(slow.iloc[rows], histogram, int(place))
-    slow = slow.assign(usual=usual, waits=waits, sort=sort, end=slow["start"] + slow["seconds"])
+    slow = slow.assign(usual=usual, waits=waits, sort=sort)
+    # An update every N steps falls now within an episode, now between two.
+    for (source, _), odd in slow[slow["sort"] == ODD].groupby(["source", "name"]):
+        slow.loc[odd.index[_on_exact_beats(data, int(source), odd)], "sort"] = REGULAR
     is_open_gap = slow["place"].isin(timing.GAPS) & (slow["sort"] == ODD)
     for source, gaps in slow[is_open_gap].groupby("source"):
         slow.loc[gaps.index[_is_explained(data, int(source), gaps)], "sort"] = EXPLAINED
-    for frozen in data.record.events("frozen"):
-        slow.loc[
-            (slow["start"] < frozen["time"] + 1) & (slow["end"] > frozen["time"] + 2), "sort"
-        ] = EXPLAINED
+    for frozen in data.record.events("frozen"):  # The whole machine stood still.
+        is_across = (slow["start"] < frozen["time"] + 1) & (slow["end"] > frozen["time"] + 2)
+        slow.loc[is_across, "sort"] = EXPLAINED
     return slow
 
 
+def _slow_waits(data: RunData) -> pd.DataFrame:
+    calls, phases = data.part("calls", "slow"), data.part("signals", "slow")
+    phases = phases[phases["place"] != timing.GC]
+    phases = phases.assign(stream=0, episode=-1, step=-1, steps_before=-1, calls_before=-1)
+    slow = pd.concat([calls, phases[calls.columns]], ignore_index=True)
+    slow = slow[slow["seconds"] >= SHORTEST_SECONDS].sort_values("start", ignore_index=True)
+    return slow.assign(end=slow["start"] + slow["seconds"], name=slow["place"].map(data.place_name))
+
+
 def _sorts(slow: pd.DataFrame, histogram: pd.DataFrame, place: int) -> Array:
+    """For the slow waits of one source at one place."""
     seconds, nth = slow["seconds"].to_numpy(), slow["nth"].to_numpy()
     sort = np.full(len(slow), ODD, object)
-    lengths, counts = (
-        timing.bucket_seconds(histogram["bucket"].to_numpy()),
-        histogram["count"].to_numpy(),
-    )
     order = np.argsort(seconds)
     breaks = np.flatnonzero(seconds[order][1:] > SAME_SORT_FACTOR * seconds[order][:-1]) + 1
-    for members in np.split(order, breaks):
-        members = np.sort(members)
+    for members in map(np.sort, np.split(order, breaks)):
         typical = float(np.median(seconds[members]))
-        alike = counts[(lengths >= typical / 1.5) & (lengths <= typical * SAME_SORT_FACTOR)].sum()
-        is_common = alike >= max(FEWEST_COMMON, COMMON_SHARE * counts.sum())
-        # Only the longest of very many are kept one by one, which hides their beat.
-        is_countless = alike > 2 * len(members) and alike > timing.MOST_SLOW_ROWS
-        is_alike = seconds[members] <= typical * SAME_SORT_FACTOR * 2
-        sort[members[is_alike & (is_common or is_countless or _on_a_beat(slow.iloc[members]))]] = (
-            REGULAR
+        is_regular = _is_common(typical, len(members), histogram) | _on_rough_beats(
+            slow.iloc[members], place
         )
-    is_call = place in (timing.STEP, timing.RENDER, timing.GAP)
-    is_leading = np.cumprod(np.diff(nth, prepend=-1) == 1).astype(bool) & (len(slow) < counts.sum())
-    sort[(nth < (WARM_UP_CALLS if is_call else 1)) | is_leading] = WARM_UP
+        sort[members[is_regular & (seconds[members] <= beats.LONGEST_FACTOR * typical)]] = REGULAR
+    is_leading = (nth == np.arange(len(nth))) & (len(slow) < histogram["count"].sum())
+    is_each_step = place in (timing.STEP, timing.RENDER, timing.GAP)
+    sort[(nth < (WARM_UP_CALLS if is_each_step else 1)) | is_leading] = WARM_UP
     return sort
 
 
-def _on_a_beat(slow: pd.DataFrame) -> Array:
-    """Which waits come at an even interval: of calls, of episodes, or of time."""
-    found = np.zeros(len(slow), bool)
-    if len(slow) < FEWEST_REGULAR:
-        return found
-    clocks = [(slow["nth"], 0.0), (slow["start"], TIME_TOLERANCE)]
-    if (slow["steps_before"] >= 0).all():
-        clocks.append((slow["steps_before"], 0.0))
-        if slow["step"].nunique() == 1 and slow["step"].iloc[0] <= 1:
-            clocks.append((slow["episode"], 0.0))
-    for clock, tolerance in clocks:
-        beats = _partners(np.asarray(clock, float), tolerance)
-        # Three moments are evenly spaced by chance too often; three counts of steps are not.
-        if beats.sum() >= max(FEWEST_REGULAR + bool(tolerance), REGULAR_SHARE * len(slow)):
-            found |= beats
+def _is_common(typical: float, kept: int, histogram: pd.DataFrame) -> bool:
+    lengths = timing.bucket_seconds(histogram["bucket"].to_numpy())
+    counts = histogram["count"].to_numpy()
+    alike = counts[(lengths >= typical / 1.5) & (lengths <= typical * SAME_SORT_FACTOR)].sum()
+    # Only the longest of very many are kept one by one, which hides their beat.
+    is_countless = alike > max(2 * kept, timing.MOST_SLOW_ROWS)
+    return bool(is_countless or alike >= max(FEWEST_COMMON, COMMON_SHARE * counts.sum()))
+
+
+def _on_rough_beats(slow: pd.DataFrame, place: int) -> Array:
+    found = beats.on_rough_beat(slow["start"].to_numpy(), TIME_TOLERANCE)
+    if place == timing.GAP_BEFORE_RESET:
+        found |= beats.on_rough_beat(slow["steps_before"].to_numpy(), EPISODE_END_TOLERANCE)
     return found
 
 
-def _partners(positions: Array, tolerance: float) -> Array:
-    intervals = np.diff(positions)
-    period = np.median(intervals) if tolerance else Counter(intervals.tolist()).most_common(1)[0][0]
-    if (
-        period <= (0 if tolerance else 1)
-        or (np.abs(intervals - period) <= tolerance * period).sum() < 2
-    ):
-        return np.zeros(len(positions), bool)
-    slack = tolerance * period
-    has_partner = np.zeros(len(positions), bool)
-    for wanted in (positions - period, positions + period):
-        has_partner |= np.searchsorted(positions, wanted + slack, "right") > np.searchsorted(
-            positions, wanted - slack
-        )
-    return has_partner
+def _on_exact_beats(data: RunData, source: int, slow: pd.DataFrame) -> Array:
+    seconds = slow["seconds"].to_numpy()
+    found = np.zeros(len(slow), bool)
+    for floor in BEAT_FLOORS:
+        for counts, total in _counters(data, source, slow):
+            rows = np.flatnonzero((seconds >= floor) & ~found & (counts >= 0))
+            if len(rows) >= beats.FEWEST_BEATS:
+                found[rows] = beats.on_exact_beats(counts[rows], seconds[rows], total)
+    return found
+
+
+def _counters(data: RunData, source: int, slow: pd.DataFrame) -> list[tuple[Array, int]]:
+    """What a program may count to time its work: the count at each wait, or -1, and at the end."""
+    if slow["place"].iloc[0] > timing.LAST_FIXED_PLACE:
+        return [(slow["nth"].to_numpy(), int(slow["waits"].iloc[0]) - 1)]
+    steps, resets = _totals(data).loc[source].tolist()
+    members = sum(stream.source == source for stream in data.record.streams.values())
+    between_episodes = np.where(slow["step"] <= 1, slow["episode"].astype(np.int64), -1)
+    return [
+        (slow["steps_before"].to_numpy(), steps // members - 1),
+        (slow["calls_before"].to_numpy(), (steps + resets) // members - 1),
+        *([(between_episodes, resets - 1)] if members == 1 else []),
+    ]
+
+
+@until_refresh
+def _totals(data: RunData) -> pd.DataFrame:
+    return data.part("calls", "progress").groupby("source")[["steps", "resets"]].sum()
 
 
 def _is_explained(data: RunData, source: int, gaps: pd.DataFrame) -> Array:
@@ -126,26 +135,27 @@ def _is_explained(data: RunData, source: int, gaps: pd.DataFrame) -> Array:
     process = data.stream(source).process
     starts, ends = gaps["start"].to_numpy(), gaps["end"].to_numpy()
     own = [other for other, (_, by) in data.writers().items() if by is process and other != source]
-    filled = np.zeros(len(gaps))
-    for table in ("signals", "calls"):
+    explained = np.zeros(len(gaps), bool)
+    for table in ("signals", "calls") if own else ():
         bins, slow = data.part(table, "bins"), data.part(table, "slow")
         slow = slow.assign(end=slow["start"] + slow["seconds"], total=slow["seconds"])
         for rows in (bins, slow):
-            rows = rows[rows["source"].isin(own) & (rows["place"] != timing.GC)].sort_values(
-                "start"
-            )
-            first = np.searchsorted(rows["start"], starts - 1e-6)
-            last = np.searchsorted(rows["start"], ends)
-            for gap in np.flatnonzero(last > first):
-                inside = rows.iloc[first[gap] : last[gap]]
-                is_whole = inside["end"].to_numpy() <= ends[gap] + 1e-6
-                filled[gap] = max(filled[gap], inside["total"].to_numpy()[is_whole].sum())
-    explained: Array = filled >= EXPLAINED_SHARE * (ends - starts)
+            rows = rows[rows["source"].isin(own) & (rows["place"] != timing.GC)]
+            explained |= _seconds_within(rows, starts, ends) >= EXPLAINED_SHARE * (ends - starts)
     # A mark says that the program knew what it was doing.
-    marks = np.array(
-        [mark["time"] for mark in data.record.events("mark") if mark["process"] is process]
-    )
+    marks = [mark["time"] for mark in data.record.events("mark") if mark["process"] is process]
     explained |= np.searchsorted(marks, ends) > np.searchsorted(marks, starts)
     if process.is_interactive:
         explained |= ends - starts >= IDLE_SECONDS
     return explained
+
+
+def _seconds_within(waits: pd.DataFrame, starts: Array, ends: Array) -> Array:
+    """The total of the waits that lie wholly within each range of time."""
+    begins, stops, totals = waits.sort_values("start")[["start", "end", "total"]].to_numpy().T
+    first, last = np.searchsorted(begins, starts - 1e-6), np.searchsorted(begins, ends)
+    filled = np.zeros(len(starts))
+    for gap in np.flatnonzero(last > first):
+        inside = slice(first[gap], last[gap])
+        filled[gap] = totals[inside][stops[inside] <= ends[gap] + 1e-6].sum()
+    return filled

@@ -9,16 +9,23 @@ import numpy as np
 import pandas as pd
 
 from stepscope.store import schema
+from stepscope.store.layout import Host
 from stepscope.store.schema import Array
 from stepscope.store.streams import Stream
 from stepscope_app.findings import spans
 from stepscope_app.runs import event_tables
-from stepscope_app.runs.data import RunData
+from stepscope_app.runs.data import RunData, until_refresh
 from stepscope_app.runs.grouping import concatenate
 
 LENGTH = "length"  # something that happens and takes time: a window has the longest of them
 COUNT = "count"  # something that happens: a window has their number
-LEVEL = "level"  # something that is sampled: a window has the mean, or the last sample before it
+LEVEL = "level"  # something that is sampled: a window has the median, or the sample before it
+
+MOST_CONSOLE_LINES = 50
+# Differences that are worth a sentence: seconds, percent of a core, and bytes.
+LEAST_WAIT = 0.002
+LEAST_CPU = 30
+LEAST_PROCESS_MEMORY, LEAST_GPU_MEMORY, LEAST_HOST_MEMORY = 10e6, 50e6, 200e6
 
 _VARIES = re.compile(r"0x[0-9a-fA-F]+|-?\d+(\.\d+)?")
 _EVENT_NOUNS = {
@@ -45,27 +52,23 @@ class Signal:
             np.searchsorted(self.times, starts),
             np.searchsorted(self.times, ends, "right"),
         )
-        result: Array
+        windows = zip(first.tolist(), last.tolist(), strict=True)
         if self.sort == COUNT:
-            result = (last - first).astype(float)
-        elif self.sort == LENGTH:
-            edges = np.stack([first, last], axis=1).ravel()
-            result = np.where(
-                last > first, np.maximum.reduceat(np.append(self.values, 0.0), edges)[::2], 0.0
-            )
-        else:
-            sums = np.concatenate([[0.0], np.cumsum(self.values - self.values[0])])
-            inside = self.values[0] + (sums[last] - sums[first]) / np.maximum(1, last - first)
-            before = np.where(first > 0, self.values[first - 1], np.nan)
-            result = np.where(last > first, inside, before)
-        return result
+            return np.array(last - first, float)
+        if self.sort == LENGTH:
+            return np.array([self.values[a:b].max() if b > a else 0.0 for a, b in windows])
+        levels = np.where(last > 0, self.values[last - 1], np.nan)
+        for window in np.flatnonzero(last - first > 1):
+            levels[window] = np.median(self.values[first[window] : last[window]])
+        return levels
 
 
 def signals_around(
     data: RunData, stream: Stream, ranges: list[tuple[float, float]]
 ) -> list[Signal]:
     """The signals of a stream's host. Those with a row for each step are read in `ranges` only."""
-    found = [*_recorded(data, stream, ranges), *_events(data, stream), *_sampled(data, stream)]
+    host = stream.process.host
+    found = [*_recorded(data, stream, ranges), *_events(data, stream), *_sampled(data, host)]
     return [signal for signal in found if len(signal.times)]
 
 
@@ -102,10 +105,11 @@ def _recorded(data: RunData, stream: Stream, ranges: list[tuple[float, float]]) 
             found.append(Signal("gc", "a garbage collection", LENGTH, times, seconds, "s"))
         else:
             noun = f"{'an' if text[:1].lower() in 'aeiou' else 'a'} {text}"
-            found.append(Signal(f"phase:{text}", noun, LENGTH, times, seconds, "s", 0.002))
+            found.append(Signal(f"phase:{text}", noun, LENGTH, times, seconds, "s", LEAST_WAIT))
     return found
 
 
+@until_refresh
 def _events(data: RunData, stream: Stream) -> list[Signal]:
     events = event_tables.events(data)
     events = events[
@@ -122,7 +126,7 @@ def _events(data: RunData, stream: Stream) -> list[Signal]:
         text = rows["text"].iloc[0]
         found.append(_instants(f"mark:{text}", f"the mark {text}", rows["time"]))
     templates = lines["text"].str.replace(_VARIES, "#", regex=True)
-    for template in templates.value_counts().index[:50]:
+    for template in templates.value_counts().index[:MOST_CONSOLE_LINES]:
         rows = lines[templates == template]
         found.append(
             _instants(
@@ -136,34 +140,33 @@ def _instants(name: str, noun: str, times: pd.Series) -> Signal:
     return Signal(name, noun, COUNT, times.to_numpy(float), np.ones(len(times)))
 
 
-def _sampled(data: RunData, stream: Stream) -> list[Signal]:
-    host = stream.process.host
-
-    def level(
-        name: str, noun: str, rows: pd.DataFrame, column: str, unit: str, least: float
-    ) -> Signal:
-        rows = rows[rows[column].notna()]
-        return Signal(
-            name, noun, LEVEL, rows["time"].to_numpy(), rows[column].to_numpy(float), unit, least
-        )
-
+@until_refresh
+def _sampled(data: RunData, host: Host) -> list[Signal]:
     found = []
     for process, rows in data.process_samples().items():
-        if process.host == host and len(rows) >= 10:
-            found.append(
-                level("memory", f"the memory of {spans.who(process)}", rows, "rss", "bytes", 10e6)
-            )
-            found.append(level("cpu", f"the CPU use of {spans.who(process)}", rows, "cpu", "%", 30))
+        if process.host == host and len(rows) > 2:
+            found.append(_memory(spans.who(process), rows, "rss", LEAST_PROCESS_MEMORY))
+            found.append(_cpu(spans.who(process), rows))
     hosts, gpus = (
         rows[rows["host"] == host.name] for rows in (data.samples("hosts"), data.samples("gpus"))
     )
     hosts = hosts.assign(used=hosts["total"] - hosts["available"])
-    found.append(
-        level("memory", f"the memory in use on {host.name}", hosts, "used", "bytes", 200e6)
-    )
-    found.append(level("cpu", f"the CPU use of {host.name}", hosts, "cpu", "%", 30))
+    found += [_memory(host.name, hosts, "used", LEAST_HOST_MEMORY), _cpu(host.name, hosts)]
     for gpu, rows in gpus.groupby("gpu"):
-        found.append(
-            level("gpu_memory", f"the memory of GPU {gpu}", rows, "memory_used", "bytes", 50e6)
-        )
+        found.append(_memory(f"GPU {gpu}", rows, "memory_used", LEAST_GPU_MEMORY, "gpu_memory"))
     return found
+
+
+def _memory(
+    owner: str, rows: pd.DataFrame, column: str, least: float, name: str = "memory"
+) -> Signal:
+    return Signal(name, f"the memory of {owner}", LEVEL, *_known(rows, column), "bytes", least)
+
+
+def _cpu(owner: str, rows: pd.DataFrame) -> Signal:
+    return Signal("cpu", f"the CPU use of {owner}", LEVEL, *_known(rows, "cpu"), "%", LEAST_CPU)
+
+
+def _known(rows: pd.DataFrame, column: str) -> tuple[Array, Array]:
+    times, values = rows["time"].to_numpy(), rows[column].to_numpy(float)
+    return times[~np.isnan(values)], values[~np.isnan(values)]

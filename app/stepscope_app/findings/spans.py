@@ -12,12 +12,15 @@ from stepscope import words
 from stepscope.store.layout import Host
 from stepscope.store.processes import Process
 from stepscope.store.record import Position
+from stepscope.store.schema import Array
 from stepscope.store.streams import Stream
 from stepscope_app.runs import places
 from stepscope_app.runs.data import RunData, until_refresh
+from stepscope_app.runs.grouping import runs
 
 # A step in this share of the cases is called the rule.
 MOSTLY = 0.8
+MOST_STRETCHES = 100
 
 
 def of_streams(data: RunData, rows: pd.DataFrame, key: str | None = None) -> pd.DataFrame:
@@ -57,6 +60,12 @@ def at_moment(
         span |= {"episode": first.episode, "first_step": first.step}
         span["last_step"] = last.step if last.episode == first.episode else None
     return span
+
+
+def while_true(data: RunData, times: Array, mask: Array, host: Host) -> list[dict[str, Any]]:
+    """An occurrence for each stretch of a host's samples in which the mask holds."""
+    first, last = (times[rows[:MOST_STRETCHES]] for rows in runs(mask))
+    return [at_moment(data, start, end, host=host) for start, end in zip(first, last, strict=True)]
 
 
 def at_position(
@@ -126,6 +135,30 @@ def within_episodes(spells: pd.DataFrame, episodes: pd.DataFrame, lead: int = 0)
     )
 
 
+def apart_from(spells: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
+    """The spells of frames that do not begin within one of the others."""
+    if spells.empty or others.empty:
+        return spells
+    keys = ["stream", "key"]
+    pairs = pd.merge_asof(
+        spells[[*keys, "index"]].assign(row=spells.index).sort_values("index"),
+        others[[*keys, "index"]]
+        .assign(stop=others["index"] + others["count"])
+        .sort_values("index"),
+        on="index",
+        by=keys,
+    )
+    return spells.drop(pairs["row"][pairs["index"] < pairs["stop"]])
+
+
+def rewards_during(data: RunData, spell: Any) -> Array:
+    """The distinct rewards of a spell's steps, but for those that lead into it and out of it."""
+    calls = data.rows("calls", spell.start, spell.end, data.stream(spell.stream).source)
+    is_inside = (calls["stream"] == spell.stream) & (calls["transitions"] > 0)
+    rewards = calls["reward"][is_inside][2:-2]
+    return np.unique(rewards[np.isfinite(rewards)])
+
+
 def episode_share(data: RunData, spells: pd.DataFrame, names: bool = True) -> str:
     """As in "in 10 of 205 episodes (4.9%), first at episode 195, step 87"."""
     groups = {data.stream(stream).group for stream in spells["stream"].unique().tolist()}
@@ -153,38 +186,28 @@ def spoilt_share(data: RunData, spells: pd.DataFrame) -> float:
 def course(data: RunData, spells: pd.DataFrame, state: str) -> str:
     """How spells with `from_reset` and `to_end` begin and end, as in "turn black mid-episode"."""
     from_reset, to_end = spells["from_reset"].mean() >= MOSTLY, spells["to_end"].mean() >= MOSTLY
-    latest = data.episodes().groupby("stream")["episode"].max()
-    affected = set(
-        zip(
-            spells["stream"][spells["from_reset"]],
-            spells["episode"][spells["from_reset"]],
-            strict=True,
-        )
-    )
-    followed = spells[spells["to_end"] & (spells["episode"] < spells["stream"].map(latest))]
-    is_cured = [
-        (stream, episode + 1) not in affected
-        for stream, episode in zip(followed["stream"], followed["episode"], strict=True)
-    ]
-    if from_reset and to_end:
-        never_cured = len(is_cured) > 0 and not any(is_cured)
-        return f"are {state} from reset to the episode's end" + (
-            ", and no reset cures it" * never_cured
-        )
     beginning = f"are {state} from reset" if from_reset else f"turn {state} mid-episode"
     if not to_end:
-        lengths = spells["count"]
-        span = (
-            f"up to {words.count(lengths.max(), 'frame')}"
-            if lengths.nunique() > 1
-            else words.count(lengths.max(), "frame")
-        )
-        return f"{beginning} for {span}"
-    if not is_cured:
+        limit = "up to " if spells["count"].nunique() > 1 else ""
+        return f"{beginning} for {limit}{words.count(spells['count'].max(), 'frame')}"
+    is_cured = _is_cured_by_reset(data, spells)
+    if from_reset:
+        is_never_cured = len(is_cured) > 0 and not is_cured.any()
+        return f"{beginning} to the episode's end{', and no reset cures it' * is_never_cured}"
+    if not len(is_cured):
         return f"{beginning} and stay {state}"
-    return f"{beginning} and stay {state}" + (
-        " until reset" if np.mean(is_cured) >= 0.5 else ", also after reset"
-    )
+    ending = " until reset" if is_cured.mean() >= 0.5 else ", also after reset"
+    return f"{beginning} and stay {state}{ending}"
+
+
+def _is_cured_by_reset(data: RunData, spells: pd.DataFrame) -> Array:
+    """For each spell that lasted until a reset: whether the next episode began well."""
+    latest = data.episodes().groupby("stream")["episode"].max()
+    followed = spells[spells["to_end"] & (spells["episode"] < spells["stream"].map(latest))]
+    successors = pd.MultiIndex.from_arrays([followed["stream"], followed["episode"] + 1])
+    begun_badly = pd.MultiIndex.from_frame(spells.loc[spells["from_reset"], ["stream", "episode"]])
+    is_cured: Array = ~successors.isin(begun_badly)
+    return is_cured
 
 
 def frames_of(names: list[str]) -> str:
@@ -219,6 +242,11 @@ def when(data: RunData, occurrence: dict[str, Any]) -> str:
         return f"{words.duration(occurrence['start'] - data.span()[0])} into the run"
     stream = f" of {occurrence['stream']}" if len(data.record.streams) > 1 else ""
     return f"at episode {occurrence['episode']:,}, step {occurrence['first_step']:,}{stream}"
+
+
+def sort_of(process: Process) -> str:
+    """Such as "worker". Processes of one sort share a finding."""
+    return process.label.partition(" ")[0]
 
 
 def who(process: Process, capital: bool = False) -> str:

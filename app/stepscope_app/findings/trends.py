@@ -18,6 +18,8 @@ WARM_UP_SHARE = 0.2
 # Growth is steady if this share of the blocks has a fair part of it, the last two among them.
 STEADY_SHARE = 0.7
 FAIR_PART = 0.2
+# With fewer resets, a rate is given for each step.
+FEWEST_RESETS = 3
 
 
 class Growth(NamedTuple):

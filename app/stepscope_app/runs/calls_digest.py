@@ -9,6 +9,7 @@ from stepscope.store.schema import Array, Columns
 from stepscope_app.runs import timing_digest as timing
 from stepscope_app.runs.chunks import Digest
 from stepscope_app.runs.grouping import (
+    as_dict,
     begins_group,
     bounds,
     concatenate,
@@ -38,33 +39,19 @@ def digest_calls(calls: Columns, source: int, before: Digest | None) -> Digest:
 def _digest_timing(calls: Columns, source: int, before: Digest | None) -> Digest:
     """The rows of one vector call share their times, and count as one wait."""
     first = np.flatnonzero(begins_group(calls["time"], calls["duration"]))
-    kind = calls["kind"][first]
-    is_timed = calls["flags"][first] & schema.NO_DURATION == 0
-    has_reset = reduce_groups(np.logical_or, calls["kind"] == schema.RESET, first)
-    transitions = reduce_groups(np.add, calls["transitions"].astype(np.int64), first)
-    start, length = seconds(calls["time"][first]), seconds(calls["duration"][first])
-    gap = seconds(calls["gap"][first])
-    totals = (
-        before["totals"] if before else {"steps": np.zeros(1, int), "waits": np.zeros((1, 6), int)}
+    is_step, has_reset = (
+        _per_call(np.logical_or, calls["kind"] == kind, first)
+        for kind in (schema.STEP, schema.RESET)
     )
-    waits = totals["waits"].copy()
+    start, length, gap = (seconds(calls[name][first]) for name in ("time", "duration", "gap"))
+    totals = before["totals"] if before else _no_totals()
     facts = {name: calls[name][first] for name in ("stream", "episode", "step")}
-    facts["steps_before"] = (
-        totals["steps"][0] + np.cumsum(kind == schema.STEP) - (kind == schema.STEP)
-    )
+    counted = {"steps": is_step, "calls": is_step | has_reset}
+    for name, counts in counted.items():
+        facts[f"{name}_before"] = totals[name][0] + np.cumsum(counts) - counts
     bin_of = np.arange(len(first)) // max(FEWEST_CALLS_A_BIN, len(first) // timing.BINS_A_SEGMENT)
-    is_step, is_reset = kind == schema.STEP, kind == schema.RESET
-    masks = {
-        timing.STEP: is_step & is_timed & ~has_reset,
-        timing.STEP_WITH_RESET: is_step & is_timed & has_reset,
-        timing.RESET: is_reset & is_timed,
-        timing.RENDER: kind == schema.RENDER,
-        timing.GAP: (gap >= 0) & (is_step | (kind == schema.RENDER)),
-        timing.GAP_BEFORE_RESET: (gap >= 0) & is_reset,
-    }
-    parts = []
-    is_knot = begins_group(bin_of)
-    for place, mask in masks.items():
+    parts, waits, is_knot = [], totals["waits"].copy(), begins_group(bin_of)
+    for place, mask in _places(calls, first, is_step, has_reset).items():
         rows = np.flatnonzero(mask)
         if len(rows) or place == timing.STEP:
             begin, wait = start[rows], length[rows]
@@ -77,18 +64,51 @@ def _digest_timing(calls: Columns, source: int, before: Digest | None) -> Digest
             waits[0, place] += len(rows)
             parts.append(part)
     digest = {name: concatenate([part[name] for part in parts]) for name in parts[0]}
-    # Between these moments steps come evenly, so they map time to steps and back.
     is_knot[-1:] = True
-    knots = np.flatnonzero(is_knot)
-    resets = reduce_groups(np.add, (calls["kind"] == schema.RESET).astype(np.int64), first)
-    digest["progress"] = {
-        "source": np.full(len(knots), source, np.int64),
-        "time": (start + length)[knots],
-        "steps": np.diff(np.cumsum(transitions)[knots], prepend=0),
-        "resets": np.diff(np.cumsum(resets)[knots], prepend=0),
-    }
-    digest["totals"] = {"steps": totals["steps"] + is_step.sum(), "waits": waits}
+    digest["progress"] = _progress(calls, source, first, np.flatnonzero(is_knot))
+    digest["totals"] = {name: totals[name] + counts.sum() for name, counts in counted.items()}
+    digest["totals"]["waits"] = waits
     return digest
+
+
+def _no_totals() -> Columns:
+    waits = np.zeros((1, timing.LAST_FIXED_PLACE), int)
+    return {"steps": np.zeros(1, int), "calls": np.zeros(1, int), "waits": waits}
+
+
+def _per_call(function: np.ufunc, values: Array, first: Array) -> Array:
+    return values if len(first) == len(values) else reduce_groups(function, values, first)
+
+
+def _places(calls: Columns, first: Array, is_step: Array, has_reset: Array) -> dict[int, Array]:
+    """Which calls have a wait at each place."""
+    is_timed = calls["flags"][first] & schema.NO_DURATION == 0
+    is_render, has_gap = calls["kind"][first] == schema.RENDER, calls["gap"][first] >= 0
+    is_reset = has_reset & ~is_step
+    return {
+        timing.STEP: is_step & is_timed & ~has_reset,
+        timing.STEP_WITH_RESET: is_step & is_timed & has_reset,
+        timing.RESET: is_reset & is_timed,
+        timing.RENDER: is_render,
+        timing.GAP: has_gap & (is_step | is_render),
+        timing.GAP_BEFORE_RESET: has_gap & is_reset,
+    }
+
+
+def _progress(calls: Columns, source: int, first: Array, knots: Array) -> Columns:
+    """Between the knots steps come evenly, so they map time to steps and back."""
+    last_rows = np.append(first[1:], len(calls["time"]))[knots] - 1
+    return {
+        "source": np.full(len(knots), source, np.int64),
+        "time": seconds(calls["time"][last_rows] + calls["duration"][last_rows]),
+        **{
+            name: np.diff(np.cumsum(counts, dtype=np.int64)[last_rows], prepend=0)
+            for name, counts in (
+                ("steps", calls["transitions"]),
+                ("resets", calls["kind"] == schema.RESET),
+            )
+        },
+    }
 
 
 def _repeats(steps: Columns, before: Digest | None) -> tuple[Array, Columns]:
@@ -96,11 +116,7 @@ def _repeats(steps: Columns, before: Digest | None) -> tuple[Array, Columns]:
     hashes, streams = steps["hash"], steps["stream"]
     first, last = bounds(begins_group(streams))
     previous = np.roll(hashes, 1)
-    known = (
-        dict(zip(*(before["tail"][name].tolist() for name in ("stream", "hash")), strict=True))
-        if before
-        else {}
-    )
+    known = as_dict(before["tail"], "stream", "hash") if before else {}
     previous[first] = np.array(
         [known.get(stream, 0) for stream in streams[first].tolist()], np.uint64
     )
@@ -109,7 +125,9 @@ def _repeats(steps: Columns, before: Digest | None) -> tuple[Array, Columns]:
         "stream": np.array(list(known), np.int64),
         "hash": np.array(list(known.values()), np.uint64),
     }
-    return (hashes == previous) & (steps["flags"] & schema.NO_HASH == 0), tail
+    # A state that is NaN or misshapen is reported as that, however often it repeats.
+    is_sound = steps["flags"] & (schema.NO_HASH | schema.HAS_NAN | schema.RESHAPED) == 0
+    return (hashes == previous) & is_sound, tail
 
 
 def _episodes(steps: Columns, is_repeat: Array) -> Columns:

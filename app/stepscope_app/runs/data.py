@@ -1,4 +1,4 @@
-"""A run's rows and their digests. Each segment is digested once, so a live run costs what is new."""
+"""A run's rows and their digests. Each segment is digested once: a live run costs what is new."""
 
 from __future__ import annotations
 

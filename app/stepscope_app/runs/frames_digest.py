@@ -19,7 +19,8 @@ from stepscope_app.runs.grouping import (
     sorted_by,
 )
 
-BLANK, STILL = 0, 1
+# What a spell of frames is. A flat one is not blank all over, but its sketch shows nothing.
+BLANK, STILL, FLAT = range(3)
 BINS_A_SEGMENT = 128
 MOST_ABRUPT_ROWS = 64
 # Levels of 255. One sharp edge then counts no more than a patch of noise.
@@ -28,8 +29,12 @@ ROUGHNESS_CLIP = 32
 JUMP_LEVELS = 4
 JUMP_FACTOR = 3
 JUMP_HISTORY = 4
-# What `measure` gives for each frame, as whole numbers from 0 to 255.
-MEASURES = ("rough_across", "rough_down", "unpainted", "change")
+# Levels. A point of a sketch is a detail if it is this far from the background's colour.
+DETAIL_LEVELS = 16
+# Points of a flat sketch that may be details: a counter or a cursor can fall on a few.
+MOST_DETAILS_WHEN_FLAT = 3
+# What `measure` gives for each frame, as whole numbers from 0 to 255. The change comes last.
+MEASURES = ("rough_across", "rough_down", "unpainted", "black", "detail", "change")
 
 
 def measure(frames: Columns, before: Digest | None) -> tuple[Columns, Columns]:
@@ -56,7 +61,10 @@ def measure(frames: Columns, before: Digest | None) -> tuple[Columns, Columns]:
     pixels = sketch[:, :SKETCH_POINTS]
     rows["rough_across"] = _roughness(pixels, sketch[:, SKETCH_POINTS : 2 * SKETCH_POINTS])
     rows["rough_down"] = _roughness(pixels, sketch[:, 2 * SKETCH_POINTS :])
+    rows["rough_down_before"] = np.roll(rows["rough_down"], 1)
     rows["unpainted"] = _unpainted(pixels)
+    rows["black"] = (pixels == 0).sum(axis=1, dtype=np.uint8)
+    rows["detail"] = _detail(pixels)
     change = rows["change"].copy()
     seams = first[~is_fresh[first] & (last > first)] + 1
     change[seams] = np.ceil(_distance(pixels[seams], pixels[seams - 1]).mean(axis=1))
@@ -65,20 +73,25 @@ def measure(frames: Columns, before: Digest | None) -> tuple[Columns, Columns]:
     rows["previous_time"] = np.where(begins, rows["time"], np.roll(rows["time"], 1))
     rows["begins_episode"] = begins | begins_group(rows["episode"])
     rows["is_jump"] = _is_jump(change, rows["begins_episode"])
+    rows["previous_jump"] = np.roll(np.where(rows["is_jump"], change, 0), 1) * ~begins
     rows["is_blank"] = rows["flags"] & schema.BLANK != 0
+    rows["shows_nothing"] = rows["flags"] & (schema.BLANK | schema.HAS_NAN) != 0
     return (rows if is_fresh.all() else select(rows, is_fresh)), new_tail
 
 
 def digest_frames(frames: Columns, source: int, before: Digest | None) -> Digest:
     rows, tail = measure(frames, before)
-    is_blank = rows["is_blank"]
-    is_still = rows["is_repeat"] & ~is_blank & ~rows["begins_episode"]
+    is_blank, is_picture = rows["is_blank"], ~rows["shows_nothing"]
+    is_still = rows["is_repeat"] & is_picture & ~rows["begins_episode"]
+    is_flat = (rows["detail"] <= MOST_DETAILS_WHEN_FLAT) & is_picture
+    is_flat &= rows["flags"] & schema.HAS_INF == 0
+    masks = {BLANK: is_blank, STILL: is_still, FLAT: is_flat}
     return {
         "tail": tail,
-        "spells": concatenate([spells(BLANK, rows, is_blank), spells(STILL, rows, is_still)]),
+        "spells": concatenate([spells(state, rows, mask) for state, mask in masks.items()]),
         "episodes": _episodes(rows, is_still),
         "bins": _bins(rows),
-        "histogram": _histogram(select_measures(rows, ~is_blank & ~rows["is_repeat"])),
+        "histogram": _histogram(select_measures(rows, is_picture & ~rows["is_repeat"])),
         "abrupt": _abrupt(rows),
     }
 
@@ -95,7 +108,8 @@ def spells(state: int, rows: Columns, mask: Array) -> Columns:
         "hash": rows["hash"][first],
         "brightness": rows["brightness"][first],
         "is_sudden": rows["is_jump"][first],
-        "follows_jump": np.append(False, rows["is_jump"])[first],
+        "previous_jump": rows["previous_jump"][first],
+        "roughness": np.minimum(rows["rough_across"][first], rows["rough_down"][first]),
         "previous_time": seconds(rows["previous_time"][first]),
     }
 
@@ -121,7 +135,7 @@ def _episodes(rows: Columns, is_still: Array) -> Columns:
         "repeats": reduce_groups(np.add, is_still.astype(np.int64), first),
         "blanks": reduce_groups(np.add, rows["is_blank"].astype(np.int64), first),
         "widest": reduce_groups(np.maximum, rows["spread"], first),
-        "is_stale": (rows["is_repeat"] & rows["begins_episode"] & ~rows["is_blank"])[first],
+        "is_stale": (rows["is_repeat"] & rows["begins_episode"] & ~rows["shows_nothing"])[first],
         "first_hash": rows["hash"][first],
         "fingerprint": fingerprints(rows["hash"], rows["step"], first),
     }
@@ -164,7 +178,7 @@ def _histogram(rows: Columns) -> Columns:
 
 def _abrupt(rows: Columns) -> Columns:
     """The largest changes within episodes, and apart from them those between episodes."""
-    change = np.where(rows["is_blank"] | np.roll(rows["is_blank"], 1), 0, rows["change"])
+    change = np.where(rows["shows_nothing"] | np.roll(rows["shows_nothing"], 1), 0, rows["change"])
     chosen = []
     for candidates in (
         np.flatnonzero(rows["begins_episode"]),
@@ -176,6 +190,8 @@ def _abrupt(rows: Columns) -> Columns:
     return {
         **_identity(rows, picked, picked),
         "change": rows["change"][picked],
+        "rough_down": rows["rough_down"][picked],
+        "rough_down_before": rows["rough_down_before"][picked],
         "begins_episode": rows["begins_episode"][picked],
         "previous_time": seconds(rows["previous_time"][picked]),
     }
@@ -201,6 +217,15 @@ def _roughness(pixels: Array, neighbours: Array) -> Array:
     total = np.minimum(_distance(pixels, neighbours), ROUGHNESS_CLIP).sum(axis=1, dtype=np.uint16)
     quarters: Array = (total * 4 // SKETCH_POINTS).astype(np.uint8)
     return quarters
+
+
+def _detail(pixels: Array) -> Array:
+    """How many points stand out from the background. Points take turns through three channels."""
+    channels = np.ascontiguousarray(pixels.T).reshape(SKETCH_POINTS // 3, 3, -1)
+    one, two, three = channels[4], channels[8], channels[12]
+    median = np.maximum(np.minimum(one, two), np.minimum(np.maximum(one, two), three))
+    points: Array = (_distance(channels, median) > DETAIL_LEVELS).sum(axis=(0, 1), dtype=np.uint8)
+    return points
 
 
 def _unpainted(pixels: Array) -> Array:

@@ -17,6 +17,10 @@ def concatenate(parts: list[Columns]) -> Columns:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
+def as_dict(columns: Columns, keys: str, values: str) -> dict[int, int]:
+    return dict(zip(columns[keys].tolist(), columns[values].tolist(), strict=True))
+
+
 def sorted_by(columns: Columns, *keys: str) -> Columns:
     """Stable, and free where each key has one value."""
     varied = [columns[key] for key in reversed(keys) if (columns[key] != columns[key][:1]).any()]
@@ -38,7 +42,7 @@ def bounds(begins: Array) -> tuple[Array, Array]:
     return first, np.append(first[1:], len(begins))[: len(first)] - 1
 
 
-def runs(mask: Array, begins: Array) -> tuple[Array, Array]:
+def runs(mask: Array, begins: Array | bool = False) -> tuple[Array, Array]:
     """The first and the last row of each run of True, cut where a group begins."""
     first, last = bounds(begins | begins_group(mask))
     return first[mask[first]], last[mask[first]]

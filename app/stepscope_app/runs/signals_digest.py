@@ -9,6 +9,7 @@ from stepscope.store.schema import Columns
 from stepscope_app.runs import timing_digest as timing
 from stepscope_app.runs.chunks import Digest
 from stepscope_app.runs.grouping import (
+    as_dict,
     begins_group,
     bounds,
     concatenate,
@@ -23,15 +24,11 @@ from stepscope_app.runs.grouping import (
 MOST_BINS = 1024
 # Samples are thinned to about this many a segment, and to those around each jump.
 SAMPLES_A_SEGMENT = 4000
-MEMORY_JUMP_BYTES = 2e6
+JUMPS = {"rss": 2e6, "memory": 2e6, "memory_used": 2e6, "available": 50e6, "throttle": 0}
 
 
 def digest_signals(signals: Columns, source: int, before: Digest | None) -> Digest:
-    counts = (
-        dict(zip(*(before["counts"][name].tolist() for name in ("place", "count")), strict=True))
-        if before
-        else {}
-    )
+    counts = as_dict(before["counts"], "place", "count") if before else {}
     waits = select(signals, signals["kind"] != schema.METRIC)
     waits["place"] = np.where(waits["kind"] == schema.GC, timing.GC, waits["name"].astype(np.int64))
     parts = []
@@ -92,13 +89,8 @@ def digest_samples(samples: Columns, source: int, before: Digest | None) -> Dige
         width = max(1e-3, np.ptp(rows["time"]) * series.sum() / SAMPLES_A_SEGMENT)
         slot = (rows["time"] // width).astype(np.int64)
         keep = series | begins_group(slot) | np.roll(series, -1)
-        for name in ("rss", "available", "memory", "memory_used", "throttle"):
+        for name, least in JUMPS.items():
             if name in rows:
-                least = (
-                    0
-                    if name == "throttle"
-                    else MEMORY_JUMP_BYTES * (25 if name == "available" else 1)
-                )
                 jumps = np.abs(np.diff(rows[name].astype(float), prepend=np.nan)) > least
                 keep |= jumps | np.roll(jumps, -1)
         if "threads" in rows:  # Only some samples have the slow figures.

@@ -10,6 +10,10 @@ from stepscope.store.schema import Array
 
 # Some games draw different sprites on alternate frames, so one pair of pixels is not enough.
 REMEMBERED_WITNESSES = 4
+# In grain, this share of the pixels differs from the next one,
+GRAIN_SHARE = 0.4
+# and by nearly as much as from a pixel far away.
+GRAIN_RATIO = 0.8
 
 
 class Contrast:
@@ -33,19 +37,25 @@ class Contrast:
 
     def spread(self, frame: Array) -> float:
         """The widest range within a channel; where that is above the tolerance, a lower bound."""
+        if self._usual <= rules.BLANK_SPREAD and self._sampled(frame)[0] > self._usual:
+            return self._scan(frame)  # An image that was faint so far may have come alive.
         for position, (bright, dark) in enumerate(self.witnesses):
             spread: float = (frame.item(bright) - frame.item(dark)) * self.scale
             if self.tolerance < spread < 1e30:
                 self.witnesses.insert(0, self.witnesses.pop(position))
                 return spread
         if self._usual:
-            pixels = frame.take(self._points).astype(float)
-            bright, dark = int(pixels.argmax()), int(pixels.argmin())
-            spread = (pixels.item(bright) - pixels.item(dark)) * self.scale
+            spread, bright, dark = self._sampled(frame)
             if max(self.tolerance, self._usual / 4) < spread < 1e30:
-                self._remember(self._points.item(bright), self._points.item(dark))
-                return float(spread)
+                self._remember(bright, dark)
+                return spread
         return self._scan(frame)
+
+    def _sampled(self, frame: Array) -> tuple[float, int, int]:
+        """The range among a few pixels, and where the brightest and the darkest of them are."""
+        pixels = frame.take(self._points)
+        bright, dark = (self._points.item(end) for end in (pixels.argmax(), pixels.argmin()))
+        return (frame.item(bright) - frame.item(dark)) * self.scale, bright, dark
 
     def _remember(self, bright: int, dark: int) -> None:
         self.witnesses = [(bright, dark), *self.witnesses][:REMEMBERED_WITNESSES]
@@ -67,6 +77,8 @@ class Contrast:
             self._choose_range(float(lowest.min()), float(highest.max()))
         spread = float(ranges[channel]) * self.scale
         self._usual = min(255.0, max(self._usual, spread))
+        if 1 < spread == self._usual <= rules.BLANK_SPREAD and _is_grain(planes[-1, ..., channel]):
+            self._usual = 255.0  # It is no dim scene, but the noise of a sensor that sees none.
         self.tolerance = rules.blank_tolerance(self._usual, self._is_depth)
         if spread > self.tolerance:
             pixels = np.ascontiguousarray(planes[..., channel])
@@ -84,3 +96,13 @@ class Contrast:
             top = 255.0
         self.low = -top if lowest < 0 else 0.0
         self.scale = 255 / (top - self.low)
+
+
+def _is_grain(pixels: Array) -> bool:
+    if pixels.size < rules.SMALLEST_PICTURE:
+        return False
+    pixels = pixels.astype(float)
+    near, far = (
+        np.abs(pixels - np.roll(pixels, shift, axis=1)) for shift in (1, pixels.shape[1] // 3)
+    )
+    return bool((near > 0).mean() >= GRAIN_SHARE and near.mean() >= GRAIN_RATIO * far.mean())

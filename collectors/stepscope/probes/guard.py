@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Union
 
 from stepscope import rules
@@ -50,6 +50,7 @@ class AnomalyError(StepscopeError):
 
 
 Reaction = Union[str, Callable[[Anomaly], object]]
+Fault = tuple[str, str]  # its kind and its key
 
 
 class _Stillness:
@@ -62,7 +63,7 @@ class _Stillness:
     def is_frozen(self, image: ImageTrack, step: int) -> bool:
         if step == 0:
             self._run, self._has_moved, self._was_frozen = 0, False, False
-        elif image.repeats and not image.flags & schema.BLANK:
+        elif image.repeats and not image.flags & (schema.BLANK | schema.HAS_NAN):
             self._run += 1
             self._was_frozen |= self._run >= rules.frozen_limit(self._longest, self._changed)
         else:
@@ -79,7 +80,7 @@ class Guard:
     def __init__(self, reaction: Reaction) -> None:
         self._reaction = reaction
         self._onsets: list[Anomaly] = []
-        self._ongoing: dict[tuple[int, bool], set[tuple[str, str]]] = {}
+        self._ongoing: dict[tuple[int, bool], set[Fault]] = {}
         self._stillness: dict[tuple[int, str], _Stillness] = {}
         self._infinity_is_usual: dict[tuple[int, str], bool] = {}
         self._warnings = 0
@@ -87,26 +88,7 @@ class Guard:
 
     def check(self, track: Track, reward: float = 0.0, is_render: bool = False) -> None:
         """Call after each `track.look`."""
-        faults = set()
-        whole = "render" if is_render else "observation"
-        if track.flags & schema.RESHAPED:
-            faults.add(("shape_change", whole))
-        # Depth images give infinity for the sky, from their first frame on.
-        has_infinity = bool(track.flags & schema.HAS_INF)
-        is_usual = self._infinity_is_usual.setdefault((track.member, whole), has_infinity)
-        if track.flags & schema.HAS_NAN or (has_infinity and not is_usual):
-            faults.add(("non_finite", whole))
-        if not math.isfinite(reward) and not track.flags & schema.NO_REWARD:
-            faults.add(("non_finite", "reward"))
-        for image in track.images:
-            if image.seen_at == track.start:
-                stillness = self._stillness.get((track.member, image.name))
-                if stillness is None:
-                    stillness = self._stillness[track.member, image.name] = _Stillness()
-                if stillness.is_frozen(image, track.step):
-                    faults.add(("frozen_frames", image.name))
-                if image.flags & schema.BLANK:
-                    faults.add(("blank_frames", image.name))
+        faults = {*self._faults_of_values(track, reward, is_render), *self._faults_of_images(track)}
         if track.step == 0 and not is_render:
             self.must_truncate = False
             self._ongoing.pop((track.member, False), None)
@@ -116,6 +98,29 @@ class Guard:
         for kind, key in sorted(faults.difference(known)):
             self._onsets.append(_anomaly(track, kind, key))
         self.must_truncate |= bool(faults) and self._reaction == "truncate"
+
+    def _faults_of_values(self, track: Track, reward: float, is_render: bool) -> Iterator[Fault]:
+        whole = "render" if is_render else "observation"
+        if track.flags & schema.RESHAPED:
+            yield "shape_change", whole
+        # Depth images give infinity for the sky, from their first frame on.
+        has_infinity = bool(track.flags & schema.HAS_INF)
+        is_usual = self._infinity_is_usual.setdefault((track.member, whole), has_infinity)
+        if track.flags & schema.HAS_NAN or (has_infinity and not is_usual):
+            yield "non_finite", whole
+        if not math.isfinite(reward) and not track.flags & schema.NO_REWARD:
+            yield "non_finite", "reward"
+
+    def _faults_of_images(self, track: Track) -> Iterator[Fault]:
+        for image in track.images:
+            if image.seen_at == track.start:
+                stillness = self._stillness.get((track.member, image.name))
+                if stillness is None:
+                    stillness = self._stillness[track.member, image.name] = _Stillness()
+                if stillness.is_frozen(image, track.step):
+                    yield "frozen_frames", image.name
+                if image.flags & schema.BLANK:
+                    yield "blank_frames", image.name
 
     def react(self) -> None:
         """Call once the step is on disk. What the user's callback raises is the user's to see."""

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
 from stepscope import rules
-from stepscope_app.findings import spans
+from stepscope_app.findings import looks, spans
 from stepscope_app.findings.model import ERROR, INFO, Finding
 from stepscope_app.runs import frames_digest
-from stepscope_app.runs.data import RunData
+from stepscope_app.runs.data import RunData, until_refresh
 
 ADVICE = (
     "Look at the frames on both sides of the onset. Black frames from an offscreen renderer mostly"
@@ -21,27 +20,36 @@ ADVICE = (
 )
 BRIEF_ADVICE = "Some games do this between rooms or lives. If yours should not, look at the frames."
 
+# Points of a sketch. A scene with fewer details is flat by itself now and then.
+RICH_POINTS = 6
+RICH_POINTS_WHEN_DARK = 12
+# Quarter levels between neighbours. A flat frame that is this rough both ways shows only noise.
+GRAIN = 4
+# Frames. A scene that is often flat for less than this, as when it faces a wall, is so by nature.
+GLANCE_FRAMES = 8
+MOST_GLANCES = 0.3
+
 
 @dataclass(frozen=True)
 class Limits:
     # Frames. Games go blank for a moment between scenes, and come back by themselves.
-    brief_frames: int = 12
-    # Share of episodes. A longer blank that nearly all episodes have and survive is a transition.
-    usual_share: float = 0.7
-    usual_frames: int = 32
+    brief_frames: int = 9
+    # Frames. A screen with a score or a caption on it stays for longer.
+    caption_frames: int = 32
+    # Frames, and share of episodes. What most episodes have, always as long, is a transition.
+    transition_frames: int = 32
+    transition_share: float = 0.7
 
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
-    episodes = spans.image_episodes(data)
-    spells = data.frame_spells()
-    spells = spells[spells["state"] == frames_digest.BLANK]
-    spells = pd.concat([spells, _faint_from_the_start(data, episodes)], ignore_index=True)
+    spells = blank_spells(data)
     if spells.empty:
         return
+    episodes = spans.image_episodes(data)
     spells = spans.within_episodes(spells, episodes)
     totals = {(group, name): len(rows) for group, name, rows in spans.by_group(data, episodes)}
     is_fault = pd.concat(
-        _is_fault(rows, totals[group, name], limits)
+        _is_fault(data, rows, totals[group, name], limits)
         for group, name, rows in spans.by_group(data, spells)
     ).sort_index()
     for rows, severity, advice in (
@@ -49,70 +57,72 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         (spells[~is_fault], INFO, BRIEF_ADVICE),
     ):
         if len(rows):
-            summary = spans.pattern(data, rows, _colour(rows["brightness"]))
+            summary = spans.pattern(data, rows, _look(rows))
             evidence = {"spoilt_share": spans.spoilt_share(data, rows)}
-            yield Finding(
-                "blank_frames", severity, summary, advice, spans.of_streams(data, rows), evidence
-            )
+            occurrences = spans.of_streams(data, rows)
+            yield Finding("blank_frames", severity, summary, advice, occurrences, evidence)
 
 
-def _is_fault(spells: pd.DataFrame, episodes: int, limits: Limits) -> pd.Series:
-    length, recovers = spells["count"], ~spells["to_end"]
-    longer = spells[recovers & (length > limits.brief_frames) & (length <= limits.usual_frames)]
-    affected = len(longer.drop_duplicates(["stream", "episode"]))
-    is_usual = len(longer) >= 3 and affected >= limits.usual_share * episodes
-    harmless = limits.usual_frames if is_usual else limits.brief_frames
-    # An episode that was cut off while blank, where nothing like it ever passed by itself.
-    passed = (
-        length[recovers & (length <= harmless)].max()
-        if (recovers & (length <= harmless)).any()
-        else 0
+@until_refresh
+def blank_spells(data: RunData) -> pd.DataFrame:
+    """Those that were blank all over, and those with only noise or an overlay left of a scene."""
+    spells = data.frame_spells()
+    blank, flat = (
+        spells[spells["state"] == state] for state in (frames_digest.BLANK, frames_digest.FLAT)
     )
-    is_cut_off = (
-        spells["to_end"] & spells["is_over"] & ~spells["terminated"] & (length > max(1, passed))
+    if flat.empty:
+        return blank
+    flat = flat[looks.is_among(flat, looks.pictures(data))]
+    rich = looks.rich_images(data, RICH_POINTS).difference(looks.dark_images(data))
+    rich = rich.union(looks.rich_images(data, RICH_POINTS_WHEN_DARK))
+    glances = (flat["count"] < GLANCE_FRAMES).groupby([flat["stream"], flat["key"]])
+    has_lost_scene = (
+        looks.is_among(flat, rich)
+        & (glances.transform("mean") <= MOST_GLANCES)
+        & (flat["is_sudden"] | (flat["first_step"] <= 1))
     )
-    is_whole = spells["from_reset"] & spells["to_end"] & (length > max(2, passed))
-    is_fault = (length > harmless) | is_cut_off | is_whole
+    return pd.concat([blank, flat[has_lost_scene | _is_only_grain(data, flat)]])
+
+
+def _is_only_grain(data: RunData, flat: pd.DataFrame) -> pd.Series:
+    """Noise never gives the same frame twice, as a dim or symbolic scene does."""
+    images = data.frame_episodes().groupby(["stream", "key"])["repeats"].sum()
+    never_repeats = looks.is_among(flat, images.index[images == 0])
+    is_sudden_or_first = flat["is_sudden"] | (flat["first_step"] <= 1)
+    return (flat["roughness"] >= GRAIN) & is_sudden_or_first & (never_repeats | flat["is_sudden"])
+
+
+def _is_fault(data: RunData, spells: pd.DataFrame, episodes: int, limits: Limits) -> pd.Series:
+    length, to_end = spells["count"], spells["to_end"]
+    has_caption = (spells["state"] == frames_digest.FLAT) & (spells["roughness"] < GRAIN)
+    harmless = pd.Series(limits.brief_frames, spells.index, float)
+    harmless = harmless.mask(has_caption, limits.caption_frames)
+    harmless = harmless.clip(lower=_transition_frames(data, spells[~to_end], episodes, limits))
+    longest_harmless = max(length[~to_end & (length <= harmless)], default=0)
+    # Short, but the episode was cut off in it, and nothing as long ever passed by itself.
+    is_cut_off = to_end & spells["is_over"] & ~spells["terminated"] & ~has_caption
+    is_whole = to_end & spells["from_reset"] & (length > 2)
+    is_fault = (length > harmless) | ((is_cut_off | is_whole) & (length > longest_harmless))
     # Once the fault is known, a short spell that runs into a reset is the same fault.
-    return is_fault | (spells["to_end"] & (is_fault & spells["to_end"]).any() & (length > passed))
+    if (is_fault & to_end).any():
+        is_fault |= to_end & (length > longest_harmless)
+    return is_fault
 
 
-def _faint_from_the_start(data: RunData, episodes: pd.DataFrame) -> pd.DataFrame:
-    """An image that was never more than faint noise had no contrast to lose while recording."""
-    bins, histogram = data.part("frames", "bins"), data.part("frames", "histogram")
-    faint = [episodes.iloc[:0].assign(brightness=0)]
-    for (stream, key), rows in episodes.groupby(["stream", "key"]):
-        widest = rows["widest"].max()
-        if not 0 < widest <= rules.BLANK_SPREAD or rows["repeats"].any() or rows["blanks"].any():
-            continue
-        own = bins[(bins["stream"] == stream) & (bins["key"] == key)]
-        rough = histogram[
-            (histogram["stream"] == stream)
-            & (histogram["key"] == key)
-            & (histogram["measure"] == 0)
-        ]
-        is_noise = np.average(rough["value"], weights=rough["count"]) / 4 >= widest / 12
-        is_steady = int(own["brightest"].max()) - int(own["darkest"].min()) <= 1 + widest / 4
-        shape = data.images().get((data.stream(stream).source, key), {}).get("shape", [])
-        if is_noise and is_steady and rows["count"].sum() > 10 and np.prod(shape) >= 32 * 32:
-            faint.append(rows.assign(brightness=own["brightest"].max()))
-    return pd.concat(faint)[
-        [
-            "stream",
-            "key",
-            "episode",
-            "first_step",
-            "last_step",
-            "index",
-            "count",
-            "start",
-            "end",
-            "brightness",
-        ]
-    ]
+def _transition_frames(data: RunData, passing: pd.DataFrame, episodes: int, limits: Limits) -> int:
+    """The length of the blank that belongs to the game, during which it pays nothing; else 0."""
+    longer = passing[passing["count"].between(limits.brief_frames + 1, limits.transition_frames)]
+    alike = longer[(longer["count"] - longer["count"].median()).abs() <= 2]
+    affected = len(alike.drop_duplicates(["stream", "episode"]))
+    if len(alike) < 3 or affected < limits.transition_share * episodes:
+        return 0
+    pays = spans.rewards_during(data, next(alike.itertuples())).any()
+    return 0 if pays else int(alike["count"].max())
 
 
-def _colour(brightness: pd.Series) -> str:
-    if (brightness <= rules.BLANK_SPREAD).all():
-        return "black"
-    return "white" if (brightness >= 255 - rules.BLANK_SPREAD).all() else "blank"
+def _look(spells: pd.DataFrame) -> str:
+    nearly = "nearly " if (spells["state"] == frames_digest.FLAT).all() else ""
+    if (spells["brightness"] <= rules.BLANK_SPREAD).all():
+        return f"{nearly}black"
+    is_white = (spells["brightness"] >= 255 - rules.BLANK_SPREAD).all()
+    return nearly + ("white" if is_white else "blank")

@@ -10,6 +10,7 @@ import pandas as pd
 
 from stepscope.store.schema import Array, Columns
 from stepscope_app.findings import looks, spans
+from stepscope_app.findings.detectors.blank_frames import blank_spells
 from stepscope_app.findings.model import ERROR, INFO, WARNING, Finding
 from stepscope_app.runs import event_tables, frames_digest, merging
 from stepscope_app.runs.data import RunData
@@ -26,6 +27,19 @@ NEW_LOOK_ADVICE = (
     "Envs in one process can draw into each other's GL context. Make this env's context current"
     " before it renders, or give each env its own process."
 )
+GARBLED_ADVICE = (
+    "A new room or level looks like this, and so does a wrong row stride. Look at the frames."
+)
+ENV_EVENTS = {"env_opened": "opens", "env_closed": "closes"}
+
+# The sketches' roughness is in quarter levels.
+QUARTERS = 4
+# A run of doubtful frames is bad as a whole if this share is surely bad: a sketch is a sample.
+SURE_SHARE = 1 / 3
+# A jump to a rougher look is a note from this many levels of change, and this much more roughness.
+GARBLED_LEVELS = 10
+GARBLED_FACTOR = 1.2
+MOST_GARBLED = 200
 
 
 @dataclass(frozen=True)
@@ -36,129 +50,171 @@ class Limits:
     rough_margin: float = 5.0
     # Levels. No scene is this rough in both directions, so this needs no history.
     pure_noise: float = 22.0
-    # A wrong stride makes a frame this many times rougher down than across.
+    # A wrong stride makes a frame this many times rougher down, for its roughness across, than
+    # usual, and rougher down by this many levels.
     shear_factor: float = 2.0
+    shear_margin: float = 2.5
     # Share of the frame's height that is black at the top or bottom, beyond what is usual.
     unpainted_share: float = 0.2
-    # Frames. Games flash and wipe between scenes for a moment.
-    brief_frames: int = 4
-    # A new look changes the frame this many times more than 99% of the other steps do.
+    # Frames. Games flash and wipe between scenes for a moment, and dark ones empty for longer.
+    brief_frames: int = 8
+    brief_frames_when_dark: int = 64
+    # A new look changes the frame this many times more than 99% of the other steps do,
+    # and by this many levels.
     new_look_factor: float = 3.0
-    new_look_levels: float = 6.0
+    new_look_levels: float = 4.0
 
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
-    episodes = spans.image_episodes(data)
+    reported = data.frame_spells().iloc[:0]
+    for state, spells in _odd_spells(data, limits).groupby("state"):
+        is_sure = _is_sure(data, spells, state, limits)
+        if is_sure.any():
+            rows, severity = spells[is_sure], ERROR if state == NOISE else WARNING
+        else:
+            rows, severity = spells[spells["is_sudden"] & (spells["count"] > 1)], INFO
+        if len(rows):
+            reported = pd.concat([reported, rows]) if len(reported) else rows
+            summary = spans.pattern(data, rows, STATES[state])
+            occurrences, evidence = spans.of_streams(data, rows), {"look": STATES[state]}
+            yield Finding("corrupt_frames", severity, summary, ADVICE[state], occurrences, evidence)
+    new_looks = _new_looks(data, reported, limits)
+    if len(new_looks):
+        yield _new_look_finding(data, new_looks)
+    yield from _garbled(data, [reported, new_looks, blank_spells(data)], limits)
+
+
+def _odd_spells(data: RunData, limits: Limits) -> pd.DataFrame:
+    if not data.digested("frames"):
+        return data.frame_spells()
     bounds = _bounds(data, limits)
     found = [
         frames_digest.spells(state, rows, mask)
         for rows in looks.suspicious_frames(data, lambda maxima: _may_be_bad(maxima, bounds))
-        for state, mask in _states(rows, bounds, limits).items()
+        for state, mask in _states(rows, bounds).items()
     ]
-    reported = episodes.iloc[:0]
-    if found:
-        spells = merging.merge_spells(concatenate(found), ["state", "stream", "key"])
-        spells = spans.within_episodes(spells, episodes)
-        for state, rows in spells.groupby("state"):
-            is_sure = (rows["count"] > limits.brief_frames) | (state == NOISE)
-            if state != NOISE:
-                # A scene drifts into a new shape; a fault is there from one frame to the next.
-                is_sure &= rows["is_sudden"] | (rows["from_reset"] & rows["to_end"])
-            severity = (ERROR if state == NOISE else WARNING) if is_sure.any() else INFO
-            rows = rows[is_sure] if is_sure.any() else rows[rows["is_sudden"]]
-            if len(rows):
-                reported = pd.concat([reported, rows]) if severity != INFO else reported
-                summary = spans.pattern(data, rows, STATES[state])
-                yield Finding(
-                    "corrupt_frames",
-                    severity,
-                    summary,
-                    ADVICE[state],
-                    spans.of_streams(data, rows),
-                    {"look": STATES[state]},
-                )
-    yield from _new_looks(data, reported, limits)
+    if not found:
+        return data.frame_spells().iloc[:0]
+    spells = merging.merge_spells(concatenate(found), ["state", "stream", "key"])
+    spells = spans.apart_from(spells, blank_spells(data))
+    return spans.within_episodes(spells, spans.image_episodes(data))
+
+
+def _is_sure(data: RunData, spells: pd.DataFrame, state: int, limits: Limits) -> pd.Series:
+    if state == NOISE:
+        return pd.Series(True, spells.index)
+    is_dark = looks.is_among(spells, looks.dark_images(data))
+    brief = np.where(is_dark, limits.brief_frames_when_dark, limits.brief_frames)
+    # A scene drifts into a new shape; a fault is there from one frame to the next.
+    is_abrupt = spells["is_sudden"] | (spells["from_reset"] & spells["to_end"])
+    return is_abrupt & (spells["count"] > brief)
 
 
 def _bounds(data: RunData, limits: Limits) -> pd.DataFrame:
-    """For each image, the measures above which a frame is unlike the others."""
-    usual = looks.quantiles(data, 0.25)
-    spread = looks.quantiles(data, 0.45) - looks.quantiles(data, 0.05)
-    rough = 4 * limits.rough_margin + limits.rough_factor * usual + 2 * spread
-    bounds = np.minimum(rough, 4 * limits.pure_noise)[["rough_across", "rough_down"]]
+    """For each image, the measures above which a frame is unlike the others.
+
+    They come from low quantiles, which hold even when most of the frames are bad.
+    """
+    usual = looks.quantiles(data, 0.15)
+    spread = looks.quantiles(data, 0.3) - looks.quantiles(data, 0.03)
+    rough = QUARTERS * limits.rough_margin + limits.rough_factor * usual + 2 * spread
+    bounds = np.minimum(rough, QUARTERS * limits.pure_noise)[["rough_across", "rough_down"]]
+    high = usual + 2 * spread
+    bounds["sheared_down"] = 1.5 * high["rough_down"] + QUARTERS * limits.shear_margin
+    slant = (usual["rough_down"] + QUARTERS) / (usual["rough_across"] + QUARTERS)
+    bounds["slant"] = limits.shear_factor * slant.clip(0.75, 1.5)
     points = limits.unpainted_share * frames_digest.SKETCH_POINTS
     bounds["unpainted"] = usual["unpainted"] + points + 4 * spread["unpainted"]
     return bounds.where(looks.is_picture(data).reindex(bounds.index), np.inf, axis=0)
 
 
 def _may_be_bad(maxima: pd.DataFrame, bounds: pd.DataFrame) -> bool:
-    measures = ["rough_down", "unpainted"]
-    return bool((maxima[measures] > bounds[measures].reindex(maxima.index)).any(axis=None))
+    own = bounds.reindex(maxima.index)
+    is_rough = maxima["rough_down"] > own[["rough_down", "sheared_down"]].min(axis=1)
+    return bool((is_rough | (maxima["unpainted"] > own["unpainted"])).any())
 
 
-def _states(rows: Columns, bounds: pd.DataFrame, limits: Limits) -> dict[int, Array]:
-    own = bounds.reindex(pd.MultiIndex.from_arrays([rows["stream"], rows["key"].astype(np.int64)]))
-    above = {name: (rows[name] > own[name].to_numpy()) & ~rows["is_blank"] for name in bounds}
-    across, down = rows["rough_across"].astype(float), rows["rough_down"].astype(float)
-    is_sheared = above["rough_down"] & (down > limits.shear_factor * across)
-    # Noise differs from frame to frame too, which a fine texture does not.
-    flickers = 4.0 * rows["change"] >= across / 2
-    is_noise = _bridged(
-        above["rough_across"] & above["rough_down"] & ~is_sheared & flickers,
-        above["rough_across"] | above["rough_down"],
+def _states(rows: Columns, bounds: pd.DataFrame) -> dict[int, Array]:
+    images = pd.MultiIndex.from_arrays([rows["stream"], rows["key"].astype(np.int64)])
+    bound = {name: column.to_numpy() for name, column in bounds.reindex(images).items()}
+    across, down, unpainted = (
+        np.where(rows["shows_nothing"], 0.0, rows[name])
+        for name in ("rough_across", "rough_down", "unpainted")
     )
-    is_sheared = _bridged(is_sheared, down > own["rough_down"].to_numpy() / 1.5) & ~is_noise
-    return {
-        NOISE: is_noise,
-        STRIDE: is_sheared,
-        HALF_DRAWN: above["unpainted"] & ~is_noise & ~is_sheared,
-    }
+    is_rough_across, is_rough_down = across > bound["rough_across"], down > bound["rough_down"]
+    is_sheared = (down > bound["sheared_down"]) & (down > bound["slant"] * across)
+    # Noise differs from frame to frame too, which a fine texture does not.
+    flickers = QUARTERS * rows["change"].astype(float) >= across / 2
+    is_rough = is_rough_across & is_rough_down & ~is_sheared
+    is_noise = _bridged(is_rough & flickers, is_rough_across | is_rough_down)
+    is_sheared = _bridged(is_sheared, down > bound["sheared_down"] / 1.5) & ~is_noise
+    is_half_drawn = (unpainted > bound["unpainted"]) & ~is_noise & ~is_sheared
+    return {NOISE: is_noise, STRIDE: is_sheared, HALF_DRAWN: is_half_drawn}
 
 
 def _bridged(sure: Array, likely: Array) -> Array:
-    """Each run of likely frames in which at least a third is sure: a sketch is a small sample."""
+    """Each run of likely frames of which enough are sure."""
     run = np.cumsum(np.diff(likely, prepend=False) != 0)
-    bridged: Array = likely & (3 * np.bincount(run, sure) >= np.bincount(run))[run]
+    bridged: Array = likely & (np.bincount(run, sure) >= SURE_SHARE * np.bincount(run))[run]
     return bridged
 
 
-def _new_looks(data: RunData, reported: pd.DataFrame, limits: Limits) -> Iterator[Finding]:
-    events = event_tables.events(data)
-    events = events[events["kind"].isin(["env_opened", "env_closed"])]
+def _garbled(data: RunData, known: list[pd.DataFrame], limits: Limits) -> Iterator[Finding]:
+    """Scenes with flat colours hide a wrong stride from the roughness, but not from the change."""
     abrupt = data.part("frames", "abrupt")
-    if len(events) < 2 or abrupt.empty:
+    is_rougher = abrupt["rough_down"] > GARBLED_FACTOR * abrupt["rough_down_before"] + QUARTERS / 2
+    rows = abrupt[is_rougher & (abrupt["change"] >= GARBLED_LEVELS) & ~abrupt["begins_episode"]]
+    rows = rows[looks.is_among(rows, looks.pictures(data))] if len(rows) else rows
+    for spells in known:  # The frame after a known fault is its recovery.
+        rows = spans.apart_from(rows, spells.assign(count=spells["count"] + 1))
+    rows = _unusually_large(data, rows.nlargest(MOST_GARBLED, "change"), limits)
+    if rows.empty:
         return
-    onsets = []
-    for (stream_id, key), rows in abrupt.groupby(["stream", "key"]):
+    rows = looks.until_next_jump(abrupt, rows, spans.image_episodes(data))
+    rows = rows[rows["last_step"] - rows["first_step"] >= limits.brief_frames]
+    if len(rows):
+        subject = spans.frames_of(spans.image_names(data, rows))
+        summary = f"{subject} jump to a new and rougher look, {spans.episode_share(data, rows)}."
+        occurrences, evidence = spans.of_streams(data, rows), {"look": "rougher"}
+        yield Finding("corrupt_frames", INFO, summary, GARBLED_ADVICE, occurrences, evidence)
+
+
+def _new_looks(data: RunData, reported: pd.DataFrame, limits: Limits) -> pd.DataFrame:
+    """Abrupt changes since whose frame before an env has opened or closed in the same process."""
+    events = event_tables.events(data)
+    events = events[events["kind"].isin(list(ENV_EVENTS))]
+    abrupt = data.part("frames", "abrupt")
+    found = [abrupt.iloc[:0].assign(event="")]
+    for stream_id, rows in abrupt.groupby("stream"):
         stream = data.stream(stream_id)
         own = events[
             (events["pid"] == stream.process.pid) & (events["time"] > stream.opened + 1e-6)
         ]
-        position = np.searchsorted(own["time"], rows["previous_time"])
-        rows = rows.assign(event=position)[position < np.searchsorted(own["time"], rows["start"])]
-        for row in rows.itertuples():
-            usual = looks.usual_change(data, stream_id, key, row.begins_episode, row.change)
-            is_known = (reported["stream"].eq(stream_id) & reported["index"].eq(row.index)).any()
-            if (
-                row.change >= max(limits.new_look_levels, limits.new_look_factor * usual)
-                and not is_known
-            ):
-                onsets.append((row.Index, own["kind"].iloc[row.event]))
-    if onsets:
-        rows = abrupt.loc[[index for index, _ in onsets]]
-        rows = looks.until_next_jump(abrupt, rows, spans.image_episodes(data))
-        verbs = sorted(
-            {"opens" if kind == "env_opened" else "closes" for _, kind in onsets}, reverse=True
+        first, stop = (
+            np.searchsorted(own["time"], rows[end]) for end in ("previous_time", "start")
         )
-        summary = (
-            f"{spans.frames_of(spans.image_names(data, rows))} take on a new look just as another"
-            f" env {' or '.join(verbs)} in the same process, {spans.episode_share(data, rows)}."
-        )
-        yield Finding(
-            "corrupt_frames",
-            WARNING,
-            summary,
-            NEW_LOOK_ADVICE,
-            spans.of_streams(data, rows),
-            {"look": "new"},
-        )
+        if (first < stop).any():
+            found.append(
+                rows[first < stop].assign(event=own["kind"].to_numpy()[first[first < stop]])
+            )
+    return spans.apart_from(_unusually_large(data, pd.concat(found), limits), reported)
+
+
+def _new_look_finding(data: RunData, onsets: pd.DataFrame) -> Finding:
+    verbs = [verb for kind, verb in ENV_EVENTS.items() if (onsets["event"] == kind).any()]
+    rows = looks.until_next_jump(data.part("frames", "abrupt"), onsets, spans.image_episodes(data))
+    summary = (
+        f"{spans.frames_of(spans.image_names(data, rows))} take on a new look just as another"
+        f" env {' or '.join(verbs)} in the same process, {spans.episode_share(data, rows)}."
+    )
+    occurrences, evidence = spans.of_streams(data, rows), {"look": "new"}
+    return Finding("corrupt_frames", WARNING, summary, NEW_LOOK_ADVICE, occurrences, evidence)
+
+
+def _unusually_large(data: RunData, abrupt: pd.DataFrame, limits: Limits) -> pd.DataFrame:
+    abrupt = abrupt[abrupt["change"] >= limits.new_look_levels]
+    usual = [
+        looks.usual_change(data, row.stream, row.key, row.begins_episode, row.change)
+        for row in abrupt.itertuples()
+    ]
+    return abrupt[abrupt["change"] >= limits.new_look_factor * np.array(usual)]

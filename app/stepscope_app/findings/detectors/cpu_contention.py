@@ -12,7 +12,10 @@ from stepscope_app.findings import spans, trends
 from stepscope_app.findings.model import INFO, WARNING, Finding
 from stepscope_app.runs.data import RunData
 
-OWN_ADVICE = "Use fewer workers, or fewer threads in each: set OMP_NUM_THREADS=1 and torch.set_num_threads(1)."
+OWN_ADVICE = (
+    "Use fewer workers, or fewer threads in each: set OMP_NUM_THREADS=1 and"
+    " torch.set_num_threads(1)."
+)
 OTHERS_ADVICE = "Other programs are using the machine, so timings from this run are not its own."
 
 
@@ -21,6 +24,8 @@ class Limits:
     # Percent of the time that a process's main thread waits for a core.
     note_percent: float = 30.0
     warning_percent: float = 70.0
+    # Percent of the cores. A run that uses this much is in its own way.
+    own_percent: float = 75.0
     # Samples, at two a second.
     fewest_samples: int = 6
 
@@ -48,12 +53,11 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         percent, start, end = waits[worst]
         during = [rows[rows["time"].between(start, end)] for rows in samples.values()]
         threads = sum(rows["threads"].median() for rows in during if rows["threads"].notna().any())
-        is_own = (
-            sum(rows["cpu"].mean() for rows in during if rows["cpu"].notna().any()) >= 75 * cores
-        )
+        use = sum(rows["cpu"].mean() for rows in during if rows["cpu"].notna().any())
+        is_own = use >= limits.own_percent * cores
         summary = (
-            f"{spans.who(worst, capital=True)} waits for a core {percent:.0f}% of the time. The run has"
-            f" {words.count(threads, 'thread')} on {words.number(cores)} cores"
+            f"{spans.who(worst, capital=True)} waits for a core {percent:.0f}% of the time."
+            f" The run has {words.count(threads, 'thread')} on {words.number(cores)} cores"
             f"{', and keeps them busy' if is_own else ', which other programs keep busy'}."
         )
         severity = WARNING if is_own and percent >= limits.warning_percent else INFO

@@ -13,7 +13,10 @@ from stepscope_app.findings import spans
 from stepscope_app.findings.model import INFO, WARNING, Finding
 from stepscope_app.runs.data import RunData
 
-ENV_ADVICE = "They add no experience to each other. Give each env its own seed, and check that none is shared."
+ENV_ADVICE = (
+    "They add no experience to each other. Give each env its own seed, and check that none is"
+    " shared."
+)
 CAMERA_ADVICE = "Check that each camera has its own buffer and its own render product."
 
 
@@ -26,45 +29,45 @@ class Limits:
 
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
-    episodes = data.episodes()
     if len(data.record.streams) > 1:
-        telling = episodes[
-            (episodes["length"] - episodes["repeats"] >= limits.fewest_changes)
-            & (episodes["fingerprint"] != 0)
-        ]
-        twins = _twins(telling, ["episode", "length", "fingerprint"], ["stream"], limits)
-        if len(twins):
-            names = [data.stream(stream).name for stream in twins["stream"].unique().tolist()]
-            by_stream = twins.groupby("stream").agg(start=("start", "min"), end=("end", "max"))
-            # One after the other, it is a program that repeats a seeded evaluation.
-            is_at_once = (
-                by_stream["start"].nsmallest(2).max() < by_stream["end"].min()
-                or twins["stream"].map(lambda stream: data.stream(stream).process.pid).nunique() > 1
-            )
-            summary = f"{words.listing(names)} give the very same observations, {spans.episode_share(data, twins, names=False)}."
-            yield Finding(
-                "duplicate_streams",
-                WARNING if is_at_once else INFO,
-                summary,
-                ENV_ADVICE,
-                spans.of_streams(data, twins),
-            )
+        yield from _envs(data, limits)
+    if data.frame_episodes()["key"].nunique() > 1:
+        yield from _cameras(data, limits)
+
+
+def _envs(data: RunData, limits: Limits) -> Iterator[Finding]:
+    episodes = data.episodes()
+    changes = episodes["length"] - episodes["repeats"]
+    telling = episodes[(changes >= limits.fewest_changes) & (episodes["fingerprint"] != 0)]
+    twins = _twins(telling, ["episode", "length", "fingerprint"], ["stream"], limits)
+    if twins.empty:
+        return
+    streams = [data.stream(stream) for stream in twins["stream"].unique().tolist()]
+    lives = twins.groupby("stream").agg(start=("start", "min"), end=("end", "max"))
+    # One after the other in one process, it is a program that repeats a seeded evaluation.
+    is_at_once = lives["start"].nsmallest(2).max() < lives["end"].min()
+    severity = WARNING if is_at_once or len({one.process for one in streams}) > 1 else INFO
+    summary = (
+        f"{words.listing([stream.name for stream in streams])} give the very same observations,"
+        f" {spans.episode_share(data, twins, names=False)}."
+    )
+    yield Finding("duplicate_streams", severity, summary, ENV_ADVICE, spans.of_streams(data, twins))
+
+
+def _cameras(data: RunData, limits: Limits) -> Iterator[Finding]:
     images = data.frame_episodes()
-    if images["key"].nunique() > 1:
-        pairs = zip(images["stream"].tolist(), images["key"].tolist(), strict=True)
-        is_camera = np.array([data.image_name(*pair) != "render" for pair in pairs])
-        changes = images["count"] - images["repeats"] - images["blanks"] - 1
-        twins = _twins(
-            images[is_camera & (changes >= limits.fewest_changes)],
-            ["stream", "episode", "count", "fingerprint"],
-            ["stream", "key"],
-            limits,
-        )
-        if len(twins):
-            summary = f"{words.listing(spans.image_names(data, twins))} give the very same frames, {spans.episode_share(data, twins)}."
-            yield Finding(
-                "duplicate_streams", WARNING, summary, CAMERA_ADVICE, spans.of_streams(data, twins)
-            )
+    pairs = zip(images["stream"].tolist(), images["key"].tolist(), strict=True)
+    is_camera = np.array([data.image_name(*pair) != "render" for pair in pairs])
+    changes = images["count"] - images["repeats"] - images["blanks"] - 1
+    telling = images[is_camera & (changes >= limits.fewest_changes)]
+    twins = _twins(
+        telling, ["stream", "episode", "count", "fingerprint"], ["stream", "key"], limits
+    )
+    if len(twins):
+        names = words.listing(spans.image_names(data, twins))
+        summary = f"{names} give the very same frames, {spans.episode_share(data, twins)}."
+        occurrences = spans.of_streams(data, twins)
+        yield Finding("duplicate_streams", WARNING, summary, CAMERA_ADVICE, occurrences)
 
 
 def _twins(

@@ -19,6 +19,7 @@ ADVICE = "Check that the env can still reach its end from this state, and wrap i
 class Limits:
     # Times the longest earlier episode. Learning makes episodes longer, but not in one go.
     factor: float = 10.0
+    # Episodes that must have ended before it, and steps that it must have.
     fewest_earlier: int = 3
     fewest_steps: int = 200
 

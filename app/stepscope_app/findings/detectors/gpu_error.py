@@ -12,7 +12,10 @@ from stepscope_app.findings.gpus import gpu_name, used_gpus
 from stepscope_app.findings.model import ERROR, INFO, Finding
 from stepscope_app.runs.data import RunData
 
-XID_ADVICE = "The driver does not say which process it hit. Look the number up in NVIDIA's Xid catalogue, and read `dmesg`."
+XID_ADVICE = (
+    "The driver does not say which process it hit. Look the number up in NVIDIA's Xid catalogue,"
+    " and read `dmesg`."
+)
 LOST_ADVICE = "Check its cooling and power supply. The machine may need a reboot."
 MEANINGS = {
     13: "a fault in a running program",

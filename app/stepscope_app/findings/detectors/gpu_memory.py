@@ -9,20 +9,30 @@ import numpy as np
 
 from stepscope import words
 from stepscope.store.processes import Process
+from stepscope.store.schema import Array
 from stepscope_app.findings import spans, trends
 from stepscope_app.findings.gpus import Gpu, used_gpus
 from stepscope_app.findings.model import INFO, WARNING, Finding
 from stepscope_app.runs.data import RunData
 
-GROWTH_ADVICE = "Look for tensors that are kept with their graph, and for renderers that are made anew and not closed."
-FULL_ADVICE = "Frameworks that reserve the whole GPU leave nothing for a renderer. Limit their share, or use fewer envs."
+GROWTH_ADVICE = (
+    "Look for tensors that are kept with their graph, and for renderers that are made anew and"
+    " not closed."
+)
+FULL_ADVICE = (
+    "Frameworks that reserve the whole GPU leave nothing for a renderer. Limit their share, or"
+    " use fewer envs."
+)
 
 
 @dataclass(frozen=True)
 class Limits:
     # Bytes. Caching allocators grow by less once they are warm.
     least_bytes: float = 200e6
+    # Share of the memory. Beyond it, the next allocation of a renderer may fail.
     full_share: float = 0.95
+    # Up to this share, memory that is full from the start was reserved on purpose.
+    reserved_share: float = 0.99
 
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
@@ -30,62 +40,50 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         times, used = trends.while_working(data, gpu.samples, "memory_used")
         total = gpu.samples["memory_total"].max()
         growth = trends.steady_growth(times, used, limits.least_bytes)
-        is_full = used >= limits.full_share * total
         if growth is not None:
-            process = _growing_process(data, gpu, limits)
-            steps, resets, _ = trends.work_during(
-                data, process or data.record.processes[0], growth.start, growth.end
-            )
-            count, unit = (resets, "reset") if resets >= 3 else (steps, "step")
-            rate = (
-                f"{words.size(growth.amount / count)} a {unit}"
-                if count
-                else f"{words.size(60 * growth.rate)} a minute"
-            )
-            left = max(0.0, total - growth.level) / growth.rate
-            summary = f"The memory of {gpu.name} grows by {rate}" + (
-                f", in {spans.who(process)}" if process else ""
-            )
-            summary += (
-                f". At this rate it runs out in {words.duration(left)}."
-                if np.isfinite(total)
-                else "."
-            )
-            occurrence = spans.at_moment(data, growth.start, growth.end, process, gpu.host)
-            yield Finding(
-                "gpu_memory",
-                WARNING,
-                summary,
-                GROWTH_ADVICE,
-                [occurrence],
-                {"bytes_per_second": growth.rate, "seconds_left": left},
-            )
-        elif is_full.any():
-            occurrence = spans.at_moment(data, times[is_full][0], times[is_full][-1], host=gpu.host)
-            summary = f"The memory of {gpu.name} is nearly used up: {words.size(used.max())} of {words.size(total)}, first {spans.when(data, occurrence)}."
-            # Full from the start, it was reserved on purpose.
-            severity = (
-                INFO
-                if is_full[: max(1, len(used) // 5)].any() and used.max() < 0.99 * total
-                else WARNING
-            )
-            yield Finding(
-                "gpu_memory",
-                severity,
-                summary,
-                FULL_ADVICE,
-                [occurrence],
-                {"used": used.max(), "total": total},
-            )
+            yield _growing(data, gpu, growth, total, limits)
+        elif (used >= limits.full_share * total).any():
+            yield _full(data, gpu, times, used, total, limits)
+
+
+def _growing(
+    data: RunData, gpu: Gpu, growth: trends.Growth, total: float, limits: Limits
+) -> Finding:
+    process = _growing_process(data, gpu, limits)
+    worker = process or data.record.processes[0]
+    steps, resets, _ = trends.work_during(data, worker, growth.start, growth.end)
+    count, unit = (resets, "reset") if resets >= trends.FEWEST_RESETS else (steps, "step")
+    amount, unit = (growth.amount / count, unit) if count else (60 * growth.rate, "minute")
+    summary = f"The memory of {gpu.name} grows by {words.size(amount)} a {unit}"
+    summary += f", in {spans.who(process)}." if process else "."
+    left = max(0.0, total - growth.level) / growth.rate if np.isfinite(total) else None
+    if left is not None:
+        summary += f" At this rate it runs out in {words.duration(left)}."
+    occurrence = spans.at_moment(data, growth.start, growth.end, process, gpu.host)
+    evidence = {"bytes_per_second": growth.rate, "seconds_left": left}
+    return Finding("gpu_memory", WARNING, summary, GROWTH_ADVICE, [occurrence], evidence)
+
+
+def _full(
+    data: RunData, gpu: Gpu, times: Array, used: Array, total: float, limits: Limits
+) -> Finding:
+    is_full = used >= limits.full_share * total
+    occurrence = spans.at_moment(data, times[is_full][0], times[is_full][-1], host=gpu.host)
+    summary = (
+        f"The memory of {gpu.name} is nearly used up: {words.size(used.max())} of"
+        f" {words.size(total)}, first {spans.when(data, occurrence)}."
+    )
+    is_from_the_start = is_full.argmax() <= trends.WARM_UP_SHARE * len(used)
+    severity = INFO if is_from_the_start and used.max() < limits.reserved_share * total else WARNING
+    evidence = {"used": used.max(), "total": total}
+    return Finding("gpu_memory", severity, summary, FULL_ADVICE, [occurrence], evidence)
 
 
 def _growing_process(data: RunData, gpu: Gpu, limits: Limits) -> Process | None:
     users = data.samples("gpu_processes")
-    for pid, rows in users[(users["host"] == gpu.host.name) & (users["gpu"] == gpu.number)].groupby(
-        "pid"
-    ):
-        if trends.steady_growth(
-            *trends.while_working(data, rows, "memory"), limits.least_bytes / 2
-        ):
+    users = users[(users["host"] == gpu.host.name) & (users["gpu"] == gpu.number)]
+    for pid, rows in users.groupby("pid"):
+        times, memory = trends.while_working(data, rows, "memory")
+        if trends.steady_growth(times, memory, limits.least_bytes / 2):
             return data.record.process_at(gpu.host, int(pid), rows["time"].iloc[-1])
     return None

@@ -12,7 +12,6 @@ from stepscope_app.findings import spans
 from stepscope_app.findings.gpus import used_gpus
 from stepscope_app.findings.model import INFO, WARNING, Finding
 from stepscope_app.runs.data import RunData
-from stepscope_app.runs.grouping import runs
 
 POWER_CAP = 0x4
 REASONS = {
@@ -27,7 +26,7 @@ POWER_CAP_ADVICE = "A GPU under full load meets its power cap by design."
 
 @dataclass(frozen=True)
 class Limits:
-    # Share of the samples.
+    # Shares of the time. A moment of throttling costs nothing, and a power cap is met by design.
     share: float = 0.1
     power_cap_share: float = 0.5
 
@@ -46,11 +45,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         if not masks:
             continue
         is_throttled = bits & sum(masks) != 0
-        first, last = runs(is_throttled, np.arange(len(bits)) == 0)
-        occurrences = [
-            spans.at_moment(data, times[a], times[b], host=gpu.host)
-            for a, b in list(zip(first, last, strict=True))[:100]
-        ]
+        occurrences = spans.while_true(data, times, is_throttled, gpu.host)
         hottest = gpu.samples["temperature"].max()
         summary = (
             f"{gpu.name} is slowed by {words.listing([REASONS[mask] for mask in masks])} for"

@@ -14,7 +14,10 @@ from stepscope_app.findings import spans, trends
 from stepscope_app.findings.model import WARNING, Finding
 from stepscope_app.runs.data import RunData
 
-ADVICE = "Close each env, viewer, pipe and pool that you make. Envs that are made anew for each episode are the usual source."
+ADVICE = (
+    "Close each env, viewer, pipe and pool that you make. Envs that are made anew for each"
+    " episode are the usual source."
+)
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ def _finding(
     _, resets, _ = trends.work_during(data, process, growth.start, growth.end)
     rate = (
         f"{words.number(growth.amount / resets)} a reset"
-        if resets >= 3
+        if resets >= trends.FEWEST_RESETS
         else f"{words.number(60 * growth.rate)} a minute"
     )
     summary = f"{subject} grow in number by {rate}, and have reached {growth.level:,.0f}."

@@ -20,6 +20,9 @@ GAP_ADVICE = (
     "This is time in your own code. `with stepscope.phase(...)` around its parts tells which one."
 )
 MOST_OCCURRENCES = 1000
+MOST_OCCURRENCES_OF_A_PHASE = 100
+# Beside long spikes, those that are this many times shorter are the machine's noise.
+NOISE_FACTOR = 4
 
 
 @dataclass(frozen=True)
@@ -28,13 +31,16 @@ class Limits:
     factor: float = 10.0
     # Seconds above the median. A busy machine delays any call by less.
     seconds: float = 0.02
-    # A wait that is long in itself is a spike at this lower factor.
+    # A wait that is this many seconds too long is a spike at this lower factor.
     long_seconds: float = 0.25
     long_factor: float = 4.0
-    # Spikes are a warning when those of at least `harmful_each` seconds have cost this much.
+    # Spikes are a warning when those of at least `harmful_each` seconds have cost this many
+    # seconds, and this share of the run.
     harmful_each: float = 0.1
     harmful_seconds: float = 1.0
     harmful_share: float = 0.05
+    # Gaps that must be that long. A program may well mean to evaluate or save now and then.
+    harmful_gaps: int = 3
     # Waits at one place, before any is called unusual.
     fewest_waits: int = 5
 
@@ -47,31 +53,34 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     )
     is_spike = stands_out & (slow["sort"] == pauses.ODD) & (slow["waits"] >= limits.fewest_waits)
     spikes = slow.assign(excess=excess)[is_spike & ~stall.is_stall(data)]
-    for name, rows in spikes.groupby(spikes["place"].map(data.place_name)):
-        lost = (
-            rows["excess"][rows["excess"] >= limits.harmful_each]
-            .groupby(rows["source"])
-            .sum()
-            .max()
-        )
-        elapsed = np.ptp(data.span())
-        is_harmful = lost >= max(limits.harmful_seconds, limits.harmful_share * elapsed)
-        if name == "gap":
-            # The program may well mean to evaluate or save now and then.
-            is_harmful = is_harmful and (rows["excess"] >= limits.harmful_each).sum() >= 3
-        worst = rows.nlargest(MOST_OCCURRENCES, "seconds")
-        occurrences = _occurrences(data, worst, str(name))
-        summary = _summary(data, str(name), rows, occurrences.iloc[0].to_dict(), elapsed)
-        evidence = {
-            "place": name,
-            "usual": rows["usual"].median(),
-            "longest": rows["seconds"].max(),
-        }
-        evidence |= {"count": len(rows), "lost_seconds": rows["excess"].sum()}
-        advice = GAP_ADVICE if name == "gap" else ADVICE
-        yield Finding(
-            "latency_spike", WARNING if is_harmful else INFO, summary, advice, occurrences, evidence
-        )
+    for name, rows in spikes.groupby("name"):
+        yield _finding(data, str(name), rows, limits)
+
+
+def _finding(data: RunData, name: str, spikes: pd.DataFrame, limits: Limits) -> Finding:
+    long = spikes[spikes["excess"] >= limits.harmful_each]
+    if len(long):
+        noise = min(limits.harmful_each, long["excess"].median() / NOISE_FACTOR)
+        spikes = spikes[spikes["excess"] >= noise]
+    elapsed = np.ptp(data.span())
+    is_harmful = _seconds_lost(long) >= max(limits.harmful_seconds, limits.harmful_share * elapsed)
+    is_harmful &= name != "gap" or len(long) >= limits.harmful_gaps
+    occurrences = _occurrences(data, spikes.nlargest(MOST_OCCURRENCES, "seconds"), name)
+    summary = _summary(data, name, spikes, occurrences.iloc[0].to_dict(), elapsed)
+    evidence = {
+        "place": name,
+        "usual": spikes["usual"].median(),
+        "longest": spikes["seconds"].max(),
+        "count": len(spikes),
+        "lost_seconds": _seconds_lost(spikes),
+    }
+    severity, advice = WARNING if is_harmful else INFO, GAP_ADVICE if name == "gap" else ADVICE
+    return Finding("latency_spike", severity, summary, advice, occurrences, evidence)
+
+
+def _seconds_lost(spikes: pd.DataFrame) -> float:
+    """By the env or process that lost most: the others waited at the same time."""
+    return float(max(spikes.groupby("source")["excess"].sum(), default=0))
 
 
 def _occurrences(data: RunData, rows: pd.DataFrame, name: str) -> pd.DataFrame:
@@ -80,7 +89,7 @@ def _occurrences(data: RunData, rows: pd.DataFrame, name: str) -> pd.DataFrame:
     return pd.DataFrame(
         [
             spans.at_moment(data, row.start, row.end, data.writers()[row.source][1], key=name)
-            for row in rows.head(100).itertuples()
+            for row in rows.head(MOST_OCCURRENCES_OF_A_PHASE).itertuples()
         ],
         dtype=object,
     )
@@ -94,7 +103,7 @@ def _summary(
     longest, usual = words.duration(rows["seconds"].max()), words.duration(rows["usual"].median())
     if len(rows) == 1:
         return f"One {noun} took {longest} (usually {usual}), {spans.when(data, worst)}."
-    lost = rows["excess"].groupby(rows["source"]).sum().max()
+    lost = _seconds_lost(rows)
     return (
         f"{len(rows):,} {plural} took about {words.duration(rows['seconds'].median())} (usually"
         f" {usual}), the longest {longest} {spans.when(data, worst)}. They cost"

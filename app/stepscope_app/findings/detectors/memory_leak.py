@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +15,14 @@ from stepscope_app.findings import spans, trends
 from stepscope_app.findings.model import ERROR, INFO, WARNING, Finding
 from stepscope_app.runs.data import RunData
 
-LEAK_ADVICE = "Until the leak is found, restart the env or its process now and then. Renderers and physics engines often leak at each reset."
+LEAK_ADVICE = (
+    "Until the leak is found, restart the env or its process now and then. Renderers and physics"
+    " engines often leak at each reset."
+)
 BUFFER_ADVICE = "No leak if it is a buffer. Check that it fits into memory when it is full."
+
+# Growth is at the resets if this share of it is, in at most this share of the time.
+AT_RESETS_SHARE, AT_RESETS_TIME = 0.8, 0.6
 
 
 @dataclass(frozen=True)
@@ -29,42 +36,45 @@ class Limits:
     urgent_seconds: float = 3600
 
 
+class _Leak(NamedTuple):
+    process: Process
+    growth: trends.Growth
+    rate: str
+    is_buffer: bool
+
+
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
-    by_sort: dict[tuple[bool, str], list[tuple[Process, trends.Growth, str]]] = {}
+    by_sort: dict[tuple[bool, str], list[_Leak]] = {}
     for process, samples in data.process_samples().items():
         times, rss = trends.while_working(data, samples, "rss")
         growth = trends.steady_growth(times, rss, limits.least_bytes)
         if growth is not None:
-            rate, is_buffer = _rate(data, process, growth, times, rss, limits)
-            by_sort.setdefault((is_buffer, process.label.partition(" ")[0]), []).append(
-                (process, growth, rate)
-            )
-    for (is_buffer, _), leaks in by_sort.items():
-        process, growth, rate = max(leaks, key=lambda leak: leak[1].rate)
-        left = _seconds_left(
-            data, process, sum(one.rate for other, one, _ in leaks if other.host == process.host)
-        )
-        summary = f"The memory of {spans.who(process)} grows by {rate}, and has reached {words.size(growth.level)}."
-        summary += (
-            f" So does that of {words.count(len(leaks) - 1, 'other')}." if len(leaks) > 1 else ""
-        )
-        summary += " That is what a replay buffer takes as it fills." if is_buffer else ""
-        summary += (
-            f" At this rate memory runs out in {words.duration(left)}." if left is not None else ""
-        )
-        severity = (
-            INFO if is_buffer else ERROR if (left or np.inf) < limits.urgent_seconds else WARNING
-        )
-        occurrences = [spans.at_moment(data, one.start, one.end, owner) for owner, one, _ in leaks]
-        evidence = {"bytes_per_second": growth.rate, "seconds_left": left}
-        yield Finding(
-            "memory_leak",
-            severity,
-            summary,
-            BUFFER_ADVICE if is_buffer else LEAK_ADVICE,
-            occurrences,
-            evidence,
-        )
+            leak = _Leak(process, growth, *_rate(data, process, growth, times, rss, limits))
+            by_sort.setdefault((leak.is_buffer, spans.sort_of(process)), []).append(leak)
+    for leaks in by_sort.values():
+        yield _finding(data, leaks, limits)
+
+
+def _finding(data: RunData, leaks: list[_Leak], limits: Limits) -> Finding:
+    process, growth, rate, is_buffer = max(leaks, key=lambda leak: leak.growth.rate)
+    on_its_host = sum(leak.growth.rate for leak in leaks if leak.process.host == process.host)
+    left = _seconds_left(data, process, on_its_host)
+    summary = (
+        f"The memory of {spans.who(process)} grows by {rate}, and has reached"
+        f" {words.size(growth.level)}."
+    )
+    if len(leaks) > 1:
+        summary += f" So does that of {words.count(len(leaks) - 1, 'other')}."
+    if is_buffer:
+        summary += " That is what a replay buffer takes as it fills."
+    if left is not None:
+        summary += f" At this rate memory runs out in {words.duration(left)}."
+    is_urgent = left is not None and left < limits.urgent_seconds
+    severity = INFO if is_buffer else ERROR if is_urgent else WARNING
+    occurrences = [spans.at_moment(data, one.start, one.end, owner) for owner, one, *_ in leaks]
+    evidence = {"bytes_per_second": growth.rate, "seconds_left": left}
+    advice = BUFFER_ADVICE if is_buffer else LEAK_ADVICE
+    return Finding("memory_leak", severity, summary, advice, occurrences, evidence)
 
 
 def _rate(
@@ -77,29 +87,37 @@ def _rate(
     per_step = f"{words.size(growth.amount / steps)} a step"
     per_reset = f"{words.size(growth.amount / max(1, resets))} a reset"
     inside = (times >= growth.start) & (times <= growth.end)
-    # Which intervals between samples hold a reset, and how much of the growth is in those.
-    has_reset = np.diff(np.searchsorted(reset_times, times[inside] + 1e-6)) > 0
-    growth_share = np.diff(rss[inside])[has_reset].sum() / max(1.0, np.diff(rss[inside]).sum())
-    time_share = np.diff(times[inside])[has_reset].sum() / np.ptp(times[inside])
-    if resets >= 3 and growth_share > 0.8 and time_share < 0.6:
+    growth_share, time_share = _shares_at_resets(times[inside], rss[inside], reset_times)
+    can_tell = resets < trends.FEWEST_RESETS or time_share < AT_RESETS_TIME
+    if can_tell and resets >= trends.FEWEST_RESETS and growth_share > AT_RESETS_SHARE:
         return per_reset, False
+    could_be_stored = limits.buffer_observations * _observation_bytes(data) + limits.buffer_overhead
+    is_buffer = _may_learn(data, process) and growth.amount / steps <= could_be_stored
+    return (per_step if can_tell or is_buffer else f"{per_reset} ({per_step})"), is_buffer
+
+
+def _shares_at_resets(times: Array, rss: Array, reset_times: Array) -> tuple[float, float]:
+    """Of the growth and of the time: the share in those intervals between samples with a reset."""
+    has_reset = np.diff(np.searchsorted(reset_times, times + 1e-6)) > 0
+    growths, intervals = np.diff(rss), np.diff(times)
+    growth_share = growths[has_reset].sum() / max(1.0, growths.sum())
+    return growth_share, intervals[has_reset].sum() / intervals.sum()
+
+
+def _observation_bytes(data: RunData) -> int:
     sizes = {
         note["key"]: int(note["detail"])
         for note in data.record.events("observation")
         if note["problem"] == "size" and note["detail"].isdecimal() and note["key"] != "render"
     }
-    could_be_stored = limits.buffer_observations * sum(sizes.values()) + limits.buffer_overhead
-    is_learner = (
-        process.role is not None
-        and not process.label.startswith("worker")
-        or any(
-            stream.process is process and not stream.is_hidden
-            for stream in data.record.streams.values()
-        )
-    )
-    is_buffer = is_learner and growth.amount / steps <= could_be_stored
-    cannot_tell = resets >= 3 and time_share >= 0.6
-    return (f"{per_reset} ({per_step})" if cannot_tell and not is_buffer else per_step), is_buffer
+    return sum(sizes.values())
+
+
+def _may_learn(data: RunData, process: Process) -> bool:
+    """A simulator, or the worker of a vector env, has no replay buffer."""
+    streams = data.record.streams.values()
+    has_env = any(stream.process is process and not stream.is_hidden for stream in streams)
+    return has_env or (process.role is not None and spans.sort_of(process) != "worker")
 
 
 def _seconds_left(data: RunData, process: Process, rate: float) -> float | None:

@@ -11,9 +11,11 @@ from stepscope import words
 from stepscope_app.findings import spans
 from stepscope_app.findings.model import ERROR, WARNING, Finding
 from stepscope_app.runs.data import RunData
-from stepscope_app.runs.grouping import runs
 
-ADVICE = "Simulators drop or freeze frames when memory is short, and the kernel kills the largest process. Use fewer envs or smaller buffers."
+ADVICE = (
+    "Simulators drop or freeze frames when memory is short, and the kernel kills the largest"
+    " process. Use fewer envs or smaller buffers."
+)
 
 
 @dataclass(frozen=True)
@@ -34,15 +36,12 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         is_short = available < np.minimum(limits.warning_share * total, limits.plenty_bytes)
         if not is_short.any():
             continue
-        first, last = runs(is_short, np.arange(len(rows)) == 0)
-        occurrences = [
-            spans.at_moment(data, times[a], times[b], host=hosts[name])
-            for a, b in list(zip(first, last, strict=True))[:100]
-        ]
+        occurrences = spans.while_true(data, times, is_short, hosts[name])
         lowest = int(available.argmin())
         summary = (
             f"Memory on {name} is nearly used up: {words.size(available[lowest])} of"
-            f" {words.size(total[lowest])} was left at the lowest, first {spans.when(data, occurrences[0])}."
+            f" {words.size(total[lowest])} was left at the lowest,"
+            f" first {spans.when(data, occurrences[0])}."
         )
         peaks = {
             process: samples["rss"].max()
@@ -51,7 +50,8 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         }
         if peaks:
             largest = max(peaks, key=lambda process: peaks[process])
-            summary += f" The run's largest process is {spans.who(largest)}, with {words.size(peaks[largest])}."
+            size = words.size(peaks[largest])
+            summary += f" The run's largest process is {spans.who(largest)}, with {size}."
         severity = ERROR if available[lowest] < limits.error_share * total[lowest] else WARNING
         yield Finding(
             "memory_pressure",

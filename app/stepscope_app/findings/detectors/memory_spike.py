@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from stepscope import words
 from stepscope.store.processes import Process
+from stepscope.store.schema import Array
 from stepscope_app.findings import spans, trends
 from stepscope_app.findings.model import INFO, WARNING, Finding
 from stepscope_app.runs.data import RunData
@@ -30,39 +32,55 @@ class Limits:
     harmful_share: float = 0.5
 
 
+class _Spike(NamedTuple):
+    process: Process
+    start: float
+    end: float
+    peak: float
+    level: float
+
+
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
-    by_sort: dict[str, list[tuple[Process, float, float, float, float]]] = {}
+    by_sort: dict[str, list[_Spike]] = {}
     for process, samples in data.process_samples().items():
-        times, rss = trends.while_working(data, samples, "rss")
-        if len(rss) < 3 or np.ptp(rss) < limits.least_bytes:
-            continue
-        window = pd.Timedelta(seconds=limits.longest)
-        before = pd.Series(rss, pd.to_timedelta(times - times[0], "s")).rolling(window).min()
-        after = (
-            pd.Series(rss[::-1], pd.to_timedelta(times[-1] - times[::-1], "s"))
-            .rolling(window)
-            .min()
-        )
-        level = np.maximum(before.to_numpy(), after.to_numpy()[::-1])
-        is_high = rss - level >= np.maximum(limits.least_bytes, limits.least_share * level)
-        for first, last in zip(*runs(is_high, np.arange(len(rss)) == 0), strict=True):
-            peak = first + int(rss[first : last + 1].argmax())
-            spike = (process, times[first], times[last], rss[peak], level[peak])
-            by_sort.setdefault(process.label.partition(" ")[0], []).append(spike)
-    hosts = data.samples("hosts")
+        for spike in _spikes(process, *trends.while_working(data, samples, "rss"), limits):
+            by_sort.setdefault(spans.sort_of(process), []).append(spike)
     for spikes in by_sort.values():
-        spikes.sort(key=lambda spike: spike[4] - spike[3])
-        process, _, _, peak, level = spikes[0]
-        free = hosts["available"][hosts["host"] == process.host.name].median()
-        occurrences = [
-            spans.at_moment(data, start, end, owner)
-            for owner, start, end, *_ in spikes[:MOST_OCCURRENCES]
-        ]
-        summary = (
-            f"The memory of {spans.who(process)} jumps from {words.size(level)} to {words.size(peak)} and back,"
-            f" {words.count(len(spikes), 'time') if len(spikes) > 1 else spans.when(data, occurrences[0])}."
-        )
-        severity = WARNING if peak - level >= limits.harmful_share * free else INFO
-        yield Finding(
-            "memory_spike", severity, summary, ADVICE, occurrences, {"peak": peak, "level": level}
-        )
+        yield _finding(data, sorted(spikes, key=lambda one: one.level - one.peak), limits)
+
+
+def _spikes(process: Process, times: Array, rss: Array, limits: Limits) -> Iterator[_Spike]:
+    if len(rss) < 3 or np.ptp(rss) < limits.least_bytes:
+        return
+    before = _lowest_lately(times - times[0], rss, limits.longest)
+    after = _lowest_lately(times[-1] - times[::-1], rss[::-1], limits.longest)[::-1]
+    level = np.maximum(before, after)
+    is_high = rss - level >= np.maximum(limits.least_bytes, limits.least_share * level)
+    for first, last in zip(*runs(is_high), strict=True):
+        peak = first + int(rss[first : last + 1].argmax())
+        yield _Spike(process, times[first], times[last], rss[peak], level[peak])
+
+
+def _lowest_lately(times: Array, values: Array, seconds: float) -> Array:
+    series = pd.Series(values, pd.to_timedelta(times, "s"))
+    lowest: Array = series.rolling(pd.Timedelta(seconds=seconds)).min().to_numpy()
+    return lowest
+
+
+def _finding(data: RunData, highest_first: list[_Spike], limits: Limits) -> Finding:
+    process, _, _, peak, level = highest_first[0]
+    occurrences = [
+        spans.at_moment(data, spike.start, spike.end, spike.process)
+        for spike in highest_first[:MOST_OCCURRENCES]
+    ]
+    count = len(highest_first)
+    when = words.count(count, "time") if count > 1 else spans.when(data, occurrences[0])
+    summary = (
+        f"The memory of {spans.who(process)} jumps from {words.size(level)} to {words.size(peak)}"
+        f" and back, {when}."
+    )
+    hosts = data.samples("hosts")
+    free = hosts["available"][hosts["host"] == process.host.name].median()
+    severity = WARNING if peak - level >= limits.harmful_share * free else INFO
+    evidence = {"peak": peak, "level": level}
+    return Finding("memory_spike", severity, summary, ADVICE, occurrences, evidence)

@@ -15,8 +15,14 @@ from stepscope_app.runs import calls_digest
 from stepscope_app.runs.data import RunData
 
 ADVICE = "Later ones follow from the first. Look at the actions and the physics just before it."
-DEPTH_ADVICE = "Depth images and range sensors give infinity for nothing in sight. Clip it before a network sees it."
-METRIC_ADVICE = "If observations and rewards were finite until then, look at the learning rate and the gradients."
+DEPTH_ADVICE = (
+    "Depth images and range sensors give infinity for nothing in sight. Clip it before a network"
+    " sees it."
+)
+METRIC_ADVICE = (
+    "If observations and rewards were finite until then, look at the learning rate and the"
+    " gradients."
+)
 MEAN_ADVICE = "This is harmless if it is a mean over no episodes."
 MOST_METRIC_OCCURRENCES = 100
 
@@ -29,35 +35,35 @@ class Limits:
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     spells = data.call_spells()
-    notes = [note for note in data.record.events("observation") if note["problem"] == "non_finite"]
-    keys = list(dict.fromkeys(note["key"] for note in notes))
-    subject = "The observation" if keys in ([], ["observation"]) else words.listing(keys)
     nan, infinity, reward = (
         spells[spells["problem"] == problem]
         for problem in (calls_digest.NAN, calls_digest.INFINITY, calls_digest.REWARD)
     )
-    image_names = {image["name"] for image in data.images().values()}
-    is_from_the_start = ((infinity["episode"] == 0) & (infinity["first_step"] == 0)).any()
-    is_sensor = is_from_the_start or (bool(keys) and set(keys) <= image_names and nan.empty)
-    broken = nan if is_sensor else pd.concat([nan, infinity])
-    what = "NaN" if len(broken) == len(nan) else "infinity" if nan.empty else "NaN or infinity"
-    for rows, severity, sentence, advice, key in (
-        (broken, ERROR, f"{subject} holds {what}", ADVICE, keys[0] if keys else None),
-        (
-            infinity if is_sensor else infinity.iloc[:0],
-            INFO,
-            f"{subject} holds infinity",
-            DEPTH_ADVICE,
-            keys[0] if keys else None,
-        ),
-        (reward, ERROR, "The reward is not finite", ADVICE, "reward"),
-    ):
-        if len(rows):
-            summary = f"{sentence} {spans.episode_share(data, rows)}."
-            yield Finding(
-                "non_finite", severity, summary, advice, spans.of_streams(data, rows, key)
-            )
+    yield from _observations(data, nan, infinity)
+    if len(reward):
+        yield _finding(data, reward, ERROR, "The reward is not finite", "reward")
     yield from _logged_values(data, limits)
+
+
+def _observations(data: RunData, nan: pd.DataFrame, infinity: pd.DataFrame) -> Iterator[Finding]:
+    notes = [note for note in data.record.events("observation") if note["problem"] == "non_finite"]
+    keys = list(dict.fromkeys(note["key"] for note in notes)) or ["observation"]
+    subject = "The observation" if keys == ["observation"] else words.listing(keys)
+    is_from_the_start = ((infinity["episode"] == 0) & (infinity["first_step"] == 0)).any()
+    is_in_images = set(keys) <= {image["name"] for image in data.images().values()}
+    if len(infinity) and (is_from_the_start or (is_in_images and nan.empty)):
+        yield _finding(data, infinity, INFO, f"{subject} holds infinity", keys[0])
+        infinity = infinity.iloc[:0]
+    values = [name for name, rows in (("NaN", nan), ("infinity", infinity)) if len(rows)]
+    if values:
+        sentence = f"{subject} holds {' or '.join(values)}"
+        yield _finding(data, pd.concat([nan, infinity]), ERROR, sentence, keys[0])
+
+
+def _finding(data: RunData, rows: pd.DataFrame, severity: str, sentence: str, key: str) -> Finding:
+    summary = f"{sentence} {spans.episode_share(data, rows)}."
+    advice = DEPTH_ADVICE if severity == INFO else ADVICE
+    return Finding("non_finite", severity, summary, advice, spans.of_streams(data, rows, key))
 
 
 def _logged_values(data: RunData, limits: Limits) -> Iterator[Finding]:
@@ -83,7 +89,8 @@ def _logged_values(data: RunData, limits: Limits) -> Iterator[Finding]:
         names = rows["text"].unique().tolist()
         summary = (
             f"The logged {words.listing(names)} {'is' if len(names) == 1 else 'are'} not finite"
-            f" {words.count(rows['count'].sum(), 'time')}, first {spans.when(data, occurrences[0])}."
+            f" {words.count(rows['count'].sum(), 'time')},"
+            f" first {spans.when(data, occurrences[0])}."
         )
         yield Finding(
             "non_finite",

@@ -5,22 +5,31 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import pandas as pd
+
 from stepscope import words
 from stepscope_app.findings import spans
 from stepscope_app.findings.model import ERROR, INFO, Finding
 from stepscope_app.runs import calls_digest
 from stepscope_app.runs.data import RunData
 
-ADVICE = "Simulators return an empty or odd frame when a request fails. Check it where it enters the env."
+ADVICE = (
+    "Simulators return an empty or odd frame when a request fails. Check it where it enters the"
+    " env."
+)
 NOTE_ADVICE = "This is harmless if the observations are meant to vary in size."
+SUBJECTS = {"observation": "The observation", "render": "The rendered frame"}
 
 
 @dataclass(frozen=True)
 class Limits:
-    # More shapes than this, and the observation is of variable size by design.
+    # Shapes. With more than this, the observation is of variable size by design.
     most_shapes: int = 3
-    # So it is if it changes back and forth this often in an episode, on average.
+    # So it is if it changes back and forth this often an episode, and this often in all.
     changes_an_episode: float = 3.0
+    changes: int = 20
+    # Share of episodes. A dict that loses or gains entries in this many does so as agents leave.
+    usual_share: float = 0.5
 
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
@@ -29,34 +38,23 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     for is_render, rows in spells[spells["problem"] == calls_digest.RESHAPED].groupby("is_render"):
         own = [note for note in notes if note["key"].startswith("render") == is_render]
         changes = list(dict.fromkeys(note["detail"] for note in own))
-        key = own[0]["key"] if own else None
-        episodes = data.episodes()["stream"].isin(rows["stream"].unique()).sum()
-        is_by_design = (
-            len(changes) > limits.most_shapes
-            or len(rows) >= max(20, limits.changes_an_episode * episodes)
-            or (
-                bool(changes)
-                and all(change.endswith("entries") and "from (" not in change for change in changes)
-                and len(rows) >= 0.5 * episodes > 1
-            )
-        )
-        subject = {
-            "observation": "The observation",
-            "render": "The rendered frame",
-            None: "The observation",
-        }.get(key, key)
-        how = (
-            f" {changes[0]}"
-            + (f" and {words.count(len(changes) - 1, 'other')}" if len(changes) > 1 else "")
-            if changes
-            else ""
-        )
+        key = own[0]["key"] if own else "observation"
+        how = "".join(f" {change}" for change in changes[:1])
+        if len(changes) > 1:
+            how += f" and {words.count(len(changes) - 1, 'other')}"
+        subject = SUBJECTS.get(key, key)
         summary = f"{subject} changes its shape{how}, {spans.episode_share(data, rows)}."
-        yield Finding(
-            "shape_change",
-            INFO if is_by_design else ERROR,
-            summary,
-            NOTE_ADVICE if is_by_design else ADVICE,
-            spans.of_streams(data, rows, key),
-            {"changes": changes},
-        )
+        is_by_design = _is_by_design(data, rows, changes, limits)
+        severity, advice = (INFO, NOTE_ADVICE) if is_by_design else (ERROR, ADVICE)
+        occurrences = spans.of_streams(data, rows, key)
+        yield Finding("shape_change", severity, summary, advice, occurrences, {"changes": changes})
+
+
+def _is_by_design(data: RunData, spells: pd.DataFrame, changes: list[str], limits: Limits) -> bool:
+    episodes = int(data.episodes()["stream"].isin(spells["stream"].unique()).sum())
+    only_entries = bool(changes) and all(change.count("entries") == 2 for change in changes)
+    return (
+        len(changes) > limits.most_shapes
+        or len(spells) >= max(limits.changes, limits.changes_an_episode * episodes)
+        or (only_entries and len(spells) >= limits.usual_share * episodes > 1)
+    )

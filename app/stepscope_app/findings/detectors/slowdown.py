@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,10 @@ ADVICE = (
     " is swapped, or another program on the machine."
 )
 BLOCKS = 10
+# A bin of waits counts as slow from this factor on, which dates the beginning.
+SLOW_FACTOR = 1.5
+# Growth is gradual if this share of the blocks has this part of it.
+GRADUAL_SHARE, GRADUAL_PART = 0.6, 0.03
 
 
 @dataclass(frozen=True)
@@ -26,67 +31,87 @@ class Limits:
     # Times slower. A shared machine halves a program's speed for minutes by itself.
     note_factor: float = 2.0
     warning_factor: float = 3.0
-    # The slow-down must have cost this much for a warning, and the share for a note too.
+    # Seconds that it must have cost for a warning, and share of the time for any finding.
     harmful_seconds: float = 1.0
     harmful_share: float = 0.1
     # Seconds. Quicker calls slow down when the program between them empties the CPU's caches.
     shortest: float = 2e-4
+    # Waits at one place, before they have a trend.
     fewest_waits: int = 20
+
+
+class _Change(NamedTuple):
+    source: int
+    start: float
+    end: float
+    early: float  # the typical wait, in seconds
+    late: float
+    lost: float
 
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     bins = pd.concat([data.part(table, "bins") for table in ("calls", "signals")])
-    found: dict[str, list[tuple[int, float, float, float, float, float]]] = {}
+    found: dict[str, list[_Change]] = {}
     for (source, place), rows in bins[bins["place"] != timing.GC].groupby(["source", "place"]):
         if rows["count"].sum() >= limits.fewest_waits and len(rows) >= BLOCKS // 2:
-            change = _change(rows, place in timing.GAPS, limits)
+            change = _change(data, source, place, rows, limits)
             if change is not None:
-                found.setdefault(data.place_name(place), []).append((source, *change))
+                found.setdefault(data.place_name(place), []).append(change)
     for name, changes in found.items():
-        _, start, _, early, late, lost = max(changes, key=lambda change: change[-1])
-        is_harmful = late >= limits.warning_factor * early and lost >= limits.harmful_seconds
-        subject = {"gap": "The gap between calls"}.get(
-            name, f"The phase {name[6:]}" if ":" in name else f"{name}()"
-        )
-        occurrences = [
-            spans.at_moment(
-                data, begin, end, data.writers()[source][1], stream=data.record.streams.get(source)
-            )
-            for source, begin, end, *_ in changes
-        ]
-        summary = (
-            f"{subject} has become {words.number(late / early)} times slower, from"
-            f" {words.duration(early)} to {words.duration(late)}, beginning {words.duration(start - data.span()[0])} into the run."
-            f" That has cost {words.duration(lost)}."
-        )
-        evidence = {"place": name, "early": early, "late": late, "lost_seconds": lost}
-        yield Finding(
-            "slowdown", WARNING if is_harmful else INFO, summary, ADVICE, occurrences, evidence
-        )
+        yield _finding(data, name, changes, limits)
+
+
+def _finding(data: RunData, name: str, changes: list[_Change], limits: Limits) -> Finding:
+    _, start, _, early, late, lost = max(changes, key=lambda change: change.lost)
+    subject = f"The phase {name.removeprefix('phase:')}" if ":" in name else f"{name}()"
+    summary = (
+        f"{'The gap between calls' if name == 'gap' else subject} has become"
+        f" {words.number(late / early)} times slower, from {words.duration(early)} to"
+        f" {words.duration(late)}, beginning {words.duration(start - data.span()[0])} into the run."
+        f" That has cost {words.duration(lost)}."
+    )
+    writers, streams = data.writers(), data.record.streams
+    occurrences = [
+        spans.at_moment(data, start, end, writers[source][1], stream=streams.get(source))
+        for source, start, end, *_ in changes
+    ]
+    is_harmful = late >= limits.warning_factor * early and lost >= limits.harmful_seconds
+    evidence = {"place": name, "early": early, "late": late, "lost_seconds": lost}
+    severity = WARNING if is_harmful else INFO
+    return Finding("slowdown", severity, summary, ADVICE, occurrences, evidence)
 
 
 def _change(
-    bins: pd.DataFrame, is_gap: bool, limits: Limits
-) -> tuple[float, float, float, float, float] | None:
-    """Its start and end, the typical wait before and after, and the seconds lost."""
+    data: RunData, source: int, place: int, bins: pd.DataFrame, limits: Limits
+) -> _Change | None:
     count = bins["count"].to_numpy()
     block = (np.cumsum(count) - count) * min(BLOCKS, len(bins)) // count.sum()
     levels = bins["typical"].groupby(block).median().to_numpy()
-    early, late = (
-        float(levels[: len(levels) // 2][:3].max() if len(levels) < 4 else np.median(levels[:3])),
-        float(levels[-2:].min()),
-    )
+    early, late = float(np.median(levels[:3])), float(levels[-2:].min())
     if late < max(limits.note_factor * early, limits.shortest):
         return None
-    # Learning that begins after a warm-up makes the gap longer in one go; that is by design.
-    if is_gap and (np.diff(levels) > 0.03 * (late - early)).mean() < 0.6:
-        return None
-    is_slow = (
-        bins["typical"].rolling(3, center=True, min_periods=1).median().to_numpy() > 1.5 * early
-    )
-    first = int(np.flatnonzero(~is_slow).max(initial=-1)) + 1
-    slow = bins.iloc[min(first, len(bins) - 1) :]
+    is_phase = place > timing.LAST_FIXED_PLACE
+    # Learning that begins after a warm-up makes a gap or an idle phase longer in one go.
+    if place in timing.GAPS or (is_phase and early < limits.shortest):
+        is_gradual = (np.diff(levels) > GRADUAL_PART * (late - early)).mean() >= GRADUAL_SHARE
+        if not is_gradual:
+            return None
+    # What is done once an episode grows with the episodes, as the agent learns.
+    if is_phase or place == timing.GAP_BEFORE_RESET:
+        first, last = bins[block <= 2], bins[block >= block[-1] - 1]
+        more_work = _steps_a_wait(data, last) / _steps_a_wait(data, first)
+        if late < limits.note_factor * early * more_work:
+            return None
+    smoothed = bins["typical"].rolling(3, center=True, min_periods=1).median().to_numpy()
+    beginning = int(np.flatnonzero(smoothed <= SLOW_FACTOR * early).max(initial=-1)) + 1
+    slow = bins.iloc[min(beginning, len(bins) - 1) :]
     lost = float(((slow["typical"] - early) * slow["count"]).sum())
     if lost < limits.harmful_share * (bins["end"].max() - bins["start"].min()):
         return None
-    return slow["start"].min(), slow["end"].max(), early, float(levels[-1]), lost
+    return _Change(source, slow["start"].min(), slow["end"].max(), early, float(levels[-1]), lost)
+
+
+def _steps_a_wait(data: RunData, bins: pd.DataFrame) -> float:
+    progress = data.part("calls", "progress")
+    steps = progress["steps"][progress["time"].between(bins["start"].min(), bins["end"].max())]
+    return max(1.0, float(steps.sum() / bins["count"].sum()))

@@ -17,48 +17,61 @@ ADVICE = (
 )
 
 
+# A game with lives makes a real reset only after the last of at least this many.
+FEWEST_LIVES = 3
+
+
 @dataclass(frozen=True)
 class Limits:
-    # Share of steps. Where fewer repeat their observation, one repeat at a reset is no accident.
+    # Shares of steps. Where fewer repeat their observation, one repeat at a reset is no accident.
+    # It takes more to be sure after a termination, which may be a lost life in a game that goes on.
     rarely_repeats: float = 0.02
-    # Share of resets. Elsewhere it takes this many, since a reset after a lost life may be soft.
+    rarely_repeats_after_termination: float = 0.002
+    # Share of resets. In other streams it takes this many.
     nearly_all: float = 0.9
 
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
-    images = data.frame_episodes()
+    images = spans.image_episodes(data)
     states = data.episodes()[~data.episodes()["stream"].isin(images["stream"].unique())]
     for episodes in (images[images["first_step"] == 0], states.assign(count=states["length"] + 1)):
         if not episodes["is_stale"].any():
             continue
-        judged = pd.concat(
-            _judge(data, rows, limits) for _, _, rows in spans.by_group(data, episodes)
-        )
-        rows = judged[judged["is_sure"]] if judged["is_sure"].any() else judged
-        if len(rows) and ("key" in rows or rows["is_sure"].any()):
-            rows = rows.assign(first_step=0, last_step=0, end=rows["start"])
-            what = "frame" if "key" in rows else "observation"
-            summary = f"reset() returns the last {what} of the episode before, {spans.episode_share(data, rows)}."
-            severity = WARNING if rows["is_sure"].any() else INFO
-            yield Finding("stale_reset", severity, summary, ADVICE, spans.of_streams(data, rows))
+        stale = pd.concat(_judge(rows, limits) for _, _, rows in spans.by_group(data, episodes))
+        if stale["is_sure"].any():
+            yield _finding(data, stale[stale["is_sure"]], WARNING)
+        elif len(stale) and "key" in stale:
+            yield _finding(data, stale, INFO)
 
 
-def _judge(data: RunData, episodes: pd.DataFrame, limits: Limits) -> pd.DataFrame:
+def _finding(data: RunData, episodes: pd.DataFrame, severity: str) -> Finding:
+    resets = episodes.assign(first_step=0, last_step=0, end=episodes["start"])
+    summary = (
+        f"reset() returns the last {'frame' if 'key' in resets else 'observation'} of the episode"
+        f" before, {spans.episode_share(data, resets)}."
+    )
+    return Finding("stale_reset", severity, summary, ADVICE, spans.of_streams(data, resets))
+
+
+def _judge(episodes: pd.DataFrame, limits: Limits) -> pd.DataFrame:
+    """The episodes that begin stale, and for each whether that surely is a fault."""
     moves = episodes["count"] - 1 > episodes["repeats"]
     could_be = moves.shift(fill_value=False) & (episodes["episode"].diff() == 1)
+    fresh = episodes[~episodes["is_stale"]]
     # What other resets return too is a start state that the episode before happened to end in.
-    is_start_state = episodes["first_hash"].isin(
-        episodes["first_hash"][~episodes["is_stale"]].iloc[1:]
-    )
-    is_stale = (
-        episodes["is_stale"] & could_be & ~is_start_state & (moves | (episodes["count"] == 1))
-    )
+    is_start_state = episodes["first_hash"].isin(fresh["first_hash"].iloc[1:])
+    is_stale = episodes["is_stale"] & could_be & ~is_start_state
+    is_stale &= moves | (episodes["count"] == 1)
+    if is_stale.sum() >= max(3, limits.nearly_all * could_be.sum()):
+        return episodes.assign(is_sure=True)[is_stale]
+
     repeat_share = episodes["repeats"].sum() / episodes["count"].sum()
-    fresh = episodes["first_hash"][~episodes["is_stale"]]
-    is_small_world = "key" not in episodes and (
-        1 < fresh.nunique() < len(fresh) or is_stale.sum() < 2
+    follows_termination = episodes["terminated"].shift(fill_value=False)
+    lives = fresh["episode"].diff().dropna()
+    has_lives = lives.nunique() == 1 and lives.iloc[0] >= FEWEST_LIVES
+    is_sure = (~follows_termination & (repeat_share < limits.rarely_repeats)) | (
+        repeat_share < limits.rarely_repeats_after_termination and not has_lives
     )
-    is_sure = (
-        repeat_share < limits.rarely_repeats and not is_small_world
-    ) or is_stale.sum() >= max(3, limits.nearly_all * could_be.sum())
-    return episodes[is_stale].assign(is_sure=is_sure)
+    has_few_starts = 1 < fresh["first_hash"].nunique() < len(fresh)
+    is_small_world = "key" not in episodes and (has_few_starts or is_stale.sum() < 2)
+    return episodes.assign(is_sure=is_sure & (not is_small_world))[is_stale]

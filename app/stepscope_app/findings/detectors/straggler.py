@@ -8,12 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from stepscope import words
+from stepscope.store.streams import Stream
 from stepscope_app.findings.model import WARNING, Finding
 from stepscope_app.runs import time_split
 from stepscope_app.runs import timing_digest as timing
 from stepscope_app.runs.data import RunData
 
-ADVICE = "A vector env is as slow as its slowest member. Compare this one's scene, CPU and host with the others'."
+ADVICE = (
+    "A vector env is as slow as its slowest member. Compare this one's scene, CPU and host with"
+    " the others'."
+)
 
 
 @dataclass(frozen=True)
@@ -22,61 +26,60 @@ class Limits:
     factor: float = 2.5
     # Seconds above it. Quicker steps differ by which core they happen to run on.
     seconds: float = 5e-4
+    # Steps, before an env has a usual speed.
     fewest_steps: int = 20
 
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
-    peers: dict[tuple[str, int], dict[int, float]] = {}
+    for medians in _families(data, limits):
+        slow = {}
+        for stream, median in medians.items():
+            others = [other for peer, other in medians.items() if _are_peers(stream, peer)]
+            usual = float(np.median(others)) if others else np.inf
+            if median >= max(limits.factor * usual, usual + limits.seconds):
+                slow[stream] = median, usual
+        if slow:
+            yield _finding(data, list(slow), len(medians) - len(slow), *max(slow.values()))
+
+
+def _families(data: RunData, limits: Limits) -> list[dict[Stream, float]]:
+    """The median step of each env, among those of one name or of one vector env."""
+    families: dict[tuple[str, bool, bool], dict[Stream, float]] = {}
     for hidden in (False, True):
         histogram = data.part("calls", "histogram", hidden=hidden)
         for source, rows in histogram[histogram["place"] == timing.STEP].groupby("source"):
             stream = data.stream(source)
             if rows["count"].sum() >= limits.fewest_steps:
-                family = (
-                    (stream.shown_as.group, -1)
-                    if stream.shown_as
-                    else (stream.group, stream.member is None)
-                )
-                peers.setdefault(family, {})[source] = time_split.quantile(rows, 0.5)
-    for medians in peers.values():
-        slow = {}
-        for source, median in medians.items():
-            others = [
-                other
-                for peer, other in medians.items()
-                if peer != source and _overlap(data, source, peer)
-            ]
-            usual = float(np.median(others)) if others else np.inf
-            if median >= max(limits.factor * usual, usual + limits.seconds):
-                slow[source] = median, usual
-        if slow:
-            median, usual = max(slow.values())
-            streams = [data.stream(source) for source in slow]
-            summary = (
-                f"{words.listing([stream.name for stream in streams])} {'takes' if len(slow) == 1 else 'take'}"
-                f" {words.duration(median)} a step, {words.number(median / usual)} times as long as"
-                f" the {words.count(len(medians) - len(slow), 'other')} ({words.duration(usual)})."
-            )
-            occurrences = [
-                {
-                    "stream": stream.name, "stream_id": (stream.shown_as or stream).id,
-                    "host": stream.process.host.name, "pid": stream.process.pid,
-                    "start": stream.opened, "end": stream.closed or data.span()[1],
-                }
-                for stream in streams
-            ]  # fmt: skip
-            yield Finding(
-                "straggler",
-                WARNING,
-                summary,
-                ADVICE,
-                occurrences,
-                {"median": median, "others": usual},
-            )
+                family = (stream.shown_as or stream).group, hidden, stream.member is None
+                families.setdefault(family, {})[stream] = time_split.quantile(rows, 0.5)
+    return list(families.values())
 
 
-def _overlap(data: RunData, one: int, other: int) -> bool:
-    streams = data.stream(one), data.stream(other)
-    return max(stream.opened for stream in streams) < min(
-        stream.closed or np.inf for stream in streams
+def _are_peers(one: Stream, other: Stream) -> bool:
+    """Whether they were open at the same time."""
+    closed = min(one.closed or np.inf, other.closed or np.inf)
+    return one is not other and max(one.opened, other.opened) < closed
+
+
+def _finding(
+    data: RunData, slow: list[Stream], others: int, median: float, usual: float
+) -> Finding:
+    names = words.listing([stream.name for stream in slow])
+    summary = (
+        f"{names} {'takes' if len(slow) == 1 else 'take'} {words.duration(median)} a step,"
+        f" {words.number(median / usual)} times as long as the {words.count(others, 'other')}"
+        f" ({words.duration(usual)})."
     )
+    occurrences = [
+        {
+            "stream": stream.name,
+            "stream_id": (stream.shown_as or stream).id,
+            "host": stream.process.host.name,
+            "pid": stream.process.pid,
+            "start": stream.opened,
+            "end": stream.closed or data.span()[1],
+        }
+        for stream in slow
+    ]
+    evidence = {"median": median, "others": usual}
+    return Finding("straggler", WARNING, summary, ADVICE, occurrences, evidence)

@@ -1,0 +1,1 @@
+"""How often the detectors are right. Run it as `python -m benchmarks.accuracy`."""

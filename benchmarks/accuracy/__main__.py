@@ -1,0 +1,106 @@
+"""python -m benchmarks.accuracy [frames] [gl] [scripted] [associations] [--set tune] [--misses]"""
+
+import argparse
+import functools
+import itertools
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+from benchmarks.accuracy import envs, frames, scenarios
+from benchmarks.accuracy.scoring import findings_of
+from benchmarks.accuracy.scripted import Script
+
+FIRST_SEED = {"tune": 0, "report": 1000}
+RUNS_A_SCENARIO = 20
+RUNS_OF_COINCIDENCES = 100
+
+
+def frame_rows(options, store):
+    for family, name in envs.SETS[options.set] + envs.MORE_HEALTHY * (options.set == "tune"):
+        with tempfile.TemporaryDirectory(dir=store) as own:
+            yield from frames.measure(family, name, Path(own), not options.no_baselines)
+
+
+def gl_rows(options, store):
+    from benchmarks.accuracy import gl_faults
+
+    for family, name in envs.SETS[options.set]:
+        if family == "mujoco":
+            yield from gl_faults.measure(name, store)
+
+
+def scripted_rows(options, store):
+    for scenario in (*scenarios.FAULTS, *scenarios.HEALTHY):
+        kind = scenarios.FAULTS.get(scenario)
+        for findings in _runs(scenario, RUNS_A_SCENARIO, options, store):
+            own = [finding for finding in findings if kind in (None, finding.kind)]
+            yield {
+                "fault": f"{kind or 'healthy'}: {scenario.__name__}",
+                "found": bool(own) if kind else None,
+                "warned": any(finding.severity != "info" for finding in own),
+                "detail": str(findings),
+            }
+
+
+def association_rows(options, store):
+    links = (None, "phase:update", "memory", "mark:saved")
+    for linked, drifts in itertools.product(links, (False, True)):
+        scenario = functools.partial(scenarios.coincidence, drifts=drifts, linked=linked)
+        count = RUNS_A_SCENARIO if linked else RUNS_OF_COINCIDENCES
+        for findings in _runs(scenario, count, options, store):
+            named = [one for finding in findings for one in finding.associations]
+            (fault,) = (finding for finding in findings if finding.kind == "non_finite")
+            yield {
+                "fault": (linked or "healthy: independent") + ", with drift" * drifts,
+                "found": linked in [one.signal for one in fault.associations] if linked else None,
+                "any association": None if linked else bool(named),
+                "detail": str(named),
+            }
+
+
+def _runs(scenario, count, options, store):
+    for seed in range(count):
+        script = Script(store, FIRST_SEED[options.set] + seed)
+        scenario(script)
+        yield findings_of(store, script.path)
+
+
+PARTS = {
+    "frames": frame_rows,
+    "gl": gl_rows,
+    "scripted": scripted_rows,
+    "associations": association_rows,
+}
+
+
+def show(rows, with_misses):
+    scores = [name for name in ("found", "warned", "exact", "any association") if name in rows]
+    rows = rows.astype(dict.fromkeys(scores, "boolean"))
+    groups = rows.groupby([name for name in ("method", "fault") if name in rows], sort=False)
+    table = groups[scores].sum(min_count=1)
+    table.insert(0, "cases", groups.size())
+    print(table.sort_index().to_string(), end="\n\n", flush=True)
+    if with_misses:
+        is_healthy = rows["fault"].str.startswith("healthy")
+        is_miss = rows[scores].ne(~is_healthy, axis=0).any(axis=1)
+        misses = rows[is_miss].drop(columns=["method", *scores], errors="ignore")
+        print(misses.dropna(subset="detail").to_csv(index=False))
+
+
+def main():
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
+    parser.add_argument("--set", choices=envs.SETS, default="report")
+    parser.add_argument("--no-baselines", action="store_true")
+    parser.add_argument("--misses", action="store_true", help="list each case that went wrong")
+    options = parser.parse_args()
+    for unknown in set(options.parts).difference(PARTS):
+        parser.error(f"There is no part {unknown!r}. Choose from: {', '.join(PARTS)}.")
+    for part in options.parts or PARTS:
+        with tempfile.TemporaryDirectory() as store:
+            show(pd.DataFrame(PARTS[part](options, Path(store))), options.misses)
+
+
+if __name__ == "__main__":
+    main()

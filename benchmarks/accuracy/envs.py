@@ -1,0 +1,127 @@
+"""The envs to tune on and to report on, and a cached healthy trajectory of each."""
+
+import os
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pyarrow as pa
+
+os.environ.setdefault("MUJOCO_GL", "osmesa")
+os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+
+CACHE = Path(tempfile.gettempdir(), "stepscope-accuracy")
+
+
+def _named(**families):
+    return [(family, name) for family, names in families.items() for name in names.split()]
+
+
+SETS = {
+    "tune": _named(
+        atari="Pong Breakout Asteroids Tennis SpaceInvaders MsPacman Seaquest Qbert Enduro"
+        " MontezumaRevenge Berzerk Frostbite Riverraid Adventure YarsRevenge BeamRider",
+        minigrid="Empty-8x8 DoorKey-6x6",
+        symbolic="DoorKey-8x8",
+        mujoco="InvertedPendulum-v5 Hopper-v5",
+        classic="CartPole-v1 Pendulum-v1",
+        state="MountainCar-v0 FrozenLake-v1",
+    ),
+    "report": _named(
+        atari="Alien Amidar Assault Asterix Atlantis BankHeist BattleZone Boxing Centipede"
+        " ChopperCommand CrazyClimber DemonAttack FishingDerby Freeway Gopher Hero Kangaroo"
+        " KungFuMaster Phoenix RoadRunner",
+        minigrid="FourRooms LavaGapS7 Dynamic-Obstacles-6x6",
+        symbolic="KeyCorridorS3R2 Unlock",
+        mujoco="Reacher-v5 HalfCheetah-v5 Swimmer-v5 Walker2d-v5",
+        classic="Acrobot-v1 MountainCarContinuous-v0",
+        state="Ant-v5 Taxi-v4 Blackjack-v1 CliffWalking-v1",
+    ),
+}
+# More games to tune on, for false alarms only: each has its own pauses and transitions.
+MORE_HEALTHY = _named(
+    atari="AirRaid Bowling Carnival Defender DoubleDunk ElevatorAction Gravitar IceHockey Jamesbond"
+    " JourneyEscape Krull NameThisGame Pitfall Pooyan PrivateEye Robotank Skiing Solaris StarGunner"
+    " TimePilot Tutankham UpNDown Venture VideoPinball WizardOfWor Zaxxon Frogger Galaxian Pacman"
+    " Surround"
+)
+# Steps in all, and the most in one episode.
+LENGTHS = {"atari": (1800, 300), "mujoco": (500, 100), "classic": (500, 100)}
+OTHER_LENGTHS = (1200, 150)
+
+
+def make(family, name):
+    if family == "atari":
+        import ale_py
+
+        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+        return gym.make(f"ALE/{name}-v5")
+    if family in ("minigrid", "symbolic"):
+        from minigrid import wrappers
+
+        env = gym.make(f"MiniGrid-{name}-v0")
+        return wrappers.ImgObsWrapper(
+            wrappers.RGBImgPartialObsWrapper(env) if family == "minigrid" else env
+        )
+    if family == "mujoco":
+        return gym.wrappers.AddRenderObservation(mujoco(name))
+    if family == "classic":
+        env = gym.wrappers.AddRenderObservation(gym.make(name, render_mode="rgb_array"))
+        return gym.wrappers.TransformObservation(env, lambda frame: frame[::4, ::4], None)
+    return gym.make(name)
+
+
+def mujoco(name):
+    """Without shadows and reflections, which take ten times as long in software."""
+    env = gym.make(name, render_mode="rgb_array", width=84, height=84)
+    model = env.unwrapped.model
+    model.light_castshadow[:] = model.mat_reflectance[:] = model.vis.quality.offsamples = 0
+    return env
+
+
+@dataclass
+class Episode:
+    observations: np.ndarray  # the first is that of the reset
+    rewards: np.ndarray
+    terminated: bool
+
+    def __len__(self):
+        return len(self.rewards)
+
+
+def trajectory(family, name):
+    """Whole episodes under a seeded random policy."""
+    path = CACHE / f"{family}-{name}.npy.zst"
+    if not path.exists():
+        _capture(family, name, path)
+    with pa.input_stream(path, compression="zstd") as file:
+        content = pa.BufferReader(file.read_buffer())
+    episodes = []
+    while content.tell() < content.size():
+        observations, rewards, terminated = (np.lib.format.read_array(content) for _ in range(3))
+        episodes.append(Episode(observations, rewards, bool(terminated)))
+    return episodes
+
+
+def _capture(family, name, path):
+    steps_left, longest = LENGTHS.get(family, OTHER_LENGTHS)
+    env = gym.wrappers.TimeLimit(make(family, name), longest)
+    env.action_space.seed(0)
+    CACHE.mkdir(exist_ok=True)
+    unfinished, seed = path.with_suffix(".part"), 0
+    with pa.output_stream(unfinished, compression="zstd") as file:
+        while steps_left > 0:
+            observations, rewards = [np.array(env.reset(seed=seed)[0])], []
+            terminated = truncated = False
+            while not (terminated or truncated):
+                observation, reward, terminated, truncated, _ = env.step(env.action_space.sample())
+                observations.append(np.array(observation))
+                rewards.append(float(reward))
+            for array in (observations, rewards, terminated):
+                np.lib.format.write_array(file, np.array(array))
+            steps_left, seed = steps_left - len(rewards), None
+    env.close()
+    unfinished.rename(path)

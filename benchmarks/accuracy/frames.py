@@ -1,0 +1,141 @@
+"""Faults in observations, laid over real trajectories; and those trajectories as they are."""
+
+import zlib
+from typing import NamedTuple
+
+import numpy as np
+from benchmarks.accuracy import baselines, envs, replay
+from benchmarks.accuracy.replay import Fault
+from benchmarks.accuracy.scoring import findings_of
+
+import stepscope
+
+PICTURE_FAULTS = {
+    replay.black: "blank_frames",
+    replay.one_colour: "blank_frames",
+    replay.faint_noise: "blank_frames",
+    replay.black_with_overlay: "blank_frames",
+    replay.frozen: "frozen_frames",
+    replay.noise: "corrupt_frames",
+    replay.wrong_stride: "corrupt_frames",
+    replay.half_drawn: "corrupt_frames",
+    replay.cropped: "shape_change",
+}
+STATE_FAULTS = {replay.not_a_number: "non_finite", replay.cropped: "shape_change"}
+WITH_BASELINES = (replay.black, replay.frozen)
+# Shares of the episodes that have the fault.
+FEW, MOST = 0.2, 0.7
+
+
+class Case(NamedTuple):
+    fault: str
+    kind: str
+    course: str
+    faults: list
+    observations: list
+
+
+def measure(family, name, store, with_baselines):
+    """A row for the healthy trajectory and for each fault, by stepscope and by each baseline."""
+    episodes = envs.trajectory(family, name)
+    methods = {}
+    if with_baselines and family not in ("state", "symbolic"):
+        methods = {"equal to the last": baselines.equal_to_the_last, "ffmpeg": baselines.ffmpeg}
+    rows = _healthy(episodes, store, methods)
+    if (family, name) in envs.MORE_HEALTHY:
+        return [{"env": name, **row} for row in rows]
+    injected = []
+    with stepscope.start(name, store):
+        for case in _cases(family, episodes, np.random.default_rng(zlib.crc32(name.encode()))):
+            stream = f"{case.fault}, {case.course}"
+            replay.record(stream, episodes, case.observations)
+            injected.append((stream, case._replace(observations=None)))
+            if case.fault in [look.__name__ for look in WITH_BASELINES]:
+                rows += _by_baselines(case, methods)
+    findings = findings_of(store)
+    for stream, case in injected:
+        rows += [_score(findings, stream, case, fault) for fault in case.faults]
+    return [{"env": name, **row} for row in rows]
+
+
+def _healthy(episodes, store, methods):
+    observations = [list(episode.observations) for episode in episodes]
+    with stepscope.start("healthy", store):
+        replay.record("healthy", episodes, observations)
+    alarms = [one.summary for one in findings_of(store) if one.severity != "info"]
+    rows = [{"method": "stepscope", "warned": bool(alarms), "detail": " ".join(alarms)}]
+    rows += [
+        {"method": method, "warned": flag(_joined(observations)).any()}
+        for method, flag in methods.items()
+    ]
+    return [{"fault": "healthy", **row} for row in rows]
+
+
+def _cases(family, episodes, random):
+    first = episodes[0].observations
+    looks = PICTURE_FAULTS if family not in ("state", "symbolic") else {}
+    if family == "state" and first.dtype.kind == "f":
+        looks = STATE_FAULTS
+    for look, kind in looks.items():
+        for course in replay.COURSES:
+            faults = replay.place_faults(episodes, course, random.choice([FEW, MOST]), random)
+            if look is replay.cropped:  # The first shape is taken to be the right one.
+                faults = [fault for fault in faults if fault.episode or fault.first_step]
+            if faults:
+                observations = replay.spoil(episodes, look, faults, random)
+                yield Case(look.__name__, kind, course, faults, observations)
+        if look in (replay.black, replay.faint_noise, replay.noise):
+            faults = [Fault(number, 0, len(episode)) for number, episode in enumerate(episodes)]
+            observations = replay.spoil(episodes, look, faults, random)
+            yield Case(look.__name__, kind, "from the first frame", faults[:1], observations)
+    if looks:
+        yield _stale_resets(episodes)
+
+
+def _stale_resets(episodes):
+    observations = [list(episode.observations) for episode in episodes]
+    for number in range(1, len(episodes)):
+        observations[number][0] = observations[number - 1][-1].copy()
+    faults = [Fault(number, 0, 0) for number in range(1, min(4, len(episodes)))]
+    return Case("stale_reset", "stale_reset", "at each reset", faults, observations)
+
+
+def _score(findings, stream, case, fault):
+    hits = [
+        (finding.severity, one.first_step)
+        for finding in findings
+        if finding.kind == case.kind
+        for one in finding.occurrences
+        if (one.stream, one.episode) == (stream, fault.episode)
+        and one.first_step <= fault.last_step
+        and one.last_step >= fault.first_step
+    ]
+    return {
+        "method": "stepscope",
+        "fault": case.fault,
+        "course": case.course,
+        "found": bool(hits),
+        "warned": any(severity != "info" for severity, _ in hits),
+        "exact": any(step == fault.first_step for _, step in hits),
+        "detail": f"{fault} {hits}",
+    }
+
+
+def _by_baselines(case, methods):
+    offsets = np.cumsum([0, *map(len, case.observations)])
+    rows = []
+    for method, flag in methods.items():
+        flagged = flag(_joined(case.observations))
+        for fault in case.faults:
+            first, last = offsets[fault.episode] + np.array([fault.first_step, fault.last_step])
+            found = flagged[first : last + 1].any()
+            # A freeze from reset on can show only in its second frame.
+            first += case.kind == "frozen_frames" and fault.first_step == 0
+            exact = flagged[first] and not (first and flagged[first - 1])
+            row = {"found": found, "warned": found, "exact": exact}
+            rows.append({"method": method, "fault": case.fault, "course": case.course, **row})
+    return rows
+
+
+def _joined(observations):
+    return [frame for episode in observations for frame in episode]

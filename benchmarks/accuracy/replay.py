@@ -1,0 +1,133 @@
+"""Plays a cached trajectory through `watch`, with a fault laid over it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+import stepscope
+
+SHORTEST_FAULT, LONGEST_PASSING_FAULT = 10, 60
+HEALTHY_LEAD = 5
+COURSES = ("passing", "until reset", "from reset")
+
+
+@dataclass(frozen=True)
+class Fault:
+    episode: int
+    first_step: int
+    last_step: int
+
+
+def black(frame, held, random):
+    return np.zeros_like(frame)
+
+
+def one_colour(frame, held, random):
+    return np.full_like(frame, (70, 130, 180))
+
+
+def faint_noise(frame, held, random):
+    return random.integers(10, 17, frame.shape, np.uint8)
+
+
+def black_with_overlay(frame, held, random):
+    """As when the scene is lost, and a counter is still drawn over it."""
+    shown = np.zeros_like(frame)
+    shown[2:6, 2:10] = 255 * random.integers(2, size=(4, 8, 1))
+    return shown
+
+
+def frozen(frame, held, random):
+    return held.copy()
+
+
+def noise(frame, held, random):
+    return np.frombuffer(random.bytes(frame.size), np.uint8).reshape(frame.shape).copy()
+
+
+def wrong_stride(frame, held, random):
+    height, width, channels = frame.shape
+    return np.resize(frame, (height, width + 3, channels))[:, :width].copy()
+
+
+def half_drawn(frame, held, random):
+    shown = frame.copy()
+    shown[len(frame) // 2 :] = 0
+    return shown
+
+
+def cropped(frame, held, random):
+    return frame[:-1].copy()
+
+
+def not_a_number(frame, held, random):
+    shown = frame.copy()
+    shown.flat[0] = np.nan
+    return shown
+
+
+def place_faults(episodes, course, share, random):
+    """In this share of the episodes that have room for one, at a step where the picture moves.
+
+    Where it held still anyway, no one could tell at which step a freeze began.
+    """
+    roomy = [
+        number
+        for number, episode in enumerate(episodes)
+        if len(episode) > HEALTHY_LEAD + SHORTEST_FAULT + 1
+    ]
+    count = min(len(roomy), 6, max(1, round(share * len(episodes))))
+    faults = []
+    for number in sorted(random.choice(roomy, count, replace=False).tolist()):
+        frames, length = episodes[number].observations, len(episodes[number])
+        if course == "from reset":
+            faults.append(Fault(number, 0, length))
+            continue
+        for first in random.permutation(np.arange(HEALTHY_LEAD, length - SHORTEST_FAULT)).tolist():
+            if all((frames[step] != frames[step - 1]).any() for step in (first - 1, first)):
+                steps = int(random.integers(SHORTEST_FAULT, LONGEST_PASSING_FAULT + 1))
+                last = min(length - 1, first + steps - 1) if course == "passing" else length
+                faults.append(Fault(number, first, last))
+                break
+    return faults
+
+
+def spoil(episodes, look, faults, random):
+    """Each episode's observations as a list, with `look` laid over the steps of the faults."""
+    shown = [list(episode.observations) for episode in episodes]
+    for fault in faults:
+        frames = shown[fault.episode]
+        held = frames[max(0, fault.first_step - 1)]
+        for step in range(fault.first_step, fault.last_step + 1):
+            frames[step] = look(frames[step], held, random)
+    return shown
+
+
+class Replay:
+    def __init__(self, episodes, observations):
+        self._episodes, self._observations = episodes, observations
+        self._number = self._step = -1
+
+    def reset(self):
+        self._number, self._step = self._number + 1, 0
+        return self._observations[self._number][0], {}
+
+    def step(self, action):
+        self._step += 1
+        episode = self._episodes[self._number]
+        is_last = self._step == len(episode)
+        observation = self._observations[self._number][self._step]
+        ends = is_last and episode.terminated, is_last and not episode.terminated
+        return observation, episode.rewards[self._step - 1], *ends, {}
+
+    def close(self):
+        pass
+
+
+def record(name, episodes, observations):
+    env = stepscope.watch(Replay(episodes, observations), name)
+    for episode in episodes:
+        env.reset()
+        for _ in range(len(episode)):
+            env.step(0)
+    env.close()

@@ -1,0 +1,11 @@
+"""Diagnoses a run, and fails where a detector does."""
+
+from stepscope.store import catalog
+from stepscope_app.findings.diagnosis import diagnose
+from stepscope_app.runs.data import RunData
+
+
+def findings_of(store, run="latest"):
+    result = diagnose(RunData(catalog.find_run(run, store)))
+    assert not result.problems, result.problems
+    return result.findings

@@ -1,0 +1,67 @@
+"""`stepscope diagnose` on a long run, against a plain read of its steps into pandas.
+
+Each is a process of its own, timed by the CPU that it uses, with its imports; the best of three.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from stepscope_app.findings.diagnosis import diagnose
+from stepscope_app.runs.data import RunData
+from synthetic import SyntheticRun
+
+ROUNDS = 3
+LIVE_STEPS = 10_000
+PLAIN_READ = (
+    "import glob, sys, pandas;"
+    "pandas.read_parquet(glob.glob(sys.argv[1] + '/**/calls-*.parquet', recursive=True))"
+)
+
+
+def cost(*arguments):
+    """CPU seconds, peak bytes, and what the process printed."""
+    with subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE) as child:
+        output = child.stdout.read()
+        _, status, usage = os.wait4(child.pid, 0)
+    assert status == 0, arguments
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024, output
+
+
+def live_seconds(run):
+    """Of one more diagnosis, after some more steps."""
+    data = RunData(run.path)
+    diagnose(data)
+    for _ in range(ROUNDS):
+        run.add(LIVE_STEPS)
+        began = time.process_time()
+        data.refresh()
+        assert not diagnose(data).problems
+        yield time.process_time() - began
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=10_000_000)
+    steps = parser.parse_args().steps
+    with tempfile.TemporaryDirectory() as store:
+        run = SyntheticRun(Path(store), "long").add(steps, slow_step=steps // 2).finish()
+        commands = ("-c", PLAIN_READ, run.path), ("-m", "stepscope", "diagnose", "--json", run.path)
+        read, diagnosis = (min(cost(*command) for _ in range(ROUNDS)) for command in commands)
+        report = json.loads(diagnosis[2])
+        assert not report["problems"], report["problems"]
+        assert [finding["kind"] for finding in report["findings"]] == ["latency_spike"]
+        print(f"{report['run']['steps']:,} steps")
+        for name, (seconds, peak, _) in {"plain read": read, "diagnose": diagnosis}.items():
+            print(f"{name:12}{seconds:6.1f} s{peak / 1e6:7.0f} MB{seconds / read[0]:6.1f} x")
+        again = min(live_seconds(SyntheticRun(Path(store), "live").add(steps)))
+        print(f"live, after {LIVE_STEPS:,} more steps: {again:.2f} s")
+
+
+if __name__ == "__main__":
+    main()

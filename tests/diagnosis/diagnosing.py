@@ -1,0 +1,61 @@
+"""Records a small run, and diagnoses it with no detector failing."""
+
+import numpy as np
+
+import stepscope
+from stepscope.store import catalog
+from stepscope_app.findings.diagnosis import diagnose
+from stepscope_app.runs.data import RunData
+from support import SceneEnv, play
+
+
+def findings(kind=None, run="latest"):
+    result = diagnose(RunData(catalog.find_run(run, None)))
+    assert result.problems == []
+    return [finding for finding in result.findings if kind in (None, finding.kind)]
+
+
+def alarms(run="latest"):
+    """Real timings on a loaded machine can earn a warning of their own, so those are left out."""
+    timings = ("latency_spike", "slowdown", "stall", "cpu_contention", "memory_pressure")
+    return [one for one in findings(run=run) if one.severity != "info" and one.kind not in timings]
+
+
+def only_alarm(kind):
+    (alarm,) = alarms()
+    assert alarm.kind == kind
+    return alarm
+
+
+def places(finding):
+    return [(one.episode, one.first_step, one.last_step) for one in finding.occurrences]
+
+
+def signals(finding):
+    return {association.signal: association.summary for association in finding.associations}
+
+
+def record(env, episodes=6, **options):
+    with stepscope.start():
+        play(stepscope.watch(env, "train", **options), episodes)
+
+
+def spoilt_env(look, spells, length=60):
+    """`look(frame, held)` is shown in each (episode, first step, last step) of the spells."""
+    held = []
+
+    def tamper(frame, episode, step):
+        is_bad = any(episode == one and first <= step <= last for one, first, last in spells)
+        if not is_bad or step == 0:
+            held[:] = [frame]
+        return look(frame, held[0]) if is_bad else None
+
+    return SceneEnv(length, tamper)
+
+
+def black(frame, held):
+    return np.zeros_like(frame)
+
+
+def frozen(frame, held):
+    return held.copy()
