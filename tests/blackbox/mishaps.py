@@ -9,7 +9,7 @@ import stepscope
 from support import wait_for
 
 PRELUDE = """
-import ctypes, multiprocessing, os, signal, sys, threading, time
+import ctypes, multiprocessing, os, pathlib, signal, sys, threading, time
 import gymnasium as gym
 import stepscope
 from support import SceneEnv, play, wait_for
@@ -40,10 +40,12 @@ def wait_for_file(name):
     wait_for(lambda: os.path.exists(name))
 
 def wait_for_monitor():
-    import glob
-    hosts = os.environ["_STEPSCOPE_RUN"] + "/hosts/*"
     seen = f'"pid":{os.getpid()},'
-    wait_for(lambda: any(seen in open(path).read() for path in glob.glob(hosts + "/monitor/*.jsonl")))
+    wait_for(lambda: is_recorded(seen, "monitor/*.jsonl"))
+
+def is_recorded(text, files):
+    paths = pathlib.Path(os.environ["_STEPSCOPE_RUN"]).glob(f"hosts/*/{files}")
+    return any(text in path.read_text() for path in paths)
 """
 PLACE = "episode 2, step 5 of train"
 PORTABLE = {"STEPSCOPE_PORTABLE": "1"}
@@ -73,8 +75,6 @@ def the_finding(run, kind):
     """The run's only finding of this kind; no other tells of an end or a stall."""
     ours = ("crash", "killed", "exception", "stall", kind)
     findings = [finding for finding in run.findings() if finding.kind in ours]
-    for f in findings:
-        print("\nSAYS", f.severity, f.kind, f.summary, "|", f.advice)
     assert [finding.kind for finding in findings] == [kind]
     return findings[0]
 

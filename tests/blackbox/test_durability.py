@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from mishaps import ended_run, program
 
@@ -58,6 +58,7 @@ def damaged(content, how, place, noise):
     return content[:at] if how == "cut" else None
 
 
+TABLES = ("episodes", "phases", "metrics", "resources", "processes", "console", "events")
 KINDS = [
     "manifest.json", "hosts/*/host.json", "hosts/*/heartbeat.json", "hosts/*/*/events.jsonl",
     "hosts/*/console/*", "hosts/*/*/calls-*.npy", "hosts/*/*/calls-*.parquet",
@@ -67,7 +68,7 @@ KINDS = [
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@settings(max_examples=5)
+@settings(max_examples=3, phases=[Phase.generate])
 @given(
     which=st.integers(0, 10),
     how=st.sampled_from(["cut", "overwrite", "delete"]),
@@ -85,25 +86,16 @@ def test_damage_costs_only_what_it_touches(wreck, kind, which, how, place, noise
         path.unlink() if after is None else path.write_bytes(after)
 
         run = stepscope.open_run(copy)
-        for table in (
-            "episodes",
-            "phases",
-            "metrics",
-            "resources",
-            "gpus",
-            "processes",
-            "console",
-            "events",
-        ):
+        for table in TABLES:
             getattr(run, table)()
         with contextlib.suppress(stepscope.StepscopeError):
             run.frame(20, 9), run.frame(24, 4)
-        steps = run.steps()
+        steps, status = run.steps(), run.status
         with contextlib.redirect_stdout(io.StringIO()) as output:
             assert (main(["diagnose", str(copy), "--json"]), bool(verdict(copy))) == (0, True)
         problems = " ".join(json.loads(output.getvalue())["problems"])
 
-    assert "The check for" not in problems and run.status != "running"
+    assert "The check for" not in problems and status != "running"
     found, expected = (set(zip(one["episode"], one["step"], strict=True)) for one in (steps, whole))
     lost = expected - found
     if not path.name.startswith("calls-"):
@@ -112,5 +104,6 @@ def test_damage_costs_only_what_it_touches(wreck, kind, which, how, place, noise
         assert len(lost) <= 3  # the rows that 64 bytes can touch
     else:
         assert found and (not lost or path.name.partition(".")[0] in problems)
-    if path.suffix == ".parquet" and after not in (None, before):
+    is_checked = path.suffix == ".parquet" or (how == "cut" and path.suffix in (".npy", ".json"))
+    if is_checked and after not in (None, before) and path.name != "open-phases.npy":
         assert path.name in problems

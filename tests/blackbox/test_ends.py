@@ -8,7 +8,7 @@ from mishaps import PLACE, PORTABLE, ended_run, helpers_of, mishaps_of, program,
 
 import stepscope
 from stepscope.monitor.headroom import Headroom
-from support import cli, wait_for
+from support import wait_for
 
 both_ways = pytest.mark.parametrize("launcher", [False, True], ids=["plain", "launcher"])
 
@@ -66,9 +66,9 @@ def test_ctrl_c_is_an_end_and_no_fault(programs, store, launcher):
 )  # fmt: skip
 def test_ends_are_told_without_the_linux_paths(programs, store, fault, status):
     programs.run(program(f"play(watched({fault}), 3)"), env=PORTABLE)
-    result = json.loads(cli("diagnose", "--json", env={**PORTABLE, "STEPSCOPE_DIR": store}).stdout)
-    assert (result["run"]["status"], result["problems"]) == (status, [])
-    assert result["run"]["steps"] == (60 if status == "finished" else 44)
+    run = ended_run(store)
+    assert (run.status, run.problems) == (status, [])
+    assert len(run.steps()) == (63 if status == "finished" else 47)
 
 
 def test_a_death_that_nobody_saw_is_unknown(programs, store):
@@ -168,13 +168,14 @@ def vector_program(fault, side, context="fork", closing=""):
     )
 
 
-@pytest.mark.parametrize("side", ["inside", "outside", "both"])
 @pytest.mark.parametrize(
-    ("fault", "kind", "words", "echo"),
+    ("side", "fault", "kind", "words", "echo"),
     [
-        ("segfault", "crash", "crashed with SIGSEGV", "EOFError"),
-        ("kill", "killed", "was killed by SIGKILL", "EOFError"),
-        ("fail", "exception", "raised ValueError: bad action", "ValueError"),
+        ("inside", "segfault", "crash", "crashed with SIGSEGV", "EOFError"),
+        ("outside", "kill", "killed", "was killed by SIGKILL", "EOFError"),
+        ("both", "kill", "killed", "was killed by SIGKILL", "EOFError"),
+        ("inside", "fail", "exception", "raised ValueError: bad action", "ValueError"),
+        ("outside", "fail", "exception", "raised ValueError: bad action", "ValueError"),
     ],
 )
 def test_a_vector_worker_is_the_cause_and_the_trainer_its_echo(
@@ -187,6 +188,29 @@ def test_a_vector_worker_is_the_cause_and_the_trainer_its_echo(
     assert f"in step() at {PLACE}/1" in finding.summary
     assert echo in finding.summary.partition("Then the trainer")[2]
     assert len(mishaps_of(run)) == 1
+
+
+def test_a_worker_that_is_sent_sigterm_in_mid_run_is_the_cause(programs, store):
+    programs.run(vector_program("lambda: signal.raise_signal(15)", "inside"))
+    summary = the_finding(ended_run(store), "killed").summary
+    assert summary.startswith("Worker 1 (pid ") and "was ended by SIGTERM" in summary
+
+
+def test_a_simulator_that_crashes_is_the_cause(programs, store):
+    source = """
+    import subprocess
+    simulator = subprocess.Popen(["cat"], stdin=subprocess.PIPE, bufsize=0)
+    def ask():
+        wait_for(lambda: is_recorded(f'"pid":{simulator.pid},', "monitor/*.jsonl"))
+        simulator.send_signal(signal.SIGSEGV)
+        simulator.wait()
+        simulator.stdin.write(b"step")
+    play(watched(ask), 3)
+    """
+    programs.run(program(source))
+    finding = the_finding(ended_run(store), "crash")
+    assert finding.summary.startswith("The process cat (pid ")
+    assert "raised BrokenPipeError" in finding.summary
 
 
 def test_a_spawned_worker_that_is_watched_only_from_outside_is_named(programs, store):

@@ -12,7 +12,6 @@ from support import cli
 def diagnosis(store):
     ended_run(store)
     text = cli("diagnose").stdout
-    print(text)
     return " ".join(text.split())
 
 
@@ -40,13 +39,13 @@ def test_c_the_renderer_dies_after_a_fork(programs, store):
             env.step(0)
             env.render()
     """
-    for _ in range(3):
+    for _ in range(2):
         programs.run(program(source), launcher=True)
     text = diagnosis(store)
     assert re.search(r'"GLFW error: 65537.*" appears 80 times, first .* into the run', text)
     assert "It follows a fork (" in text
     assert "blank_frames" in text and "4 of 12 episodes" in text
-    assert "2 other runs met it too" in text
+    assert "1 other run met it too" in text
 
 
 @pytest.mark.parametrize("env", [{}, PORTABLE], ids=["linux", "portable"])
@@ -73,7 +72,6 @@ def test_d_two_openmp_runtimes_crash(programs, store, tmp_path, compiler, env):
     """
     result = programs.run(program(source), launcher=True, env=env)
     text = diagnosis(store)
-    print(result.stderr)
     assert f"crashed with SIGSEGV in step() at {PLACE}. It was in log_result at train.py" in text
     assert 'Its last words were "OMP: Error #15' in text
     assert f"Two OpenMP runtimes were loaded: {paths[0]} and {paths[1]}." in text

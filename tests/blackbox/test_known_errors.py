@@ -35,13 +35,11 @@ def say(programs, store, lines):
         if episode >= 2 and step == 5:
             for line in {lines!r}:
                 print(line.format(episode), file=sys.stderr)
-            wait_for(lambda: any(line.format(episode) in path.read_text() for path in run.rglob("console/*")))
-    run = __import__("pathlib").Path(os.environ["_STEPSCOPE_RUN"])
+            wait_for(lambda: is_recorded(line.format(episode), "console/*"))
     play(stepscope.watch(SceneEnv(tamper=complain)), 6)
     """
     programs.run(program(source))
     found = of_kind(ended_run(store), "known_error")
-    print(found)
     return found
 
 
@@ -96,7 +94,6 @@ def test_libraries_are_sorted_into_families(path, family):
 def test_doctor_checks_each_topic_and_leaves_nothing(store, compiler, tmp_path):
     env = {**os.environ, **nvml_stub.build(compiler, tmp_path), "MUJOCO_GL": ""}
     result = cli("doctor", env=env)
-    print(result.stdout)
     topics = {line.split()[1] for line in result.stdout.splitlines()}
     assert (result.returncode, topics) == (0, {"store", "NVML", "GL", "limits", "install"})
     assert "Stub GPU" in result.stdout and not store.exists()

@@ -107,7 +107,6 @@ def test_a_crash_under_a_shell_script_is_the_cause(programs, store):
     script = programs.write(program("play(watched(segfault), 3)"))
     command = [*STEPSCOPE, "run", "--", "sh", "-c", f"{sys.executable} {script}; exit $?"]
     stderr = programs.command(command).communicate()[1]
-    print(stderr)
     run = ended_run(store)
     assert (run.status, [one.kind for one in mishaps_of(run)]) == ("crashed", ["crash"])
     assert "The trainer (pid" in stderr and "crashed with SIGSEGV" in stderr

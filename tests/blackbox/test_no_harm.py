@@ -52,7 +52,6 @@ def training(source):
 def assert_unharmed(process, warning, seen=""):
     stdout, stderr = process.communicate(timeout=120)
     stderr = seen + stderr
-    print(stderr)
     assert (process.returncode, stdout) == (0, usual_result())
     assert stderr.count("StepscopeWarning") == 1 and warning in stderr
     assert "Traceback" not in stderr
@@ -218,7 +217,6 @@ def test_a_jupyter_kernel_trains_and_idles(store):
         client.stop_channels()
         manager.shutdown_kernel()
     run = ended_run(store)
-    print(run.console(), run.processes())
     assert "".join(part.get("text", "") for part in output) == usual_result() * 2
     assert (run.name, run.status, mishaps_of(run)) == ("notebook", "finished", [])
 

@@ -36,7 +36,6 @@ def test_the_default_threshold_is_at_most_ten_seconds(programs, store):
     process.terminate()
     process.wait()
     stall = next(one for one in ended_run(store).findings() if one.kind == "stall")
-    print(stall)
     assert "never came back" in stall.summary
 
 
@@ -144,6 +143,16 @@ def test_a_stuck_worker_is_named(programs, make, outer, context, reports):
     assert (place.stream[-2:], place.episode, place.first_step) == ("/1", 2, 5)
     if context == "fork":
         assert "in hang" in finding.evidence["stack"]
+
+
+def test_a_hang_that_is_given_up_with_ctrl_c_stays_an_error(programs, store):
+    process = programs.start(program(SOON + "play(watched(hang), 3)"), launcher=True)
+    live_stall(process)
+    process.send_signal(signal.SIGINT)
+    verdict = process.communicate()[1].partition("stepscope: train interrupted")[2]
+    finding = the_finding(ended_run(store), "stall")
+    assert "had stalled, and was waiting" in verdict and "in hang" in verdict
+    assert finding.severity == "error" and "never came back" in finding.summary
 
 
 def test_a_debugger_is_no_stall(programs, store):

@@ -128,7 +128,7 @@ def _of_row(data: RunData, row: Any) -> Stall:
     process = data.writers()[row.source][1]
     assert process is not None
     stream = data.record.streams.get(row.stream)
-    position = stream and Position(stream, call, True, row.episode, row.step, row.start)
+    position = Position(stream, call, True, row.episode, row.step, row.start) if stream else None
     usual = row.usual if row.waits > 2 else None
     return Stall(process, call, row.start, row.end, position, row.sort, usual)
 

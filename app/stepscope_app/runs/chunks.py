@@ -13,6 +13,7 @@ import numpy as np
 
 from stepscope.store import schema, sealing
 from stepscope.store.decode import decode
+from stepscope.store.frame_files import damaged_frame_files
 from stepscope.store.layout import Host
 from stepscope.store.processes import Process
 from stepscope.store.record import RunRecord
@@ -29,6 +30,7 @@ from stepscope.store.segments import (
 # in memory: a run recorded without pyarrow has nothing but live segments.
 LARGE_ROWS = 20_000
 CACHED_CHUNKS = 8
+_MISSING = "it is missing"
 
 Digest = dict[str, Columns]
 
@@ -58,6 +60,7 @@ class Chunks:
         self._cache: OrderedDict[Path, Columns] = OrderedDict()
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
         self._unreadable: set[Path] = set()
+        self._has_checked_frames = False
         self.versions: dict[str, int] = defaultdict(int)
 
     def of(self, table: str) -> list[Chunk]:
@@ -73,6 +76,13 @@ class Chunks:
             except FileNotFoundError:  # It was sealed just now: list again.
                 continue
         self._note_gaps()
+        self._adopt_nameless_sources()
+        if not self._has_checked_frames and self._record.status != "running":
+            self._has_checked_frames = True
+            for host in self._record.hosts.values():
+                self._record.damage.update(
+                    dict.fromkeys(damaged_frame_files(host), "it is damaged")
+                )
 
     def columns(self, chunk: Chunk) -> Columns:
         if chunk.parquet is None:
@@ -130,17 +140,29 @@ class Chunks:
         chunk.rows = chunk.live_columns = None
 
     def _note_gaps(self) -> None:
-        for (table, source, sequence), chunk in self._chunks.items():
-            if sequence and (table, source, sequence - 1) not in self._chunks:
-                stem = f"{table}-{source:x}-{sequence - 1:06d}"
-                if not any(path.name.startswith(stem) for path in self._record.damage):
-                    self._record.damage[chunk.segment.path.with_name(stem)] = "it is missing"
+        """A segment is missing if a later one is there, or if the monitor saw it."""
+        expected = {(table, source, number - 1) for table, source, number in self._chunks if number}
+        expected.update(
+            (key[0], key[1], key[2])
+            for event in self._record.events("segments")
+            for key in event["last"]
+            if isinstance(key, list) and list(map(type, key)) == [str, int, int]
+        )
+        # A listing can miss a segment that is just being sealed, so earlier gaps are not kept.
+        for path in [path for path, what in self._record.damage.items() if what == _MISSING]:
+            del self._record.damage[path]
+        for table, source, number in expected.difference(self._chunks):
+            stem = f"{table}-{source:x}-{number:06d}"
+            if not any(path.name.startswith(stem) for path in self._record.damage):
+                self._record.damage[self._record.path / stem] = _MISSING
+
+    def _adopt_nameless_sources(self) -> None:
+        for (table, source, _), chunk in self._chunks.items():
             if table == "calls" and source not in self._record.streams:
                 # Its description is written first, so a second look finds it unless it is damaged.
                 self._record.refresh()
                 if source not in self._record.streams:
                     members = self.columns(chunk)["stream"] - source
-                    count = int(members[members < (1 << schema.MEMBER_BITS) - 1].max(initial=0))
-                    self._record.adopt_source(
-                        chunk.segment.path.parent, source, count + 1 if count else None
-                    )
+                    last = int(members[members < (1 << schema.MEMBER_BITS) - 1].max(initial=0))
+                    folder = chunk.segment.path.parent
+                    self._record.adopt_source(folder, source, last + 1 if last else None)

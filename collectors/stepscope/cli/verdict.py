@@ -8,6 +8,7 @@ from pathlib import Path
 
 from stepscope import words
 from stepscope.store import layout
+from stepscope.store.events import Event
 from stepscope.store.failures import Failure, find_failures
 from stepscope.store.overview import overview
 from stepscope.store.record import RunRecord
@@ -28,6 +29,8 @@ def verdict(run: Path) -> list[str]:
     failure = next((one for one in find_failures(record) if one.is_harmful), None)
     if failure is not None:
         lines += _explain(record, failure)
+    elif record.status == "interrupted" and record.events("stall"):
+        lines += _last_stall(record.events("stall")[-1])
     if not record.streams:
         lines.append(
             "  No env was found, so there are resources and console lines but no steps. To record"
@@ -44,6 +47,13 @@ def _headline(record: RunRecord) -> str:
     figures += [] if summary.end is None else [words.duration(summary.end - summary.start)]
     status = {"running": "left workers running"}.get(record.status, record.status)
     return f"stepscope: {record.name} {status}" + (f" ({', '.join(figures)})" if figures else "")
+
+
+def _last_stall(stall: Event) -> list[str]:
+    """Ctrl-C is often the answer to a hang."""
+    who = words.capital(stall["process"].title) if stall["process"] else "It"
+    stack = innermost_frames(stall["stack"])
+    return [f"  {who} had stalled, and was {stall['state']}.", *(f"    {line}" for line in stack)]
 
 
 def _explain(record: RunRecord, failure: Failure) -> list[str]:

@@ -21,6 +21,7 @@ from stepscope.monitor.tree import ProcessTree
 from stepscope.store import layout, schema
 from stepscope.store.events import EVENTS_FILE, EventLog
 from stepscope.store.layout import Host
+from stepscope.store.segments import list_segments
 from stepscope.store.writer import SegmentWriter
 from stepscope.system import now
 
@@ -109,6 +110,7 @@ class Monitor:
                 self._alive.remove(activity)
                 activity.read_rows()
                 _remove_empty_files(activity.folder)
+                self._events.write("segments", last=_last_segments(activity.folder))
             self._writers[activity.folder] = is_done, set(activity.closed_sources)
 
     def _welcome(self, activity: Activity) -> None:
@@ -175,6 +177,11 @@ class Monitor:
 
 def _leads(activity: Activity) -> bool:
     return activity.started is not None and activity.started["role"] in ("leader", "command")
+
+
+def _last_segments(folder: Path) -> list[tuple[str, int, int]]:
+    """Noted so that a reader can tell when the end of a chain is missing."""
+    return list({segment.key[:2]: segment.key for segment in list_segments(folder)}.values())
 
 
 def _remove_empty_files(folder: Path) -> None:

@@ -142,7 +142,7 @@ def _known_phase(activity: Activity) -> Wait | None:
         return None
     name = f"phase:{phase[0]}"
     rhythm = activity.rhythms.get((0, name))
-    return rhythm and Wait(activity, phase[1], name, None, rhythm.limit(between_calls=True))
+    return Wait(activity, phase[1], name, None, rhythm.limit(True)) if rhythm else None
 
 
 def _silence(activity: Activity, activities: list[Activity]) -> Wait | None:

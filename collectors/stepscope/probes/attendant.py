@@ -21,7 +21,6 @@ class Attendant:
         self._request = folder / STACK_REQUEST_FILE
         self._check_health = check_health
         self._thread: threading.Thread | None = None
-        self.start()
 
     def start(self) -> None:
         if self._thread is None:

@@ -1,4 +1,4 @@
-"""Notes native libraries as they are loaded, since one that clashes can crash the process at once."""
+"""Notes native libraries as they are loaded: one that clashes can crash the process at once."""
 
 from __future__ import annotations
 

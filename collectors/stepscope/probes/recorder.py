@@ -8,6 +8,7 @@ import os
 import sys
 import threading
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -62,6 +63,7 @@ class Recorder:
         )
         self.sources: weakref.WeakSet[Source] = weakref.WeakSet()
         self.has_recorded_calls = False
+        self.at_next_reset: Callable[[], object] | None = None
         self.next_memory_sample = self._last_reset = self._rss = 0
         self._lock = threading.RLock()
         self._signals = SegmentWriter(self.folder, "signals")
@@ -124,6 +126,9 @@ class Recorder:
     def sample_own_memory(self, at: int) -> None:
         if not self._rss:
             loads.note_libraries(self.events)
+        if self.at_next_reset is not None:
+            errand, self.at_next_reset = self.at_next_reset, None
+            errand()
         rss, unknown = self._read_own_memory(), math.nan
         has_jumped, self._rss = abs(rss - self._rss) > MEMORY_JUMP_BYTES, rss
         self.next_memory_sample = at if has_jumped else at + OWN_MEMORY_INTERVAL_NS

@@ -23,7 +23,9 @@ from stepscope.store import layout
 from stepscope.store.layout import Host, PathLike
 
 # `finish` waits this long for the monitor, so that the run's folder is at rest afterwards.
-MONITOR_WAIT_SECONDS = 0.8
+MONITOR_WAIT_SECONDS = 0.6
+# There the warning about forking with threads comes after the hooks, so ours must return later.
+_COUNTS_THREADS_AFTER_FORK = sys.version_info >= (3, 13)
 
 
 class _Session:
@@ -37,6 +39,7 @@ class _Session:
         self.monitor = start_monitor(host) if is_first_on_host else None
         self.console: ConsoleCapture | None = None
         self.attendant: Attendant | None = None
+        self.is_awake = False
         self.owns_run = False
         self.was_asked_for = False
         crashes.attach(self.recorder)
@@ -45,6 +48,8 @@ class _Session:
         """A forked child gets a thread only once it records something."""
         if self.attendant is None:
             self.attendant = Attendant(self.recorder.folder, self.check_health)
+        self.attendant.start()
+        self.is_awake = True
 
     def check_health(self) -> None:
         run = self.recorder.run
@@ -75,7 +80,7 @@ def active_recorder() -> Recorder | None:
         session = _session
     if session is None:
         return None
-    if session.attendant is None:
+    if not session.is_awake:
         with _lock, harmless():
             session.wake()
     return session.recorder
@@ -223,7 +228,8 @@ def _begin(
 ) -> _Session:
     global _session, _has_finished
     place = membership.find_or_create_run(name, store, config, was_asked_for)
-    _session = _Session(place.run, LEADER if place.leads else WORKER, has_leader=False)
+    has_leader = membership.is_worker() and settings.ACTIVE_RUN in os.environ
+    _session = _Session(place.run, LEADER if place.leads else WORKER, has_leader)
     _session.owns_run = place.is_own
     _has_finished = False
     membership.pass_on(place.run)
@@ -320,7 +326,10 @@ def _before_fork() -> None:
 def _after_fork() -> None:
     if _session is not None:
         with harmless():
-            if _session.attendant is not None:
+            if _session.attendant is not None and _COUNTS_THREADS_AFTER_FORK:
+                _session.is_awake = False
+                _session.recorder.at_next_reset = active_recorder
+            elif _session.attendant is not None:
                 _session.attendant.start()
             if not _has_failed:
                 _session.recorder.events.write("fork", at=_fork_start, end=system.now())

@@ -76,7 +76,7 @@ _REQUIRED: dict[str, dict[str, Any]] = {
     "mark": {"text": str},
     "line": {"text": str, "channel": str},
     "stall": {"pid": int, "since": int, "call": str, "state": str, "stack": str},
-    "stack": {"text": str},
+    "segments": {"last": list},
     "libraries": {"pid": int, "paths": list},
     "gpu": {"gpu": int, "uuid": str, "name": str},
     "gpu_status": {"reason": str},

@@ -105,16 +105,24 @@ def _is_missed(record: RunRecord, process: Process) -> bool:
         event["type"] in _LOST_CONNECTION
         and -_NOTICE_SECONDS < event["time"] - ended < _AFTERMATH_SECONDS
         and event["process"] is not process
-        and not _was_sent_away_later(process, event)
+        and not _was_sent_away_later(record, process, event)
         for event in record.events("exception")
     )
 
 
-def _was_sent_away_later(process: Process, echo: Event) -> bool:
+def _was_sent_away_later(record: RunRecord, process: Process, echo: Event) -> bool:
     """After an echo the trainer shuts the other workers down, and they are not its cause."""
+    ended = process.end.time or 0
+    if process.end.kind not in ("terminated", "unknown") or ended <= echo["time"]:
+        return False
     if process.last("child_exit"):  # The trainer found it dead when its own call failed.
         return False
-    return process.end.kind in ("terminated", "unknown") and (process.end.time or 0) > echo["time"]
+    # A pipe closes just before its owner's death is noticed, so the first to go may be the cause.
+    peers = [one for one in record.processes if one.parent == process.parent and one.end.time]
+    is_first = all(ended <= (peer.end.time or 0) for peer in peers)
+    is_at_once = echo["type"] == "EOFError" and ended - echo["time"] < _NOTICE_SECONDS
+    position = record.position(process) if is_first and is_at_once else None
+    return position is None or not position.in_flight
 
 
 def _is_awaited(record: RunRecord, process: Process) -> bool:

@@ -72,7 +72,8 @@ class Process:
 
     @property
     def title(self) -> str:
-        return f"{'the ' if self.label == 'trainer' else ''}{self.label} (pid {self.pid})"
+        article = {self.name: "the process ", "trainer": "the "}.get(self.label, "")
+        return f"{article}{self.label} (pid {self.pid})"
 
     def last(self, kind: str) -> Event | None:
         return next((event for event in reversed(self.events) if event["event"] == kind), None)

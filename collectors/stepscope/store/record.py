@@ -128,12 +128,12 @@ class RunRecord:
             self._console = sorted(lines, key=operator.itemgetter("time"))
         return self._console
 
-    def last_lines(self, host: Host, moment: float, count: int) -> list[str]:
+    def last_lines(self, host: Host, moment: float, count: int, since: float = 0) -> list[str]:
         """What was printed up to a moment. A fault handler's dump is the stack, and left out."""
         said = [
             line["text"]
             for line in self.console()
-            if line["host"] == host and line["time"] <= moment + RELAY_DELAY_SECONDS
+            if line["host"] == host and since <= line["time"] <= moment + RELAY_DELAY_SECONDS
         ]
         recent = said[-count - LONGEST_DUMP_LINES :]
         dumps = [
@@ -215,7 +215,11 @@ class RunRecord:
             host = self.hosts.get(folder) or self.hosts.setdefault(folder, Host.read(folder))
             if host.damaged:
                 self.damage[folder / layout.HOST_FILE] = "it is missing or damaged"
-            self.heartbeats[folder] = layout.read_json(folder / layout.HEARTBEAT_FILE) or {}
+            path = folder / layout.HEARTBEAT_FILE
+            exists, heartbeat = path.exists(), layout.read_json(path)
+            if exists and heartbeat is None:
+                self.damage[path] = "it is damaged"
+            self.heartbeats[folder] = heartbeat or {}
 
     def _read_events(self) -> list[Event]:
         for host in self.hosts.values():

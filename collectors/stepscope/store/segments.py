@@ -17,6 +17,8 @@ from stepscope.store.mapped import HEADER_BYTES, npy_header
 from stepscope.store.schema import Array, Columns
 
 _NAME = re.compile(r"([a-z_]+)-([0-9a-f]{1,16})-(\d+)\.(?:npy|([0-9a-f]{16})\.parquet)")
+# A longer listing takes several reads, and can miss both files of a segment sealed between two.
+_ONE_READ_NAMES = 200
 _LARGEST_KIND = {"calls": schema.ANCHOR, "signals": schema.GC}
 # No run lasts 2^56 ns (over two years): a row further than that from its neighbours is garbage.
 _LONGEST_RUN_NS = 1 << 56
@@ -59,7 +61,10 @@ class LiveRows:
 
 def list_segments(folder: Path) -> list[Segment]:
     """In order. A segment that is just being sealed is listed twice, the sealed file first."""
-    matches = filter(None, map(_NAME.fullmatch, os.listdir(folder)))
+    names = set(os.listdir(folder))
+    if len(names) > _ONE_READ_NAMES:
+        names.update(os.listdir(folder))
+    matches = filter(None, map(_NAME.fullmatch, names))
     found = [
         Segment(folder / match[0], match[1], int(match[2], 16), int(match[3]), match[4])
         for match in matches
@@ -89,11 +94,13 @@ def read_live(segment: Segment, first_row: int = 0) -> LiveRows:
         rows = seen[:count] if closed else read(count)
 
     intact = _is_written(rows["kind"], segment.table) & _is_plausible(rows)
+    # A kill can fall between claiming a new segment's space and writing its header.
+    is_unused = header == bytes(HEADER_BYTES) and not count
     damage = None
     if not intact.all():
         damage = f"{int((~intact).sum())} damaged rows were skipped"
         rows = rows[intact]
-    elif header != npy_header(schema.FIELDS[segment.table], capacity):
+    elif header != npy_header(schema.FIELDS[segment.table], capacity) and not is_unused:
         damage = "it is cut short or its header is damaged; the complete rows were read"
     in_flight = _in_flight(after) if segment.table == "calls" else None
     return LiveRows(rows, first_row + count, closed, in_flight, damage)

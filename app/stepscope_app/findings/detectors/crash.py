@@ -18,6 +18,8 @@ NO_STACK_ADVICE = (
 )
 OPENMP_ADVICE = "Keep one OpenMP runtime: take the packages that bring them from one source."
 TELLING_LINES = 5
+# What was printed longer than this before a crash has nothing to do with it.
+LAST_WORDS_SECONDS = 3.0
 _TELLS_OF_ERROR = re.compile(r"error|fatal|abort|assert", re.IGNORECASE)
 
 
@@ -29,7 +31,8 @@ class Limits:
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     for group in failures.grouped(data, "crash"):
         first = group[0]
-        lines = failures.last_lines(data, first.process, first.time)
+        since = first.time - LAST_WORDS_SECONDS
+        lines = data.record.last_lines(first.process.host, first.time, TELLING_LINES, since)
         where = innermost_frame(first.end.stack)
         openmp = failures.two_openmp_runtimes([first.process])
         more = " ".join(filter(None, [where and f"It was {where}.", _last_words(lines), openmp]))
@@ -43,5 +46,9 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
 
 def _last_words(lines: list[str]) -> str:
     """Native code often follows its error with hints, so the error is preferred."""
-    telling = [line for line in lines[-TELLING_LINES:] if _TELLS_OF_ERROR.search(line)]
-    return f'Its last words were "{(telling or lines[-1:])[0][:200].rstrip(".")}".' if lines else ""
+    telling = [line for line in lines if _TELLS_OF_ERROR.search(line)]
+    return (
+        f'Its last words were "{(telling or lines[-1:])[0][:200].strip().rstrip(".")}".'
+        if lines
+        else ""
+    )

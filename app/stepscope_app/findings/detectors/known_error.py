@@ -121,8 +121,9 @@ def _finding(
     is_printed = first["event"] == "line"
     before = _preceding(data, first["time"], limits) if is_printed else []
     ages = _ages_in_other_runs(data, first["text"]) if is_printed else []
+    quote = first["text"].strip()[:160]
     summary = [
-        f'"{first["text"].strip()[:160]}" appears {times} {words.duration(age)} into the run{place}.',
+        f'"{quote}" appears {times} {words.duration(age)} into the run{place}.',
         f"It follows {words.listing(before)}." if before else "",
         _describe_other_runs(ages),
         entry.cause if entry else "",
