@@ -16,6 +16,7 @@ from mishaps import ended_run, program
 import stepscope
 from stepscope.cli.main import main
 from stepscope.cli.verdict import verdict
+from stepscope.store.segments import list_segments, read_live
 from support import ROOT, Programs
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is not whole")
@@ -25,6 +26,12 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*is not whole")
 def test_a_kill_loses_no_step(tmp_path, seed):
     kill_once = runpy.run_path(ROOT / "benchmarks" / "sigkill.py")["kill_once"]
     assert kill_once(seed, tmp_path)["steps"] > 0
+
+
+def test_a_segment_that_a_kill_left_unused_is_no_damage(tmp_path):
+    (tmp_path / "calls-100000-000001.npy").write_bytes(bytes(16_384))
+    live = read_live(*list_segments(tmp_path))
+    assert (len(live.rows), live.damage) == (0, None)
 
 
 @pytest.fixture(scope="module")

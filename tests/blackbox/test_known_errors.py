@@ -39,8 +39,7 @@ def say(programs, store, lines):
     play(stepscope.watch(SceneEnv(tamper=complain)), 6)
     """
     programs.run(program(source))
-    found = of_kind(ended_run(store), "known_error")
-    return found
+    return of_kind(ended_run(store), "known_error")
 
 
 def test_repeats_fold_into_one_finding_with_their_first_step(programs, store):
