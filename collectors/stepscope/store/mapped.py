@@ -37,15 +37,19 @@ class RecordFile:
         self._fields = fields
         size = HEADER_BYTES + rows * row_bytes
         self.mapped = can_map(path.parent)
-        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | _BINARY, 0o666)
+        # A kill must not leave half a file under its name. Windows cannot rename an open one.
+        partial = path if os.name == "nt" else path.with_name(f".{path.name}.tmp")
+        self._descriptor = os.open(partial, os.O_RDWR | os.O_CREAT | os.O_EXCL | _BINARY, 0o666)
         try:
             system.preallocate(self._descriptor, size)
             self.buffer = mmap.mmap(self._descriptor if self.mapped else -1, size)
             self.buffer[:HEADER_BYTES] = npy_header(fields, rows)
             self.publish(0, HEADER_BYTES)
+            if partial != path:
+                os.rename(partial, path)
         except BaseException:
             os.close(self._descriptor)
-            path.unlink(missing_ok=True)
+            partial.unlink(missing_ok=True)
             raise
         if self.mapped:
             os.close(self._descriptor)
