@@ -74,7 +74,7 @@ def test_frozen_episodes_and_black_frames_of_the_demo(serve, visit, tmp_path):
 
 
 RENDERER_DIES = """
-    import os, sys, time, stepscope
+    import os, sys, stepscope
     from support import SceneEnv, play
 
     stepscope.start("teacher")
@@ -86,9 +86,9 @@ RENDERER_DIES = """
             if os.fork() == 0:
                 os._exit(0)
             os.wait()
-            print("GLFW error: 65537, desc: b'The GLFW library is not initialized'", file=sys.stderr)
-            stepscope.log(clips=iteration)
-            input() if iteration == 6 else None
+            print("GLFW error: 65537, the library is not initialized", file=sys.stderr)
+            if iteration == 6:
+                input()
 """
 
 
@@ -135,9 +135,9 @@ def test_a_native_crash_with_two_openmp_runtimes(programs, serve, visit, compile
 
         def log_frame(frame, episode, step):
             if (episode, step) == (3, 7):
-                events = stepscope.start().path.glob
-                wait_for(lambda: any(b"libiomp5" in path.read_bytes() for path in events("hosts/*/monitor/*.jsonl")))
-                os.write(2, b"OMP: Error #15: Initializing libiomp5, but found libgomp already initialized.\\n")
+                events = next(stepscope.start().path.glob("hosts/*/monitor")) / "events.jsonl"
+                wait_for(lambda: events.exists() and "libiomp5" in events.read_text())
+                os.write(2, b"OMP: Error #15: Initializing libiomp5, but found libgomp.\\n")
                 ctypes.string_at(0)
 
         play(stepscope.watch(SceneEnv(tamper=log_frame), name="train"), 5)

@@ -20,8 +20,8 @@ def lane(timeline, name):
 
 
 def column(timeline, name, field):
-    sources = (renderer.data_source.data for renderer in lane(timeline, name).plot.renderers)
-    return np.concatenate([data[field] for data in sources if field in data])
+    sources = {renderer.data_source for renderer in lane(timeline, name).plot.renderers}
+    return np.concatenate([source.data[field] for source in sources if field in source.data])
 
 
 def timeline_of(path):

@@ -1,5 +1,7 @@
+import contextlib
 import re
 
+import psutil
 import pytest
 from playwright.sync_api import expect
 
@@ -41,6 +43,17 @@ def play_episode(loop, black_from=1000):
     loop.stdin.flush()
 
 
+def drag_to_zoom(page):
+    """Whether it took: a lane that appears meanwhile can move the one that was aimed at."""
+    page.mouse.move(*point_in(page, "LatencyLane", 0.3))
+    page.mouse.down()
+    page.mouse.move(*point_in(page, "LatencyLane", 0.6), steps=5)
+    page.mouse.up()
+    with contextlib.suppress(AssertionError):
+        expect(page).to_have_url(re.compile("from="), timeout=10_000)
+    return "from=" in page.url
+
+
 def test_steps_arrive_and_black_frames_are_reported_at_their_step(programs, serve, visit):
     page = visit(serve())
     expect(page.get_by_text("No runs yet")).to_be_visible()
@@ -53,11 +66,7 @@ def test_steps_arrive_and_black_frames_are_reported_at_their_step(programs, serv
 
     # The user zooms in, and the zoom outlives the updates.
     expect(numbers(page, "Step").or_(numbers(page, "After step"))).to_have_text("100")
-    page.mouse.move(*point_in(page, "LatencyLane", 0.3))
-    page.mouse.down()
-    page.mouse.move(*point_in(page, "LatencyLane", 0.6), steps=5)
-    page.mouse.up()
-    expect(page).to_have_url(re.compile("from="))
+    wait_for(lambda: drag_to_zoom(page))
     zoomed = visible_range(page)
 
     play_episode(loop)
@@ -78,8 +87,6 @@ def test_steps_arrive_and_black_frames_are_reported_at_their_step(programs, serv
 
 
 def test_stepscope_serve_listens_on_loopback_only(programs, visit):
-    import psutil
-
     port = free_port()
     server = programs.command([*STEPSCOPE, "serve", "--no-browser", "--port", port])
     wait_until_listening(server, port)

@@ -31,7 +31,8 @@ def test_a_widget_in_jupyterlab_updates_while_a_later_cell_trains(programs, visi
     cells = [
         """import os, stepscope
 from support import SceneEnv, play, wait_for
-env = stepscope.watch(SceneEnv(tamper=lambda frame, episode, step: frame * (episode != 3 or step < 5)))
+blackout = lambda frame, episode, step: frame * (episode != 3 or step < 5)
+env = stepscope.watch(SceneEnv(tamper=blackout))
 stepscope.open_run().view()""",
         """play(env, 2)
 wait_for(lambda: os.path.exists("go-on"), 250)
@@ -45,8 +46,9 @@ wait_for(lambda: os.path.exists("stop"), 250)""",
     nbformat.write(notebook, tmp_path / "live.ipynb")
     port = free_port()
     options = [
-        "--no-browser", "--allow-root", "--ip=127.0.0.1", f"--port={port}", "--expose-app-in-browser",
-        "--IdentityProvider.token=test", "--LabApp.news_url=None", "--LabApp.extension_manager=readonly",
+        "--no-browser", "--allow-root", "--ip=127.0.0.1", f"--port={port}",
+        "--expose-app-in-browser", "--IdentityProvider.token=test", "--LabApp.news_url=None",
+        "--LabApp.extension_manager=readonly",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     ]  # fmt: skip
     folders = ("JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR", "JUPYTER_DATA_DIR", "IPYTHONDIR")

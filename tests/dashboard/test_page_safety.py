@@ -98,7 +98,13 @@ OTHER_HOST = """
     from playwright.sync_api import sync_playwright
     from browsing import BROWSER_FLAGS, PATIENCE_MS, wait_until_listening
 
-    for command in ("link set lo up", "link add a type veth peer b", "addr add 192.0.2.1/24 dev a", "link set a up", "link set b up"):
+    for command in (
+        "link set lo up",
+        "link add name near type veth peer name far",
+        "address add 192.0.2.1/24 dev near",
+        "link set near up",
+        "link set far up",
+    ):
         subprocess.run(["ip", *command.split()], check=True)
     cases = [
         ("plain", "192.0.2.1", [], {}),
@@ -111,12 +117,13 @@ OTHER_HOST = """
         browser = playwright.chromium.launch(executable_path=sys.argv[1], args=BROWSER_FLAGS)
         for port, (case, host, flags, variables) in enumerate(cases, 5100):
             command = [sys.executable, "-m", "panel", "serve", "app", "--port", str(port), *flags]
-            server = subprocess.Popen(command, env={**os.environ, **variables}, stdout=subprocess.DEVNULL)
+            server = subprocess.Popen(command, env=os.environ | variables, stdout=sys.stderr)
             wait_until_listening(server, port)
             page = browser.new_page()
             page.set_default_timeout(PATIENCE_MS)
             received = []
-            page.on("websocket", lambda socket: socket.on("framereceived", lambda data: received.append(str(data))))
+            keep = lambda data: received.append(str(data))
+            page.on("websocket", lambda socket: socket.on("framereceived", keep))
             received.append(page.goto(f"http://{host}:{port}/app").text())
             if case == "password":
                 page.locator("[name=username]").fill("someone")

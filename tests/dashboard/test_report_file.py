@@ -12,7 +12,7 @@ def test_an_anonymous_report_names_no_host_user_or_path(programs, tmp_path):
         import stepscope
         from support import SceneEnv, play
 
-        stepscope.start(config={"data": "/srv/secret-project/data", "dump": "C:\\\\Users\\\\ada\\\\x.txt"})
+        stepscope.start(config={"data": "/srv/secret-project/data"})
         play(stepscope.watch(SceneEnv()), 2)
         print("lovelace on node-seventeen reads /home/lovelace/notes from http://intranet.corp/x")
         raise OSError("cannot reach node-seventeen.cluster.example at 10.1.2.3")

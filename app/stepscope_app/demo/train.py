@@ -25,9 +25,12 @@ SLOW_UPDATES = {42: 80, 44: 140, 45: 60, 48: 120, 51: 40, 52: 160, 55: 100, 58: 
 
 def train(store: str) -> None:
     print(
-        f"Training a small policy on Pong for {EPISODES} episodes, with two faults injected on purpose:\n"
-        f"  - in {len(FROZEN_EPISODES)} episodes memory jumps, and every frame is the same warped picture;\n"
-        f"  - in {len(SLOW_UPDATES)} later ones an update is slow, and the frames are black until reset."
+        f"Training a small policy on Pong for {EPISODES} episodes, with two faults"
+        " injected on purpose:\n"
+        f"  - in {len(FROZEN_EPISODES)} episodes memory jumps, and every frame is the"
+        " same warped picture;\n"
+        f"  - in {len(SLOW_UPDATES)} later ones an update is slow, and the frames are"
+        " black until reset."
     )
     config = {"env": "ALE/Pong-v5", "episodes": EPISODES, "injected_faults": ["frozen", "black"]}
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)

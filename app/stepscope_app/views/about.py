@@ -60,4 +60,4 @@ class About(View):
         return Surface()
 
     def draw(self) -> None:
-        self.layout.show(about_card(self.data))
+        self.layout.display(about_card(self.data))

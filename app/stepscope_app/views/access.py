@@ -23,7 +23,10 @@ def refusal() -> str | None:
     if settings.flag(settings.ALLOW_REMOTE) or is_authenticated:
         return None
     if pn.config.reuse_sessions:
-        return "With --reuse-sessions one visitor's page is shown to the next, so no run is shown. Start the server without it."
+        return (
+            "With --reuse-sessions one visitor's page is shown to the next, so no run is"
+            " shown. Start the server without it."
+        )
     context = pn.state.curdoc.session_context if pn.state.curdoc else None
     request = getattr(context, "request", None)
     if not _is_loopback(getattr(request, "remote_ip", None)):

@@ -28,6 +28,8 @@ def anonymizer(data: RunData) -> Callable[[str], str]:
         for name in (host, host.partition(".")[0])
     }
     texts = [repr(record.manifest), *(" ".join(process.command) for process in record.processes)]
+    texts += [line["text"] for line in record.console()]
+    texts += [event["traceback"] for event in record.events("exception")]
     users = {user for text in texts for user in _HOME.findall(text)} | {
         str(record.manifest.get("user") or "")
     }

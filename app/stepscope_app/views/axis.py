@@ -26,8 +26,7 @@ class Axis:
     positions: Array
 
     def x(self, times: Array | float) -> Array:
-        placed: Array = np.interp(times, self.times, self.positions)
-        return placed
+        return np.asarray(np.interp(times, self.times, self.positions))
 
     def time(self, x: float) -> float:
         return float(np.interp(x, self.positions, self.times))

@@ -89,4 +89,5 @@ def run_card(data: RunData) -> str:
     scoped = STYLE.replace(":root, :host(.stepscope-notebook)", ":scope").replace(
         ":root", ":not(*)"
     )
-    return f'<div style="background:var(--ss-page);border-radius:8px"><style>@scope {{{scoped}}}</style>{content}</div>'
+    frame = "background:var(--ss-page);border-radius:8px"
+    return f'<div style="{frame}"><style>@scope {{{scoped}}}</style>{content}</div>'

@@ -75,7 +75,8 @@ def recurring(outlines: list[Outline], unit: str) -> list[tuple[Finding, str]]:
             found.append(
                 (
                     finding,
-                    f"{kind_name(finding.kind)}{line} first appears at about the same age in {len(alike)} of {len(outlines)} runs: after {age}.",
+                    f"{kind_name(finding.kind)}{line} first appears at about the same age"
+                    f" in {len(alike)} of {len(outlines)} runs: after {age}.",
                 )
             )
     return found
@@ -127,7 +128,7 @@ class Compare(View):
     def draw(self) -> None:
         self._plot.visible = bool(self._others)
         if not self._others:
-            self._controls.show(
+            self._controls.display(
                 markup.empty("The store has no other run to compare this one with.")
             )
             return
@@ -147,7 +148,7 @@ class Compare(View):
         addable = {
             name: label for name, (_, label) in self._others.items() if name not in self._chosen
         }
-        self._controls.show(
+        self._controls.display(
             tag(
                 ".stack.pad",
                 tag(
@@ -212,4 +213,7 @@ class Compare(View):
 
 
 def _label(manifest: dict[str, Any]) -> str:
-    return f"{manifest['name'][:40]}, {time.strftime('%b %d %H:%M:%S', time.localtime(manifest['created']))}"
+    return (
+        f"{manifest['name'][:40]},"
+        f" {time.strftime('%b %d %H:%M:%S', time.localtime(manifest['created']))}"
+    )

@@ -65,7 +65,7 @@ class Contrast(View):
             for finding in self.selection.findings.values()
             for association in finding.associations
         ]
-        self._note.show(
+        self._note.display(
             None
             if pairs
             else markup.empty("No signal sets a finding's moments apart from healthy ones.")

@@ -45,7 +45,7 @@ class Details(View):
     """Only the open tab exists, so the others cost nothing."""
 
     follows = ()
-    tab = param.Selector(default="episodes", objects=list(TABS))
+    tab = param.String("episodes")
 
     def build(self) -> Any:
         self._tabs = Surface(tab=self.open)
@@ -59,7 +59,7 @@ class Details(View):
             self.tab = tab
 
     def draw(self) -> None:
-        self._tabs.show(
+        self._tabs.display(
             markup.choices(
                 "tab", {key: title for key, (title, _) in TABS.items()}, self.tab, "tabs"
             )

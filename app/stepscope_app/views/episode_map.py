@@ -75,7 +75,7 @@ class EpisodeMap(View):
         episodes = self._episodes(stream)
         self._plot.visible = len(episodes) > 0
         if stream is None or episodes.empty:
-            self._controls.show(markup.empty("This run has no episodes."))
+            self._controls.display(markup.empty("This run has no episodes."))
             return
         size = int(episodes["episode"].max()) + 1, int(episodes["last_step"].max()) + 1
         grid = _Grid(*size)
@@ -98,7 +98,7 @@ class EpisodeMap(View):
             if not (one.is_hidden or one.is_batch)
         ]
         listed = {name: name for name in [*names[:MOST_STREAMS_LISTED], stream.name]}
-        self._controls.show(
+        self._controls.display(
             tag(
                 ".row.pad",
                 markup.choices(

@@ -18,7 +18,7 @@ class Verdict(View):
         return Surface()
 
     def draw(self) -> None:
-        self.layout.show(verdict_card(self.data, self.selection.diagnosis))
+        self.layout.display(verdict_card(self.data, self.selection.diagnosis))
 
 
 class FindingsList(View):
@@ -44,4 +44,4 @@ class FindingsList(View):
             so_far = " so far" if selection.is_live else ""
             text = "Looking for faults…" if selection.diagnosis is None else f"No findings{so_far}."
             cards = [tag(".panel", markup.empty(text))]
-        self.layout.show(tag(".stack", cards))
+        self.layout.display(tag(".stack", cards))

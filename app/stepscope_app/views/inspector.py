@@ -32,7 +32,7 @@ class Inspector(View):
             shown = evidence(
                 self.data, moment, stream, finding, None if span is None else span["key"]
             )
-            self.layout.show(tag(".panel.inspector", heading, shown))
+            self.layout.display(tag(".panel.inspector", heading, shown))
 
     def _title(self) -> Content:
         finding = self.selection.chosen

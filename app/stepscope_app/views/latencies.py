@@ -55,4 +55,4 @@ class Latencies(View):
         return Surface()
 
     def draw(self) -> None:
-        self.layout.show(latency_card(self.data))
+        self.layout.display(latency_card(self.data))

@@ -14,7 +14,10 @@ from stepscope_app.views.surface import Surface
 from stepscope_app.views.view import View, column
 
 SHOWN_LINES = 300
-NO_CONSOLE = "No console lines were captured. `stepscope run` captures them, and so does start(console=True)."
+NO_CONSOLE = (
+    "No console lines were captured. `stepscope run` captures them, and so does"
+    " start(console=True)."
+)
 
 
 class Logs(View):
@@ -23,7 +26,7 @@ class Logs(View):
     def build(self) -> Any:
         self._query = ""
         search = Surface(search=self._search)
-        search.show(
+        search.display(
             tag(
                 ".pad",
                 tag(
@@ -41,7 +44,7 @@ class Logs(View):
     def draw(self) -> None:
         lines = event_tables.console(self.data)
         if lines.empty:
-            self._lines.show(markup.empty(NO_CONSOLE))
+            self._lines.display(markup.empty(NO_CONSOLE))
             return
         if self._query:
             lines = lines[lines["text"].str.contains(self._query, case=False, regex=False)]
@@ -69,7 +72,7 @@ class Logs(View):
             if len(rows) < len(lines)
             else ""
         )
-        self._lines.show(markup.table([], rows, "log"), tag("p.pad.soft", f"{count}{around}."))
+        self._lines.display(markup.table([], rows, "log"), tag("p.pad.soft", f"{count}{around}."))
 
     def _search(self, query: str) -> None:
         self._query = query

@@ -140,7 +140,7 @@ class _Page:
         options = {name: _label(self._runs[name][1]) for name in names}
         if self._wanted not in options:
             options = {"": "Choose a run…", **options}
-        self._bar.show(
+        self._bar.display(
             tag(
                 ".row.bar",
                 _BRAND,
@@ -151,12 +151,15 @@ class _Page:
 
 
 def _label(manifest: Json) -> str:
-    return f"{manifest['name'][:60]} · {time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(manifest['created']))}"
+    return (
+        f"{manifest['name'][:60]} ·"
+        f" {time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(manifest['created']))}"
+    )
 
 
 def _message(title: str, *content: Content) -> Any:
     surface = Surface()
-    surface.show(tag(".panel.stack.welcome", tag("h1", title), content))
+    surface.display(tag(".panel.stack.welcome", tag("h1", title), content))
     return surface
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from bokeh import models
+from bokeh.models.widgets.markups import Div
 from bokeh.plotting import figure
 
 from stepscope_app.views.markup import STYLE, Html, shown
@@ -41,7 +42,8 @@ _FORMATS = {
         if (tick < 0) return ""
         if (Math.max(...ticks) < 120) return `${tick.toFixed(digits)} s`
         const pad = (value, places) => value.toFixed(places).padStart(places ? places + 3 : 2, "0")
-        return `${Math.floor(tick / 3600)}:${pad(Math.floor(tick / 60) % 60, 0)}:${pad(tick % 60, digits)}`""",
+        const minutes = Math.floor(tick / 60)
+        return `${Math.floor(minutes / 60)}:${pad(minutes % 60, 0)}:${pad(tick % 60, digits)}`""",
 }
 
 
@@ -61,6 +63,7 @@ def new_figure(height: int, **options: Any) -> Any:
         sizing_mode="stretch_width",
         tools="",
         toolbar_location=None,
+        styles={"outline": "none"},
         background_fill_color=GREY,
         background_fill_alpha=0.05,
         border_fill_color=None,
@@ -141,7 +144,7 @@ def add_tooltip(plot: Any, *renderers: Any) -> None:
 
 def caption(content: Html | None = None) -> Any:
     """HTML among plots, lined up with their frames."""
-    div = models.Div(
+    div = Div(
         sizing_mode="stretch_width",
         margin=(5, 0, 0, LEFT_MARGIN),
         disable_math=True,

@@ -52,7 +52,8 @@ def process_card(data: RunData) -> Html:
             ),
             tag(
                 "td.tight",
-                f"{markup.clock(process.start - start)} – {'' if end.time is None else markup.clock(end.time - start)}",
+                f"{markup.clock(process.start - start)} –"
+                f" {'' if end.time is None else markup.clock(end.time - start)}",
             ),
             tag("td.tight", peak),
             tag(
@@ -83,4 +84,4 @@ class Processes(View):
         return Surface(moment=lambda moment: self.selection.reveal(float(moment)))
 
     def draw(self) -> None:
-        self.layout.show(process_card(self.data))
+        self.layout.display(process_card(self.data))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextvars
+import json
 from typing import Any
 
 import pandas as pd
 from bokeh import models
-from bokeh.embed import components
+from bokeh.embed import json_item
 from bokeh.resources import Resources
 
 from stepscope import __version__, words
@@ -39,6 +40,7 @@ LARGEST_BYTES = 9_500_000
 DETAILS = ((200, 16, 3), (100, 6, 1), (30, 2, 1), (10, 0, 1))
 CLOSE_UP_COLUMNS = 250
 _CLOSE_UP_LANES = (FindingsLane, LatencyLane, FramesLane, MemoryLane)
+_LISTEN = 'for (const type of ["click", "input"]) addEventListener(type, stepscopeLocally)'
 
 
 def report(data: RunData, anonymize: bool = False) -> str:
@@ -93,12 +95,11 @@ class _Report:
         bokeh = Resources(
             mode="inline", components=["bokeh", "bokeh-widgets"], log_level="warn"
         ).render_js()
-        listen = 'for (const type of ["click", "input"]) document.addEventListener(type, stepscopeLocally)'
         return (
             '<!doctype html><html lang="en"><head><meta charset="utf-8">'
             '<meta name="viewport" content="width=device-width"><link rel="icon" href="data:,">'
             f"{tag('title', f'{data.record.name} · stepscope')}<style>{STYLE}</style>{bokeh}</head>"
-            f"<body>{body}<script>{BEHAVIOUR}{listen}</script>{''.join(self._scripts)}</body></html>"
+            f"<body>{body}<script>{BEHAVIOUR}{_LISTEN}</script>{''.join(self._scripts)}</body></html>"
         )
 
     def _finding(self, key: str, finding: Finding, has_close_up: bool) -> Html:
@@ -143,9 +144,11 @@ class _Report:
         return self._embed(stack.layout)
 
     def _embed(self, model: Any) -> Html:
-        script, element = components(model)
-        self._scripts.append(script)
-        return tag("", Html(element))
+        # Not `bokeh.embed.components`, whose page unescapes the markup in users' text.
+        element = f"plot-{len(self._scripts)}"
+        item = json.dumps(json_item(model, element)).replace("<", "\\u003c")
+        self._scripts.append(f"<script>Bokeh.embed.embed_item({item})</script>")
+        return tag("", id=element)
 
     @staticmethod
     def _first_span(finding: Finding) -> pd.Series | None:

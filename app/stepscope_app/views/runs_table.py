@@ -45,7 +45,7 @@ class RunsTable(View):
             if self._waiting
             else None
         )
-        self.layout.show(
+        self.layout.display(
             tag(".row.pad", tag("span.soft", words.count(len(runs), "run")), action),
             markup.table(
                 ["Run", "Status", "Started", "Duration", "Steps", "Worst finding"],

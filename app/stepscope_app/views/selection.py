@@ -56,15 +56,16 @@ class Selection(param.Parameterized):
     moment = param.Parameter(None, doc="Unix seconds; None for the run's latest.")
     stream = param.String("", doc="The name of the stream that is inspected.")
     window = param.Parameter(None, doc="The visible Unix seconds; None follows the whole run.")
-    axis = param.Selector(default="time", objects=list(AXES))
+    axis = param.String("time", doc="One of AXES.")
     scalars = param.List([], doc="The logged values that have a lane.")
 
     def __init__(self, data: RunData) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.data = data
         self.findings: dict[str, Finding] = {}
         self._diagnosed_version: int | None = None
         self._next_diagnosis = 0.0
+        self._suggested = ""
 
     @property
     def is_live(self) -> bool:
@@ -128,9 +129,9 @@ class Selection(param.Parameterized):
             self.findings = keyed(diagnosis.findings)
             finding = self.finding
             # Until the user chooses, the worst finding is the one that is inspected.
-            if self.moment is None and finding not in self.findings:
+            if self.moment is None and (finding == self._suggested or finding not in self.findings):
                 faults = (key for key, one in self.findings.items() if one.severity != "info")
-                finding = next(faults, "")
+                finding = self._suggested = next(faults, "")
             self.change(diagnosis=diagnosis, finding=finding)
 
     def change(self, **values: Any) -> None:
@@ -140,6 +141,7 @@ class Selection(param.Parameterized):
     def choose(self, finding: str, occurrence: int = 0) -> None:
         """Inspect an occurrence, and zoom every lane to it."""
         with self.data.lock:
+            self._suggested = ""
             spans = spans_of(self.findings[finding]) if finding in self.findings else None
             if spans is None or spans.empty:
                 self.change(finding=finding, occurrence=0)

@@ -43,11 +43,11 @@ class Surface(ReactiveHTML):
     _scripts: ClassVar[dict[str, Any]] = {"render": BEHAVIOUR + _LISTEN + _SHOW, "content": _SHOW}
 
     def __init__(self, **actions: Callable[[str], object]) -> None:
-        super().__init__(sizing_mode="stretch_width", margin=0, stylesheets=[STYLE])
+        super().__init__(sizing_mode="stretch_width", margin=0, stylesheets=[STYLE])  # type: ignore[no-untyped-call]
         self._actions = actions
         self.param.watch(self._act, "request")
 
-    def show(self, *contents: Content) -> None:
+    def display(self, *contents: Content) -> None:
         """Only a change is sent, so that an open menu stays open during live updates."""
         markup = str(join(*contents))
         if markup != self.content["html"]:

@@ -47,7 +47,7 @@ class Timeline(View):
         self.stack = LaneStack(on_add=self._listen_to)
         self._scalars: dict[str, Lane] = {}
         self._drawn: object = None
-        self._minimap = Minimap(models.Range1d(0, 1))
+        self._minimap = Minimap(models.Range1d(start=0, end=1))
         self._minimap.plot.margin = (0, 0, 8, 0)
         self._window = plots.source("left", "right")
         self._minimap.plot.quad(
@@ -87,7 +87,7 @@ class Timeline(View):
         )
         if state != self._drawn:
             self._drawn = state
-            scene = Scene(self.data, self._axis, *window, selection.findings, stream)
+            scene = Scene(self.data, self._axis, window[0], window[1], selection.findings, stream)
             self.stack.draw(scene, selection.axis)
             self._minimap.draw(Scene(self.data, self._axis, *whole, selection.findings))
             plots.fill(
@@ -106,7 +106,7 @@ class Timeline(View):
             name: ("✓ " if name in selection.scalars else "") + name
             for name in scalar_names(self.data)
         }
-        self._controls.show(
+        self._controls.display(
             tag(
                 ".row.pad",
                 tag("h2", "Timeline"),

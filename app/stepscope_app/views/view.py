@@ -20,7 +20,7 @@ class View(pn.viewable.Viewer):
     follows: ClassVar[tuple[str, ...]] = ("version",)
 
     def __init__(self, selection: Selection) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.selection = selection
         self.layout = self.build()
         self._watcher = selection.param.watch(self.redraw, list(self.follows))

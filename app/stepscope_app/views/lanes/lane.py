@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -33,11 +33,12 @@ class Scene:
     findings: dict[str, Finding]
     stream: Stream | None = None
     columns: int = COLUMNS
+    shared: dict[str, Columns] = field(default_factory=dict)  # what several lanes need
 
     @functools.cached_property
     def edges(self) -> Array:
         """Of the columns, on the x axis."""
-        return np.linspace(*self.axis.x(np.array([self.start, self.end])), self.columns + 1)
+        return np.linspace(self.axis.x(self.start), self.axis.x(self.end), self.columns + 1)
 
     @functools.cached_property
     def call_bins(self) -> Columns:
@@ -93,7 +94,7 @@ class Lane:
         self.plot = plots.new_figure(
             self.height,
             x_range=x_range,
-            y_range=models.Range1d(0.1, 1),
+            y_range=models.Range1d(start=0.1, end=1),
             y_axis_type=self.y_axis_type,
         )
         self.plot.xaxis.visible = False

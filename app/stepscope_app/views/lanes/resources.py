@@ -55,7 +55,7 @@ class MemoryLane(Lane):
     def build(self) -> None:
         self._processes = self.add_lines()
         self.plot.yaxis.formatter = plots.formatter("bytes")
-        self._free_range = models.Range1d(0, 1)
+        self._free_range = models.Range1d(start=0, end=1)
         self.plot.extra_y_ranges = {"free": self._free_range}
         right = models.LinearAxis(y_range_name="free", formatter=plots.formatter("bytes"))
         right.ticker = models.BasicTicker(desired_num_ticks=3)

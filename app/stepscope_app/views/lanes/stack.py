@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from bokeh import models
+from bokeh.models.annotations.geometry import Span
 
 from stepscope_app.views import plots
 from stepscope_app.views.axis import LABELS
@@ -27,10 +28,10 @@ class LaneStack:
     def __init__(
         self, kinds: Sequence[type[Lane]] = ALL_LANES, on_add: Callable[[Lane], None] | None = None
     ) -> None:
-        self.x_range = models.Range1d(0, 1, name="timeline_range")
+        self.x_range = models.Range1d(start=0, end=1, name="timeline_range")
         self.lanes: list[Lane] = []
         self._on_add = on_add
-        self._crosshair = models.Span(dimension="height", line_color=plots.GREY, line_alpha=0.7)
+        self._crosshair = Span(dimension="height", line_color=plots.GREY, line_alpha=0.7)
         self._cursor = plots.source("x")
         self._unit = ""
         self._rulers = [self._new_ruler("above"), self._new_ruler("below")]

@@ -21,6 +21,12 @@ QUICKEST_SECONDS = 1e-7
 
 
 def waits(scene: Scene) -> Columns:
+    if "waits" not in scene.shared:
+        scene.shared["waits"] = _read_waits(scene)
+    return scene.shared["waits"]
+
+
+def _read_waits(scene: Scene) -> Columns:
     """Calls, gaps and phases in sight: each by itself when close, else in the digests' bins."""
     data = scene.data
     if not scene.is_close:
@@ -104,14 +110,17 @@ class LatencyLane(Lane):
         bands, peaks = [], []
         for name in sorted(by_name, key=lambda name: (name != "gap", name == "step")):
             rows = by_name[name]
-            ends = rows["end"] if scene.is_close else rows["start"]
             band = scene.band(
                 rows["start"],
-                ends,
+                rows["end"],
                 np.maximum(rows["low"], QUICKEST_SECONDS),
                 np.maximum(rows["high"], QUICKEST_SECONDS),
             )
-            bands.append(coloured({**band, "right": band["left"]}, colours[name]))
+            bands.append(
+                coloured(
+                    {**band, "right": band["left" if scene.is_close else "right"]}, colours[name]
+                )
+            )
             texts = np.array(
                 [f"{name}: {words.duration(top)}" for top in band["top"].tolist()], object
             )
