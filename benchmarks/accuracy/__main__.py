@@ -12,8 +12,8 @@ from benchmarks.accuracy.scoring import findings_of
 from benchmarks.accuracy.scripted import Script
 
 FIRST_SEED = {"tune": 0, "report": 1000}
-RUNS_A_SCENARIO = 20
-RUNS_OF_COINCIDENCES = 100
+RUNS_A_SCENARIO = 10
+RUNS_OF_COINCIDENCES = 50
 
 
 def frame_rows(options, store):

@@ -18,15 +18,15 @@ def ffmpeg(frames):
     """`blackdetect` and `freezedetect` at their defaults."""
     height, width, _ = frames[0].shape
     command = (
-        f"ffmpeg -nostats -threads 1 -f rawvideo -pix_fmt rgb24 -s {width}x{height}"
-        f" -r {FRAMES_A_SECOND} -i - -vf blackdetect,freezedetect -f null -"
+        f"ffmpeg -nostats -filter_threads 1 -threads 1 -f rawvideo -pix_fmt rgb24"
+        f" -s {width}x{height} -r {FRAMES_A_SECOND} -i - -vf blackdetect,freezedetect -f null -"
     )
-    with tempfile.TemporaryFile("w+") as log:
-        with subprocess.Popen(command.split(), stdin=subprocess.PIPE, stderr=log) as process:
-            process.stdin.writelines(frame.tobytes() for frame in frames)
-        log.seek(0)
-        text = log.read()
-    assert process.returncode == 0, text
+    with tempfile.TemporaryFile() as video:
+        video.writelines(frame.tobytes() for frame in frames)
+        video.seek(0)
+        text = subprocess.check_output(
+            command.split(), stdin=video, stderr=subprocess.STDOUT, text=True
+        )
     flagged = np.zeros(len(frames), bool)
     # `freezedetect` counts from the last good frame, which the frozen ones repeat.
     for state, lead in (("black", 0), ("freeze", 1)):

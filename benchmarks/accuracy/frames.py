@@ -23,6 +23,7 @@ PICTURE_FAULTS = {
 }
 STATE_FAULTS = {replay.not_a_number: "non_finite", replay.cropped: "shape_change"}
 WITH_BASELINES = (replay.black, replay.frozen)
+LONGEST_CLIP = 80
 # Shares of the episodes that have the fault.
 FEW, MOST = 0.2, 0.7
 
@@ -122,16 +123,24 @@ def _score(findings, stream, case, fault):
 
 
 def _by_baselines(case, methods):
+    """They have no memory beyond two seconds, so they are shown only a clip around each fault."""
+    frames = _joined(case.observations)
     offsets = np.cumsum([0, *map(len, case.observations)])
+    clips, ranges = [], []
+    for fault in case.faults:
+        first, last = offsets[fault.episode] + np.array([fault.first_step, fault.last_step])
+        last = min(last, first + LONGEST_CLIP)
+        clips += frames[max(0, first - replay.HEALTHY_LEAD) : first]
+        ranges.append((len(clips), len(clips) + last - first))
+        clips += frames[first : last + 2]
     rows = []
     for method, flag in methods.items():
-        flagged = flag(_joined(case.observations))
-        for fault in case.faults:
-            first, last = offsets[fault.episode] + np.array([fault.first_step, fault.last_step])
+        flagged = flag(clips)
+        for fault, (first, last) in zip(case.faults, ranges, strict=True):
             found = flagged[first : last + 1].any()
             # A freeze from reset on can show only in its second frame.
             first += case.kind == "frozen_frames" and fault.first_step == 0
-            exact = flagged[first] and not (first and flagged[first - 1])
+            exact = flagged[first] and (fault.first_step == 0 or not flagged[first - 1])
             row = {"found": found, "warned": found, "exact": exact}
             rows.append({"method": method, "fault": case.fault, "course": case.course, **row})
     return rows

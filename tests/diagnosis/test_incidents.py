@@ -3,18 +3,19 @@
 import pytest
 from diagnosing import findings, only_alarm, places, signals
 
+from support import ROOT
+
 FROZEN_EPISODES = [3, 6, 10, 13, 18, 22, 27, 33]
 
 # The old API, with the simulator in another process. An episode lasts until the monitor has
-# sampled the simulator three more times, however slow the machine is.
+# sampled the simulator twice more, however slow the machine is.
 FROZEN_WORLD = """
-    import multiprocessing, mmap
+    import mmap, multiprocessing, time
     import numpy as np
     import stepscope
     from stepscope.store import catalog
     from stepscope_app.runs.data import RunData
     from support import scene, wait_for
-    import time
 
     def simulate(pipe):
         episode = moment = -1
@@ -167,8 +168,6 @@ def test_a_real_lost_context(programs, osmesa):
     ],
 )
 def test_other_real_faults_of_a_renderer(programs, osmesa, store, fault, kind):
-    from support import ROOT
-
     result = programs.run(
         f"""
         import sys

@@ -6,6 +6,7 @@ from benchmarks.accuracy.scripted import Script, train
 from diagnosing import findings, places, signals
 
 from stepscope_app.findings.detectors import DETECTORS
+from support import ROOT
 
 
 def run(store, scenario, **options):
@@ -61,6 +62,14 @@ def test_spikes_are_at_their_steps(store):
     spike = findings("latency_spike")[0]
     assert spike.severity == "warning"
     assert places(spike) == [(episode, step, step) for episode, step in slow]
+
+
+def test_a_few_slow_steps_on_a_beat_are_a_note(store):
+    script, slow = Script(store), [(5, 17), (15, 17), (25, 17)]
+    train(script, before_step=lambda *at: {"seconds": 0.8} if at in slow else None)
+    script.finish()
+    (spike,) = (one for one in findings("latency_spike") if one.evidence["place"] == "step")
+    assert (spike.severity, len(spike.occurrences)) == ("info", 3)
 
 
 def test_a_spike_among_regular_pauses(store):
@@ -135,7 +144,5 @@ def test_a_lone_onset_lists_what_was_unusual(store):
 
 
 def test_every_kind_is_in_the_manual():
-    from support import ROOT
-
     manual = (ROOT / "docs" / "findings.md").read_text()
     assert [kind for kind in DETECTORS if f"| `{kind}` |" not in manual] == []

@@ -12,9 +12,9 @@ from typing import Any
 import pandas as pd
 
 from stepscope import words
-from stepscope.cli.verdict import innermost_frames
 from stepscope.errors import UsageError
 from stepscope.store import catalog
+from stepscope.store.stack_text import innermost_frames
 from stepscope_app.findings import verdict
 from stepscope_app.findings.diagnosis import Diagnosis, Thresholds, diagnose
 from stepscope_app.findings.model import INFO, SEVERITIES, Finding, spans_of
@@ -25,6 +25,8 @@ from stepscope_app.runs.data import RunData
 FOLLOW_SECONDS = 1.0
 SHOWN_OCCURRENCES = 3
 SHOWN_LINES = 4
+# The evidence in which two findings of one kind differ.
+TELLS_APART = ("place", "call", "line", "look", "xid")
 
 
 def main(options: argparse.Namespace) -> int:
@@ -115,19 +117,12 @@ def _follow(data: RunData, thresholds: Thresholds, options: argparse.Namespace) 
         began = time.monotonic()
         result = diagnose(data, thresholds)
         for finding in result.findings:
-            identity = (
-                finding.kind,
-                finding.severity,
-                *map(finding.evidence.get, ("place", "call", "line", "look")),
-            )
+            identity = finding.kind, finding.severity, *map(finding.evidence.get, TELLS_APART)
             if identity not in shown:
                 shown.add(identity)
-                text = (
-                    json.dumps(finding.to_dict())
-                    if options.json
-                    else f"{time.strftime('%H:%M:%S')} {_describe(finding)}\n"
-                )
-                print(words.printable(text), flush=True)
+                text = f"{time.strftime('%H:%M:%S')} {_describe(finding)}\n"
+                line = json.dumps(finding.to_dict()) if options.json else words.printable(text)
+                print(line, flush=True)
         if _fails(result, options.fail_on):
             return
         time.sleep(max(FOLLOW_SECONDS, 4 * (time.monotonic() - began)))

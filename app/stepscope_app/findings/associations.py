@@ -65,7 +65,7 @@ class _Comparison:
 def associate(data: RunData, finding: Finding) -> list[Association]:
     spans = spans_of(finding)
     spans = spans[spans["stream_id"].notna() & spans["start"].notna()]
-    if finding.kind not in SELF_EVIDENT or spans.empty:
+    if finding.kind not in SELF_EVIDENT or spans.empty or _explains_an_exception(data, finding):
         return []
     own = _own_signals(finding)
     onsets = len(spans.drop_duplicates(["stream_id", "start"]))
@@ -81,6 +81,12 @@ def associate(data: RunData, finding: Finding) -> list[Association]:
         lone = _compare(data, matching.first_onset(data, spans), "onset", onsets)
         found = [one for one in map(_unusual, lone) if one is not None and one.signal not in own]
     return _without_repeats(found)
+
+
+def _explains_an_exception(data: RunData, finding: Finding) -> bool:
+    """Then the exception's own finding says what came with it."""
+    raised = [event["time"] for event in data.record.events("exception")]
+    return finding.kind == "known_error" and finding.evidence.get("first") in raised
 
 
 def _own_signals(finding: Finding) -> set[object]:

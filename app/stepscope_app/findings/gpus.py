@@ -19,16 +19,10 @@ class Gpu(NamedTuple):
 
 
 def gpu_name(data: RunData, host: Host, number: int) -> str:
-    models = [
-        event["name"]
-        for event in data.record.events("gpu")
-        if (event["host"], event["gpu"]) == (host, number)
-    ]
-    return (
-        f"GPU {number}"
-        + (f" ({models[0]})" if models and models[0] else "")
-        + (f" on {host.name}" if len(data.record.hosts) > 1 else "")
-    )
+    events = data.record.events("gpu")
+    model = next((one["name"] for one in events if (one["host"], one["gpu"]) == (host, number)), "")
+    name = f"GPU {number} ({model})" if model else f"GPU {number}"
+    return f"{name} on {host.name}" if len(data.record.hosts) > 1 else name
 
 
 def used_gpus(data: RunData) -> Iterator[Gpu]:

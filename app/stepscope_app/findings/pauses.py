@@ -46,8 +46,9 @@ def pauses(data: RunData) -> pd.DataFrame:
         sort[rows] = _sorts(slow.iloc[rows], histogram, int(place))
     slow = slow.assign(usual=usual, waits=waits, sort=sort)
     # An update every N steps falls now within an episode, now between two.
-    for (source, _), odd in slow[slow["sort"] == ODD].groupby(["source", "name"]):
-        slow.loc[odd.index[_on_exact_beats(data, int(source), odd)], "sort"] = REGULAR
+    for (source, _), own in slow[slow["sort"] != WARM_UP].groupby(["source", "name"]):
+        if (own["sort"] == ODD).any():
+            slow.loc[own.index[_on_exact_beats(data, int(source), own)], "sort"] = REGULAR
     is_open_gap = slow["place"].isin(timing.GAPS) & (slow["sort"] == ODD)
     for source, gaps in slow[is_open_gap].groupby("source"):
         slow.loc[gaps.index[_is_explained(data, int(source), gaps)], "sort"] = EXPLAINED

@@ -73,6 +73,7 @@ def signals_around(
 
 
 def _recorded(data: RunData, stream: Stream, ranges: list[tuple[float, float]]) -> list[Signal]:
+    """Phases, logged values and garbage collections."""
     rows = pd.DataFrame(concatenate([data.rows("signals", start, end) for start, end in ranges]))
     rows = rows.drop_duplicates(["source", "time", "name"])
     # What a parent does shows in its workers' frames too, but not what their siblings do.
@@ -81,32 +82,25 @@ def _recorded(data: RunData, stream: Stream, ranges: list[tuple[float, float]]) 
         for source, (_, by) in data.writers().items()
         if by is not None and (by is stream.process or by.leads or by.pid == stream.process.parent)
     ]
-    rows = rows[rows["source"].isin(related)].assign(
-        end=lambda rows: (rows["time"] + rows["duration"]) / 1e9
-    )
-    found = []
-    for (kind, name), own in rows.sort_values("end").groupby(["kind", "name"]):
-        text = data.record.names.get(name, "?")
-        times, seconds = own["end"].to_numpy(), own["duration"].to_numpy() / 1e9
-        if kind == schema.METRIC:
-            values = own["value"].to_numpy()
-            known = np.abs(values) < 1e100
-            found.append(
-                Signal(
-                    f"metric:{text}",
-                    f"the logged {text}",
-                    LEVEL,
-                    times[known],
-                    values[known],
-                    may_be_lower=True,
-                )
-            )
-        elif kind == schema.GC:
-            found.append(Signal("gc", "a garbage collection", LENGTH, times, seconds, "s"))
-        else:
-            noun = f"{'an' if text[:1].lower() in 'aeiou' else 'a'} {text}"
-            found.append(Signal(f"phase:{text}", noun, LENGTH, times, seconds, "s", LEAST_WAIT))
-    return found
+    rows = rows.assign(end=(rows["time"] + rows["duration"]) / 1e9)[rows["source"].isin(related)]
+    return [
+        _of_rows(kind, data.record.names.get(name, "?"), own)
+        for (kind, name), own in rows.sort_values("end").groupby(["kind", "name"])
+    ]
+
+
+def _of_rows(kind: int, name: str, rows: pd.DataFrame) -> Signal:
+    if kind == schema.METRIC:
+        rows = rows[rows["value"].abs() < 1e100]
+        times, values = rows["end"].to_numpy(), rows["value"].to_numpy()
+        return Signal(
+            f"metric:{name}", f"the logged {name}", LEVEL, times, values, may_be_lower=True
+        )
+    times, seconds = rows["end"].to_numpy(), rows["duration"].to_numpy() / 1e9
+    if kind == schema.GC:
+        return Signal("gc", "a garbage collection", LENGTH, times, seconds, "s")
+    noun = f"{'an' if name[:1].lower() in 'aeiou' else 'a'} {name}"
+    return Signal(f"phase:{name}", noun, LENGTH, times, seconds, "s", LEAST_WAIT)
 
 
 @until_refresh

@@ -10,8 +10,8 @@ import pandas as pd
 
 from stepscope import words
 from stepscope.store.layout import Host
+from stepscope.store.positions import Position
 from stepscope.store.processes import Process
-from stepscope.store.record import Position
 from stepscope.store.schema import Array
 from stepscope.store.streams import Stream
 from stepscope_app.runs import places
@@ -120,18 +120,18 @@ def within_episodes(spells: pd.DataFrame, episodes: pd.DataFrame, lead: int = 0)
 
     `lead` is 1 for repeats, since the first frame of an episode cannot be one.
     """
-    keys = ["stream", "key", "episode"] if "key" in spells else ["stream", "episode"]
-    first, last = ("index", "count") if "index" in spells else (None, None)
-    facts = episodes[[*keys, "terminated", "is_over"]].assign(
-        episode_start=episodes["start"],
-        begins=episodes[first] if first else 0,
-        ends=episodes[first] + episodes[last] if first else episodes["last_step"] + 1,
-    )
+    if "key" in spells:  # Not every step has a frame, so frames are counted by themselves.
+        keys, position = ["stream", "key", "episode"], "index"
+        begins, ends = episodes["index"], episodes["index"] + episodes["count"]
+    else:
+        keys, position = ["stream", "episode"], "first_step"
+        begins, ends = 0, episodes["last_step"] + 1
+    facts = episodes[[*keys, "terminated", "is_over"]]
+    facts = facts.assign(episode_start=episodes["start"], begins=begins, ends=ends)
     merged = spells.merge(facts, on=keys)
-    begins = merged[first or "first_step"]
     return merged.assign(
-        from_reset=begins <= merged["begins"] + lead,
-        to_end=begins + merged["count"] >= merged["ends"],
+        from_reset=merged[position] <= merged["begins"] + lead,
+        to_end=merged[position] + merged["count"] >= merged["ends"],
     )
 
 
@@ -219,12 +219,7 @@ def frames_of(names: list[str]) -> str:
 
 def image_names(data: RunData, spells: pd.DataFrame) -> list[str]:
     pairs = spells[["stream", "key"]].drop_duplicates()
-    return sorted(
-        {
-            data.image_name(*pair)
-            for pair in zip(pairs["stream"].tolist(), pairs["key"].tolist(), strict=True)
-        }
-    )
+    return sorted({data.image_name(stream, key) for stream, key in pairs.to_numpy().tolist()})
 
 
 def pattern(data: RunData, spells: pd.DataFrame, state: str) -> str:

@@ -15,6 +15,8 @@ BLOCKS = 8
 FEWEST_SAMPLES = 5
 # Programs load and allocate as they start.
 WARM_UP_SHARE = 0.2
+# Seconds that a process with no env is given for that, if it begins while the run is at work.
+STARTING_SECONDS = 10
 # Growth is steady if this share of the blocks has a fair part of it, the last two among them.
 STEADY_SHARE = 0.7
 FAIR_PART = 0.2
@@ -68,6 +70,15 @@ def while_working(data: RunData, samples: pd.DataFrame, column: str) -> tuple[Ar
     if len(progress):
         keep &= (times >= progress.min()) & (times <= progress.max())
     return times[keep], values[keep]
+
+
+def once_started(data: RunData, process: Process, column: str) -> tuple[Array, Array]:
+    """The same for one process, without its own imports if it began later than the others."""
+    times, values = while_working(data, data.process_samples()[process], column)
+    opened = [one.opened for one in data.record.streams.values() if one.process is process]
+    is_late = process.start > data.part("calls", "progress")["time"].min()
+    has_started = times >= min(opened, default=process.start + STARTING_SECONDS * is_late)
+    return times[has_started], values[has_started]
 
 
 def work_during(

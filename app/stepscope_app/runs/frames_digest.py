@@ -109,7 +109,7 @@ def spells(state: int, rows: Columns, mask: Array) -> Columns:
         "brightness": rows["brightness"][first],
         "is_sudden": rows["is_jump"][first],
         "previous_jump": rows["previous_jump"][first],
-        "roughness": np.minimum(rows["rough_across"][first], rows["rough_down"][first]),
+        "is_grainy": _is_grainy(rows["sketch"][first]),
         "previous_time": seconds(rows["previous_time"][first]),
     }
 
@@ -226,6 +226,13 @@ def _detail(pixels: Array) -> Array:
     median = np.maximum(np.minimum(one, two), np.minimum(np.maximum(one, two), three))
     points: Array = (_distance(channels, median) > DETAIL_LEVELS).sum(axis=(0, 1), dtype=np.uint8)
     return points
+
+
+def _is_grainy(sketches: Array) -> Array:
+    """Whether most points differ from their right neighbours, as they do under a sensor's noise."""
+    differs = sketches[:, :SKETCH_POINTS] != sketches[:, SKETCH_POINTS : 2 * SKETCH_POINTS]
+    is_grainy: Array = differs.sum(axis=1) > SKETCH_POINTS // 2
+    return is_grainy
 
 
 def _unpainted(pixels: Array) -> Array:

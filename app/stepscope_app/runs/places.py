@@ -45,7 +45,7 @@ def call_at(data: RunData, stream: Stream, moment: float) -> Columns | None:
     own = np.flatnonzero(rows["stream"] == stream.id)
     if not len(own):
         return None
-    row = own[max(0, np.searchsorted(rows["time"][own] / 1e9, moment + 5e-7) - 1)]
+    row = own[max(0, int(np.searchsorted(rows["time"][own] / 1e9, moment + 5e-7)) - 1)]
     return select(rows, slice(row, row + 1))
 
 

@@ -29,7 +29,7 @@ LONG_SECONDS = 0.2
 SHORTEST_SECONDS = 1e-8
 
 
-def bucket_seconds(bucket: Array) -> Array:
+def bucket_seconds(bucket: Array | np.intp) -> Array:
     """The middle of a histogram bucket."""
     middle: Array = SHORTEST_SECONDS * 2 ** ((bucket + 0.5) / BUCKETS_AN_OCTAVE)
     return middle

@@ -23,8 +23,6 @@ BRIEF_ADVICE = "Some games do this between rooms or lives. If yours should not, 
 # Points of a sketch. A scene with fewer details is flat by itself now and then.
 RICH_POINTS = 6
 RICH_POINTS_WHEN_DARK = 12
-# Quarter levels between neighbours. A flat frame that is this rough both ways shows only noise.
-GRAIN = 4
 # Frames. A scene that is often flat for less than this, as when it faces a wall, is so by nature.
 GLANCE_FRAMES = 8
 MOST_GLANCES = 0.3
@@ -88,13 +86,12 @@ def _is_only_grain(data: RunData, flat: pd.DataFrame) -> pd.Series:
     """Noise never gives the same frame twice, as a dim or symbolic scene does."""
     images = data.frame_episodes().groupby(["stream", "key"])["repeats"].sum()
     never_repeats = looks.is_among(flat, images.index[images == 0])
-    is_sudden_or_first = flat["is_sudden"] | (flat["first_step"] <= 1)
-    return (flat["roughness"] >= GRAIN) & is_sudden_or_first & (never_repeats | flat["is_sudden"])
+    return flat["is_grainy"] & (flat["is_sudden"] | (never_repeats & (flat["first_step"] <= 1)))
 
 
 def _is_fault(data: RunData, spells: pd.DataFrame, episodes: int, limits: Limits) -> pd.Series:
     length, to_end = spells["count"], spells["to_end"]
-    has_caption = (spells["state"] == frames_digest.FLAT) & (spells["roughness"] < GRAIN)
+    has_caption = (spells["state"] == frames_digest.FLAT) & ~spells["is_grainy"]
     harmless = pd.Series(limits.brief_frames, spells.index, float)
     harmless = harmless.mask(has_caption, limits.caption_frames)
     harmless = harmless.clip(lower=_transition_frames(data, spells[~to_end], episodes, limits))

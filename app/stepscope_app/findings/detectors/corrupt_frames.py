@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from stepscope.store.schema import Array, Columns
+from stepscope.store.schema import SKETCH_POINTS, Array, Columns
 from stepscope_app.findings import looks, spans
 from stepscope_app.findings.detectors.blank_frames import blank_spells
 from stepscope_app.findings.model import ERROR, INFO, WARNING, Finding
@@ -123,7 +123,7 @@ def _bounds(data: RunData, limits: Limits) -> pd.DataFrame:
     bounds["sheared_down"] = 1.5 * high["rough_down"] + QUARTERS * limits.shear_margin
     slant = (usual["rough_down"] + QUARTERS) / (usual["rough_across"] + QUARTERS)
     bounds["slant"] = limits.shear_factor * slant.clip(0.75, 1.5)
-    points = limits.unpainted_share * frames_digest.SKETCH_POINTS
+    points = limits.unpainted_share * SKETCH_POINTS
     bounds["unpainted"] = usual["unpainted"] + points + 4 * spread["unpainted"]
     return bounds.where(looks.is_picture(data).reindex(bounds.index), np.inf, axis=0)
 

@@ -35,8 +35,8 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     ):
         growths = {
             process: growth
-            for process, samples in data.process_samples().items()
-            if (growth := trends.steady_growth(*trends.while_working(data, samples, column), least))
+            for process in data.process_samples()
+            if (growth := trends.steady_growth(*trends.once_started(data, process, column), least))
         }
         if growths:
             process = max(growths, key=lambda one: growths[one].rate)

@@ -11,9 +11,10 @@ import pandas as pd
 
 from stepscope import words
 from stepscope_app.findings import pauses, spans
-from stepscope_app.findings.detectors import stall
 from stepscope_app.findings.model import INFO, WARNING, Finding
+from stepscope_app.findings.stalls import is_stall
 from stepscope_app.runs.data import RunData
+from stepscope_app.runs.time_split import IN_THE_ENV
 
 ADVICE = "Zoom in on one in the dashboard to see what else happened just then."
 GAP_ADVICE = (
@@ -41,6 +42,8 @@ class Limits:
     harmful_share: float = 0.05
     # Gaps that must be that long. A program may well mean to evaluate or save now and then.
     harmful_gaps: int = 3
+    # Envs seldom pause on a beat as learners do. Until there are this many, theirs are a note.
+    beats_in_the_env: int = 8
     # Waits at one place, before any is called unusual.
     fewest_waits: int = 5
 
@@ -51,8 +54,12 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     stands_out = ((ratio >= limits.factor) & (excess >= limits.seconds)) | (
         (ratio >= limits.long_factor) & (excess >= limits.long_seconds)
     )
-    is_spike = stands_out & (slow["sort"] == pauses.ODD) & (slow["waits"] >= limits.fewest_waits)
-    spikes = slow.assign(excess=excess)[is_spike & ~stall.is_stall(data)]
+    is_regular = slow["sort"] == pauses.REGULAR
+    beats = (is_regular & stands_out).groupby([slow["source"], slow["name"]]).transform("sum")
+    may_be_chance = is_regular & slow["name"].isin(IN_THE_ENV) & (beats < limits.beats_in_the_env)
+    is_odd = (slow["sort"] == pauses.ODD) | may_be_chance
+    is_spike = stands_out & is_odd & (slow["waits"] >= limits.fewest_waits)
+    spikes = slow.assign(excess=excess)[is_spike & ~is_stall(data)]
     for name, rows in spikes.groupby("name"):
         yield _finding(data, str(name), rows, limits)
 
@@ -63,6 +70,7 @@ def _finding(data: RunData, name: str, spikes: pd.DataFrame, limits: Limits) -> 
         noise = min(limits.harmful_each, long["excess"].median() / NOISE_FACTOR)
         spikes = spikes[spikes["excess"] >= noise]
     elapsed = np.ptp(data.span())
+    long = long[long["sort"] == pauses.ODD]
     is_harmful = _seconds_lost(long) >= max(limits.harmful_seconds, limits.harmful_share * elapsed)
     is_harmful &= name != "gap" or len(long) >= limits.harmful_gaps
     occurrences = _occurrences(data, spikes.nlargest(MOST_OCCURRENCES, "seconds"), name)

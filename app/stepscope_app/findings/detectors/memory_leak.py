@@ -45,8 +45,8 @@ class _Leak(NamedTuple):
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     by_sort: dict[tuple[bool, str], list[_Leak]] = {}
-    for process, samples in data.process_samples().items():
-        times, rss = trends.while_working(data, samples, "rss")
+    for process in data.process_samples():
+        times, rss = trends.once_started(data, process, "rss")
         growth = trends.steady_growth(times, rss, limits.least_bytes)
         if growth is not None:
             leak = _Leak(process, growth, *_rate(data, process, growth, times, rss, limits))
