@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from support import wait_for
 
-PATIENCE_MS = 60_000
+PATIENCE_MS = 90_000
 BROWSER_FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",

@@ -9,6 +9,11 @@ import stepscope
 from browsing import finding, free_port, wait_until_listening
 from support import ROOT
 
+KERNEL_IS_READY = """() => {
+    const context = jupyterapp.shell.currentWidget?.sessionContext
+    return context?.isReady && context.session?.kernel?.status === "idle"
+}"""
+
 
 @pytest.mark.parametrize(
     ("name", "expected"),
@@ -64,9 +69,8 @@ wait_for(lambda: os.path.exists("stop"), 250)""",
         page = visit(
             f"http://127.0.0.1:{port}/doc/tree/live.ipynb?token=test", ignores_console=True
         )
-        expect(page.locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute(
-            "data-status", "idle"
-        )
+        expect(page.locator(".jp-Cell")).to_have_count(2)
+        page.wait_for_function(KERNEL_IS_READY)
         page.evaluate("void jupyterapp.commands.execute('notebook:run-cell-and-select-next')")
         expect(page.locator(".figures")).to_contain_text("0 steps")
         page.evaluate("void jupyterapp.commands.execute('notebook:run-cell')")

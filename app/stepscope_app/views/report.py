@@ -92,9 +92,11 @@ class _Report:
             _section("About", about_card(data)),
             tag("p.soft", f"Made by stepscope {__version__}."),
         )
-        bokeh = Resources(
+        # Only Bokeh's own code: rendering the resources would add links to Panel's.
+        resources = Resources(
             mode="inline", components=["bokeh", "bokeh-widgets"], log_level="warn"
-        ).render_js()
+        )
+        bokeh = "".join(f"<script>{code}</script>" for code in resources.js_raw)
         return (
             '<!doctype html><html lang="en"><head><meta charset="utf-8">'
             '<meta name="viewport" content="width=device-width"><link rel="icon" href="data:,">'
@@ -144,8 +146,8 @@ class _Report:
         return self._embed(stack.layout)
 
     def _embed(self, model: Any) -> Html:
-        # Not `bokeh.embed.components`, whose page unescapes the markup in users' text.
         element = f"plot-{len(self._scripts)}"
+        # With no "<" left, users' text cannot end the script.
         item = json.dumps(json_item(model, element)).replace("<", "\\u003c")
         self._scripts.append(f"<script>Bokeh.embed.embed_item({item})</script>")
         return tag("", id=element)
