@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 from bokeh import models
+from bokeh.core.types import ID
 from bokeh.embed import json_item
 from bokeh.resources import Resources
 
@@ -148,7 +149,7 @@ class _Report:
     def _embed(self, model: Any) -> Html:
         element = f"plot-{len(self._scripts)}"
         # With no "<" left, users' text cannot end the script.
-        item = json.dumps(json_item(model, element)).replace("<", "\\u003c")
+        item = json.dumps(json_item(model, ID(element))).replace("<", "\\u003c")
         self._scripts.append(f"<script>Bokeh.embed.embed_item({item})</script>")
         return tag("", id=element)
 
