@@ -54,19 +54,16 @@ class EpisodeMap(View):
         self._plot.yaxis[0].ticker.update(desired_num_ticks=6, min_interval=1)
         self._plot.grid.visible = False
         self._cells = plots.source("image", "dw", "dh")
-        self._by_state = models.LinearColorMapper(
+        by_state = models.LinearColorMapper(
             palette=list(STATES.values()), low=-0.5, high=len(STATES) - 0.5, nan_color="#00000000"
         )
         self._by_latency = models.LogColorMapper(palette=palettes.Viridis256, nan_color="#00000000")
-        self._image = self._plot.image(
-            "image",
-            x=0,
-            y=0,
-            dw="dw",
-            dh="dh",
-            source=self._cells,
-            color_mapper=self._by_state,
-        )
+        self._images = {
+            colouring: self._plot.image(
+                "image", x=0, y=0, dw="dw", dh="dh", source=self._cells, color_mapper=mapper
+            )
+            for colouring, mapper in (("state", by_state), ("latency", self._by_latency))
+        }
         self._plot.on_event(events.Tap, self._tapped)
         return column(self._controls, plot_pane(self._plot))
 
@@ -90,6 +87,8 @@ class EpisodeMap(View):
             if self._colouring == "state"
             else self._paint_latency(grid, stream, episodes)
         )
+        for colouring, image in self._images.items():
+            image.visible = colouring == self._colouring
         self._cells.data = {"image": [grid.cells], "dw": [size[1]], "dh": [size[0]]}
         self._plot.x_range.end, self._plot.y_range.start = size[1], size[0]
         names = [
@@ -131,7 +130,6 @@ class EpisodeMap(View):
                 episodes, first, last = places
                 grid.paint(episodes, first, last, list(STATES).index(state))
                 seen |= {state} if len(spans) else set()
-        self._image.glyph.color_mapper = self._by_state
         return markup.legend("", [entry for entry in STATES.items() if entry[0] in seen])
 
     def _paint_latency(self, grid: _Grid, stream: Stream, episodes: pd.DataFrame) -> markup.Html:
@@ -160,7 +158,6 @@ class EpisodeMap(View):
         np.fmax.at(grid.cells, grid.cell_of(episode, step), seconds)
         longest = max(float(seconds.max(initial=0)), 10 * usual)
         self._by_latency.update(low=usual, high=longest)
-        self._image.glyph.color_mapper = self._by_latency
         levels = zip(np.geomspace(usual, longest, 5), palettes.viridis(5), strict=True)
         return markup.legend(
             "",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from stepscope.store.schema import Columns
+from stepscope.store.schema import Array, Columns
 from stepscope.store.streams import Stream
 from stepscope_app.findings.model import spans_of
 from stepscope_app.runs.grouping import select, sorted_by
@@ -33,11 +33,11 @@ class FramesLane(Lane):
             return
         levels = _levels(scene, stream)
         keys = np.unique(levels["key"]).tolist()[: len(_IMAGE_COLOURS)]
-        lines = {CHANGE: scene.line(levels["time"], levels["change"].astype(float))}
+        lines = {CHANGE: _held(scene, levels["time"], levels["change"])}
         for key in keys:
             own = select(levels, levels["key"] == key)
             name = "brightness" if len(keys) == 1 else scene.data.image_name(stream.id, key)
-            lines[name] = scene.line(own["time"], own["brightness"].astype(float))
+            lines[name] = _held(scene, own["time"], own["brightness"])
         colours = dict(zip(lines, (plots.GREEN, *_IMAGE_COLOURS), strict=False))
         top = max(16.0, fill_lines(self._levels, lines, colours))
         self.plot.y_range.update(start=-0.08 * top, end=1.12 * top)
@@ -56,6 +56,12 @@ class FramesLane(Lane):
                     )
                 )
         plots.fill(self._faults, stacked(faults))
+
+
+def _held(scene: Scene, times: Array, values: Array) -> tuple[Array, Array]:
+    """A frame stands until the next: a slope across a pause would look like a fade."""
+    xs, ys = scene.line(times, values.astype(float))
+    return np.repeat(xs, 2)[1:], np.repeat(ys, 2)[:-1]
 
 
 def _levels(scene: Scene, stream: Stream) -> Columns:
