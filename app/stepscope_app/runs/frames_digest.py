@@ -229,9 +229,12 @@ def _detail(pixels: Array) -> Array:
 
 
 def _is_grainy(sketches: Array) -> Array:
-    """Whether most points differ from their right neighbours, as they do under a sensor's noise."""
-    differs = sketches[:, :SKETCH_POINTS] != sketches[:, SKETCH_POINTS : 2 * SKETCH_POINTS]
-    is_grainy: Array = differs.sum(axis=1) > SKETCH_POINTS // 2
+    """Whether most points differ from their neighbours, and about as much as from far points."""
+    pixels = sketches[:, :SKETCH_POINTS]
+    near = _distance(pixels, sketches[:, SKETCH_POINTS : 2 * SKETCH_POINTS])
+    far = _distance(pixels, np.roll(pixels, 3, axis=1))  # the same channel
+    most_differ = np.count_nonzero(near, axis=1) > SKETCH_POINTS // 2
+    is_grainy: Array = most_differ & (2 * near.sum(axis=1) >= far.sum(axis=1))
     return is_grainy
 
 

@@ -29,7 +29,7 @@ LONG_SECONDS = 0.2
 SHORTEST_SECONDS = 1e-8
 
 
-def bucket_seconds(bucket: Array | np.intp) -> Array:
+def bucket_seconds(bucket: Array) -> Array:
     """The middle of a histogram bucket."""
     middle: Array = SHORTEST_SECONDS * 2 ** ((bucket + 0.5) / BUCKETS_AN_OCTAVE)
     return middle
@@ -56,7 +56,7 @@ def digest_waits(
     counts = np.bincount(buckets)
     filled = np.flatnonzero(counts)
     histogram = {"bucket": filled, "count": counts[filled]}
-    median = bucket_seconds(np.searchsorted(np.cumsum(counts), len(length) / 2))
+    median = bucket_seconds(np.searchsorted(np.cumsum(counts), [len(length) / 2])).item()
     slow = np.flatnonzero(
         length >= min(max(SLOW_FLOOR_SECONDS, SLOW_FACTOR * median), LONG_SECONDS)
     )
