@@ -121,6 +121,7 @@ class Database:
         except duckdb.Error as error:
             tables = ", ".join(sorted((*VIEWS, *self._computed)))
             cause = " ".join(str(error).split("\n\nLINE")[0].split())
+            cause += ' Write the column as "end".' if 'near "end"' in cause.lower() else ""
             raise StepscopeError(f"The query failed: {cause} The tables are: {tables}.") from None
         if "frame_hash" in result and result["frame_hash"].dtype == "uint64":
             result["frame_hash"] = result["frame_hash"].astype("UInt64")

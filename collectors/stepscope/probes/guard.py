@@ -102,12 +102,12 @@ class Guard:
     def _faults_of_values(self, track: Track, reward: float, is_render: bool) -> Iterator[Fault]:
         whole = "render" if is_render else "observation"
         if track.flags & schema.RESHAPED:
-            yield "shape_change", whole
+            yield "shape_change", track.faulty_keys.get("reshaped", whole)
         # Depth images give infinity for the sky, from their first frame on.
         has_infinity = bool(track.flags & schema.HAS_INF)
         is_usual = self._infinity_is_usual.setdefault((track.member, whole), has_infinity)
         if track.flags & schema.HAS_NAN or (has_infinity and not is_usual):
-            yield "non_finite", whole
+            yield "non_finite", track.faulty_keys.get("non_finite", whole)
         if not math.isfinite(reward) and not track.flags & schema.NO_REWARD:
             yield "non_finite", "reward"
 

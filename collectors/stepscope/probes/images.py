@@ -27,14 +27,37 @@ _FRAME_BYTES = schema.ROWS["frames"].size
 
 class ImageTrack:
     __slots__ = (
-        "_contrast", "_indices", "_is_bytes", "_keeper", "_key", "_least", "_may_be_stack",
-        "_member", "_newest", "_rows", "_sketch", "_spread", "_stack_finder", "_track", "digest",
-        "dtype", "flags", "name", "previous", "repeats", "seen_at", "shape",
+        "_action",
+        "_contrast",
+        "_indices",
+        "_is_bytes",
+        "_keeper",
+        "_key",
+        "_least",
+        "_may_be_stack",
+        "_member",
+        "_newest",
+        "_rows",
+        "_sketch",
+        "_spread",
+        "_stack_finder",
+        "_track",
+        "digest",
+        "dtype",
+        "flags",
+        "name",
+        "previous",
+        "repeats",
+        "seen_at",
+        "shape",
+        "source",
     )  # fmt: skip
 
     def __init__(self, track: Track, name: str, layout: ImageLayout, like: Array) -> None:
         self._track = track
         self.name = name
+        self.source = track.source
+        self._action: int | None = None
         self.shape, self.dtype = like.shape, like.dtype
         self.previous: object = None  # the last frame on the quick path
         self._key = track.source.image_key(name, like)
@@ -71,9 +94,12 @@ class ImageTrack:
             self.repeats += 1
             if self.repeats >= keeper.repeats_to_report:
                 keeper.repeated(self.repeats)
+            self._note_action()
         else:
             self.digest = digest
-            self.repeats = 0
+            if self.repeats:
+                self.repeats = 0
+                self.flags &= ~schema.SAME_ACTION
             # While nothing is due and the frame looks like the one before, it is only held.
             if (
                 start < keeper.calm_until
@@ -102,6 +128,12 @@ class ImageTrack:
         if not rows.mapped:
             rows.publish(offset, _FRAME_BYTES)
         return whole
+
+    def _note_action(self) -> None:
+        """An agent that is stuck repeats its action; a picture that is frozen ignores it."""
+        action, self._action = self._action, self.source.discrete_action(self._member)
+        is_same = action is not None and action == self._action
+        self.flags = self.flags & ~schema.SAME_ACTION | schema.SAME_ACTION * is_same
 
     def _look_closely(self, frame: Array, is_borrowed: bool, start: int, step: int) -> None:
         self._track.start = start

@@ -34,6 +34,7 @@ class Probe:
         "__weakref__",
         "_outer",
         "_was_called",
+        "_watched",
         "env",
         "guard",
         "options",
@@ -49,6 +50,7 @@ class Probe:
         self.rows_per_call = 1
         self._outer: Source | None = None
         self._was_called = False
+        self._watched = now()
         self.configure(options)
 
     def configure(self, options: Options) -> None:
@@ -93,6 +95,8 @@ class Probe:
             source = None
         if source is None:
             return method(*args, **kwargs)
+        if args and kind == schema.STEP:
+            source.action = args[0]
         _nesting.outer = source
         try:
             result = method(*args, **kwargs)
@@ -213,7 +217,9 @@ class Probe:
         for other in list(recorder.sources):
             other.calls.limit = 0
         members, facts = self.describe()
-        source = self.source = Source(recorder, self.options, members, **facts)
+        source = self.source = Source(
+            recorder, self.options, members, watched=self._watched, **facts
+        )
         self.open(source)
         weakref.finalize(self, source.close).atexit = False
         return source

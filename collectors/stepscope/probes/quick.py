@@ -79,6 +79,7 @@ def quick_calls(probe: SingleProbe) -> dict[str, Callable[..., Any]]:
                 if type(reward) is not float:
                     reward = float(reward)  # If this fails, it must be before the frame's row.
                 image.previous = observation
+                image.source.action = action
                 digest = image.look(observation, False, start, number)
             if terminated or truncated:
                 _pack_call(

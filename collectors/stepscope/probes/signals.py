@@ -74,14 +74,14 @@ def phase(name: str) -> Phase:
     return Phase(name)
 
 
-def log(values: Mapping[str, object] | None = None, /, **scalars: object) -> None:
+def log(values: Mapping[str, object] | None = None, /, *more: object, **scalars: object) -> None:
     """Record numbers: `log(loss=0.3)`, or `log({"train/loss": 0.3})`."""
     recorder = active_recorder()
     if recorder is None:
         return
     if isinstance(values, Mapping):
         scalars = {**values, **scalars}
-    elif values is not None:
+    if more or not (values is None or isinstance(values, Mapping)):
         warn_once("log", "stepscope.log takes names and numbers: write `log(loss=0.3)`.")
     at = now()
     try:

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from stepscope.probes.recorder import Recorder
 from stepscope.store import schema
 from stepscope.store.evidence import FrameRing
@@ -37,6 +39,7 @@ class Source:
         self.id = self.calls.source
         self.frames = SegmentWriter(recorder.folder, "frames", self.id)
         self.episodes = SegmentWriter(recorder.folder, "episodes", self.id)
+        self.action: object = None  # of the latest step; of a vector env, the batch
         self.is_open = True
         self.is_covered = False
         self.on_close: list[Callable[[], None]] = []
@@ -73,6 +76,14 @@ class Source:
         if self.is_in_call:
             _pack_call(self.calls.buffer, self.calls.offset, 0, 0, 0.0, 0, 0, 0, 0, 0, 0, 0, 0)
             self.calls.publish(self.calls.offset, CALL_BYTES)
+
+    def discrete_action(self, member: int) -> int | None:
+        action = self.action
+        if isinstance(action, np.ndarray) and action.size == (self.members or 1):
+            action = action.item(member)
+        elif isinstance(action, (list, tuple)) and len(action) == self.members:
+            action = action[member]
+        return int(action) if isinstance(action, (int, np.integer)) else None
 
     def image_key(self, name: str, like: Array) -> int:
         if name not in self._keys:

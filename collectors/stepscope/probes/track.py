@@ -32,8 +32,8 @@ _ndarray = np.ndarray
 
 class Track:
     __slots__ = (
-        "checks_frames", "episode", "flags", "images", "keepers", "member", "observation",
-        "rendered", "source", "start", "step",
+        "checks_frames", "episode", "faulty_keys", "flags", "images", "keepers", "member",
+        "observation", "rendered", "source", "start", "step",
     )  # fmt: skip
 
     def __init__(self, source: Source, member: int = 0, checks_frames: bool = True) -> None:
@@ -42,6 +42,7 @@ class Track:
         self.checks_frames = checks_frames
         self.episode = -1
         self.step = self.start = self.flags = 0
+        self.faulty_keys: dict[str, str] = {}  # where each sort of problem was last seen
         self.images: list[ImageTrack] = []
         self.keepers: dict[int, FrameKeeper] = {}
         self.observation = Part(self, "")
@@ -241,6 +242,7 @@ class Part:
 
     def _flag(self, flags: int, problem: str, detail: str) -> None:
         self._track.flags |= flags
+        self._track.faulty_keys[problem] = self._key or "observation"
         self._track.source.note(self._track.member, problem, self._key or "observation", detail)
 
 

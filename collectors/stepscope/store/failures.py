@@ -35,7 +35,9 @@ class Failure:
         return self.is_fatal or self.ends_task or bool(self.echoes)
 
     def __str__(self) -> str:
-        return f"{self.process.title} {self.end}" + (f" {self.position}" if self.position else "")
+        names_its_step = self.end.exception and self.end.exception["type"] == "AnomalyError"
+        place = f" {self.position}" if self.position and not names_its_step else ""
+        return f"{self.process.title} {self.end}{place}"
 
     def describe_echo(self, echo: Failure) -> str:
         ours, theirs = self.end.exception, echo.end.exception

@@ -48,6 +48,7 @@ NO_REWARD = 32
 NO_DURATION = 64
 BATCH = 128  # one row for a whole vector env; `member` holds the number of transitions
 BLANK = 16  # in `frames` only
+SAME_ACTION = 32  # in `frames` only: a repeat, under the same discrete action as the last repeat
 
 # A sketch is this many pixels, then their right neighbours, then their lower neighbours.
 SKETCH_POINTS = 48

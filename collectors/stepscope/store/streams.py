@@ -18,6 +18,7 @@ class Stream:
     process: Process
     opened: float
     closed: float | None
+    watched: int  # when `watch` was called, on its process's clock
     member: int | None = None  # its index in a vector env
     name: str = ""
     group: str = ""  # the name that it was given, which others may share
@@ -50,7 +51,8 @@ def build_streams(processes: list[Process]) -> dict[int, Stream]:
 
 def _streams_of(process: Process, event: Event, closed: float | None) -> list[Stream]:
     source, members, is_batched = event["source"], event["members"], bool(event.get("batched"))
-    shared = (source, process, event["time"], closed)
+    watched = event["watched"] if isinstance(event.get("watched"), int) else 0
+    shared = (source, process, event["time"], closed, watched)
     if members is None:
         return [Stream(source, *shared, group=event["name"])]
     streams = [
@@ -118,4 +120,4 @@ def _name(by_source: dict[int, list[Stream]]) -> None:
 def _order(stream: Stream) -> tuple[object, ...]:
     process = stream.process
     rank = int(process.rank) if process.rank and process.rank.isdecimal() else 0
-    return rank, process.host.name, process.birth or 0, process.pid, stream.opened
+    return rank, process.host.name, process.birth or 0, process.pid, stream.watched

@@ -100,6 +100,9 @@ def _is_fault(data: RunData, spells: pd.DataFrame, episodes: int, limits: Limits
     is_cut_off = to_end & spells["is_over"] & ~spells["terminated"] & ~has_caption
     is_whole = to_end & spells["from_reset"] & (length > 2)
     is_fault = (length > harmless) | ((is_cut_off | is_whole) & (length > longest_harmless))
+    # The program asked to be stopped at a blank frame, so this one had no time to last.
+    if any(event["type"] == "AnomalyError" for event in data.record.events("exception")):
+        is_fault |= to_end
     # Once the fault is known, a short spell that runs into a reset is the same fault.
     if (is_fault & to_end).any():
         is_fault |= to_end & (length > longest_harmless)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from stepscope import rules
-from stepscope.store.schema import Array
+from stepscope.store.schema import SAME_ACTION, Array
 from stepscope_app.findings import looks, spans, stillness
 from stepscope_app.findings.detectors.blank_frames import blank_spells
 from stepscope_app.findings.model import ERROR, INFO, WARNING, Finding
@@ -18,14 +19,17 @@ from stepscope_app.runs.data import RunData
 
 ADVICE = (
     "The env goes on while its picture does not. Look for a renderer that lost its scene or ran"
-    " out of memory, a simulator that stopped sending, or a stale buffer. `run.episodes()` marks"
-    " these episodes as spoilt."
+    " out of memory, a simulator that stopped sending, or a stale buffer. An agent that is stuck"
+    " can look the same. `run.episodes()` marks these episodes as spoilt."
 )
 NOTE_ADVICE = (
-    "Games hold still by design, and so do idle robots. If this one should not, look at the frames."
+    "Games hold still by design, and under an agent that is stuck on one action. If this one should"
+    " not, look at the frames."
 )
 HEALTHY = ""
 MOST_CHECKED_BY_REWARD = 50
+# Share of a spell's steps. A stuck agent may explore this much, to no effect.
+STUCK_OTHER_ACTIONS = 0.1
 # The frozen picture is itself a bad one if it differs from the frame before by this many levels,
 # and this many times more than frames usually do.
 NEW_PICTURE_LEVELS = 6
@@ -47,7 +51,9 @@ class Limits:
     margin_unfinished: int = 12
     # Share of episodes. What so many have, at one place or of one length, is the game's design.
     usual_share: float = 0.6
-    # Share of frames. Where this many repeat, an agent that is stuck looks just like a freeze.
+    # Share of frames. Where this many repeat, a freeze under one action is a stuck agent.
+    stuck_share: float = 0.03
+    # Where this many do, a freeze under any actions is less sure, and only a warning.
     often_still_share: float = 0.2
 
 
@@ -108,6 +114,11 @@ def _verdicts(data: RunData, spells: pd.DataFrame, episodes: pd.DataFrame, limit
         # States repeat by nature in small worlds, and where a system has come to rest.
         return np.where(is_fault, WARNING if habits.never_repeats else INFO, HEALTHY)
     healthy_frames = max(1, episodes["count"].sum() - length[is_fault].sum())
+    # An env that holds still by nature does so for ever under an agent that is stuck.
+    if length[~is_fault & ~spells["from_reset"]].sum() >= limits.stuck_share * healthy_frames:
+        is_stuck = _repeats_one_action(data, spells[is_fault])
+        is_stuck = is_stuck.reindex(spells.index, fill_value=False)
+        is_fault, stands_out = is_fault & ~is_stuck, stands_out | is_stuck
     is_often_still = length[~is_fault].sum() / healthy_frames >= limits.often_still_share
     return np.select([is_fault, stands_out], [WARNING if is_often_still else ERROR, INFO], HEALTHY)
 
@@ -130,6 +141,23 @@ def _earns_meanwhile(data: RunData, spells: pd.DataFrame, habits: stillness.Habi
         rewards = spans.rewards_during(data, spell)
         verdicts[spell.Index] = len(rewards) > 1 or (habits.never_repeats and rewards.any())
     return pd.Series(verdicts, dtype=bool)
+
+
+def _repeats_one_action(data: RunData, spells: pd.DataFrame) -> pd.Series:
+    """Whether the agent did the same thing throughout each spell, and earned the same for it."""
+
+    def is_stuck(spell: Any) -> bool:
+        frames = data.rows("frames", spell.start, spell.end, data.stream(spell.stream).source)
+        flags = frames["flags"][(frames["stream"] == spell.stream) & (frames["key"] == spell.key)]
+        other_actions = np.count_nonzero(flags & SAME_ACTION == 0)
+        is_monotonous = other_actions <= STUCK_OTHER_ACTIONS * len(flags) + 1
+        return bool(is_monotonous) and len(spans.rewards_during(data, spell)) <= 1
+
+    longest = spells.nlargest(MOST_CHECKED_BY_REWARD, "count")
+    checked = pd.Series(
+        {spell.Index: is_stuck(spell) for spell in longest.itertuples()}, dtype=bool
+    )
+    return checked.reindex(spells.index, fill_value=bool(checked.all()))
 
 
 def _only_reset_ends(

@@ -24,6 +24,10 @@ BUFFER_ADVICE = "No leak if it is a buffer. Check that it fits into memory when 
 # Growth is at the resets if this share of it is, in at most this share of the time.
 AT_RESETS_SHARE, AT_RESETS_TIME = 0.8, 0.6
 
+# Frames of bytes that are stored as float32, alone or with the next, take this many times as much.
+FLOAT_FACTORS = (4, 8)
+FLOAT_TOLERANCE = 0.15
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -91,9 +95,18 @@ def _rate(
     can_tell = resets < trends.FEWEST_RESETS or time_share < AT_RESETS_TIME
     if can_tell and resets >= trends.FEWEST_RESETS and growth_share > AT_RESETS_SHARE:
         return per_reset, False
-    could_be_stored = limits.buffer_observations * _observation_bytes(data) + limits.buffer_overhead
-    is_buffer = _may_learn(data, process) and growth.amount / steps <= could_be_stored
+    is_buffer = _may_learn(data, process) and _fits_a_buffer(data, growth.amount / steps, limits)
     return (per_step if can_tell or is_buffer else f"{per_reset} ({per_step})"), is_buffer
+
+
+def _fits_a_buffer(data: RunData, bytes_a_step: float, limits: Limits) -> bool:
+    size = _observation_bytes(data)
+    as_floats = (
+        abs(bytes_a_step - size * factor) <= FLOAT_TOLERANCE * size * factor
+        for factor in FLOAT_FACTORS
+    )
+    is_within = bytes_a_step <= limits.buffer_observations * size + limits.buffer_overhead
+    return is_within or (bool(data.images()) and any(as_floats))
 
 
 def _shares_at_resets(times: Array, rss: Array, reset_times: Array) -> tuple[float, float]:
