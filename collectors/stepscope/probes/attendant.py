@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import sys
 import threading
@@ -13,6 +14,8 @@ from stepscope.store.layout import STACK_REQUEST_FILE
 from stepscope.store.mapped import write_atomically
 
 POLL_SECONDS = 0.25
+# Each system call of a check takes the GIL from the training thread once more.
+POLLS_BETWEEN_CHECKS = 4
 THREAD_NAME = "stepscope"
 
 
@@ -42,9 +45,11 @@ class Attendant:
                 thread.join(0.2)
 
     def _attend(self, stopping: threading.Event) -> None:
+        polls = itertools.count(1)
         while not stopping.wait(POLL_SECONDS):
             with contextlib.suppress(Exception):
-                self._check_health()
+                if next(polls) % POLLS_BETWEEN_CHECKS == 0:
+                    self._check_health()
                 if os.path.exists(self._request):
                     answer = format_stacks().encode(errors="replace")
                     write_atomically(self._request.with_suffix(".answer"), answer)

@@ -22,6 +22,7 @@ MILESTONE_FACTOR = 4
 FIRST_FROZEN_MILESTONE = 4
 # Onsets of one sort that are all kept. After these, the 64th, the 128th and so on.
 ALLOWANCE = 32
+BRIEF_ALLOWANCE = 8
 SMALL_ALLOWANCE = 4
 # The ring gets a frame at most this often, and less often for large frames, which holds the
 # copying to a fraction of a percent of the run's time.
@@ -163,7 +164,8 @@ class FrameKeeper:
             self._faulty_frames = length
         if length >= self._milestone:
             is_brief_repeat = reason == "frozen" and self._milestone == FIRST_FROZEN_MILESTONE
-            self._onset(reason, self._milestone, ALLOWANCE, speculative=is_brief_repeat)
+            allowance = BRIEF_ALLOWANCE if is_brief_repeat else ALLOWANCE
+            self._onset(reason, self._milestone, allowance, speculative=is_brief_repeat)
             self._milestone *= MILESTONE_FACTOR
 
     def _onset(self, reason: str, size: int, allowance: int, speculative: bool) -> None:

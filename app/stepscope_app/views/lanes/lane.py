@@ -12,14 +12,17 @@ from bokeh import models
 from stepscope.store.schema import Array, Columns
 from stepscope.store.streams import Stream
 from stepscope_app.findings.model import Finding
+from stepscope_app.runs.chunks import Chunk
 from stepscope_app.runs.data import RunData
-from stepscope_app.runs.grouping import begins_group, reduce_groups, select
+from stepscope_app.runs.grouping import begins_group, bounds, reduce_groups, select
+from stepscope_app.runs.timing_digest import BINS_A_SEGMENT
 from stepscope_app.views import markup, plots
 from stepscope_app.views.axis import Axis
 
 COLUMNS = 600
 # A range with more calls than this is drawn from the digests' bins instead of from the rows.
 MOST_ROWS = 150_000
+NARROW_COLUMNS = 8
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,14 @@ class Scene:
 
     @functools.cached_property
     def call_bins(self) -> Columns:
-        return self.visible(self.data.parts("calls", "bins", self.start, self.end))
+        """A segment that is only a few columns wide has its bins merged, once."""
+        narrow = NARROW_COLUMNS * (self.end - self.start) / self.columns
+        parts = [
+            _merged_bins(chunk) if chunk.span[1] - chunk.span[0] < narrow else chunk.digest["bins"]
+            for chunk in self.data.digested("calls")
+            if chunk.digest and chunk.span[0] <= self.end and chunk.span[1] >= self.start
+        ]
+        return self.visible(stacked(parts) or self.data.parts("calls", "bins", 0, 0))
 
     @functools.cached_property
     def is_close(self) -> bool:
@@ -141,6 +151,22 @@ class Lane:
         )
         plots.add_tooltip(self.plot, renderer)
         return lines
+
+
+def _merged_bins(chunk: Chunk) -> Columns:
+    if "merged_bins" not in chunk.derived and chunk.digest is not None:
+        bins = chunk.digest["bins"]
+        nth = np.arange(len(bins["place"])) // (BINS_A_SEGMENT // NARROW_COLUMNS)
+        first, last = bounds(begins_group(bins["place"], nth))
+        chunk.derived["merged_bins"] = {
+            **select(bins, first),
+            "end": bins["end"][last],
+            "total": reduce_groups(np.add, bins["total"], first),
+            "low": reduce_groups(np.minimum, bins["low"], first),
+            "high": reduce_groups(np.maximum, bins["high"], first),
+        }
+    merged: Columns = chunk.derived["merged_bins"]
+    return merged
 
 
 def stacked(parts: list[Columns]) -> Columns:
