@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-sb3 lint bench
 
 demo: .venv/.demo
 	$(BIN)/stepscope demo $(ARGS)
 
 test: .venv/.dev
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+test-sb3: .venv/.sb3-tests
+	$(BIN)/pytest -n 2 tests/sb3 $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -48,10 +48,17 @@ def _watching(make: Callable[..., Any]) -> Callable[..., Any]:
     return make_and_watch
 
 
+def _patch_sb3(module: ModuleType) -> None:
+    from stepscope.integrations import sb3_launched
+
+    sb3_launched.patch(module)
+
+
 # The packages take their `make` from these modules, after the patch.
 _PATCHES: dict[str, Callable[[ModuleType], None]] = {
     "gymnasium.envs.registration": _watch_what_they_return("make", "make_vec"),
     "gym.envs.registration": _watch_what_they_return("make"),
+    "stable_baselines3.common.base_class": _patch_sb3,
 }
 
 

@@ -65,6 +65,16 @@ def vector_size(env: Any) -> int | None:
     return None
 
 
+def parallel_agents(env: Any) -> list[Any]:
+    """The agents of an env with PettingZoo's parallel API; none for any other env."""
+    chain = list(layers(env))
+    # A turn-based env has them too, but its `step` returns nothing.
+    if hasattr(type(chain[0]), "agent_iter"):
+        return []
+    declared = (own(layer, "possible_agents") for layer in chain)
+    return next((list(agents) for agents in declared if isinstance(agents, (list, tuple))), [])
+
+
 def autoreset_mode(env: Any) -> str:
     innermost = list(layers(env))[-1]
     # The attribute first: vector envs write their mode into a metadata dict that they share.

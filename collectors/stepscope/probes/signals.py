@@ -10,17 +10,40 @@ from typing import Any, TypeVar, cast
 
 from stepscope.errors import UsageError, warn_once
 from stepscope.probes.arrays import is_on_device, to_number
-from stepscope.probes.recorder import Recorder
 from stepscope.probes.session import active_recorder, harmless, step_aside
 from stepscope.store import schema
 from stepscope.system import now
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# The open phases of this thread or task, innermost last: recorder, name, start and slot of each.
-_open: contextvars.ContextVar[tuple[tuple[Recorder | None, int, int, int | None], ...]] = (
-    contextvars.ContextVar("stepscope_phases", default=())
+# The open phases of this thread or task, innermost last.
+_open: contextvars.ContextVar[tuple[OpenPhase, ...]] = contextvars.ContextVar(
+    "stepscope_phases", default=()
 )
+
+
+class OpenPhase:
+    """One stay in a phase, from now until `close`."""
+
+    __slots__ = ("_depth", "_name", "_recorder", "_slot", "_start")
+
+    def __init__(self, name: str) -> None:
+        self._recorder = recorder = active_recorder()
+        self._depth = len(_open.get())
+        if recorder is not None:
+            try:
+                self._name, self._start = recorder.name_id(name), now()
+                self._slot = recorder.enter_phase(self._name, self._start)
+            except Exception as error:
+                step_aside(error)
+
+    def close(self) -> None:
+        end, recorder = now(), self._recorder
+        if recorder is not None and recorder is active_recorder():
+            try:
+                recorder.leave_phase(self._name, self._start, end, self._depth, self._slot)
+            except Exception as error:
+                step_aside(error)
 
 
 class Phase:
@@ -32,26 +55,13 @@ class Phase:
         self._name = name
 
     def __enter__(self) -> None:
-        recorder = active_recorder()
-        entry: tuple[Recorder | None, int, int, int | None] = (None, 0, 0, None)
-        if recorder is not None:
-            try:
-                name, start = recorder.name_id(self._name), now()
-                entry = (recorder, name, start, recorder.enter_phase(name, start))
-            except Exception as error:
-                step_aside(error)
-        _open.set((*_open.get(), entry))
+        _open.set((*_open.get(), OpenPhase(self._name)))
 
     def __exit__(self, *exception: object) -> None:
-        end, entries = now(), _open.get()
+        entries = _open.get()
         if entries:
             _open.set(entries[:-1])
-            recorder, name, start, slot = entries[-1]
-            if recorder is not None and recorder is active_recorder():
-                try:
-                    recorder.leave_phase(name, start, end, len(entries) - 1, slot)
-                except Exception as error:
-                    step_aside(error)
+            entries[-1].close()
 
     def __call__(self, function: Function) -> Function:
         @functools.wraps(function)

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 from stepscope import settings
 from stepscope.errors import UsageError, warn_once
 from stepscope.probes import env_kinds, session
+from stepscope.probes.agents import AgentsProbe
 from stepscope.probes.guard import ACTIONS, Reaction
 from stepscope.probes.probe import Probe
 from stepscope.probes.proxy import Watched, make_proxy
@@ -49,6 +50,8 @@ def watch(
             "A vector env cannot be told to truncate one of its envs. Watch each env inside it"
             " with on_anomaly='truncate' instead."
         )
+    if on_anomaly == "truncate" and env_kinds.parallel_agents(env):
+        raise UsageError("A multi-agent env cannot be truncated. Pass a callable that resets it.")
     if settings.flag(settings.DISABLE):
         return env
     session.ensure_run()
@@ -111,9 +114,15 @@ def _check_env(env: object) -> None:
         raise UsageError(f"Cannot watch this {type(env).__name__}: it has no {methods}. {remedy}")
 
 
+def _probe_for(env: Any, options: Options) -> Probe:
+    size, agents = env_kinds.vector_size(env), env_kinds.parallel_agents(env)
+    if size is not None:
+        return VectorProbe(env, options, size)
+    return AgentsProbe(env, options, agents) if agents else SingleProbe(env, options)
+
+
 def _proxy(env: Any, options: Options) -> Any:
-    size = env_kinds.vector_size(env)
-    probe: Probe = SingleProbe(env, options) if size is None else VectorProbe(env, options, size)
+    probe = _probe_for(env, options)
     methods: dict[str, Callable[..., Any]] = {
         name: getattr(probe, name)
         for name in probe.intercepted

@@ -20,6 +20,7 @@ class Stream:
     closed: float | None
     watched: int  # when `watch` was called, on its process's clock
     member: int | None = None  # its index in a vector env
+    agent: str | None = None  # its name in a multi-agent env
     name: str = ""
     group: str = ""  # the name that it was given, which others may share
     is_batch: bool = False  # has one row for each call of a large vector env
@@ -59,6 +60,9 @@ def _streams_of(process: Process, event: Event, closed: float | None) -> list[St
         Stream(source + member, *shared, member, group=event["name"], has_step_rows=not is_batched)
         for member in range(max(1, min(members, (1 << MEMBER_BITS) - 1)))
     ]
+    agents = event.get("agents")
+    for stream, agent in zip(streams, agents if isinstance(agents, list) else ()):
+        stream.agent = str(agent)
     if is_batched:
         streams.append(Stream(batch_stream(source), *shared, group=event["name"], is_batch=True))
     return streams
@@ -101,6 +105,9 @@ def _name(by_source: dict[int, list[Stream]]) -> None:
             for stream in streams:
                 if len(sources) == 1 and stream.member is None:
                     stream.name = group
+                elif stream.agent is not None:
+                    env = group if len(sources) == 1 else f"{group}/{position}"
+                    stream.name = f"{env}/{stream.agent}"
                 elif stream.is_batch:
                     stream.name = f"{group}/batch{position}"
                 else:
@@ -120,4 +127,4 @@ def _name(by_source: dict[int, list[Stream]]) -> None:
 def _order(stream: Stream) -> tuple[object, ...]:
     process = stream.process
     rank = int(process.rank) if process.rank and process.rank.isdecimal() else 0
-    return rank, process.host.name, process.birth or 0, process.pid, stream.watched
+    return rank, process.host.name, process.birth or 0, process.pid, stream.watched, stream.opened

@@ -1,0 +1,1 @@
+"""One thin file a framework. None is imported until it is used."""

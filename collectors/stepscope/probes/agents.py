@@ -1,0 +1,94 @@
+"""Records a multi-agent env with PettingZoo's parallel API, as a stream for each agent."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from stepscope.probes import arrays, env_kinds
+from stepscope.probes.probe import Probe
+from stepscope.probes.source import Options, Source
+from stepscope.probes.track import Track
+from stepscope.store import schema
+
+
+class AgentsProbe(Probe):
+    """An agent's episodes are numbered as the env's are, also where it sat one out."""
+
+    __slots__ = ("_agents", "_episode", "_tracks")
+
+    intercepted = (*Probe.intercepted, "reset", "step")
+
+    def __init__(self, env: Any, options: Options, agents: list[Any]) -> None:
+        super().__init__(env, options)
+        self._agents = agents
+        self.rows_per_call = len(agents)
+
+    def describe(self) -> tuple[int | None, dict[str, object]]:
+        return len(self._agents), {"agents": [str(agent) for agent in self._agents]}
+
+    def open(self, source: Source) -> None:
+        self._episode = -1
+        self._tracks = {
+            agent: Track(source, member, checks_frames=member < self.options.frame_envs)
+            for member, agent in enumerate(self._agents)
+        }
+
+    def main_track(self) -> Track:
+        return self._tracks[self._agents[0]]
+
+    def reset(self, *args: Any, **kwargs: Any) -> Any:
+        return self.call(schema.RESET, self.env.reset, args, kwargs, self._record_reset)
+
+    def step(self, *args: Any, **kwargs: Any) -> Any:
+        return self.call(schema.STEP, self.env.step, args, kwargs, self._record_step)
+
+    def _record_reset(self, result: Any, start: int, end: int) -> None:
+        observations = result[0] if isinstance(result, tuple) else result
+        self._episode += 1
+        for agent, track in self._present(observations):
+            track.episode, track.step = self._episode, 0
+            self._write(track, schema.RESET, (start, end), observations[agent])
+        source = self.main_track().source
+        source.cancel()  # In case no agent took the row that showed the call in flight.
+        source.recorder.after_reset(end)
+
+    def _record_step(self, result: Any, start: int, end: int) -> None:
+        observations, *outcomes = env_kinds.unpack_step(result)
+        self._episode = max(self._episode, 0)
+        for agent, track in self._present(observations):
+            if track.episode != self._episode:  # It has joined mid-episode.
+                track.episode, track.step = self._episode, 0
+            track.step += 1
+            own = [self._number_of(agent, outcome) for outcome in outcomes]
+            self._write(track, schema.STEP, (start, end), observations[agent], *own)
+        self.main_track().source.cancel()
+
+    def _present(self, observations: Any) -> list[tuple[Any, Track]]:
+        is_keyed = isinstance(observations, Mapping)
+        return [entry for entry in self._tracks.items() if is_keyed and entry[0] in observations]
+
+    def _number_of(self, agent: Any, outcome: Any) -> float | None:
+        value = outcome.get(agent) if isinstance(outcome, Mapping) else outcome
+        return arrays.to_number(value, self.options.copy_gpu)
+
+    def _write(
+        self,
+        track: Track,
+        kind: int,
+        span: tuple[int, int],
+        observation: Any,
+        reward: float | None = None,
+        terminated: float | None = None,
+        truncated: float | None = None,
+    ) -> None:
+        digest = track.look(observation, span[0])
+        if reward is None:
+            reward, track.flags = math.nan, track.flags | schema.NO_REWARD
+        if self.guard is not None:
+            self.guard.check(track, reward)
+        track.source.calls.append(
+            *span, reward, digest, track.episode, track.step, track.member, track.flags,
+            terminated, truncated, kind,
+        )  # fmt: skip

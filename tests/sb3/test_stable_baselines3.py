@@ -1,0 +1,72 @@
+import re
+
+import pytest
+
+import stepscope
+from support import ROOT, faults, of_kind
+
+UNEDITED = """
+    import hashlib, torch
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
+
+    if __name__ == "__main__":
+        torch.set_num_threads(1)
+        env = VecNormalize(make_vec_env("CartPole-v1", 2, seed=0, vec_env_cls=SubprocVecEnv))
+        model = PPO("MlpPolicy", env, n_steps=128, n_epochs=2, seed=0)
+        model.learn(1200, callback=lambda *_: True)
+        model.save("model")
+        env.save("normalization.pkl")
+        weights = b"".join(one.detach().numpy().tobytes() for one in model.policy.parameters())
+        print(model.num_timesteps, hashlib.sha256(weights).hexdigest())
+"""
+
+
+def test_unedited_ppo_is_recorded_whole_and_trains_as_it_would_have(programs, tmp_path):
+    plain, recorded = programs.run(UNEDITED), programs.run(UNEDITED, launcher=True)
+    assert recorded.returncode == 0, recorded.stderr
+    assert recorded.stdout == plain.stdout
+    run = stepscope.open_run()
+    steps = run.steps().query("step > 0")
+    assert len(steps) == int(recorded.stdout.split()[0]) == 1280
+    assert set(steps.stream) == {"train/0", "train/1"}
+    assert run.phases().name.tolist() == ["rollout", "update"] * 5
+    assert {"train/loss", "rollout/ep_rew_mean"} <= set(run.metrics().name)
+    assert [finding for finding in faults(run) if finding.kind != "cpu_contention"] == []
+    assert b"stepscope" not in (tmp_path / "normalization.pkl").read_bytes()
+
+
+def test_a_worker_that_dies_is_named_with_its_signal_and_step(programs):
+    programs.run(
+        """
+        import ctypes
+        from stable_baselines3 import PPO
+        from stable_baselines3.common.vec_env import SubprocVecEnv
+        from support import SceneEnv
+
+        def crash(frame, episode, step):
+            if (episode, step) == (2, 7):
+                ctypes.string_at(0)
+
+        if __name__ == "__main__":
+            env = SubprocVecEnv([SceneEnv, lambda: SceneEnv(tamper=crash)])
+            PPO("MlpPolicy", env).learn(1000)
+        """,
+        launcher=True,
+    )
+    (crash,) = of_kind(stepscope.open_run(), "crash")
+    assert re.search(r"Worker 1 .*SIGSEGV.*episode 2, step 7 of train/1", crash.summary)
+    assert "echo" in crash.summary
+
+
+@pytest.mark.parametrize("launcher", [False, True])
+def test_the_recipe_records_each_thing_once(programs, launcher):
+    page = (ROOT / "docs" / "frameworks.md").read_text()
+    (recipe,) = [code for code in re.findall(r"```python\n(.*?)```", page, re.S) if "PPO" in code]
+    done = programs.run(recipe, launcher=launcher)
+    assert done.returncode == 0, done.stderr
+    run = stepscope.open_run()
+    assert (run.steps().step > 0).sum() == 1024
+    assert run.phases().name.tolist() == ["rollout", "update"] * 2
+    assert (run.metrics().name == "time/total_timesteps").sum() == 2
