@@ -159,6 +159,12 @@ def rewards_during(data: RunData, spell: Any) -> Array:
     return np.unique(rewards[np.isfinite(rewards)])
 
 
+def names_of(streams: list[Stream], most: int = 4) -> str:
+    """In the order of their numbers: their ids are random."""
+    names = sorted({stream.name for stream in streams}, key=lambda name: (len(name), name))
+    return words.listing(names, most)
+
+
 def episode_share(data: RunData, spells: pd.DataFrame, names: bool = True) -> str:
     """As in "in 10 of 205 episodes (4.9%), first at episode 195, step 87"."""
     groups = {data.stream(stream).group for stream in spells["stream"].unique().tolist()}
@@ -171,8 +177,8 @@ def episode_share(data: RunData, spells: pd.DataFrame, names: bool = True) -> st
     text = f"in {affected:,} of {words.count(total, 'episode')}"
     text += f" ({words.percent(affected / total)})" if total >= 10 else ""
     if names and len(data.record.streams) > 1:
-        streams = [data.stream(stream).name for stream in spells["stream"].unique().tolist()]
-        text += f", in {words.listing(streams, 3)}"
+        streams = [data.stream(stream) for stream in spells["stream"].unique().tolist()]
+        text += f", in {names_of(streams, 3)}"
     return f"{text}, {'first ' if len(spells) > 1 else ''}at episode {episode:,}, step {step:,}"
 
 

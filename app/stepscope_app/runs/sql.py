@@ -107,7 +107,6 @@ class Database:
         self._connection = duckdb.connect(
             config={"autoinstall_known_extensions": False, "python_enable_replacements": False}
         )
-        self._connection.execute("SET enable_progress_bar = false")
         self._versions: dict[str, int] = {}
 
     def query(self, sql: str, parameters: Sequence[Any] | None = None) -> pd.DataFrame:

@@ -26,7 +26,10 @@ const send = (event) => {
   const isKey = event.type === "keydown" && event.key === "Enter" && target.matches("div, tr")
   if (isField ? event.type === "change" : event.type === "click" || isKey) {
     const value = target.dataset.value ?? target.value
-    data.request = {action: target.dataset.action, value, at: event.timeStamp}
+    // Of quick changes Panel sends only the last, so each carries the few before it.
+    const request = [Math.random(), target.dataset.action, value]
+    const sent = [...(data.requests.sent ?? []), request]
+    data.requests = {sent: sent.slice(-20)}
   }
 }
 for (const type of ["click", "change", "keydown"]) root.addEventListener(type, send)
@@ -37,7 +40,7 @@ for (const type of ["click", "input"]) root.addEventListener(type, stepscopeLoca
 class Surface(ReactiveHTML):
     # In dicts, since Panel rewrites the markup in a string parameter.
     content = param.Dict(default={"html": ""})
-    request = param.Dict(default={})
+    requests = param.Dict(default={})
 
     _template = '<div id="root" class="s"></div>'
     _scripts: ClassVar[dict[str, Any]] = {"render": BEHAVIOUR + _LISTEN + _SHOW, "content": _SHOW}
@@ -45,7 +48,8 @@ class Surface(ReactiveHTML):
     def __init__(self, **actions: Callable[[str], object]) -> None:
         super().__init__(sizing_mode="stretch_width", margin=0, stylesheets=[STYLE])  # type: ignore[no-untyped-call]
         self._actions = actions
-        self.param.watch(self._act, "request")
+        self._answered: set[float] = set()
+        self.param.watch(self._act, "requests")
 
     def display(self, *contents: Content) -> None:
         """Only a change is sent, so that an open menu stays open during live updates."""
@@ -54,6 +58,8 @@ class Surface(ReactiveHTML):
             self.content = {"html": markup}
 
     def _act(self, event: Any) -> None:
-        action = self._actions.get(str(event.new.get("action")))
-        if action is not None:
-            action(str(event.new.get("value", "")))
+        requests = event.new.get("sent", [])
+        answered, self._answered = self._answered, {number for number, _, _ in requests}
+        for number, action, value in requests:
+            if number not in answered and action in self._actions:
+                self._actions[action](str(value))

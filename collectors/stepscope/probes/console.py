@@ -35,7 +35,7 @@ class ConsoleCapture:
             for name, targets in groups.items()
         ]
         self._is_redirected = False
-        self._took_over = False
+        self._stand_ins: list[threading.Thread] = []
         self._relay = Sidecar(
             "stepscope.monitor.relay",
             [str(host.folder), *(channel.name for channel in self._channels)],
@@ -63,11 +63,11 @@ class ConsoleCapture:
 
     def keep_flowing(self) -> None:
         """If the relay was killed, pass output on from here: writers would block for ever."""
-        if not self._took_over and self._channels and self._relay.has_ended():
-            self._took_over = True
+        if not self._stand_ins and self._channels and self._relay.has_ended():
             for channel in self._channels:
                 ends = os.dup(channel.read_end), os.dup(channel.destination)
-                threading.Thread(target=_pass_on, args=ends, daemon=True).start()
+                self._stand_ins.append(threading.Thread(target=_pass_on, args=ends, daemon=True))
+                self._stand_ins[-1].start()
             warn_once("recorder", "The console relay has ended: output is shown but not recorded.")
 
     def close(self) -> None:
@@ -81,6 +81,8 @@ class ConsoleCapture:
             for descriptor in (channel.write_end, channel.read_end, channel.destination):
                 os.close(descriptor)
         self._relay.wait(DRAIN_SECONDS)
+        for thread in self._stand_ins:
+            thread.join(DRAIN_SECONDS)
 
 
 def flush_each_line() -> None:

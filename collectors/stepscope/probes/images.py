@@ -94,7 +94,12 @@ class ImageTrack:
             self.repeats += 1
             if self.repeats >= keeper.repeats_to_report:
                 keeper.repeated(self.repeats)
-            self._note_action()
+            # An agent that is stuck repeats its action; a picture that is frozen ignores it.
+            action = self.source.action
+            if type(action) is not int:
+                action = self.source.discrete_action(self._member)
+            is_same, self._action = action is not None and action == self._action, action
+            self.flags = self.flags & ~schema.SAME_ACTION | schema.SAME_ACTION * is_same
         else:
             self.digest = digest
             if self.repeats:
@@ -128,12 +133,6 @@ class ImageTrack:
         if not rows.mapped:
             rows.publish(offset, _FRAME_BYTES)
         return whole
-
-    def _note_action(self) -> None:
-        """An agent that is stuck repeats its action; a picture that is frozen ignores it."""
-        action, self._action = self._action, self.source.discrete_action(self._member)
-        is_same = action is not None and action == self._action
-        self.flags = self.flags & ~schema.SAME_ACTION | schema.SAME_ACTION * is_same
 
     def _look_closely(self, frame: Array, is_borrowed: bool, start: int, step: int) -> None:
         self._track.start = start

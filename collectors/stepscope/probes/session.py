@@ -158,8 +158,8 @@ def finish() -> None:
     _finish(None)
 
 
-def step_aside(error: BaseException) -> None:
-    """Stop recording in this process, and say so once."""
+def step_aside(error: BaseException, parent: _Session | None = None) -> None:
+    """Stop recording in this process, and say so once. A child that could not join has `parent`."""
     global _has_failed
     _has_failed = True
     session = _session
@@ -173,6 +173,7 @@ def step_aside(error: BaseException) -> None:
         if isinstance(error, OSError)
         else "This is a fault in stepscope; please report it."
     )
+    session = session or parent
     if session is None or _is_first_to_warn(session):
         message = f"Recording has stopped, training goes on ({describe(error)}). {remedy}"
         warn_once("recorder", message)
@@ -345,6 +346,8 @@ def _in_forked_child() -> None:
     # The fault handler must not go on writing to the parent's file, even if joining fails.
     crashes.detach()
     if not _has_failed and not sys.is_finalizing():
-        with harmless():
+        try:
             has_leader = parent.has_leader or parent.recorder.role == LEADER
             _session = _Session(parent.recorder.run, WORKER, has_leader)
+        except Exception as error:
+            step_aside(error, parent)

@@ -37,6 +37,9 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
 
 def _envs(data: RunData, limits: Limits) -> Iterator[Finding]:
     episodes = data.episodes()
+    # The agents of one env may well see the same, so the first stands for them all.
+    fellows = [one.id for one in data.record.streams.values() if one.agent and one.member]
+    episodes = episodes[~episodes["stream"].isin(fellows)]
     changes = episodes["length"] - episodes["repeats"]
     telling = episodes[(changes >= limits.fewest_changes) & (episodes["fingerprint"] != 0)]
     twins = _twins(telling, ["episode", "length", "fingerprint"], ["stream"], limits)
@@ -48,7 +51,7 @@ def _envs(data: RunData, limits: Limits) -> Iterator[Finding]:
     is_at_once = lives["start"].nsmallest(2).max() < lives["end"].min()
     severity = WARNING if is_at_once or len({one.process for one in streams}) > 1 else INFO
     summary = (
-        f"{words.listing([stream.name for stream in streams])} give the very same observations,"
+        f"{spans.names_of(streams)} give the very same observations,"
         f" {spans.episode_share(data, twins, names=False)}."
     )
     yield Finding("duplicate_streams", severity, summary, ENV_ADVICE, spans.of_streams(data, twins))
