@@ -4,12 +4,13 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+import nvml_stub
 import stepscope
 from stepscope_app.runs.data import RunData
 from stepscope_app.views import notebook
 from stepscope_app.views.selection import Selection
 from stepscope_app.views.timeline import Timeline
-from support import ROOT, SceneEnv, play
+from support import ROOT, SceneEnv, play, wait_for
 
 sys.path.append(str(ROOT / "benchmarks"))
 from synthetic import SLOW_STEP_SECONDS, SyntheticRun
@@ -21,7 +22,8 @@ def lane(timeline, name):
 
 def column(timeline, name, field):
     sources = {renderer.data_source for renderer in lane(timeline, name).plot.renderers}
-    return np.concatenate([source.data[field] for source in sources if field in source.data])
+    values = [value for source in sources for value in source.data.get(field, [])]
+    return np.hstack(values)
 
 
 def timeline_of(path):
@@ -83,3 +85,19 @@ def test_every_view_draws_every_sort_of_run(kind):
     assert run.name in run._repr_html_()
     with pytest.raises(stepscope.StepscopeError, match="Choose from: dashboard"):
         run.view("nonsense")
+
+
+def test_the_gpu_lane_shows_each_gpu_and_its_throttling(programs, compiler, tmp_path):
+    driver = nvml_stub.build(compiler, tmp_path)
+    source = "import stepscope; stepscope.start(); print(flush=True); input()"
+    trainer = programs.start(
+        source, env={**driver, "NVML_STUB_GPUS": "2", "NVML_STUB_THROTTLE": "64"}
+    )
+    trainer.stdout.readline()
+    run = stepscope.open_run()
+    wait_for(lambda: len(run.gpus()) >= 8)
+    trainer.communicate("\n")
+    _, timeline = timeline_of(run.path)
+    assert set(column(timeline, "GpuLane", "text")) == {"GPU 0", "GPU 1"}
+    assert 25.0 in column(timeline, "GpuLane", "ys")  # a quarter of the memory
+    assert len(column(timeline, "GpuLane", "left")) == 2

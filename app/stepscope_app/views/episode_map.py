@@ -57,7 +57,9 @@ class EpisodeMap(View):
         by_state = models.LinearColorMapper(
             palette=list(STATES.values()), low=-0.5, high=len(STATES) - 0.5, nan_color="#00000000"
         )
-        self._by_latency = models.LogColorMapper(palette=palettes.Viridis256, nan_color="#00000000")
+        self._by_latency = models.LogColorMapper(
+            palette=palettes.Viridis256, low=1e-6, high=1, nan_color="#00000000"
+        )
         self._images = {
             colouring: self._plot.image(
                 "image", x=0, y=0, dw="dw", dh="dh", source=self._cells, color_mapper=mapper
