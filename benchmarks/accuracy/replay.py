@@ -128,6 +128,6 @@ def record(name, episodes, observations):
     env = stepscope.watch(Replay(episodes, observations), name)
     for episode in episodes:
         env.reset()
-        for _ in range(len(episode)):
-            env.step(0)
+        for step in range(len(episode)):
+            env.step(step % 2)  # It varies, as the random policy's did.
     env.close()
