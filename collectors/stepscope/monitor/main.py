@@ -45,7 +45,8 @@ class Monitor:
         self._folder = host.subfolder(layout.MONITOR_FOLDER)
         self._events = EventLog(self._folder / EVENTS_FILE)
         self._headroom = headroom
-        self._events.write("limits", cores=self._headroom.cores())
+        with contextlib.suppress(OSError):  # A full disk is the trainer's to report.
+            self._events.write("limits", cores=self._headroom.cores())
         self._tree = ProcessTree(self._folder, self._events, self._headroom)
         self._first_pid, self._first_pidfd = first_pid, first_pidfd
         self._hosts = SegmentWriter(self._folder, "hosts")
