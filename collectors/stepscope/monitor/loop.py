@@ -1,0 +1,197 @@
+"""The monitor's loop. There is one for each run and host, and it ends when the run has."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from pathlib import Path
+
+import psutil
+
+from stepscope import system
+from stepscope.monitor.activity import Activity
+from stepscope.monitor.gpus import GpuSampler
+from stepscope.monitor.headroom import Headroom
+from stepscope.monitor.sealer import Sealer
+from stepscope.monitor.stalls import StallWatch
+from stepscope.monitor.tree import ProcessTree
+from stepscope.store import layout, schema
+from stepscope.store.events import EVENTS_FILE, EventLog
+from stepscope.store.layout import Host
+from stepscope.store.segments import list_segments
+from stepscope.store.writer import SegmentWriter
+from stepscope.system import now
+
+TICK_SECONDS = 0.1
+TICKS_BETWEEN_READS = 5
+TICKS_BETWEEN_BEATS = 10
+# After the leaders, workers get this long to end or to show that they are still at work.
+LINGER_SECONDS = 0.5
+# Where there is no leader, a pool may be about to start its next worker.
+LINGER_WITHOUT_LEADER_SECONDS = 1.0
+# A worker that has outlived its leader keeps the run open while it steps this often.
+ORPHAN_SILENCE_NS = 5_000_000_000
+FINAL_SEALING_SECONDS = 5.0
+
+
+class Monitor:
+    def __init__(
+        self, host: Host, first_pid: int, first_pidfd: int | None, headroom: Headroom
+    ) -> None:
+        self._host = host
+        self._folder = host.subfolder(layout.MONITOR_FOLDER)
+        self._events = EventLog(self._folder / EVENTS_FILE)
+        self._headroom = headroom
+        with contextlib.suppress(OSError):  # A full disk is the trainer's to report.
+            self._events.write("limits", cores=self._headroom.cores())
+        self._tree = ProcessTree(self._folder, self._events, self._headroom)
+        self._first_pid, self._first_pidfd = first_pid, first_pidfd
+        self._hosts = SegmentWriter(self._folder, "hosts")
+        self._gpus = GpuSampler(self._folder, self._events)
+        self._stalls = StallWatch(self._events, self._tree)
+        self._activities: dict[Path, Activity] = {}
+        self._alive: list[Activity] = []
+        self._writers: dict[Path, tuple[bool, set[int]]] = {self._folder: (False, set())}
+        self._sealer = Sealer(host, lambda: dict(self._writers))
+        self._over_since: float | None = None
+        self._known_at_end: set[Path] = set()
+        self._oom_kills: int | None = None
+        self._birth = system.process_birth(os.getpid())
+        psutil.cpu_percent()
+
+    def has_missed_a_process(self) -> bool:
+        """One may have joined just as the monitor took the run to be over."""
+        return not {self._folder, *self._known_at_end}.issuperset(self._host.writer_folders())
+
+    def run(self) -> None:
+        tick, deadline = 0, time.monotonic()
+        while (self._host.folder / layout.HOST_FILE).exists():
+            # A full disk stops the recording, not the monitor: there may be room again later.
+            with contextlib.suppress(OSError):
+                self._tick(tick)
+            if self._is_over():
+                break
+            tick += 1
+            deadline = max(deadline + TICK_SECONDS, time.monotonic())
+            with contextlib.suppress(OSError):
+                self._wait_until(deadline)
+        with contextlib.suppress(OSError):
+            self._finish()
+
+    def _wait_until(self, deadline: float) -> None:
+        while self._tree.wait(max(0.0, deadline - time.monotonic())) and self._tree.followed:
+            pass
+
+    def _tick(self, tick: int) -> None:
+        is_slow = tick % TICKS_BETWEEN_READS == 0
+        self._find_processes()
+        if is_slow:
+            self._tree.follow_descendants()
+            for activity in self._alive:
+                activity.read_rows()
+            self._stalls.check(self._alive)
+            self._hosts.append(now(), *self._headroom.memory(), psutil.cpu_percent(), schema.ROW)
+        self._tree.sample(everything=is_slow and tick > 0)
+        for activity in self._alive:
+            self._tree.check_libraries(activity.pid)
+        if tick % TICKS_BETWEEN_BEATS == 0:
+            self._tree.forget_other_oom_kills(self._oom_kills)
+            self._oom_kills = self._headroom.oom_kills()
+            self._beat(ended=False)
+
+    def _find_processes(self) -> None:
+        for folder in self._host.writer_folders():
+            if folder not in self._activities and folder != self._folder:
+                self._welcome(Activity(self._host, folder))
+        for activity in list(self._alive):
+            has_ended = activity.pid not in self._tree.followed
+            activity.read_events()
+            for pid in activity.options.pop("pids", ()):
+                self._tree.follow(pid)
+            is_done = has_ended or activity.has_finished
+            if is_done:
+                self._alive.remove(activity)
+                activity.read_rows()
+                _remove_empty_files(activity.folder)
+                self._events.write("segments", last=_last_segments(activity.folder))
+            self._writers[activity.folder] = is_done, set(activity.closed_sources)
+
+    def _welcome(self, activity: Activity) -> None:
+        activity.read_events()
+        if activity.started is not None:
+            self._activities[activity.folder] = activity
+            self._alive.append(activity)
+            pidfd = None
+            if activity.pid == self._first_pid:
+                pidfd, self._first_pidfd = self._first_pidfd, None
+            self._tree.follow(activity.pid, activity.started["birth"], pidfd)
+
+    def _is_over(self) -> bool:
+        leaders = [one for one in self._activities.values() if _leads(one)]
+        is_led = any(one in self._alive for one in leaders)
+        if not is_led and any(one.has_finished for one in leaders):
+            return True
+        if is_led or self._are_workers_at_work(leaders):
+            self._over_since = None
+            return False
+        if self._over_since is None:
+            self._over_since = time.monotonic()
+        linger = LINGER_SECONDS * bool(self._alive) if leaders else LINGER_WITHOUT_LEADER_SECONDS
+        return time.monotonic() - self._over_since >= linger
+
+    def _are_workers_at_work(self, leaders: list[Activity]) -> bool:
+        if not leaders:
+            return bool(self._alive)
+        were_left_to_it = all(one.is_exiting for one in leaders)
+        return any(
+            one.has_open_env and (were_left_to_it or now() - one.last_progress < ORPHAN_SILENCE_NS)
+            for one in self._alive
+        )
+
+    def _finish(self) -> None:
+        self._known_at_end = set(self._activities)
+        self._find_processes()
+        self._gpus.stop()
+        self._hosts.close()
+        self._tree.writer.close()
+        self._writers[self._folder] = True, set()
+        self._beat(ended=True)
+        self._sealer.finish(FINAL_SEALING_SECONDS)
+
+    def _beat(self, ended: bool) -> None:
+        activities = self._activities.values()
+        workers = {pid for one in activities for pid in one.worker_pids}
+        steps = sum(
+            count
+            for one in activities
+            for source, count in one.steps.items()
+            if one.pid not in workers and source not in one.covered_sources
+        )
+        heartbeat = {
+            "time": time.time(),
+            "clock_offset": self._host.clock_offset,
+            "pid": os.getpid(),
+            "birth": self._birth,
+            "steps": steps,
+            "ended": ended,
+            "problem": self._gpus.problem(),
+        }
+        layout.write_json(self._host.folder / layout.HEARTBEAT_FILE, heartbeat)
+
+
+def _leads(activity: Activity) -> bool:
+    return activity.started is not None and activity.started["role"] in ("leader", "command")
+
+
+def _last_segments(folder: Path) -> list[tuple[str, int, int]]:
+    """Noted so that a reader can tell when the end of a chain is missing."""
+    return list({segment.key[:2]: segment.key for segment in list_segments(folder)}.values())
+
+
+def _remove_empty_files(folder: Path) -> None:
+    # Not the crash file: a `tee` may be about to write to it.
+    for name in (layout.SIGTERM_FILE, layout.STACK_FILE):
+        with contextlib.suppress(OSError):
+            if not (folder / name).stat().st_size:
+                (folder / name).unlink()
