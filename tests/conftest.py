@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -21,6 +22,8 @@ settings.load_profile("stepscope")
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 os.environ.setdefault("MUJOCO_GL", "osmesa")
+# A shell starts background jobs with Ctrl-C ignored, which the tests' programs would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
@@ -28,6 +31,7 @@ def store(tmp_path, monkeypatch):
     """Each test has a store of its own, and leaves no run active."""
     path = tmp_path / "store"
     monkeypatch.setenv("STEPSCOPE_DIR", str(path))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     yield path
     stepscope.finish()
 
@@ -38,9 +42,9 @@ def programs(tmp_path):
         yield started
 
 
-def _need(is_there, package):
+def _need(is_there, package, command="apt-get install"):
     if not is_there:
-        message = f"needs {package}: apt-get install {package}"
+        message = f"needs {package}: {command} {package}"
         if os.environ.get("STEPSCOPE_TESTS_MAY_NOT_SKIP"):
             pytest.fail(message)
         pytest.skip(message)
@@ -57,6 +61,12 @@ def osmesa():
 def compiler():
     _need(shutil.which("gcc"), "gcc")
     return shutil.which("gcc")
+
+
+@pytest.fixture(scope="session")
+def seaweedfs():
+    _need(shutil.which("weed"), "seaweedfs", "conda install -c conda-forge")
+    return shutil.which("weed")
 
 
 @pytest.fixture(scope="session")

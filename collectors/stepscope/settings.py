@@ -8,6 +8,7 @@ import os
 from stepscope.errors import warn_once
 
 STORE = "STEPSCOPE_DIR"
+LOCAL_DIR = "STEPSCOPE_LOCAL_DIR"
 DISABLE = "STEPSCOPE_DISABLE"
 RUN_ID = "STEPSCOPE_RUN_ID"
 HOST = "STEPSCOPE_HOST"

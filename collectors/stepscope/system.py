@@ -109,15 +109,21 @@ def preallocate(descriptor: int, size: int) -> None:
 
 
 def is_network_mount(path: Path) -> bool:
+    return bool(network_filesystem(path))
+
+
+def network_filesystem(path: Path) -> str:
+    """Its kind, or nothing for a local one."""
     resolved = os.path.realpath(path)
     if resolved.startswith("\\\\"):
-        return True
+        return "smb"
     enclosing = [
         (len(point), position, kind)
         for position, (point, kind) in enumerate(_mounts())
         if os.path.join(resolved, "").startswith(os.path.join(point, ""))
     ]
-    return bool(enclosing) and max(enclosing)[2].startswith(_NETWORK_FILESYSTEMS)
+    kind = max(enclosing)[2] if enclosing else ""
+    return kind if kind.startswith(_NETWORK_FILESYSTEMS) else ""
 
 
 def _mounts() -> list[tuple[str, str]]:

@@ -9,7 +9,7 @@ import sys
 
 from stepscope import settings
 from stepscope.errors import StepscopeError
-from stepscope.store import catalog, layout
+from stepscope.store import catalog, locations
 from stepscope_app.commands import diagnose, serve
 from stepscope_app.findings.diagnosis import diagnose as find
 from stepscope_app.runs.data import RunData
@@ -24,8 +24,8 @@ def main(options: argparse.Namespace) -> int:
         raise StepscopeError(
             f"{settings.DISABLE} is set, so there would be nothing to show. Unset it."
         )
-    store = layout.store_path(options.store)
-    if subprocess.run([sys.executable, "-m", "stepscope_app.demo.train", str(store)]).returncode:
+    store = locations.location(options.store)
+    if subprocess.run([sys.executable, "-m", "stepscope_app.demo.train", store]).returncode:
         raise StepscopeError("The demo's training failed; its error is above.")
     data = RunData(catalog.find_run("demo", store))
     print(f"\n{diagnose.as_text(data, find(data))}\n", flush=True)

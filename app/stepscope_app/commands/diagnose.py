@@ -20,6 +20,7 @@ from stepscope_app.findings.diagnosis import Diagnosis, Thresholds, diagnose
 from stepscope_app.findings.model import INFO, SEVERITIES, Finding, spans_of
 from stepscope_app.findings.remembered import remember
 from stepscope_app.runs import time_split
+from stepscope_app.runs.clocks import describe_clocks
 from stepscope_app.runs.data import RunData
 
 FOLLOW_SECONDS = 1.0
@@ -65,6 +66,8 @@ def as_text(data: RunData, result: Diagnosis) -> str:
     split = time_split.time_split(data)
     if split:
         parts.append(f"The time went {time_split.describe_split(split)}.")
+    if clocks := describe_clocks(data):
+        parts.append("\n".join(clocks))
     if not record.streams:
         parts.append("No env was watched. To record steps, add: env = stepscope.watch(env)")
     if result.problems:
@@ -113,7 +116,7 @@ def _place(row: Any) -> str:
 def _follow(data: RunData, thresholds: Thresholds, options: argparse.Namespace) -> None:
     """Until the run ends, or --fail-on is met. With --json, a line for each finding."""
     shown = set()
-    while data.record.status == "running":
+    while data.record.is_arriving:
         began = time.monotonic()
         result = diagnose(data, thresholds)
         for finding in result.findings:

@@ -6,7 +6,7 @@ import argparse
 import socket
 
 from stepscope.errors import StepscopeError
-from stepscope.store import catalog, layout
+from stepscope.store import catalog
 
 ADDRESS = "127.0.0.1"
 USUAL_PORT = 5006
@@ -17,7 +17,7 @@ def main(options: argparse.Namespace) -> int:
 
     from stepscope_app.views.page import page
 
-    store = layout.store_path(options.store)
+    store = catalog.open_store(options.store)
     catalog.list_runs(store)  # An unreadable store is better told here than in a browser.
     port = _free_port(options.port)
     print(f"The dashboard is at http://{ADDRESS}:{port}/ (Ctrl-C stops it).", flush=True)

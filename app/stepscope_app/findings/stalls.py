@@ -180,7 +180,8 @@ def _unmonitored(data: RunData, events: list[Event]) -> Iterator[Stall]:
     for process in {stream.process for stream in data.record.streams.values()}:
         beat = data.record.heartbeats.get(process.host.folder, {}).get("time", process.start)
         has_monitor = isinstance(beat, float) and time.time() - beat < rules.STALL_FLOOR
-        if has_monitor or process.end.kind != "running":
+        # A shipped copy only arrives through a monitor, and its last call is not the latest.
+        if has_monitor or process.host.is_shipped or process.end.kind != "running":
             continue
         at = data.record.position(process)
         if at is None or not at.in_flight or time.time() - at.since < limit:

@@ -43,6 +43,7 @@ class Chunk:
     process: Process | None
     segment: Segment
     parquet: Segment | None = None
+    shift: int = 0  # to add to the times in that file, which are by its host's own clock
     rows: Array | None = None  # while it is live
     next_row: int = 0
     is_complete: bool = False
@@ -89,7 +90,10 @@ class Chunks:
             assert chunk.live_columns is not None
             return chunk.live_columns
         path = chunk.parquet.path
-        columns = self._cache.pop(path, None) or read_sealed(chunk.parquet)
+        columns = self._cache.pop(path, None)
+        if columns is None:
+            columns = read_sealed(chunk.parquet)
+            columns["time"] = columns["time"] + chunk.shift
         self._cache[path] = columns
         if len(self._cache) > CACHED_CHUNKS:
             self._cache.popitem(last=False)
@@ -115,6 +119,7 @@ class Chunks:
         if segment.checksum is not None:
             verified_bytes(segment)
             self._settle(chunk, segment)
+            chunk.shift = chunk.host.correction
             return True
         live = read_live(segment, chunk.next_row)
         if live.damage is not None and (live.closed or self._record.status != "running"):

@@ -12,6 +12,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import numpy as np
 import pandas as pd
 
+from stepscope.store import mirror
 from stepscope.store.decode import source_of
 from stepscope.store.layout import Host
 from stepscope.store.processes import Process
@@ -59,6 +60,7 @@ class RunData:
 
     def __init__(self, path: Path) -> None:
         self.lock = threading.RLock()
+        mirror.update_run(path)
         self.record = RunRecord(path)
         self.chunks = Chunks(self.record)
         self.memo: dict[object, Any] = {}
@@ -69,6 +71,7 @@ class RunData:
     def refresh(self) -> bool:
         """Whether anything has changed."""
         with self.lock:
+            mirror.update_run(self.record.path)
             self.record.refresh()
             self.chunks.refresh()
             if self.record.status == "running":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -145,11 +146,14 @@ class Database:
         self._connection.register(
             f"_{table}_live", to_arrow(concatenate([empty_columns(table), *live]))
         )
-        files = ", ".join(_literal(str(chunk.parquet.path)) for chunk in chunks if chunk.parquet)
-        sealed = (
-            f"FROM read_parquet([{files}], hive_partitioning = false) UNION ALL BY NAME "
-            if files
-            else ""
+        by_shift = defaultdict(list)
+        for chunk in chunks:
+            if chunk.parquet is not None:
+                by_shift[chunk.shift].append(_literal(str(chunk.parquet.path)))
+        sealed = "".join(
+            f"SELECT * REPLACE (time + {shift} AS time) FROM read_parquet([{', '.join(files)}],"
+            " hive_partitioning = false) UNION ALL BY NAME "
+            for shift, files in by_shift.items()
         )
         self._connection.execute(f"CREATE OR REPLACE VIEW _{table} AS {sealed}FROM _{table}_live")
 

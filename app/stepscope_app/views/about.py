@@ -7,6 +7,7 @@ import shlex
 import time
 from typing import Any
 
+from stepscope_app.runs.clocks import describe_clocks
 from stepscope_app.runs.data import RunData
 from stepscope_app.views import markup
 from stepscope_app.views.markup import Html, tag
@@ -34,6 +35,7 @@ def about_card(data: RunData) -> Html:
         "Command": shlex.join(map(str, command)) if isinstance(command, list) else "",
         "Folder": manifest.get("cwd"),
         "Hosts": ", ".join(host.name for host in data.record.hosts.values()),
+        "Clocks": " ".join(describe_clocks(data)),
         "GPUs": ", ".join(event["name"] for event in data.record.events("gpu")),
         "Git commit": manifest.get("git_commit"),
         "Config": json.dumps(manifest["config"], ensure_ascii=False)

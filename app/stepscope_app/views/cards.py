@@ -6,6 +6,7 @@ from stepscope import words
 from stepscope_app.findings import verdict
 from stepscope_app.findings.diagnosis import Diagnosis, diagnose
 from stepscope_app.findings.model import Finding, spans_of
+from stepscope_app.runs.clocks import clock_figure
 from stepscope_app.runs.data import RunData
 from stepscope_app.views import markup
 from stepscope_app.views.markup import STYLE, Html, tag
@@ -58,7 +59,7 @@ def figures(data: RunData) -> list[str]:
     start, end = data.span()
     steps = data.step_count()
     rate = [f"{words.number(steps / (end - start))} steps/s"] if steps and end > start else []
-    return [words.count(steps, "step"), words.duration(end - start), *rate]
+    return [words.count(steps, "step"), words.duration(end - start), *rate, *clock_figure(data)]
 
 
 def finding_card(finding: Finding, is_chosen: bool = False, **attributes: object) -> Html:

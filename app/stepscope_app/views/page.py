@@ -11,7 +11,7 @@ from typing import Any
 import panel as pn
 
 from stepscope.errors import StepscopeError, describe
-from stepscope.store import catalog, layout
+from stepscope.store import catalog, mirror
 from stepscope.store.layout import Json
 from stepscope_app.runs.data import RunData
 from stepscope_app.views import access, link, markup
@@ -31,7 +31,9 @@ _BRAND = tag("span.brand", "step", tag("span", "scope"))
 def serve_page(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="panel serve app --args")
     parser.add_argument("--store")
-    page(layout.store_path(parser.parse_known_args(arguments)[0].store)).servable(title="stepscope")
+    page(catalog.open_store(parser.parse_known_args(arguments)[0].store)).servable(
+        title="stepscope"
+    )
 
 
 def page(store: Path) -> Any:
@@ -175,7 +177,7 @@ def _welcome(store: Path) -> Any:
         tag(
             "p.soft",
             "This page watches ",
-            tag("code", str(store)),
+            tag("code", mirror.name_of(store)),
             " and opens the first run by itself.",
         ),
     )

@@ -74,7 +74,7 @@ class Selection(param.Parameterized):
     @property
     def is_settled(self) -> bool:
         """Whether no refresh can bring anything new."""
-        return not self.is_live and self._diagnosed_version == self.data.version
+        return self.data.record.is_complete and self._diagnosed_version == self.data.version
 
     @property
     def chosen(self) -> Finding | None:

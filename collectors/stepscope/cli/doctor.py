@@ -14,8 +14,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from stepscope import words
+from stepscope.errors import StepscopeError
 from stepscope.monitor.headroom import Headroom
-from stepscope.store import layout, sealing
+from stepscope.store import locations, remote, sealing
 from stepscope.store.mapped import can_map
 from stepscope.store.writer import SegmentWriter
 
@@ -39,7 +40,7 @@ except NoGpuError as error:
 
 def main(options: argparse.Namespace) -> int:
     checks = {
-        "store": _store(layout.store_path(options.store)),
+        "store": _store(locations.location(options.store)),
         "NVML": _nvml(),
         "GL": _gl(),
         "limits": _limits(),
@@ -53,7 +54,25 @@ def main(options: argparse.Namespace) -> int:
     return int(has_problem)
 
 
-def _store(store: Path) -> Check:
+def _store(store: str) -> Check:
+    if not locations.is_shipped_to(store):
+        yield from _folder(Path(store))
+        return
+    yield from _folder(locations.local_root())
+    key = f".doctor-{os.urandom(4).hex()}"
+    try:
+        with remote.reaching(store, "Runs would wait on this machine."):
+            target = remote.connect(store)
+            target.create()
+            target.put(key, b"?")
+            target.delete(key)
+    except StepscopeError as error:
+        yield PROBLEM, str(error)
+    else:
+        yield OK, f"Runs can be shipped from there to {locations.shown(store)}."
+
+
+def _folder(store: Path) -> Check:
     existing = next(folder for folder in (store, *store.parents) if folder.exists())
     try:
         with tempfile.TemporaryDirectory(prefix=".doctor", dir=existing) as folder:

@@ -7,17 +7,17 @@ import json
 import time
 
 from stepscope import words
-from stepscope.store import catalog, layout
+from stepscope.store import catalog, mirror
 from stepscope.store.overview import Overview, overviews
 
 
 def main(options: argparse.Namespace) -> int:
-    store = layout.store_path(options.store)
+    store = catalog.open_store(options.store)
     runs = overviews(store)
     if options.json:
         print(json.dumps([_as_json(run) for run in runs], indent=2))
     elif not runs:
-        print(f"There is no run in {store} yet. {catalog.HOW_TO_RECORD}.")
+        print(f"There is no run in {mirror.name_of(store)} yet. {catalog.HOW_TO_RECORD}.")
     else:
         table = [("ID", "NAME", "STATUS", "STARTED", "DURATION", "STEPS"), *map(_as_row, runs)]
         widths = [max(map(len, column)) for column in zip(*table)]

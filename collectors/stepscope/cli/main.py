@@ -13,7 +13,7 @@ from stepscope.reading import import_reader
 from stepscope.words import printable
 
 WRONG_CALL = 2
-_IN_COLLECTORS = ("run", "ls", "doctor")
+_IN_COLLECTORS = ("run", "ls", "doctor", "sync")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -27,7 +27,8 @@ def build_parser() -> argparse.ArgumentParser:
     def add(name: str, summary: str, takes_run: bool = False) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         command.add_argument(
-            "--store", help="the folder of runs (default: $STEPSCOPE_DIR or ./stepscope-runs)"
+            "--store",
+            help="the folder or URL of the runs (default: $STEPSCOPE_DIR or ./stepscope-runs)",
         )
         if takes_run:
             command.add_argument(
@@ -54,6 +55,8 @@ def build_parser() -> argparse.ArgumentParser:
     add("ls", "list the runs").add_argument("--json", action="store_true", help="print JSON")
     add_server_options(add("serve", "open the dashboard, on 127.0.0.1"))
     add("doctor", "check the store, NVML, the GL back end and the limits")
+    sync = add("sync", "ship what a death or an outage has left on this machine")
+    sync.add_argument("run", nargs="?", help="a name or id, also of a run that was shipped")
 
     diagnose = add("diagnose", "say what went wrong in a run", takes_run=True)
     diagnose.add_argument("--json", action="store_true", help="print JSON")

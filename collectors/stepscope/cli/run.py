@@ -15,10 +15,10 @@ from types import FrameType
 
 from stepscope import settings, system
 from stepscope.errors import StepscopeError, describe, warn_once
-from stepscope.monitor.launch import MonitorLink, start_monitor
+from stepscope.monitor.launch import MonitorLink, claim_succession, start_monitor
 from stepscope.probes import membership
 from stepscope.probes.console import ConsoleCapture
-from stepscope.store import layout
+from stepscope.store import layout, locations, outbox
 from stepscope.store.events import EVENTS_FILE, EventLog
 from stepscope.store.layout import Host
 
@@ -26,6 +26,7 @@ COMMAND_NOT_FOUND = 127
 COMMAND_NOT_EXECUTABLE = 126
 # From the program's end, for its last lines and the monitor's last word.
 CLOSING_SECONDS = 0.7
+LAST_SHIPMENT_SECONDS = 30.0
 _PASSED_ON = ("SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 _BOOTSTRAP = Path(__file__).parents[1] / "bootstrap"
 
@@ -35,7 +36,7 @@ class _Recording:
         self._options = options
         description = membership.describe_run(options.name, None, command)
         description["name_is_fixed"] = options.name is not None
-        store = layout.store_path(options.store)
+        store = locations.recording_folder(locations.location(options.store))
         shared_id = os.environ.get(settings.RUN_ID)
         if shared_id:
             self.run = store / layout.safe_name(shared_id)
@@ -54,7 +55,7 @@ class _Recording:
             **os.environ,
             "PYTHONPATH": os.pathsep.join(filter(None, paths)),
             settings.ACTIVE_RUN: str(self.run),
-            settings.STORE: str(self.run.parent),
+            settings.STORE: locations.store_of(self.run),
             settings.LAUNCHER_PID: str(os.getpid()),
         }
 
@@ -62,13 +63,15 @@ class _Recording:
         self._birth = system.process_birth(pid)
         self._events.write("started", pid=pid, birth=self._birth, role="command", name=name)
         self._events.write("options", pids=self._options.pid, stall=self._options.stall_seconds)
-        if self._is_first:
+        if self._is_first or claim_succession(self._host):
             self._monitor = start_monitor(self._host, pid)
 
     def check_health(self) -> None:
         self.console.keep_flowing()
         if self._monitor is not None and self.run.exists() and (problem := self._monitor.problem()):
             warn_once("recorder", problem)
+        if problem := outbox.unsaid_problem(self._host):
+            warn_once("store", problem)
 
     def ended(self, pid: int, code: int) -> None:
         at, deadline = system.now(), time.monotonic() + CLOSING_SECONDS
@@ -81,6 +84,9 @@ class _Recording:
         if self._monitor is not None:
             self._monitor.wait(max(0.0, deadline - time.monotonic()))
         print_verdict(self.run)
+        if outbox.destination(self._host) is not None:
+            outbox.wait_for_a_round(self._host, LAST_SHIPMENT_SECONDS)
+            self.check_health()
 
 
 def main(options: argparse.Namespace) -> int:

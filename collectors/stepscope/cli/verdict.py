@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from stepscope import words
-from stepscope.store import layout
+from stepscope.store import locations
 from stepscope.store.events import Event
 from stepscope.store.failures import Failure, find_failures
 from stepscope.store.overview import overview
@@ -36,8 +36,9 @@ def verdict(run: Path) -> list[str]:
             "  No env was found, so there are resources and console lines but no steps. To record"
             " steps, add: env = stepscope.watch(env)"
         )
-    is_default = run.parent == layout.store_path()
-    store = "" if is_default else f" --store {shlex.quote(str(run.parent))}"
+    location = locations.store_of(run)
+    is_default = location == locations.location()
+    store = "" if is_default else f" --store {shlex.quote(locations.shown(location))}"
     return [*lines, f"  Findings: stepscope diagnose {run.name}{store}"]
 
 

@@ -15,6 +15,7 @@ from stepscope.store import layout
 from stepscope.store.layout import Host
 
 LOG_FILE = "log.txt"
+SUCCESSION_PREFIX = ".after-"
 
 # Neither the user's folder nor their `sitecustomize` may decide what `import stepscope` means.
 # The default path follows, since a script's folder can be site-packages, as a Jupyter kernel's is.
@@ -140,6 +141,21 @@ class MonitorLink(Sidecar):
                 " stalls and exit signals are not."
             )
         return heartbeat.get("problem")
+
+
+def claim_succession(host: Host) -> bool:
+    """True for one caller, if the host's monitor has ended or died and so a new one is due."""
+    heartbeat = layout.read_json(host.folder / layout.HEARTBEAT_FILE) or {}
+    pid = heartbeat.get("pid")
+    if not isinstance(pid, int):
+        return False
+    if not heartbeat.get("ended") and system.is_alive(pid, heartbeat.get("birth")):
+        return False
+    try:
+        (host.folder / f"{SUCCESSION_PREFIX}{heartbeat.get('time')}").touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
 
 
 def start_monitor(host: Host, first_pid: int | None = None) -> MonitorLink:

@@ -6,9 +6,11 @@ import os
 import signal
 from pathlib import Path
 
+from stepscope.monitor.courier import Courier
 from stepscope.monitor.headroom import Headroom
-from stepscope.monitor.launch import passed_descriptors
+from stepscope.monitor.launch import SUCCESSION_PREFIX, claim_succession, passed_descriptors
 from stepscope.monitor.loop import Monitor
+from stepscope.store import outbox
 from stepscope.store.layout import Host
 
 
@@ -18,5 +20,21 @@ def main(arguments: list[str]) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     host = Host.read(Path(host_folder))
-    Monitor(host, int(first_pid), next(iter(descriptors), None), Headroom()).run()
-    os._exit(0)  # A thread may hang in NVML.
+    store = outbox.destination(host)
+    courier = None if store is None else Courier(host, store)
+    pidfd = next(iter(descriptors), None)
+    # Once more is enough, and a folder with no process in it must not keep the monitor going.
+    for is_last in (False, True):
+        claims = _claims(host)
+        monitor = Monitor(host, int(first_pid), pidfd, Headroom())
+        monitor.run()
+        if is_last or not (monitor.has_missed_a_process() and claim_succession(host)):
+            break
+        pidfd = None
+    if courier is not None:
+        courier.finish(is_replaced=lambda: _claims(host) > claims)
+    os._exit(0)  # A thread may hang in NVML, or on the store.
+
+
+def _claims(host: Host) -> int:
+    return len(list(host.folder.glob(f"{SUCCESSION_PREFIX}*")))

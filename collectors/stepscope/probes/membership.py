@@ -13,9 +13,10 @@ from xxhash import xxh32_hexdigest
 import stepscope
 from stepscope import settings, system
 from stepscope.probes import provenance
-from stepscope.store import layout
+from stepscope.store import layout, locations
 from stepscope.store.layout import Json, PathLike
 
+_HANDED_ON = (settings.EVIDENCE_MB, settings.STALL_SECONDS, settings.STALL_SIGNAL)
 _replaced: dict[str, tuple[str | None, str]] = {}
 
 
@@ -31,7 +32,7 @@ def find_or_create_run(
     inherited = _inherited_run(store)
     if inherited is not None:
         return Place(inherited, os.environ.get(settings.LAUNCHER_PID) == str(os.getppid()), False)
-    root = layout.store_path(store)
+    root = locations.recording_folder(locations.location(store))
     shared_id = os.environ.get(settings.RUN_ID)
     parent = _multiprocessing_parent()
     if shared_id:
@@ -45,6 +46,33 @@ def find_or_create_run(
     if not place.run.exists():
         layout.create_run(root, place.run.name, describe_run(name, config))
     return place
+
+
+def invitation_to(run: Path) -> Json:
+    return {
+        "run": str(run),
+        "store": locations.store_of(run),
+        "machine": list(layout.this_machine()),
+        "pid": os.getpid(),
+        "settings": {name: os.environ[name] for name in _HANDED_ON if name in os.environ},
+    }
+
+
+def is_from_this_process(invitation: Json) -> bool:
+    return _is_from_this_machine(invitation) and invitation["pid"] == os.getpid()
+
+
+def accept(invitation: Json) -> Place:
+    for name, value in invitation["settings"].items():
+        os.environ.setdefault(name, value)
+    run = Path(invitation["run"])
+    if not _is_from_this_machine(invitation):
+        run = _local_part(invitation["store"], run.name)
+    return Place(run, leads=False, is_own=False)
+
+
+def _is_from_this_machine(invitation: Json) -> bool:
+    return tuple(invitation["machine"]) == layout.this_machine()
 
 
 def create_run(store: Path, description: Json) -> Path:
@@ -64,7 +92,8 @@ def describe_run(name: str | None, config: object, command: list[str] | None = N
 
 
 def pass_on(run: Path) -> None:
-    for variable, value in ((settings.ACTIVE_RUN, str(run)), (settings.STORE, str(run.parent))):
+    values = {settings.ACTIVE_RUN: str(run), settings.STORE: locations.store_of(run)}
+    for variable, value in values.items():
         _replaced[variable] = os.environ.get(variable), value
         os.environ[variable] = value
     _process_config()[settings.ACTIVE_RUN] = str(run)
@@ -87,9 +116,21 @@ def _inherited_run(store: PathLike | None) -> Path | None:
     else:
         path = os.environ.get(settings.ACTIVE_RUN)
         wanted_store = store or os.environ.get(settings.STORE)
-    if not path or (wanted_store and layout.store_path(wanted_store) != Path(path).parent):
+    if not path or not wanted_store:
+        return Path(path) if path else None
+    run, location = Path(path), locations.location(wanted_store)
+    if not locations.belongs_in(run, location):
         return None
-    return Path(path)
+    # `srun` hands the environment on to other machines, which have outboxes of their own.
+    is_from_elsewhere = run.parent != Path(location) and not run.exists()
+    return _local_part(location, run.name) if is_from_elsewhere else run
+
+
+def _local_part(store: str, run_id: str) -> Path:
+    """Of a run that began on another machine, which has its real manifest."""
+    folder = locations.outbox(store)
+    layout.create_run(folder, run_id, {"name": run_id, "joined": True})
+    return folder / run_id
 
 
 def _process_config() -> dict[str, Any]:

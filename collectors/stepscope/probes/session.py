@@ -14,16 +14,18 @@ from types import TracebackType
 
 from stepscope import settings, system
 from stepscope.errors import UsageError, describe, forget_warnings, warn_once
-from stepscope.monitor.launch import start_monitor
+from stepscope.monitor.launch import claim_succession, start_monitor
 from stepscope.probes import crashes, membership, provenance
 from stepscope.probes.attendant import Attendant
 from stepscope.probes.console import ConsoleCapture
 from stepscope.probes.recorder import LEADER, WORKER, Recorder
-from stepscope.store import layout
-from stepscope.store.layout import Host, PathLike
+from stepscope.store import layout, locations, outbox
+from stepscope.store.layout import Host, Json, PathLike
 
 # `finish` waits this long for the monitor, so that the run's folder is at rest afterwards.
 MONITOR_WAIT_SECONDS = 0.6
+# At its end, a program waits this long for its last rows to be shipped, if the store answers.
+LAST_SHIPMENT_SECONDS = 5.0
 # There the warning about forking with threads comes after the hooks, so ours must return later.
 _COUNTS_THREADS_AFTER_FORK = sys.version_info >= (3, 13)
 
@@ -31,12 +33,14 @@ _COUNTS_THREADS_AFTER_FORK = sys.version_info >= (3, 13)
 class _Session:
     """All that is attached to the process while it records."""
 
-    def __init__(self, run: Path, role: str, has_leader: bool) -> None:
+    def __init__(self, run: Path, role: str, has_leader: bool, is_fork: bool = False) -> None:
         """`has_leader` says that another process leads the run."""
         self.has_leader = has_leader
         host, is_first_on_host = Host.join(run)
         self.recorder = Recorder(run, host, role)
-        self.monitor = start_monitor(host) if is_first_on_host else None
+        needs_monitor = is_first_on_host or (not is_fork and claim_succession(host))
+        self.monitor = start_monitor(host) if needs_monitor else None
+        self.is_shipped = outbox.destination(host) is not None
         self.console: ConsoleCapture | None = None
         self.attendant: Attendant | None = None
         self.is_awake = False
@@ -59,6 +63,15 @@ class _Session:
             step_aside(FileNotFoundError(f"{run} was deleted"))
         elif self.monitor is not None and (problem := self.monitor.problem()):
             warn_once("recorder", problem)
+        if self.is_shipped and (problem := outbox.unsaid_problem(self.recorder.host)):
+            warn_once("store", problem)
+
+    def see_off(self) -> None:
+        """Under `stepscope run`, the launcher does the waiting."""
+        is_last = self.recorder.role == LEADER and settings.LAUNCHER_PID not in os.environ
+        if self.is_shipped and is_last:
+            outbox.wait_for_a_round(self.recorder.host, LAST_SHIPMENT_SECONDS)
+            self.check_health()
 
 
 _session: _Session | None = None
@@ -90,7 +103,27 @@ def ensure_run() -> None:
     if _session is None and not _has_failed and not settings.flag(settings.DISABLE):
         with _lock, harmless():
             if _session is None:
-                _begin(None, None, None, was_asked_for=False)
+                _begin(membership.find_or_create_run(None, None, None, was_asked_for=False))
+
+
+def invitation() -> Json | None:
+    """Plain data with which a process on any machine can `join` this one's run."""
+    recorder = active_recorder()
+    return None if recorder is None else membership.invitation_to(recorder.run)
+
+
+def join(invitation: Json | None, label: str) -> None:
+    """Record into the inviter's run from now on, as the process that `label` names."""
+    if invitation is None or _has_failed or settings.flag(settings.DISABLE):
+        return
+    with _lock, harmless():
+        if membership.is_from_this_process(invitation):
+            return
+        if _session is not None and _session.recorder.run.name != Path(invitation["run"]).name:
+            _finish(None, leaves=True)
+        session = _session or _begin(membership.accept(invitation))
+        session.wake()
+        session.recorder.events.write("label", text=label)
 
 
 class Recording:
@@ -142,7 +175,7 @@ def start(
         _has_failed = False
         forget_warnings()
         with harmless():
-            session = _session or _begin(name, store, config, was_asked_for=True)
+            session = _session or _begin(membership.find_or_create_run(name, store, config, True))
             session.was_asked_for = True
             session.wake()
             _describe(session, name, config)
@@ -203,7 +236,7 @@ def _check_arguments(name: object, store: object, stall_seconds: object) -> None
     if name is not None and not isinstance(name, str):
         raise UsageError(f"A run's name is text, not {type(name).__name__}. Pass name='...'.")
     if store is not None and not isinstance(store, (str, os.PathLike)):
-        raise UsageError(f"store must be a folder's path, not {type(store).__name__}.")
+        raise UsageError(f"store must be a folder's path or a URL, not {type(store).__name__}.")
     if stall_seconds is not None and not (
         isinstance(stall_seconds, (int, float)) and stall_seconds > 0
     ):
@@ -219,16 +252,15 @@ def _as_pids(pids: Iterable[int]) -> list[int]:
 
 def _can_adopt(session: _Session, store: PathLike | None) -> bool:
     """Whether `start` only names the active run: one that is shared, or has barely begun."""
-    if store is not None and layout.store_path(store) != session.recorder.run.parent:
+    if store is not None and not locations.belongs_in(
+        session.recorder.run, locations.location(store)
+    ):
         return False
     return not (session.owns_run and (session.was_asked_for or session.recorder.has_recorded_calls))
 
 
-def _begin(
-    name: str | None, store: PathLike | None, config: object, was_asked_for: bool
-) -> _Session:
+def _begin(place: membership.Place) -> _Session:
     global _session, _has_finished
-    place = membership.find_or_create_run(name, store, config, was_asked_for)
     has_leader = membership.is_worker() and settings.ACTIVE_RUN in os.environ
     _session = _Session(place.run, LEADER if place.leads else WORKER, has_leader)
     _session.owns_run = place.is_own
@@ -251,7 +283,7 @@ def _describe(session: _Session, name: str | None, config: object) -> None:
         session.recorder.events.write("described", **changes)
 
 
-def _finish(error: BaseException | None) -> None:
+def _finish(error: BaseException | None, leaves: bool = False) -> None:
     global _session, _has_finished
     with _lock:
         session = _session
@@ -263,7 +295,7 @@ def _finish(error: BaseException | None) -> None:
             session.check_health()
             if error is not None and status == "failed":
                 crashes.record_exception(recorder, error, "run")
-            if not session.owns_run:
+            if not (session.owns_run or leaves):
                 # A shared run ends with its processes, whatever one of them says.
                 return
         _session, _has_finished = None, True
@@ -278,6 +310,7 @@ def _finish(error: BaseException | None) -> None:
             recorder.events.write("finished", status=status)
             if session.monitor is not None:
                 session.monitor.wait(MONITOR_WAIT_SECONDS)
+            session.see_off()
 
 
 def _install_hooks() -> None:
@@ -311,6 +344,8 @@ def _at_exit() -> None:
             session.recorder.events.write("exiting", code=crashes.requested_exit_code())
         if session.console is not None:
             session.console.close()
+        with harmless():
+            session.see_off()
 
 
 _fork_start = 0
@@ -348,6 +383,6 @@ def _in_forked_child() -> None:
     if not _has_failed and not sys.is_finalizing():
         try:
             has_leader = parent.has_leader or parent.recorder.role == LEADER
-            _session = _Session(parent.recorder.run, WORKER, has_leader)
+            _session = _Session(parent.recorder.run, WORKER, has_leader, is_fork=True)
         except Exception as error:
             step_aside(error, parent)

@@ -7,10 +7,16 @@ import os
 from pathlib import Path
 
 from stepscope.errors import StepscopeError, UsageError
-from stepscope.store import layout
+from stepscope.store import layout, locations, mirror
 from stepscope.store.layout import Json, PathLike
 
 HOW_TO_RECORD = "Record one with `stepscope.watch(env)` or `stepscope run -- python train.py`"
+
+
+def open_store(store: PathLike | None = None) -> Path:
+    """The folder from which a store is read."""
+    location = locations.location(store)
+    return mirror.open_mirror(location) if locations.is_url(location) else Path(location)
 
 
 def is_run(folder: Path) -> bool:
@@ -21,6 +27,7 @@ def is_run(folder: Path) -> bool:
 
 def list_runs(store: Path) -> list[tuple[Path, Json]]:
     """Folders and manifests, newest first. A run that cannot be opened has an `error` instead."""
+    mirror.update_listing(store)
     try:
         names = os.listdir(store)
     except FileNotFoundError:
@@ -42,12 +49,14 @@ def find_run(run: PathLike = "latest", store: PathLike | None = None) -> Path:
     if store is not None and not isinstance(store, (str, os.PathLike)):
         raise UsageError(f"Cannot open the store {store!r}. Pass a folder's path.")
     wanted = os.fspath(run)
+    if locations.is_url(wanted):
+        store, _, wanted = wanted.rstrip("/").rpartition("/")
     as_path = Path(os.path.abspath(os.path.expanduser(wanted)))
     looks_like_path = not isinstance(run, str) or os.sep in wanted or wanted in (".", "..")
     if looks_like_path and is_run(as_path):
         return as_path
-    root = layout.store_path(store)
-    runs = list_runs(root)
+    opened = open_store(store)
+    root, runs = mirror.name_of(opened), list_runs(opened)
     if wanted == "latest" and runs:
         return runs[0][0]
     for folder, manifest in runs:

@@ -12,12 +12,12 @@ from typing import Any, Union
 
 from xxhash import xxh32_hexdigest
 
-from stepscope import settings, system
+from stepscope import system
 from stepscope.errors import StepscopeError
+from stepscope.store import clocks
 from stepscope.store.mapped import write_atomically
 from stepscope.store.schema import FORMAT_VERSION
 
-DEFAULT_STORE = "stepscope-runs"
 MANIFEST_FILE = "manifest.json"
 HOSTS_FOLDER = "hosts"
 WARNED_FILE = ".warned"
@@ -38,11 +38,6 @@ PathLike = Union[str, "os.PathLike[str]"]
 Json = dict[str, Any]
 
 
-def store_path(store: PathLike | None = None) -> Path:
-    chosen = store or os.environ.get(settings.STORE) or DEFAULT_STORE
-    return Path(os.path.abspath(os.path.expanduser(chosen)))
-
-
 def safe_name(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]+", "_", text).strip(".")[:80] or "_"
 
@@ -52,7 +47,11 @@ def new_run_id() -> str:
 
 
 def write_json(path: Path, content: Json) -> None:
-    write_atomically(path, json.dumps(content, indent=1, default=str).encode())
+    write_atomically(path, _encode(content))
+
+
+def _encode(content: Json) -> bytes:
+    return json.dumps(content, indent=1, default=str).encode()
 
 
 def read_json(path: Path) -> Json | None:
@@ -74,20 +73,21 @@ def create_run(store: Path, run_id: str, description: Json) -> bool:
     """False if the run exists: several processes may try to create the one that they share."""
     create_store(store)
     manifest = {"format": FORMAT_VERSION, "id": run_id, "created": time.time(), **description}
-    return _create_folder(store / run_id, MANIFEST_FILE, manifest)
+    return create_folder(store / run_id / MANIFEST_FILE, _encode(manifest))
 
 
-def _create_folder(folder: Path, file_name: str, content: Json) -> bool:
-    """The folder appears with its file in it, and for one of several contenders only."""
+def create_folder(file: Path, data: bytes) -> bool:
+    """The file's folder appears with the file in it, and for one of several contenders only."""
+    folder = file.parent
     if folder.exists():
         return False
     partial = folder.with_name(f".{folder.name}.{os.urandom(4).hex()}.tmp")
     partial.mkdir()
     try:
-        write_json(partial / file_name, content)
+        (partial / file.name).write_bytes(data)
         os.rename(partial, folder)
     except OSError:
-        (partial / file_name).unlink(missing_ok=True)
+        (partial / file.name).unlink(missing_ok=True)
         partial.rmdir()
         if folder.exists():
             return False
@@ -128,17 +128,22 @@ class Host:
     namespace: str
     clock_offset: int  # add to a monotonic time for Unix time, in nanoseconds
     damaged: bool = False
+    is_shipped: bool = False  # This is a copy, which may lag behind the host's own files.
+    store_clock: clocks.Bracket | None = None  # from its Unix time to the store's
+    correction: int = 0  # the part of `clock_offset` that a reader has added, to align the hosts
 
     @classmethod
     def join(cls, run: Path) -> tuple[Host, bool]:
         """This machine's part of the run, and whether this call created it."""
-        identity = _identity()
+        identity = this_machine()
         digest = xxh32_hexdigest(repr(identity).encode())
         folder = run / HOSTS_FOLDER / f"{safe_name(identity[0])}-{digest}"
         folder.parent.mkdir(exist_ok=True)
         content: Json = dict(zip(("name", "boot", "namespace"), identity))
-        content["clock_offset"] = time.time_ns() - system.now()
-        created = _create_folder(folder, HOST_FILE, content)
+        content["clock_offset"] = offset = time.time_ns() - system.now()
+        if not folder.exists():
+            content["store_clock"] = clocks.measure_folder(folder.parent, offset)
+        created = create_folder(folder / HOST_FILE, _encode(content))
         return cls.read(folder), created
 
     @classmethod
@@ -148,7 +153,15 @@ class Host:
         offset = content.get("clock_offset")
         is_whole = all(isinstance(text, str) for text in identity)
         if is_whole and isinstance(offset, int) and abs(offset) < 1 << 62:
-            return cls(folder, content["name"], content["boot"], content["namespace"], offset)
+            return cls(
+                folder,
+                content["name"],
+                content["boot"],
+                content["namespace"],
+                offset,
+                is_shipped=bool(content.get("shipped")),
+                store_clock=clocks.Bracket.read(content.get("store_clock")),
+            )
         # The monitor keeps a second copy of the clock.
         offset = (read_json(folder / HEARTBEAT_FILE) or {}).get("clock_offset")
         offset = offset if isinstance(offset, int) and abs(offset) < 1 << 62 else 0
@@ -156,14 +169,14 @@ class Host:
 
     @property
     def is_this_machine(self) -> bool:
-        name, boot, namespace = _identity()
-        return (self.boot, self.namespace) == (boot, namespace) and (
-            bool(boot) or self.name == name
-        )
+        """Whether its pids can be looked up here, and its files are as fresh as they are."""
+        name, boot, namespace = this_machine()
+        is_same = (self.boot, self.namespace) == (boot, namespace)
+        return is_same and (bool(boot) or self.name == name) and not self.is_shipped
 
     @property
     def has_rebooted(self) -> bool:
-        name, boot, _ = _identity()
+        name, boot, _ = this_machine()
         return self.name == name and bool(self.boot and boot) and self.boot not in (boot, "?")
 
     def new_process_folder(self) -> Path:
@@ -179,16 +192,16 @@ class Host:
         """The folders that hold events and segments."""
         return [
             path
-            for path in _subfolders(self.folder)
+            for path in subfolders(self.folder)
             if path.name not in (CONSOLE_FOLDER, EVIDENCE_FOLDER)
         ]
 
 
 def host_folders(run: Path) -> list[Path]:
-    return _subfolders(run / HOSTS_FOLDER)
+    return subfolders(run / HOSTS_FOLDER)
 
 
-def _subfolders(folder: Path) -> list[Path]:
+def subfolders(folder: Path) -> list[Path]:
     try:
         with os.scandir(folder) as entries:
             names = [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
@@ -197,5 +210,5 @@ def _subfolders(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(names) if not name.startswith(".")]
 
 
-def _identity() -> tuple[str, str, str]:
+def this_machine() -> tuple[str, str, str]:
     return system.host_name(), system.boot_id(), system.pid_namespace()

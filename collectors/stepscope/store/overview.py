@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stepscope.errors import StepscopeError
-from stepscope.store import catalog
+from stepscope.store import catalog, mirror
 from stepscope.store.layout import Json
 from stepscope.store.record import RunRecord
 
@@ -30,6 +30,7 @@ def overviews(store: Path) -> list[Overview]:
 def overview(folder: Path, manifest: Json) -> Overview:
     identity = (folder, manifest["id"], manifest["name"], manifest["created"])
     try:
+        mirror.update_run(folder, with_rows=False)
         record = RunRecord(folder, wait_for_verdict=False)
     except StepscopeError as error:
         return Overview(*identity, error=str(error))

@@ -130,5 +130,6 @@ def _calls_backwards(
 
 def _columns(segment: Segment, process: Process) -> schema.Columns:
     if segment.checksum is not None:
-        return read_sealed(segment)
+        columns = read_sealed(segment)
+        return {**columns, "time": columns["time"] + process.host.correction}
     return decode("calls", read_live(segment).rows, segment.source, process.host.clock_offset)

@@ -13,6 +13,7 @@ from stepscope.store import layout
 from stepscope.store.console import ConsoleReader
 from stepscope.store.ends import decide_end, run_status
 from stepscope.store.events import EVENTS_FILE, Event, EventTail
+from stepscope.store.hosts import Alignment, Hosts
 from stepscope.store.layout import Host, Json
 from stepscope.store.open_phases import read_open_phases
 from stepscope.store.positions import Position, position_of, position_of_member
@@ -23,8 +24,6 @@ from stepscope.store.streams import Stream, build_streams
 
 __all__ = ["Position", "RunRecord"]
 
-# A run on another machine counts as dead when its monitor has been silent this long.
-HEARTBEAT_TIMEOUT_SECONDS = 15.0
 # A process has just died, and its monitor is about to write down how.
 VERDICT_WAIT_SECONDS = 3.0
 # A run this young may not have its first process yet.
@@ -47,13 +46,13 @@ class RunRecord:
 
     def __init__(self, path: Path, wait_for_verdict: bool = True) -> None:
         self.path = path
-        self.hosts: dict[Path, Host] = {}
         self._roster = Roster()
         self.processes = self._roster.processes
         self.streams: dict[int, Stream] = {}
         self.names: dict[int, str] = {}
         self.damage: dict[Path, str] = {}
-        self.heartbeats: dict[Path, Json] = {}
+        self._hosts = Hosts(path, self.damage)
+        self.hosts, self.heartbeats = self._hosts.by_folder, self._hosts.heartbeats
         self._events: dict[str, list[Event]] = defaultdict(list)
         self._writers: dict[Path, _Writer] = {}
         self._consoles: dict[Path, ConsoleReader] = {}
@@ -79,10 +78,35 @@ class RunRecord:
         return run_status(self.processes)
 
     @property
+    def is_arriving(self) -> bool:
+        """Whether it runs, or a host is still shipping its last files."""
+        late = (self._hosts.is_heard(host, time.time()) for host in self._hosts.undelivered())
+        return self.status == "running" or any(late)
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether nothing more can come, not even from a host that has fallen silent."""
+        has_begun = bool(self.processes or self.manifest.get("imported"))
+        return has_begun and self.status != "running" and not self._hosts.undelivered()
+
+    def silent_hosts(self) -> list[Host]:
+        """Those that stopped shipping while their processes were at work."""
+        unended = {one.host for one in self.processes if one.role and not one.end.time}
+        return [
+            host
+            for host in self._hosts.undelivered()
+            if host in unended and not self._hosts.is_heard(host, time.time())
+        ]
+
+    def alignments(self) -> list[Alignment]:
+        return self._hosts.alignments()
+
+    @property
     def state(self) -> object:
         """Differs whenever a refresh has found something new."""
         ends = tuple(process.end.kind for process in self.processes)
-        return sum(map(len, self._events.values())), ends, self.status, self.name
+        counts = sum(map(len, self._events.values())), len(self._hosts.undelivered())
+        return counts, ends, self.status, self.name
 
     def events(self, kind: str) -> list[Event]:
         """Each also has `time` in Unix seconds, `host`, and the `process` that it is about."""
@@ -193,7 +217,7 @@ class RunRecord:
         self.manifest = layout.read_manifest(self.path)
         if self.manifest.get("damaged"):
             self.damage[self.path / layout.MANIFEST_FILE] = "it is missing or damaged"
-        self._read_hosts()
+        self._hosts.refresh(self.manifest.get("host"))
         # Before the events: a process that is dead by now has written all of them.
         alive = {process: self._is_alive(process) for process in self.processes}
         fresh = self._read_events()
@@ -209,17 +233,6 @@ class RunRecord:
             self._read()  # for the ends of the newcomers
         for writer in self._writers.values():
             self._note_damage(writer.tail)
-
-    def _read_hosts(self) -> None:
-        for folder in layout.host_folders(self.path):
-            host = self.hosts.get(folder) or self.hosts.setdefault(folder, Host.read(folder))
-            if host.damaged:
-                self.damage[folder / layout.HOST_FILE] = "it is missing or damaged"
-            path = folder / layout.HEARTBEAT_FILE
-            exists, heartbeat = path.exists(), layout.read_json(path)
-            if exists and heartbeat is None:
-                self.damage[path] = "it is damaged"
-            self.heartbeats[folder] = heartbeat or {}
 
     def _read_events(self) -> list[Event]:
         for host in self.hosts.values():
@@ -269,10 +282,7 @@ class RunRecord:
         host = process.host
         if host.is_this_machine:
             return process.end.kind == "running" and system.is_alive(process.pid, process.birth)
-        heartbeat = self.heartbeats.get(host.folder, {})
-        beat = heartbeat.get("time", process.start)  # The monitor may still be starting.
-        is_fresh = isinstance(beat, float) and abs(time.time() - beat) < HEARTBEAT_TIMEOUT_SECONDS
-        return is_fresh and not (heartbeat.get("ended") or host.has_rebooted or host.damaged)
+        return self._hosts.is_heard(host, process.start)
 
     def _awaits_verdict(self) -> bool:
         """Whether a process has died and its monitor has yet to write down how."""

@@ -18,6 +18,8 @@ from stepscope.store.segments import Segment, read_live
 _DELTA_COLUMNS = ("time", "duration", "gap", "episode", "step", "rss", "available")
 # These are as good as random, so a dictionary would only add to them.
 _PLAIN_COLUMNS = ("hash", "sketch")
+# With fewer rows, dictionaries save no space and take a third of the time.
+_DICTIONARY_ROWS = 2048
 
 
 def can_seal() -> bool:
@@ -46,11 +48,12 @@ def write_sealed(segment: Segment, columns: Columns) -> Segment:
 
     sink = pa.BufferOutputStream()
     delta = [name for name in columns if name in _DELTA_COLUMNS]
+    repetitive = [name for name in columns if name not in (*delta, *_PLAIN_COLUMNS)]
     pq.write_table(
         to_arrow(columns),
         sink,
         compression="zstd",
-        use_dictionary=[name for name in columns if name not in (*delta, *_PLAIN_COLUMNS)],
+        use_dictionary=repetitive if len(columns["time"]) >= _DICTIONARY_ROWS else False,
         column_encoding=dict.fromkeys(delta, "DELTA_BINARY_PACKED"),
         write_statistics=[name for name in columns if name != "sketch"],
         store_schema=False,

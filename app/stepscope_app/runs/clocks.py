@@ -1,0 +1,39 @@
+"""Says how well the times of a run's hosts can be compared."""
+
+from __future__ import annotations
+
+from stepscope import words
+from stepscope_app.runs.data import RunData
+
+MOST_HOSTS_NAMED = 8
+
+
+def clock_figure(data: RunData) -> list[str]:
+    """A few words, or none for a run on one host."""
+    errors = [error for _, error in data.record.alignments()] if len(data.record.hosts) > 1 else []
+    known = [error for error in errors if error is not None]
+    if not errors:
+        return []
+    agreement = f"±{words.duration(max(known))}" if known == errors else "not aligned"
+    return [f"{len(errors)} hosts, clocks {agreement}"]
+
+
+def describe_clocks(data: RunData) -> list[str]:
+    """A sentence for each host but the first, the least certain first."""
+    if len(data.record.hosts) < 2:
+        return []
+    (first, _), *others = data.record.alignments()
+    others.sort(key=lambda one: -float("inf") if one.uncertainty is None else -one.uncertainty)
+    sentences = []
+    for host, uncertainty in others[:MOST_HOSTS_NAMED]:
+        if uncertainty is None:
+            state = "could not be compared with"
+        elif host.correction:
+            way = "behind" if host.correction > 0 else "ahead of"
+            state = f"was {words.duration(abs(host.correction) / 1e9)} {way}"
+        else:
+            state = "agrees with"
+        mended = ", and its times are corrected" * bool(host.correction)
+        bound = "" if uncertainty is None else f" to within {words.duration(uncertainty)}"
+        sentences.append(f"The clock of {host.name} {state} that of {first.name}{mended}{bound}.")
+    return sentences

@@ -1,0 +1,74 @@
+"""`stepscope sync`: ships what a death or an outage has left on this machine."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from stepscope import system, words
+from stepscope.errors import StepscopeError
+from stepscope.store import layout, locations, outbox, remote
+from stepscope.store.layout import Host, host_folders
+from stepscope.store.record import RunRecord
+from stepscope.store.shipping import Shipper
+
+NOT_DELIVERED = 1
+
+
+def main(options: argparse.Namespace) -> int:
+    try:
+        runs = outbox.runs()
+    except OSError as error:
+        raise StepscopeError(f"Cannot read the local folder: {error}.") from None
+    if options.store is not None:
+        runs = [one for one in runs if one[1] == locations.location(options.store)]
+    if options.run is None:
+        runs = [one for one in runs if not all(map(outbox.is_delivered, host_folders(one[0])))]
+    else:
+        runs = [one for one in runs if options.run in _names(one[0])]
+    place = f"in {locations.local_root()} (STEPSCOPE_LOCAL_DIR)"
+    if not runs and options.run is not None:
+        raise StepscopeError(f"There is no run {options.run!r} {place}. Pass its name or id.")
+    if not runs:
+        print(words.printable(f"Nothing is waiting {place}."))
+    failures = sum(not _sync(run, store) for run, store in runs)
+    return NOT_DELIVERED if failures else 0
+
+
+def _names(run: Path) -> tuple[object, ...]:
+    return run.name, (layout.read_json(run / layout.MANIFEST_FILE) or {}).get("name")
+
+
+def _sync(run: Path, store: str) -> bool:
+    try:
+        record = RunRecord(run)
+        at_work = [host for host in record.hosts.values() if _is_at_work(record, host)]
+        with remote.reaching(store, f"{run.name} stays in {run.parent}; try again later."):
+            for host in map(Host.read, host_folders(run)):
+                is_final = all(host.folder != one.folder for one in at_work)
+                Shipper(host, store).ship(is_final, insists=True)
+                if is_final:
+                    outbox.mark_delivered(host)
+    except StepscopeError as error:
+        print(words.printable(f"stepscope: {error}"), file=sys.stderr)
+        return False
+    state = "is still being recorded, and is up to date" if at_work else "is whole"
+    print(
+        words.printable(f"This machine's part of {run.name} {state} in {locations.shown(store)}.")
+    )
+    return True
+
+
+def _is_at_work(record: RunRecord, host: Host) -> bool:
+    beat = record.heartbeats.get(host.folder, {})
+    has_monitor = (
+        host.is_this_machine
+        and not beat.get("ended")
+        and isinstance(beat.get("pid"), int)
+        and system.is_alive(beat["pid"], beat.get("birth"))
+    )
+    return has_monitor or any(
+        process.host == host and process.role and process.end.kind == "running"
+        for process in record.processes
+    )

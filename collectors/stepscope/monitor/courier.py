@@ -1,0 +1,101 @@
+"""Ships the host's files to the store, on a thread of its own, for as long as the run lasts."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+
+from stepscope.errors import StepscopeError
+from stepscope.store import outbox, remote
+from stepscope.store.layout import Host
+from stepscope.store.shipping import MissingRunError, Shipper
+
+POLL_SECONDS = 0.1
+RETRY_SECONDS = 2.0
+# The host that created the run may ship its manifest a little later than this one looks for it.
+MANIFEST_WAIT_SECONDS = 20.0
+# A mount that hangs raises no error.
+SILENCE_SECONDS = 30.0
+# After the run, a store that stays away this long is left to `stepscope sync`.
+FINAL_PATIENCE_SECONDS = 60.0
+
+
+class Courier:
+    def __init__(self, host: Host, store: str) -> None:
+        self._host = host
+        self._store = store
+        self._shipper = Shipper(host, store)
+        self._consequence = (
+            f"The data waits in {host.folder.parents[1]} and is sent when the store is back. If"
+            " the run ends first, run `stepscope sync` on this machine."
+        )
+        self._began = self._round_began = time.monotonic()
+        self._is_shipping = self._has_shipped = self._is_last = False
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+        threading.Thread(target=self._notice_silence, daemon=True).start()
+
+    def finish(self, is_replaced: Callable[[], bool]) -> None:
+        """Deliver the rest, unless `is_replaced()` says that a new monitor has taken over."""
+        self._is_last = True
+        last_progress = time.monotonic()
+        while self._thread.is_alive() and not is_replaced():
+            self._thread.join(POLL_SECONDS)
+            last_progress = max(last_progress, self._shipper.last_progress)
+            if time.monotonic() - last_progress > FINAL_PATIENCE_SECONDS:
+                break
+
+    def _run(self) -> None:
+        with contextlib.suppress(OSError):
+            outbox.clear_delivered()
+        while self._host.folder.exists():
+            is_final, requests = self._is_last, outbox.requests(self._host)
+            has_arrived = self._round(is_final)
+            with contextlib.suppress(OSError):
+                if has_arrived and is_final:
+                    outbox.mark_delivered(self._host)
+                for request in requests if has_arrived else ():
+                    request.unlink()
+            if has_arrived and is_final:
+                return
+            self._rest(has_arrived)
+
+    def _round(self, is_final: bool) -> bool:
+        self._round_began, self._is_shipping = time.monotonic(), True
+        try:
+            with remote.reaching(self._store, self._consequence):
+                try:
+                    self._shipper.ship(is_final)
+                except MissingRunError as error:
+                    if self._has_shipped:
+                        raise StepscopeError(str(error)) from None
+                    if time.monotonic() - self._began < MANIFEST_WAIT_SECONDS:
+                        return False
+                    raise StepscopeError(f"{error}; all machines must see the same store") from None
+        except StepscopeError as error:
+            outbox.note_problem(self._host, str(error))
+            return False
+        finally:
+            self._is_shipping = False
+        self._has_shipped = True
+        outbox.note_problem(self._host, None)
+        return True
+
+    def _rest(self, has_arrived: bool) -> None:
+        deadline = time.monotonic() + (self._shipper.pause if has_arrived else RETRY_SECONDS)
+        while time.monotonic() < deadline:
+            if has_arrived and (self._is_last or outbox.requests(self._host)):
+                return
+            time.sleep(POLL_SECONDS)
+
+    def _notice_silence(self) -> None:
+        while True:
+            time.sleep(SILENCE_SECONDS / 10)
+            silence = time.monotonic() - max(self._round_began, self._shipper.last_progress)
+            if self._is_shipping and silence > SILENCE_SECONDS:
+                cause = f"no answer in {SILENCE_SECONDS:.0f} s"
+                outbox.note_problem(
+                    self._host, remote.unreachable(self._store, cause, self._consequence)
+                )

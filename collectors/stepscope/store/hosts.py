@@ -1,0 +1,79 @@
+"""A run's hosts as a reader sees them: on one clock, and each with its last sign of life."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from stepscope.store import layout
+from stepscope.store.layout import Host, Json
+
+# A run on another machine counts as dead when its monitor has been silent this long.
+HEARTBEAT_TIMEOUT_SECONDS = 15.0
+
+
+class Alignment(NamedTuple):
+    host: Host
+    uncertainty: float | None  # seconds, against the first host; None where it is unknown
+
+
+class Hosts:
+    def __init__(self, run: Path, damage: dict[Path, str]) -> None:
+        self._run = run
+        self._damage = damage
+        self.by_folder: dict[Path, Host] = {}  # The first sets the clock for all.
+        self.heartbeats: dict[Path, Json] = {}
+
+    def refresh(self, creator: object) -> None:
+        """`creator` is the name of the host on which the run began."""
+        folders = layout.host_folders(self._run)
+        new = [Host.read(folder) for folder in folders if folder not in self.by_folder]
+        for host in sorted(new, key=lambda host: host.name != creator):
+            self.by_folder[host.folder] = self._aligned(host)
+            if host.damaged:
+                self._damage[host.folder / layout.HOST_FILE] = "it is missing or damaged"
+        for folder in folders:
+            path = folder / layout.HEARTBEAT_FILE
+            exists, heartbeat = path.exists(), layout.read_json(path)
+            if exists and heartbeat is None:
+                self._damage[path] = "it is damaged"
+            if heartbeat and isinstance(heartbeat.get("time"), float):
+                heartbeat["time"] += self.by_folder[folder].correction / 1e9
+            self.heartbeats[folder] = heartbeat or {}
+
+    def is_heard(self, host: Host, since: float) -> bool:
+        """Whether a host that is not this one is still at work. Its monitor may be starting."""
+        heartbeat = self.heartbeats.get(host.folder, {})
+        beat, interval = heartbeat.get("time", since), heartbeat.get("interval")
+        patience = HEARTBEAT_TIMEOUT_SECONDS + 2 * (interval if isinstance(interval, float) else 0)
+        is_fresh = isinstance(beat, float) and abs(time.time() - beat) < patience
+        return is_fresh and not (heartbeat.get("ended") or host.has_rebooted or host.damaged)
+
+    def undelivered(self) -> list[Host]:
+        """Those that ship their files, and have not sent the last."""
+        return [
+            host
+            for folder, host in self.by_folder.items()
+            if host.is_shipped and not self.heartbeats.get(folder, {}).get("ended")
+        ]
+
+    def alignments(self) -> list[Alignment]:
+        """By the latest measurements, against the corrections that were made at first sight."""
+        latest = [Host.read(folder).store_clock for folder in self.by_folder]
+        found = []
+        for index, (host, clock) in enumerate(zip(self.by_folder.values(), latest)):
+            error = (
+                clock.to(latest[0]).error_after(host.correction) if clock and latest[0] else None
+            )
+            found.append(Alignment(host, 0.0 if not index else error and error / 1e9))
+        return found
+
+    def _aligned(self, host: Host) -> Host:
+        first = next(iter(self.by_folder.values()), None)
+        if first is None or first.store_clock is None or host.store_clock is None:
+            return host
+        correction = host.store_clock.to(first.store_clock).correction
+        offset = host.clock_offset + correction
+        return dataclasses.replace(host, clock_offset=offset, correction=correction)

@@ -1,0 +1,101 @@
+"""Where a store is, and where on this machine a run is written that belongs in another place."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from xxhash import xxh32_hexdigest
+
+from stepscope import settings, system
+from stepscope.store import layout
+from stepscope.store.layout import PathLike
+
+DEFAULT_STORE = "stepscope-runs"
+# In an outbox, beside its runs and in none of them: the store that they are shipped to.
+DESTINATION_FILE = ".destination"
+
+_URL = re.compile(r"[A-Za-z][\w+.-]+(://|::)")
+_FILE_URL = "file://"
+_USER_AND_PASSWORD = re.compile(r"(?<=://)[^/@\s]*:[^/\s]*@")
+
+
+def location(store: PathLike | None = None) -> str:
+    """A URL or an absolute path."""
+    chosen = os.fspath(store or os.environ.get(settings.STORE) or DEFAULT_STORE)
+    chosen = chosen.removeprefix(_FILE_URL)
+    return chosen.rstrip("/") if is_url(chosen) else os.path.abspath(os.path.expanduser(chosen))
+
+
+def is_url(text: str) -> bool:
+    return _URL.match(text) is not None
+
+
+def shown(store: str) -> str:
+    return _USER_AND_PASSWORD.sub("", store).partition("?")[0]
+
+
+def folder_name(store: str) -> str:
+    """For a local folder that stands for a store."""
+    digest = xxh32_hexdigest(store.encode(errors="replace"))
+    return f"{layout.safe_name(shown(store))[-40:].lstrip('._')}-{digest}"
+
+
+def local_root() -> Path:
+    """By default not under the home folder, which on a cluster is seldom local."""
+    if os.environ.get(settings.LOCAL_DIR):
+        return Path(os.path.abspath(os.path.expanduser(os.environ[settings.LOCAL_DIR])))
+    import tempfile
+
+    # Unlike /tmp, it outlasts a reboot and is not held in memory.
+    base = "/var/tmp" if os.access("/var/tmp", os.W_OK) else tempfile.gettempdir()
+    return Path(base, f"stepscope-{os.getuid()}" if hasattr(os, "getuid") else "stepscope")
+
+
+def checked_local_root() -> Path:
+    """Anyone can make a folder of the default's name, and so choose where its runs are sent."""
+    root = local_root()
+    root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    is_default = hasattr(os, "getuid") and not os.environ.get(settings.LOCAL_DIR)
+    if is_default and root.lstat().st_uid != os.getuid():
+        raise PermissionError(f"{root} is another user's; set {settings.LOCAL_DIR}")
+    return root
+
+
+def is_shipped_to(store: str) -> bool:
+    return bool(
+        is_url(store)
+        or os.environ.get(settings.LOCAL_DIR)
+        or (os.environ.get(settings.RUN_ID) and system.is_network_mount(Path(store)))
+    )
+
+
+def recording_folder(store: str) -> Path:
+    """The store itself, or the outbox from which this machine's runs are shipped to it."""
+    return outbox(store) if is_shipped_to(store) else Path(store)
+
+
+def outbox(store: str) -> Path:
+    folder = checked_local_root() / folder_name(store)
+    if destination_of(folder) is None:
+        folder.mkdir(mode=0o700, exist_ok=True)
+        layout.write_json(folder / DESTINATION_FILE, {"store": store})
+    return folder
+
+
+def destination_of(folder: Path) -> str | None:
+    """None for a folder that is no outbox."""
+    store = (layout.read_json(folder / DESTINATION_FILE) or {}).get("store")
+    is_ours = isinstance(store, str) and folder.name == folder_name(store)
+    return store if is_ours else None
+
+
+def store_of(run: Path) -> str:
+    """The store in which a run that is being recorded belongs."""
+    return destination_of(run.parent) or str(run.parent)
+
+
+def belongs_in(run: Path, store: str) -> bool:
+    """Also for a path that was handed over from another machine."""
+    return run.parent == Path(store) or run.parent.name == folder_name(store)

@@ -1,0 +1,144 @@
+"""Reads a store at a URL through a copy in the user's cache, which is kept up as it is read."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path, PureWindowsPath
+
+from stepscope.errors import StepscopeError, warn_once
+from stepscope.store import layout, locations, remote
+from stepscope.store.mapped import write_atomically
+
+FRESH_SECONDS = 2.0
+RETRY_SECONDS = 20.0
+DOWNLOADS_AT_ONCE = 8
+_VERSIONS_FILE = ".mirrored"
+
+_mirrors: dict[Path, Mirror] = {}
+
+
+class Mirror:
+    def __init__(self, url: str, folder: Path) -> None:
+        self.url = url
+        self._folder = folder
+        self._remote: remote.Url | None = None
+        self._due: dict[object, float] = {}
+
+    def update_listing(self) -> None:
+        self._when_due("listing", self._fetch_manifests)
+
+    def update_run(self, name: str, with_rows: bool) -> None:
+        self._when_due((name, with_rows), lambda store: self._fetch_run(store, name, with_rows))
+
+    def _when_due(self, task: object, fetch: Callable[[remote.Url], None]) -> None:
+        """Once a copy has been made, it is shown through an outage."""
+        if time.monotonic() < self._due.get(task, 0):
+            return
+        try:
+            with remote.reaching(self.url, "Check the URL, the network and the credentials."):
+                self._remote = self._remote or remote.Url(self.url)
+                fetch(self._remote)
+        except StepscopeError as error:
+            if task not in self._due:
+                raise
+            warn_once(self.url, f"{error} What was read before is shown.")
+            self._due[task] = time.monotonic() + RETRY_SECONDS
+        else:
+            self._due[task] = time.monotonic() + FRESH_SECONDS
+
+    def _fetch_manifests(self, store: remote.Url) -> None:
+        names = set(filter(_is_plain, store.folders()))
+        known = {run.name: run for run in layout.subfolders(self._folder)}
+        # Its program may give a run its name after the launcher has created it.
+        young = {name for name, run in known.items() if _is_young(run)}
+        wanted = names.difference(known) | (names & young)
+        self._download(store, [f"{name}/{layout.MANIFEST_FILE}" for name in wanted])
+        for name in set(known).difference(names):
+            shutil.rmtree(known[name], ignore_errors=True)
+
+    def _fetch_run(self, store: remote.Url, name: str, with_rows: bool) -> None:
+        memory = self._folder / name / _VERSIONS_FILE
+        have = layout.read_json(memory) or {}
+        for _ in range(3):  # A live segment may be sealed between the listing and its download.
+            there = {key: repr(one) for key, one in store.files(name).items() if _is_plain(key)}
+            wanted = [
+                key
+                for key, version in there.items()
+                if (with_rows or _describes(key))
+                and (have.get(key) != version or not (self._folder / key).exists())
+            ]
+            # A host's folder must not be seen without its description.
+            fetched = self._download(store, [key for key in wanted if key.endswith(".json")])
+            fetched += self._download(store, [key for key in wanted if not key.endswith(".json")])
+            have.update({key: there[key] for key in fetched})
+            if len(fetched) == len(wanted):
+                break
+        gone = set(filter(_is_plain, have)).difference(there) if with_rows else set()
+        for key in gone:
+            (self._folder / key).unlink(missing_ok=True)
+            del have[key]
+        if fetched or gone:
+            layout.write_json(memory, have)
+
+    def _download(self, store: remote.Url, keys: Iterable[str]) -> list[str]:
+        def fetch(key: str) -> str | None:
+            data = store.get(key)
+            if data is None:
+                return None
+            (self._folder / key).parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(self._folder / key, data)
+            return key
+
+        with ThreadPoolExecutor(DOWNLOADS_AT_ONCE) as pool:
+            return list(filter(None, pool.map(fetch, keys)))
+
+
+def open_mirror(url: str) -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    folder = cache.absolute() / "stepscope" / locations.folder_name(url)
+    if folder not in _mirrors:
+        try:
+            layout.create_store(folder)
+        except OSError as error:
+            raise StepscopeError(
+                f"Cannot keep a copy of the store in {folder}: {error.strerror}. Set"
+                " XDG_CACHE_HOME to a folder that can be written."
+            ) from None
+        _mirrors[folder] = Mirror(url, folder)
+    return folder
+
+
+def update_listing(store: Path) -> None:
+    if store in _mirrors:
+        _mirrors[store].update_listing()
+
+
+def update_run(run: Path, with_rows: bool = True) -> None:
+    if run.parent in _mirrors:
+        _mirrors[run.parent].update_run(run.name, with_rows)
+
+
+def name_of(store: Path) -> str:
+    """The store as its user knows it."""
+    return locations.shown(_mirrors[store].url) if store in _mirrors else str(store)
+
+
+def _is_plain(key: str) -> bool:
+    """A name in a bucket can be anything, and none may lead out of the copy."""
+    parts = key.replace("\\", "/").split("/")
+    return all(
+        part and not part.startswith(".") and not PureWindowsPath(part).drive for part in parts
+    )
+
+
+def _is_young(run: Path) -> bool:
+    created = (layout.read_json(run / layout.MANIFEST_FILE) or {}).get("created")
+    return not isinstance(created, float) or time.time() - created < 600
+
+
+def _describes(key: str) -> bool:
+    return key.endswith((".json", ".txt", "/events.jsonl"))

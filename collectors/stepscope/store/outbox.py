@@ -1,0 +1,89 @@
+"""The notes that a host's processes and its courier leave each other in an outbox."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import time
+from pathlib import Path
+
+from stepscope.store import layout, locations
+from stepscope.store.layout import Host
+
+_PROBLEM_FILE = ".store-problem"
+_WARNED_FILE = ".store-warned"
+_DELIVERED_FILE = ".delivered"
+_REQUEST_PREFIX = ".ship-"
+# A run that is all in the store stays on the local disk this long, in case the store is not.
+KEPT_SECONDS = 3 * 86400
+
+
+def destination(host: Host) -> str | None:
+    """None for a host that writes into the store itself."""
+    return locations.destination_of(host.folder.parents[2])
+
+
+def note_problem(host: Host, problem: str | None) -> None:
+    with contextlib.suppress(OSError):
+        if problem is None:
+            (host.folder / _PROBLEM_FILE).unlink(missing_ok=True)
+        else:
+            layout.write_json(host.folder / _PROBLEM_FILE, {"text": problem})
+
+
+def unsaid_problem(host: Host) -> str | None:
+    """For one process of the host, once."""
+    problem = layout.read_json(host.folder / _PROBLEM_FILE)
+    if problem is not None:
+        with contextlib.suppress(OSError):
+            (host.folder / _WARNED_FILE).touch(exist_ok=False)
+            return str(problem.get("text"))
+    return None
+
+
+def wait_for_a_round(host: Host, seconds: float) -> None:
+    """A scheduler kills the monitor with the job, so the end of a run is shipped before that."""
+    request, deadline = host.folder / f"{_REQUEST_PREFIX}{os.getpid()}", time.monotonic() + seconds
+    request.touch()
+    while request.exists() and time.monotonic() < deadline:
+        if is_delivered(host.folder) or (host.folder / _PROBLEM_FILE).exists():
+            return
+        time.sleep(0.02)
+
+
+def requests(host: Host) -> list[Path]:
+    return list(host.folder.glob(f"{_REQUEST_PREFIX}*"))
+
+
+def mark_delivered(host: Host) -> None:
+    layout.write_json(host.folder / _DELIVERED_FILE, {"writers": _writers(host.folder)})
+
+
+def is_delivered(host_folder: Path) -> bool:
+    """Whether the store has all of it. A process that joins later makes that untrue again."""
+    mark = layout.read_json(host_folder / _DELIVERED_FILE)
+    return mark is not None and mark.get("writers") == _writers(host_folder)
+
+
+def runs() -> list[tuple[Path, str]]:
+    """Each run in this machine's outboxes, with its store."""
+    return [
+        (run, store)
+        for folder in layout.subfolders(locations.checked_local_root())
+        if (store := locations.destination_of(folder)) is not None
+        for run in layout.subfolders(folder)
+    ]
+
+
+def clear_delivered() -> None:
+    for run, _ in runs():
+        hosts = layout.host_folders(run)
+        if hosts and all(map(is_delivered, hosts)):
+            latest = max((host / _DELIVERED_FILE).stat().st_mtime for host in hosts)
+            if time.time() - latest > KEPT_SECONDS:
+                shutil.rmtree(run, ignore_errors=True)
+
+
+def _writers(host_folder: Path) -> list[str]:
+    return [folder.name for folder in layout.subfolders(host_folder)]
