@@ -10,7 +10,7 @@ import numpy as np
 
 from stepscope import rules
 from stepscope.store import schema
-from stepscope.store.decode import decode
+from stepscope.store.decode import decode, decode_timing
 from stepscope.store.events import EVENTS_FILE, Event, EventTail
 from stepscope.store.layout import Host
 from stepscope.store.open_phases import read_open_phases
@@ -19,7 +19,7 @@ from stepscope.store.segments import (
     DamagedSegmentError,
     InFlight,
     Segment,
-    list_segments,
+    SegmentTail,
     read_live,
     read_sealed,
 )
@@ -32,8 +32,13 @@ class Rhythm:
         self._longest: list[float] = []
 
     def add(self, nanoseconds: schema.Array) -> None:
-        top = np.unique(nanoseconds)[-2:] if len(nanoseconds) < 64 else _two_largest(nanoseconds)
-        self._longest = heapq.nlargest(2, [*self._longest, *(top / 1e9).tolist()])
+        """Equal ones count once: the rows of one vector call repeat its duration."""
+        largest = max(0, int(nanoseconds.max()))
+        if len(self._longest) == 2 and largest / 1e9 <= self._longest[1]:
+            return
+        rest = nanoseconds[nanoseconds < largest]
+        top = {largest, max(0, int(rest.max()))} if len(rest) else {largest}
+        self._longest = heapq.nlargest(2, [*self._longest, *(one / 1e9 for one in top)])
 
     @property
     def usual(self) -> float | None:
@@ -62,6 +67,8 @@ class Activity:
         self.rhythms: dict[tuple[int, str], Rhythm] = defaultdict(Rhythm)
         self._positions: dict[int | None, tuple[int, int]] = {}
         self._names: dict[int, str] = {}
+        self._listing = SegmentTail(folder)
+        self._unfinished: dict[tuple[str, int, int], Segment] = {}
         self._cursors: dict[tuple[str, int], tuple[int, int]] = {}
 
     @property
@@ -111,24 +118,37 @@ class Activity:
 
     def read_rows(self) -> None:
         self.in_flight = {}
-        for segment in list_segments(self.folder):
-            sequence, row = self._cursors.get(segment.key[:2], (0, 0))
-            if segment.table in ("calls", "signals") and segment.sequence >= sequence:
-                try:
-                    self._read_segment(segment, row if segment.sequence == sequence else 0)
-                except (FileNotFoundError, DamagedSegmentError):
-                    return  # It was sealed just now, and is read next time.
+        for segment in self._listing.read():
+            is_new = segment.checksum is not None or segment.key not in self._unfinished
+            if is_new and segment.table in ("calls", "signals"):
+                self._unfinished[segment.key] = segment
+        for key, segment in sorted(self._unfinished.items()):
+            sequence, row = self._cursors.get(key[:2], (0, 0))
+            if segment.sequence < sequence:
+                del self._unfinished[key]
+                continue
+            try:
+                self._read_segment(segment, row if segment.sequence == sequence else 0)
+            except FileNotFoundError:
+                return  # It was sealed just now, and is read next time.
+            except DamagedSegmentError:
+                del self._unfinished[key]
 
     def _read_segment(self, segment: Segment, row: int) -> None:
         offset = self._host.clock_offset
         # The last row that was seen is read again, for the gap after it.
         if segment.checksum is None:
-            live = read_live(segment, max(0, row - 1))
-            columns = decode(segment.table, live.rows, segment.source, offset)
-            seen = int(row > 0 and not (len(live.rows) and _is_anchor(segment, live.rows)))
+            live = read_live(segment, max(0, row - 1), past_holes=False)
             position = (segment.sequence + 1, 0) if live.closed else (segment.sequence, live.end)
             if live.in_flight is not None:
                 self.in_flight[segment.source] = live.in_flight
+            if live.end <= row and not live.closed:
+                return
+            if segment.table == "calls":
+                columns = decode_timing(live.rows, offset)
+            else:
+                columns = decode(segment.table, live.rows, segment.source, offset)
+            seen = int(row > 0 and not (len(live.rows) and _is_anchor(segment, live.rows)))
         else:
             columns = read_sealed(segment)
             has_anchor = segment.table == "calls" and segment.sequence > 0
@@ -145,11 +165,11 @@ class Activity:
         self._progress(calls["time"][-1] + calls["duration"][-1])
         self._positions[source] = calls["episode"].item(-1), calls["step"].item(-1)
         self.steps[source] += int(calls["transitions"].sum())
+        kinds = calls["kind"].tobytes()
         for kind, name in schema.CALL_NAMES.items():
-            durations = calls["duration"][calls["kind"] == kind]
-            if len(durations):
-                self.rhythms[source, name].add(durations)
-        self.rhythms[0, "gap"].add(np.maximum(calls["gap"], 0))
+            if kind in kinds:
+                self.rhythms[source, name].add(calls["duration"][calls["kind"] == kind])
+        self.rhythms[0, "gap"].add(calls["gap"])
 
     def _learn_signals(self, signals: Columns) -> None:
         is_progress = signals["kind"] != schema.GC
@@ -166,10 +186,3 @@ class Activity:
 
 def _is_anchor(segment: Segment, rows: schema.Array) -> bool:
     return segment.table == "calls" and bool(rows["kind"][0] == schema.ANCHOR)
-
-
-def _two_largest(values: schema.Array) -> schema.Array:
-    """Distinct ones: the rows of one vector call repeat its duration."""
-    largest = values.max()
-    rest = values[values < largest]
-    return np.array([largest, rest.max() if len(rest) else largest])

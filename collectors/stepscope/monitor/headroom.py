@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
 from stepscope import system
+
+_MEMINFO = re.compile(rb"(MemTotal|MemAvailable|SwapTotal|SwapFree): +(\d+) kB")
 
 
 class Memory(NamedTuple):
@@ -25,21 +28,20 @@ class Headroom:
         self._memory_groups = self._groups("memory") if system.LINUX else []
 
     def memory(self) -> Memory:
-        host = psutil.virtual_memory()
+        host = _host_memory()
         available, total = host.available, host.total
         for group in self._memory_groups:
-            limit = _first_number(group / "memory.max", group / "memory.limit_in_bytes")
-            used = _first_number(group / "memory.current", group / "memory.usage_in_bytes")
-            if limit is not None and used is not None and limit < host.total:
+            limit = _first_number(group, "memory.max", "memory.limit_in_bytes")
+            if limit is None or limit >= host.total:
+                continue
+            used = _first_number(group, "memory.current", "memory.usage_in_bytes")
+            if used is not None:
                 # The kernel drops idle file pages before it kills anything.
                 stat = _counters(group / "memory.stat")
                 prefix = "total_" if "total_inactive_file" in stat else ""
                 cache = stat.get(f"{prefix}inactive_file", 0) + stat.get(f"{prefix}active_file", 0)
                 available, total = min(available, max(0, limit - used + cache)), min(total, limit)
-        swap = -1
-        with contextlib.suppress(Exception):
-            swap = psutil.swap_memory().used
-        return Memory(available, total, swap)
+        return Memory(available, total, host.swap)
 
     def oom_kills(self) -> int | None:
         """The kernel's count of out-of-memory kills, in the nearest group that keeps one."""
@@ -86,10 +88,24 @@ class Headroom:
         return [base / part for part in (relative, *relative.parents) if (base / part).is_dir()]
 
 
-def _first_number(*paths: Path) -> int | None:
-    for path in paths:
-        with contextlib.suppress(OSError, ValueError):
-            return int(path.read_text())
+def _host_memory() -> Memory:
+    if system.LINUX:
+        # One read; psutil parses this file twice, and /proc/vmstat too.
+        with contextlib.suppress(OSError, KeyError), open("/proc/meminfo", "rb") as file:
+            size = {name: int(kib) << 10 for name, kib in _MEMINFO.findall(file.read())}
+            swap = size[b"SwapTotal"] - size[b"SwapFree"]
+            if 0 < size[b"MemAvailable"] <= size[b"MemTotal"]:
+                return Memory(size[b"MemAvailable"], size[b"MemTotal"], swap)
+    host, swap = psutil.virtual_memory(), -1
+    with contextlib.suppress(Exception):
+        swap = psutil.swap_memory().used
+    return Memory(host.available, host.total, swap)
+
+
+def _first_number(folder: Path, *names: str) -> int | None:
+    for name in names:
+        with contextlib.suppress(OSError, ValueError), open(f"{folder}/{name}", "rb") as file:
+            return int(file.read())
     return None
 
 

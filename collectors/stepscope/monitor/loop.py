@@ -51,6 +51,7 @@ class Monitor:
         self._gpus = GpuSampler(self._folder, self._events)
         self._stalls = StallWatch(self._events, self._tree)
         self._activities: dict[Path, Activity] = {}
+        self._settled_names: set[str] = set()
         self._alive: list[Activity] = []
         self._writers: dict[Path, tuple[bool, set[int]]] = {self._folder: (False, set())}
         self._sealer = Sealer(host, lambda: dict(self._writers))
@@ -101,9 +102,7 @@ class Monitor:
             self._beat(ended=False)
 
     def _find_processes(self) -> None:
-        for folder in self._host.writer_folders():
-            if folder not in self._activities and folder != self._folder:
-                self._welcome(Activity(self._host, folder))
+        self._find_folders()
         for activity in list(self._alive):
             has_ended = activity.pid not in self._tree.followed
             activity.read_events()
@@ -116,6 +115,17 @@ class Monitor:
                 _remove_empty_files(activity.folder)
                 self._events.write("segments", last=_last_segments(activity.folder))
             self._writers[activity.folder] = is_done, set(activity.closed_sources)
+
+    def _find_folders(self) -> None:
+        """Bare names are compared first: making a path of each, at each tick, adds up."""
+        names = set(os.listdir(self._host.folder))
+        if not names <= self._settled_names:
+            for folder in self._host.writer_folders():
+                if folder not in self._activities and folder != self._folder:
+                    self._welcome(Activity(self._host, folder))
+                    if folder not in self._activities:
+                        names.discard(folder.name)
+            self._settled_names = names
 
     def _welcome(self, activity: Activity) -> None:
         activity.read_events()

@@ -9,9 +9,32 @@ from pathlib import Path
 
 from stepscope.store import sealing
 from stepscope.store.layout import Host
-from stepscope.store.segments import Segment, list_segments
+from stepscope.store.segments import Segment, SegmentTail
 
 INTERVAL_SECONDS = 2.0
+
+
+class Backlog:
+    """The live segments of one folder that are still to be sealed."""
+
+    def __init__(self, folder: Path) -> None:
+        self._listing = SegmentTail(folder)
+        self._live: list[Segment] = []
+        self._newest: dict[tuple[str, int], int] = {}
+
+    def seal(self, clock_offset: int, has_ended: bool, closed_sources: set[int]) -> None:
+        for segment in self._listing.read():
+            chain = segment.key[:2]
+            self._newest[chain] = max(segment.sequence, self._newest.get(chain, 0))
+            if segment.checksum is None:
+                self._live.append(segment)
+        for segment in list(self._live):
+            is_full = segment.sequence < self._newest[segment.key[:2]]
+            if is_full or has_ended or segment.source in closed_sources:
+                with contextlib.suppress(FileNotFoundError):
+                    if not sealing.seal(segment, clock_offset, has_ended):
+                        continue
+                self._live.remove(segment)
 
 
 class Sealer:
@@ -22,6 +45,7 @@ class Sealer:
         self._host = host
         self._writers = writers
         self._done: set[Path] = set()
+        self._backlogs: dict[Path, Backlog] = {}
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
         if sealing.can_seal():
@@ -42,21 +66,10 @@ class Sealer:
         for folder, (has_ended, closed_sources) in self._writers().items():
             if folder in self._done:
                 continue
+            if folder not in self._backlogs:
+                self._backlogs[folder] = Backlog(folder)
             with contextlib.suppress(OSError):  # A full disk: the live segments stay as they are.
-                segments = list_segments(folder)
-                newest = {segment.key[:2]: segment.sequence for segment in segments}
-                for segment in segments:
-                    is_full = segment.sequence < newest[segment.key[:2]]
-                    if is_full or has_ended or segment.source in closed_sources:
-                        self._seal(segment, has_ended)
+                self._backlogs[folder].seal(self._host.clock_offset, has_ended, closed_sources)
                 if has_ended:
                     self._done.add(folder)
-
-    def _seal(self, segment: Segment, has_ended: bool) -> None:
-        is_due = segment.checksum is None and segment.path not in self._done
-        if (
-            is_due
-            and sealing.seal(segment, self._host.clock_offset, has_ended)
-            and segment.path.exists()
-        ):
-            self._done.add(segment.path)
+                    del self._backlogs[folder]

@@ -15,6 +15,7 @@ from stepscope import system
 from stepscope.monitor import exits
 from stepscope.monitor.headroom import Headroom
 from stepscope.monitor.libraries import library_size, loaded_libraries
+from stepscope.monitor.usage import usage_of
 from stepscope.probes.provenance import without_secrets
 from stepscope.store import schema
 from stepscope.store.events import EventLog
@@ -30,6 +31,7 @@ LONGEST_LIBRARY_CHECK_NS = 30_000_000_000
 class Followed:
     def __init__(self, process: psutil.Process, birth: int, pidfd: int | None) -> None:
         self.process = process
+        self.usage = usage_of(process)
         self.pid = process.pid
         self.birth = birth
         self.pidfd = pidfd
@@ -38,25 +40,29 @@ class Followed:
         self.libraries: list[str] = []
         self._next_library_check = 0
         self._library_size: int | None = None
+        self._mapped_pages: int | None = None
         self._last: tuple[int, float, float] | None = None
 
     def slow_figures(self) -> tuple[float, float, float, float]:
         """CPU used and CPU waited for, both in percent of a core; threads; descriptors."""
-        process = self.process
         threads = descriptors = wait = math.nan
-        with contextlib.suppress(psutil.Error, OSError), process.oneshot():
-            times = process.cpu_times()
-            current = now(), times.user + times.system, self._seconds_in_run_queue()
+        with contextlib.suppress(psutil.Error, OSError):
+            times = self.usage.times()
+            current = now(), times.cpu, times.run_queue
             if self._last is not None:
                 seconds = (current[0] - self._last[0]) / 1e9
                 self.cpu = 100 * (current[1] - self._last[1]) / seconds
                 wait = 100 * (current[2] - self._last[2]) / seconds
             self._last = current
-            threads = process.num_threads()
-            descriptors = getattr(process, "num_fds" if psutil.POSIX else "num_handles")()
+            threads = times.threads
+            descriptors = self.usage.descriptors()
         return self.cpu, wait, threads, descriptors
 
     def may_have_new_libraries(self) -> bool:
+        pages, pages_before = self.usage.mapped_pages, self._mapped_pages
+        self._mapped_pages = pages
+        if pages is not None and pages == pages_before:
+            return False
         size, before = library_size(self.pid), self._library_size
         self._library_size = size
         if size is not None:
@@ -66,13 +72,6 @@ class Followed:
         pause = (now() - self.seen_at) // LIBRARY_CHECK_AGE_DIVISOR
         self._next_library_check = now() + min(pause, LONGEST_LIBRARY_CHECK_NS)
         return True
-
-    def _seconds_in_run_queue(self) -> float:
-        """Of the main thread: how long it could have run, had a core been free."""
-        if system.LINUX:
-            with contextlib.suppress(OSError, IndexError, ValueError):
-                return int(Path(f"/proc/{self.pid}/schedstat").read_bytes().split()[1]) / 1e9
-        return math.nan
 
 
 class ProcessTree:
@@ -115,8 +114,8 @@ class ProcessTree:
     def sample(self, everything: bool) -> None:
         for followed in list(self.followed.values()):
             try:
-                rss = followed.process.memory_info().rss
-            except psutil.AccessDenied:
+                rss = followed.usage.resident_bytes()
+            except (psutil.AccessDenied, PermissionError):
                 continue
             except (psutil.Error, OSError):
                 rss = 0
@@ -160,6 +159,7 @@ class ProcessTree:
 
     def _end(self, followed: Followed) -> None:
         del self.followed[followed.pid]
+        followed.usage.close()
         try:
             self._record_end(followed.pid, followed.birth, followed.pidfd, is_late=False)
         finally:

@@ -26,8 +26,7 @@ def decode(table: str, rows: Array, source: int, clock_offset: int) -> Columns:
         member = rows["member"].astype(np.int64)
         if table == "calls":
             is_batch = rows["flags"] & schema.BATCH != 0
-            is_step = rows["kind"] == schema.STEP
-            extra["transitions"] = (np.where(is_batch, member, 1) * is_step).astype(np.uint32)
+            extra["transitions"] = _transitions(rows)
             member = np.where(is_batch, _MEMBER_MASK, member)
         columns["stream"] = source + (member & _MEMBER_MASK)
     else:
@@ -45,6 +44,23 @@ def decode(table: str, rows: Array, source: int, clock_offset: int) -> Columns:
     return {**columns, **extra}
 
 
+def decode_timing(rows: Array, clock_offset: int) -> Columns:
+    """Of `calls`, only the columns that tell of progress and rhythm, at a fraction of the cost.
+
+    Of the rows of one vector call, only the first has its gap; the others have none above 0.
+    """
+    starts, ends = rows["start"], rows["end"]
+    gaps = np.empty(len(rows), np.int64)
+    gaps[:1] = UNKNOWN_GAP
+    np.subtract(starts[1:], ends[:-1], out=gaps[1:])
+    first = int(len(rows) > 0 and rows["kind"][0] == schema.ANCHOR)
+    columns = {name: rows[name] for name in ("kind", "episode", "step")}
+    columns.update(
+        time=starts + clock_offset, duration=ends - starts, gap=gaps, transitions=_transitions(rows)
+    )
+    return {name: values[first:] for name, values in columns.items()} if first else columns
+
+
 def batch_stream(source: int) -> int:
     """The id of the stream that has one row a batch."""
     return source + _MEMBER_MASK
@@ -52,6 +68,13 @@ def batch_stream(source: int) -> int:
 
 def source_of(stream: int) -> int:
     return stream & ~_MEMBER_MASK
+
+
+def _transitions(calls: Array) -> Array:
+    transitions: Array = (calls["kind"] == schema.STEP).astype(np.uint32)
+    is_batch = calls["flags"] >= schema.BATCH  # the highest bit
+    np.multiply(transitions, calls["member"], out=transitions, where=is_batch)
+    return transitions
 
 
 def _gaps(rows: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import struct
 from pathlib import Path
 
@@ -40,8 +41,11 @@ class OpenPhases:
 def read_open_phases(folder: Path) -> list[tuple[int, int]]:
     """The start and name id of each open phase, outermost first."""
     try:
-        data = (folder / OPEN_PHASES_FILE).read_bytes()[HEADER_BYTES:]
+        with open(os.path.join(folder, OPEN_PHASES_FILE), "rb", buffering=0) as file:
+            data = file.read()[HEADER_BYTES:]
     except OSError:
+        return []
+    if data == bytes(len(data)):
         return []
     rows = _ROW.iter_unpack(data[: len(data) - len(data) % _ROW.size])
     return sorted((start, name) for name, start in rows if 0 < start < 1 << 62)

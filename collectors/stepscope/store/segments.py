@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import os
 import re
+import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
@@ -19,6 +23,10 @@ from stepscope.store.schema import Array, Columns
 _NAME = re.compile(r"([a-z_]+)-([0-9a-f]{1,16})-(\d+)\.(?:npy|([0-9a-f]{16})\.parquet)")
 # A longer listing takes several reads, and can miss both files of a segment sealed between two.
 _ONE_READ_NAMES = 200
+# Changes that fall within one tick of a file system's clock leave a folder the same time stamp.
+_FINE_CLOCK_TICK_SECONDS = 0.05
+_COARSE_CLOCK_TICK_SECONDS = 2.0
+_SHORTEST_SPAN_ROWS = 128
 _LARGEST_KIND = {"calls": schema.ANCHOR, "signals": schema.GC}
 # No run lasts 2^56 ns (over two years): a row further than that from its neighbours is garbage.
 _LONGEST_RUN_NS = 1 << 56
@@ -61,9 +69,42 @@ class LiveRows:
 
 def list_segments(folder: Path) -> list[Segment]:
     """In order. A segment that is just being sealed is listed twice, the sealed file first."""
+    return _segments_among(_names_in(folder), folder)
+
+
+class SegmentTail:
+    """Lists the segment files that a folder has gained since the last call."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._names: set[str] = set()
+        self._stamp: int | None = None
+        self._settles_at = 0.0
+        self._has_settled = False
+
+    def read(self) -> list[Segment]:
+        """In the order of `list_segments`. A segment comes again when it has been sealed."""
+        stamp = os.stat(self._folder).st_mtime_ns
+        if stamp != self._stamp:
+            tick = _FINE_CLOCK_TICK_SECONDS if stamp % 10**9 else _COARSE_CLOCK_TICK_SECONDS
+            self._stamp, self._settles_at = stamp, time.monotonic() + tick
+            self._has_settled = False
+        if self._has_settled:
+            return []
+        is_late_enough = time.monotonic() >= self._settles_at
+        known, self._names = self._names, _names_in(self._folder)
+        self._has_settled = is_late_enough
+        return _segments_among(self._names - known, self._folder)
+
+
+def _names_in(folder: Path) -> set[str]:
     names = set(os.listdir(folder))
     if len(names) > _ONE_READ_NAMES:
         names.update(os.listdir(folder))
+    return names
+
+
+def _segments_among(names: Iterable[str], folder: Path) -> list[Segment]:
     matches = filter(None, map(_NAME.fullmatch, names))
     found = [
         Segment(folder / match[0], match[1], int(match[2], 16), int(match[3]), match[4])
@@ -73,8 +114,12 @@ def list_segments(folder: Path) -> list[Segment]:
     return sorted(found, key=lambda segment: (segment.key, segment.checksum is None))
 
 
-def read_live(segment: Segment, first_row: int = 0) -> LiveRows:
-    """The complete rows from `first_row` on. The writer may be at work meanwhile."""
+def read_live(segment: Segment, first_row: int = 0, *, past_holes: bool = True) -> LiveRows:
+    """The complete rows from `first_row` on. The writer may be at work meanwhile.
+
+    Finding rows behind a zeroed hole takes a read of all the file's unused space. Without
+    `past_holes` they may be missed, and a read costs only as much as there are new rows.
+    """
     dtype = schema.dtype_of(segment.table)
     with open(segment.path, "rb", buffering=0) as file:
         header = file.read(HEADER_BYTES)
@@ -86,8 +131,8 @@ def read_live(segment: Segment, first_row: int = 0) -> LiveRows:
             return np.frombuffer(data, dtype, len(data) // dtype.itemsize)
 
         # Count first and copy afterwards: one pass could catch half of a row that is being written.
-        seen = read(capacity - first_row)
-        written = np.flatnonzero(_is_written(seen["kind"], segment.table))
+        seen = read(capacity - first_row if past_holes else _span(file, segment.table, first_row))
+        written = _is_written(seen["kind"], segment.table).nonzero()[0]
         count = int(written[-1]) + 1 if len(written) else 0
         after = seen[count : count + 1]
         closed = bool(len(after) and after["kind"][0] == schema.CLOSED)
@@ -100,27 +145,33 @@ def read_live(segment: Segment, first_row: int = 0) -> LiveRows:
     if not intact.all():
         damage = f"{int((~intact).sum())} damaged rows were skipped"
         rows = rows[intact]
-    elif header != npy_header(schema.FIELDS[segment.table], capacity) and not is_unused:
+    elif header != _header(segment.table, capacity) and not is_unused:
         damage = "it is cut short or its header is damaged; the complete rows were read"
     in_flight = _in_flight(after) if segment.table == "calls" else None
     return LiveRows(rows, first_row + count, closed, in_flight, damage)
 
 
 def read_sealed(segment: Segment, columns: list[str] | None = None) -> Columns:
-    import pyarrow as pa
     import pyarrow.parquet as pq
 
     table = pq.ParquetFile(io.BytesIO(verified_bytes(segment))).read(columns, use_threads=False)
-    result = {}
-    for name in table.column_names:
-        column = table[name].combine_chunks()
-        if pa.types.is_fixed_size_binary(column.type):
-            width = column.type.byte_width
-            data = np.frombuffer(column.buffers()[1], np.uint8, len(column) * width)
-            result[name] = data.reshape(-1, width)
-        else:
-            result[name] = column.to_numpy(zero_copy_only=False)
-    return result
+    return {name: _to_numpy(table[name].combine_chunks()) for name in table.column_names}
+
+
+def _to_numpy(column: Any) -> Array:
+    """Arrow's `to_numpy` imports pandas, which doubles the monitor's memory."""
+    import pyarrow as pa
+
+    kind, count = column.type, len(column)
+    data = column.buffers()[1] or b""
+    if pa.types.is_fixed_size_binary(kind):
+        return np.frombuffer(data, np.uint8, count * kind.byte_width).reshape(-1, kind.byte_width)
+    if pa.types.is_boolean(kind):
+        bits = np.frombuffer(data, np.uint8)
+        return np.unpackbits(bits, count=count, bitorder="little").view(bool)
+    if pa.types.is_integer(kind):
+        return np.frombuffer(data, str(kind), count)
+    return np.frombuffer(data, f"f{kind.bit_width // 8}", count)
 
 
 def verified_bytes(segment: Segment) -> bytes:
@@ -132,6 +183,21 @@ def verified_bytes(segment: Segment) -> bytes:
 
 def empty_columns(table: str) -> Columns:
     return decode(table, np.zeros(0, schema.dtype_of(table)), 0, 0)
+
+
+def _span(file: io.FileIO, table: str, first_row: int) -> int:
+    """A number of rows from `first_row` on whose last one is not written."""
+    row_bytes, count = schema.ROWS[table].size, _SHORTEST_SPAN_ROWS
+    while True:
+        file.seek(HEADER_BYTES + (first_row + count) * row_bytes - 1)
+        if not any(file.read(1)):
+            return count
+        count *= 2
+
+
+@functools.lru_cache(maxsize=64)
+def _header(table: str, capacity: int) -> bytes:
+    return npy_header(schema.FIELDS[table], capacity)
 
 
 def _is_written(kinds: Array, table: str) -> Array:
