@@ -20,8 +20,8 @@ from stepscope_app.findings.diagnosis import Diagnosis, Thresholds, diagnose
 from stepscope_app.findings.model import INFO, SEVERITIES, Finding, spans_of
 from stepscope_app.findings.remembered import remember
 from stepscope_app.runs import time_split
-from stepscope_app.runs.clocks import describe_clocks
 from stepscope_app.runs.data import RunData
+from stepscope_app.runs.hosts import describe_clocks
 
 FOLLOW_SECONDS = 1.0
 SHOWN_OCCURRENCES = 3

@@ -12,6 +12,7 @@ from stepscope.errors import StepscopeError, UsageError, describe
 from stepscope_app.findings.associations import associate
 from stepscope_app.findings.detectors import DETECTORS
 from stepscope_app.findings.model import INFO, SEVERITIES, Finding, spans_of
+from stepscope_app.runs.hosts import describe_silence
 from stepscope_app.runs.data import RunData, until_refresh
 
 SPOILING_KINDS = (
@@ -60,6 +61,7 @@ def recording_problems(data: RunData) -> list[str]:
         for event in record.events("recorder_failed")
         if event["process"] is not None
     ]
+    problems += [describe_silence(data, host) for host in record.silent_hosts()]
     if record.has_dropped_console_lines:
         problems.append(
             "Console lines from the middle of the run were dropped, to keep to the budget."

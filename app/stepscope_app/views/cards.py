@@ -6,8 +6,8 @@ from stepscope import words
 from stepscope_app.findings import verdict
 from stepscope_app.findings.diagnosis import Diagnosis, diagnose
 from stepscope_app.findings.model import Finding, spans_of
-from stepscope_app.runs.clocks import clock_figure
 from stepscope_app.runs.data import RunData
+from stepscope_app.runs.hosts import clock_figure
 from stepscope_app.views import markup
 from stepscope_app.views.markup import STYLE, Html, tag
 

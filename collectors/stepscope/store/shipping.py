@@ -215,6 +215,8 @@ class Shipper:
     def _send_heartbeat(self, heartbeat: Json, is_final: bool, interval: float) -> None:
         if is_final and not heartbeat.get("ended"):  # The monitor died, and its count fell behind.
             heartbeat["steps"] = None
+        if "time" not in heartbeat:  # The monitor has yet to beat, or never did.
+            heartbeat["time"] = (self._host.folder / layout.HOST_FILE).stat().st_mtime
         data = json.dumps({**heartbeat, "ended": is_final, "interval": interval}).encode()
         self._target.put(self._key(self._host.folder / layout.HEARTBEAT_FILE), data)
         self._last_heartbeat = data

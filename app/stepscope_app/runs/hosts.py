@@ -1,11 +1,24 @@
-"""Says how well the times of a run's hosts can be compared."""
+"""Words about a run's hosts: how well their times compare, and which have fallen silent."""
 
 from __future__ import annotations
 
+import time
+
 from stepscope import words
+from stepscope.store.layout import Host
 from stepscope_app.runs.data import RunData
 
 MOST_HOSTS_NAMED = 8
+
+
+def describe_silence(data: RunData, host: Host) -> str:
+    beat = data.record.heartbeats.get(host.folder, {}).get("time")
+    is_known = isinstance(beat, float) and 0 < beat < 1e10
+    when = time.strftime(" at %Y-%m-%d %H:%M:%S", time.localtime(beat)) if is_known else ""
+    return (
+        f"The host {host.name} fell silent{when}. If its disk is still there, `stepscope sync` on"
+        " it brings the rest."
+    )
 
 
 def clock_figure(data: RunData) -> list[str]:

@@ -1,0 +1,46 @@
+import re
+
+import psutil
+
+from stepscope.errors import StepscopeError
+from stepscope.store import catalog, layout
+from stepscope_app.runs.data import RunData
+from support import ROOT
+
+# Plays as many episodes as each line of its input says, and answers when they are done.
+OBEDIENT = """
+    import sys
+    import stepscope
+    from support import SceneEnv, play
+
+    env = stepscope.watch(SceneEnv(), "train")
+    for line in sys.stdin:
+        play(env, int(line), seed=env.episode + 1)
+        print("done", flush=True)
+"""
+
+
+def order(process, episodes):
+    process.stdin.write(f"{episodes}\n")
+    process.stdin.flush()
+    assert process.stdout.readline() == "done\n"
+
+
+def seen_in(store):
+    """The status and the step count that a reader gets."""
+    try:
+        data = RunData(catalog.find_run("latest", store))
+    except StepscopeError:
+        return None
+    return data.record.status if data.record.is_complete else "arriving", data.step_count()
+
+
+def monitors(local):
+    beats = [layout.read_json(path) for path in local.glob("*/*/hosts/*/heartbeat.json")]
+    return [psutil.Process(beat["pid"]) for beat in beats if not beat["ended"]]
+
+
+def recipe(word):
+    page = (ROOT / "docs" / "clusters.md").read_text()
+    (found,) = [code for code in re.findall(r"```sh\n(.*?)```", page, re.S) if word in code]
+    return found
