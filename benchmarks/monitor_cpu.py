@@ -1,4 +1,4 @@
-"""The monitor's CPU use with 16 workers: `python benchmarks/monitor_cpu.py [SECONDS] [LOAD ...]`.
+"""The monitor's CPU use with 16 workers: `python benchmarks/monitor_cpu.py [LOAD [SECONDS]]`.
 
 Each worker is a process that watches its own env, with default settings. The monitor's CPU time,
 user and system on all its threads, is counted from when it has started up until it has sealed the
@@ -23,7 +23,6 @@ from stepscope.store import layout
 
 gym.register_envs(ale_py)
 WORKERS = 16
-SECONDS = 30
 PATIENCE_SECONDS = 120
 
 
@@ -86,10 +85,11 @@ class Lockstep:
         self._envs.close()
 
 
+# The last is the seconds to run. Pong needs that long for each worker to fill a full-sized segment.
 LOADS = {
-    "pong": ("ALE Pong with frames, free-running", FreeRunning, "ALE/Pong-v5"),
-    "lockstep": ("CartPole under AsyncVectorEnv", Lockstep, "CartPole-v1"),
-    "free": ("CartPole, free-running", FreeRunning, "CartPole-v1"),
+    "pong": ("ALE Pong with frames, free-running", FreeRunning, "ALE/Pong-v5", 120),
+    "lockstep": ("CartPole under AsyncVectorEnv", Lockstep, "CartPole-v1", 30),
+    "free": ("CartPole, free-running", FreeRunning, "CartPole-v1", 30),
 }
 
 
@@ -141,11 +141,12 @@ def measure(name, kind, env_id, seconds):
     print(f"{name:36}{figures}{rate:11.1f}", flush=True)
 
 
-def main(seconds=SECONDS, *loads):
+def main(only=None, seconds=None):
     print(f"{WORKERS} workers; the target is 3% of a core.")
     print(f"{'':36}{'of a core':>10}{'steps/s':>10}{'CPU s/M steps':>14}{'samples/s':>11}")
-    for load in loads or LOADS:
-        measure(*LOADS[load], float(seconds))
+    for load in [only] if only else LOADS:
+        name, kind, env_id, usual_seconds = LOADS[load]
+        measure(name, kind, env_id, float(seconds or usual_seconds))
 
 
 if __name__ == "__main__":

@@ -86,7 +86,7 @@ class Monitor:
 
     def _tick(self, tick: int) -> None:
         is_slow = tick % TICKS_BETWEEN_READS == 0
-        self._find_processes()
+        self._find_processes(leaders_only=not is_slow)
         if is_slow:
             self._tree.follow_descendants()
             for activity in self._alive:
@@ -101,10 +101,14 @@ class Monitor:
             self._oom_kills = self._headroom.oom_kills()
             self._beat(ended=False)
 
-    def _find_processes(self) -> None:
+    def _find_processes(self, leaders_only: bool = False) -> None:
+        """While a leader lives, its live workers' events can wait until their rows are read."""
         self._find_folders()
+        leaders_only = leaders_only and any(map(_leads, self._alive))
         for activity in list(self._alive):
             has_ended = activity.pid not in self._tree.followed
+            if leaders_only and not (has_ended or _leads(activity)):
+                continue
             activity.read_events()
             for pid in activity.options.pop("pids", ()):
                 self._tree.follow(pid)

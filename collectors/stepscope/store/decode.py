@@ -95,8 +95,16 @@ def _looks(columns: Columns) -> Columns:
     """Mean level of each sketch, and mean distance from the one before it of the same image."""
     pixels = columns["sketch"][:, : schema.SKETCH_POINTS]
     order = np.lexsort((columns["key"], columns["stream"]))
-    ordered = pixels[order].astype(np.int16)
+    ordered = pixels[order]
     same_image = (np.diff(columns["stream"][order]) == 0) & (np.diff(columns["key"][order]) == 0)
+    # All in bytes: wider copies of the sketches take longer to allocate than to fill.
+    distances = np.maximum(ordered[1:], ordered[:-1])
+    distances -= np.minimum(ordered[1:], ordered[:-1])
     change = np.zeros(len(order), np.uint8)
-    change[order[1:]] = np.ceil(np.abs(np.diff(ordered, axis=0)).mean(axis=1)) * same_image
-    return {"brightness": pixels.mean(axis=1).round().astype(np.uint8), "change": change}
+    change[order[1:]] = np.ceil(_row_means(distances)) * same_image
+    return {"brightness": _row_means(pixels).round().astype(np.uint8), "change": change}
+
+
+def _row_means(pixels: Array) -> Array:
+    means: Array = pixels.sum(axis=1, dtype=np.uint16) / schema.SKETCH_POINTS
+    return means

@@ -31,7 +31,7 @@ def to_arrow(columns: Columns) -> Any:
 
     def convert(values: Any) -> Any:
         if values.ndim == 2:
-            kind, data = pa.binary(values.shape[1]), values.tobytes()
+            kind, data = pa.binary(values.shape[1]), np.ascontiguousarray(values)
         elif values.dtype == bool:
             kind, data = pa.bool_(), np.packbits(values, bitorder="little")
         else:

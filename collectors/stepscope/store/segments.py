@@ -132,19 +132,19 @@ def read_live(segment: Segment, first_row: int = 0, *, past_holes: bool = True) 
 
         # Count first and copy afterwards: one pass could catch half of a row that is being written.
         seen = read(capacity - first_row if past_holes else _span(file, segment.table, first_row))
-        written = _is_written(seen["kind"], segment.table).nonzero()[0]
-        count = int(written[-1]) + 1 if len(written) else 0
+        count = len(seen["kind"].tobytes().rstrip(_other_kinds(segment.table)))
         after = seen[count : count + 1]
         closed = bool(len(after) and after["kind"][0] == schema.CLOSED)
-        rows = seen[:count] if closed else read(count)
+        rows = seen[:count] if closed or not count else read(count)
 
-    intact = _is_written(rows["kind"], segment.table) & _is_plausible(rows)
     # A kill can fall between claiming a new segment's space and writing its header.
     is_unused = header == bytes(HEADER_BYTES) and not count
-    damage = None
-    if not intact.all():
-        damage = f"{int((~intact).sum())} damaged rows were skipped"
+    damage, copied = None, len(rows)
+    if not _is_plainly_intact(rows, segment.table):
+        intact = _is_written(rows["kind"], segment.table) & _is_plausible(rows)
         rows = rows[intact]
+    if len(rows) < copied:
+        damage = f"{copied - len(rows)} damaged rows were skipped"
     elif header != _header(segment.table, capacity) and not is_unused:
         damage = "it is cut short or its header is damaged; the complete rows were read"
     in_flight = _in_flight(after) if segment.table == "calls" else None
@@ -203,6 +203,26 @@ def _header(table: str, capacity: int) -> bytes:
 def _is_written(kinds: Array, table: str) -> Array:
     written: Array = (kinds != schema.EMPTY) & (kinds <= _LARGEST_KIND.get(table, schema.ROW))
     return written
+
+
+@functools.cache
+def _other_kinds(table: str) -> bytes:
+    """The values of `kind` that a written row cannot have."""
+    kinds = np.arange(256, dtype=np.uint8)
+    return bytes(kinds[~_is_written(kinds, table)])
+
+
+def _is_plainly_intact(rows: Array, table: str) -> bool:
+    """True only if all rows are written and plausible, told in a few passes."""
+    if not len(rows):
+        return True
+    if len(rows["kind"].tobytes().translate(None, _other_kinds(table))) < len(rows):
+        return False
+    starts = rows["start"]
+    ends = rows["end"] if "end" in (rows.dtype.names or ()) else starts
+    earliest, latest = int(starts.min()), int(ends.max())
+    is_in_range = 0 < earliest <= latest < min(earliest + _LONGEST_RUN_NS, 1 << 62)
+    return is_in_range and not np.count_nonzero(ends < starts)
 
 
 def _is_plausible(rows: Array) -> Array:
