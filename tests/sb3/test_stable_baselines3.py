@@ -37,6 +37,28 @@ def test_unedited_ppo_is_recorded_whole_and_trains_as_it_would_have(programs, tm
     assert b"stepscope" not in (tmp_path / "normalization.pkl").read_bytes()
 
 
+def test_an_off_policy_algorithm_has_one_warmup_and_a_phase_for_each_real_update(programs):
+    done = programs.run(
+        """
+        import torch
+        from stable_baselines3 import DQN
+
+        torch.set_num_threads(1)
+        model = DQN("MlpPolicy", "CartPole-v1", learning_starts=600, seed=0).learn(1000)
+        print(model.num_timesteps, model._n_updates)
+        """,
+        launcher=True,
+    )
+    assert done.returncode == 0, done.stderr
+    steps, updates = map(int, done.stdout.split())
+    run = stepscope.open_run()
+    assert (run.steps().step > 0).sum() == steps == 1000
+    assert run.phases().name.tolist() == ["warmup", "update"] + ["rollout", "update"] * (
+        updates - 1
+    )
+    assert [finding for finding in faults(run) if finding.kind != "cpu_contention"] == []
+
+
 def test_a_worker_that_dies_is_named_with_its_signal_and_step(programs):
     programs.run(
         """
@@ -63,7 +85,7 @@ def test_a_worker_that_dies_is_named_with_its_signal_and_step(programs):
 @pytest.mark.parametrize("launcher", [False, True])
 def test_the_recipe_records_each_thing_once(programs, launcher):
     page = (ROOT / "docs" / "frameworks.md").read_text()
-    (recipe,) = [code for code in re.findall(r"```python\n(.*?)```", page, re.S) if "PPO" in code]
+    (recipe,) = [code for code in re.findall(r"```python\n(.*?)```", page, re.S) if "sb3" in code]
     done = programs.run(recipe, launcher=launcher)
     assert done.returncode == 0, done.stderr
     run = stepscope.open_run()

@@ -43,16 +43,24 @@ class StepscopeCallback(BaseCallback):  # type: ignore[misc]
             formats.append(_ScalarTap())
 
     def _on_rollout_start(self) -> None:
-        self._switch_to("rollout")
+        if not self._is_warming_up():
+            self._switch_to("rollout")
+        elif self._phase is None:
+            self._switch_to("warmup")
 
     def _on_step(self) -> bool:
         return True
 
     def _on_rollout_end(self) -> None:
-        self._switch_to("update")
+        if not self._is_warming_up():
+            self._switch_to("update")
 
     def _on_training_end(self) -> None:
         self._switch_to(None)
+
+    def _is_warming_up(self) -> bool:
+        """An off-policy algorithm first only fills its buffer, and nothing is updated."""
+        return bool(self.model.num_timesteps <= getattr(self.model, "learning_starts", -1))
 
     def _switch_to(self, name: str | None) -> None:
         if self._phase is not None:
