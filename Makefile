@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-sb3 lint bench
+.PHONY: demo test test-sb3 test-cluster lint bench
 
 demo: .venv/.demo
 	$(BIN)/stepscope demo $(ARGS)
@@ -11,6 +11,10 @@ test: .venv/.dev
 
 test-sb3: .venv/.sb3-tests
 	$(BIN)/pytest -n 2 tests/sb3 $(ARGS)
+
+# Each of Ray's many processes imports PyTorch, so what they compile must be kept.
+test-cluster: .venv-cluster/.installed
+	PYTHONDONTWRITEBYTECODE= .venv-cluster/bin/pytest -n 2 tests/cluster $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -26,6 +30,12 @@ bench: .venv/.dev
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "stepscope needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
+
+# RLlib pins an older gymnasium than the other tests use.
+.venv-cluster/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m venv .venv-cluster
+	.venv-cluster/bin/pip install --quiet --no-compile --editable ".[cluster-tests]"
+	@touch $@
 
 # The stem is the extra to install.
 .venv/.%: pyproject.toml | $(BIN)/python

@@ -1,6 +1,7 @@
 import re
 
 import dm_env
+import gymnasium as gym
 import numpy as np
 import pytest
 from pettingzoo import ParallelEnv, make
@@ -85,6 +86,14 @@ def test_a_dm_env_that_resets_on_the_step_after_its_last():
     assert kinds == [0, 1, 1, 2] * 3
     episodes = stepscope.open_run().episodes()
     assert episodes[["length", "reward", "terminated"]].values.tolist() == [[3, 6.0, True]] * 3
+
+
+def test_a_vector_env_with_a_list_of_infos_keeps_its_shape_at_reset():
+    inner = gym.make_vec("CartPole-v1", 2, vectorization_mode="sync")
+    envs = stepscope.watch(gym.wrappers.vector.DictInfoToList(inner))
+    envs.reset(seed=0)
+    envs.step(envs.action_space.sample())
+    assert of_kind(stepscope.open_run(), "shape_change") == []
 
 
 def test_the_recipes_run(programs):

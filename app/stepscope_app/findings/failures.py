@@ -15,6 +15,7 @@ from stepscope_app.findings.model import ERROR, WARNING, Finding
 from stepscope_app.runs.data import RunData, until_refresh
 
 LAST_LINES = 20
+GIVING_UP_SECONDS = 3.0
 
 
 @until_refresh
@@ -65,10 +66,18 @@ def _summary(failures: list[Failure], phases: list[str], more: str) -> str:
     sentences += [one.describe_echo(echo) for one in failures for echo in one.echoes][:1]
     if len(failures) > 1:
         processes = words.count(len({one.process for one in failures}), "process", "processes")
-        sentences.append(f"It happened {len(failures):,} times, in {processes}.")
+        hosts = spans.on_hosts([one.process for one in failures])
+        sentences.append(f"It happened {len(failures):,} times, in {processes}{hosts}.")
     if not any(failure.is_harmful for failure in failures):
-        sentences.append("The process went on.")
+        sentences.append("The process then exited." if _gave_up(first) else "The process went on.")
     return " ".join(filter(None, sentences))
+
+
+def _gave_up(failure: Failure) -> bool:
+    """A runner of RLlib catches its env's exception and exits cleanly, to be restarted."""
+    ended = failure.process.end.time
+    is_soon = ended is not None and ended - failure.time < GIVING_UP_SECONDS
+    return is_soon and failure.process.last("label") is not None
 
 
 def last_lines(data: RunData, process: Process, moment: float) -> list[str]:

@@ -162,7 +162,13 @@ def rewards_during(data: RunData, spell: Any) -> Array:
 def names_of(streams: list[Stream], most: int = 4) -> str:
     """In the order of their numbers: their ids are random."""
     names = sorted({stream.name for stream in streams}, key=lambda name: (len(name), name))
-    return words.listing(names, most)
+    return words.listing(names, most) + on_hosts([stream.process for stream in streams])
+
+
+def on_hosts(processes: list[Process]) -> str:
+    """As in " on node-b". Nothing in a run with one host."""
+    hosts = sorted({process.host.name for process in processes if process.is_among_hosts})
+    return f" on {words.listing(hosts, 3)}" if hosts else ""
 
 
 def episode_share(data: RunData, spells: pd.DataFrame, names: bool = True) -> str:
@@ -242,6 +248,8 @@ def when(data: RunData, occurrence: dict[str, Any]) -> str:
     if pd.isna(occurrence.get("episode")):
         return f"{words.duration(occurrence['start'] - data.span()[0])} into the run"
     stream = f" of {occurrence['stream']}" if len(data.record.streams) > 1 else ""
+    if occurrence.get("host") and any(one.is_among_hosts for one in data.record.processes):
+        stream += f" on {occurrence['host']}"
     return f"at episode {occurrence['episode']:,}, step {occurrence['first_step']:,}{stream}"
 
 

@@ -70,8 +70,10 @@ class AgentsProbe(Probe):
         return [entry for entry in self._tracks.items() if is_keyed and entry[0] in observations]
 
     def _number_of(self, agent: Any, outcome: Any) -> float | None:
-        value = outcome.get(agent) if isinstance(outcome, Mapping) else outcome
-        return arrays.to_number(value, self.options.copy_gpu)
+        if isinstance(outcome, Mapping):
+            # "__all__" is how RLlib's envs end the episode of every agent.
+            outcome = True if outcome.get("__all__") else outcome.get(agent)
+        return arrays.to_number(outcome, self.options.copy_gpu)
 
     def _write(
         self,

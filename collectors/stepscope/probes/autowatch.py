@@ -54,11 +54,18 @@ def _patch_sb3(module: ModuleType) -> None:
     sb3_launched.patch(module)
 
 
+def _patch_ray(module: ModuleType) -> None:
+    from stepscope.integrations import ray_teardown
+
+    ray_teardown.announce(module)
+
+
 # The packages take their `make` from these modules, after the patch.
 _PATCHES: dict[str, Callable[[ModuleType], None]] = {
     "gymnasium.envs.registration": _watch_what_they_return("make", "make_vec"),
     "gym.envs.registration": _watch_what_they_return("make"),
     "stable_baselines3.common.base_class": _patch_sb3,
+    "ray": _patch_ray,
 }
 
 

@@ -108,7 +108,13 @@ def observation_of_reset(env: Any, result: Any) -> Any:
         spaces = getattr(getattr(env, "observation_space", None), "spaces", None)
         is_pair = isinstance(spaces, (tuple, list)) and len(spaces) == 2
         return result if is_pair and not isinstance(result[0], (tuple, list)) else result[0]
+    if type(result) is tuple and len(result) == 2 and _gives_list_of_infos(env):
+        return result[0]
     return result.observation if hasattr(result, "step_type") else result
+
+
+def _gives_list_of_infos(env: Any) -> bool:
+    return any("gymnasium.DictInfoToList" in class_names(layer) for layer in layers(env))
 
 
 def unpack_step(result: Any) -> tuple[Any, Any, Any, Any]:

@@ -142,6 +142,8 @@ def _by_signal_or_code(traces: _Traces) -> End:
     if traces.signal is not None:
         kind = {"SIGKILL": "killed", "SIGINT": "interrupted"}.get(traces.signal, "terminated")
         return End(kind, time, code, traces.signal, sigterm_stack)
+    if told := traces.process.last("sigterm"):  # Its handler exits with a code that tells nothing.
+        return End("terminated", told["time"], code, "SIGTERM")
     if code is None and traces.exiting is not None:
         requested = traces.exiting.get("code")
         code = requested if isinstance(requested, int) else 0

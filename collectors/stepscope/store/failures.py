@@ -74,6 +74,10 @@ def _has_failed(record: RunRecord, process: Process) -> bool:
         return False
     if kind in ("crash", "out_of_memory", "exception") or process.leads:
         return True
+    if _was_dismissed(record, process):
+        return False
+    if process.last("label") and _was_cut_off(process):
+        return True  # An invited process is sent away only by a dismissal.
     if kind in ("terminated", "unknown"):  # how pools and vector envs shut their workers down
         is_worker = process.label.startswith("worker") or bool(process.last("source"))
         return is_worker and _is_missed(record, process)
@@ -82,6 +86,28 @@ def _has_failed(record: RunRecord, process: Process) -> bool:
         or _is_awaited(record, process)
         or (_has_open_env(record, process) and not _is_torn_down(record, process))
     )
+
+
+def _was_dismissed(record: RunRecord, process: Process) -> bool:
+    """Whether it lived until a driver of Ray said that it leaves, or had finished the run."""
+    farewells = record.events("dismissal")
+    if process.last("label"):  # It was invited, so it is of no use without the one who asked.
+        leaders = [one for one in record.processes if one.leads]
+        farewells = farewells + [event for one in leaders for event in one.all("finished")]
+    ended = process.end.time or float("inf")
+    # Another host's clock may be a little ahead. A death that was felt is given no such doubt.
+    doubt = 0 if _is_missed(record, process) else _NOTICE_SECONDS
+    return any(
+        process.start < event["time"] < ended + doubt * (event["host"] != process.host)
+        for event in farewells
+    )
+
+
+def _was_cut_off(process: Process) -> bool:
+    """Whether an env was open when its end came. A handler of SIGTERM may have closed it since."""
+    ended = process.end.time
+    closed = [event for event in process.all("source_closed") if ended and event["time"] < ended]
+    return ended is not None and len(closed) < len(process.all("source"))
 
 
 def _has_open_env(record: RunRecord, process: Process) -> bool:

@@ -59,6 +59,7 @@ class Process:
     role: str | None = None  # None for one that only the monitor knows of, such as a simulator
     rank: str | None = None
     label: str = ""
+    is_among_hosts: bool = False  # The run has several, so its title says which.
     is_recording: bool = False  # a Python with stepscope in it
     is_interactive: bool = False
     descriptor_limit: int | None = None
@@ -73,7 +74,8 @@ class Process:
     @property
     def title(self) -> str:
         article = {self.name: "the process ", "trainer": "the "}.get(self.label, "")
-        return f"{article}{self.label} (pid {self.pid})"
+        place = f" on {self.host.name}" if self.is_among_hosts else ""
+        return f"{article}{self.label}{place} (pid {self.pid})"
 
     def last(self, kind: str) -> Event | None:
         return next((event for event in reversed(self.events) if event["event"] == kind), None)

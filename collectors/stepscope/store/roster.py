@@ -56,7 +56,9 @@ class Roster:
         }
         with_envs = {source["process"] for source in sources}
         next_index = max(indexes.values(), default=-1) + 1
+        has_several_hosts = len({process.host.name for process in self.processes}) > 1
         for process in sorted(self.processes, key=lambda one: (one.birth or 0, one.pid)):
+            process.is_among_hosts = has_several_hosts
             described = process.last("label")
             if described is not None:
                 process.label = str(described.get("text"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -51,9 +52,15 @@ def _families(data: RunData, limits: Limits) -> list[dict[Stream, float]]:
         for source, rows in histogram[histogram["place"] == timing.STEP].groupby("source"):
             stream = data.stream(source)
             if rows["count"].sum() >= limits.fewest_steps:
-                family = (stream.shown_as or stream).group, hidden, stream.member is None
+                family = _family_name(stream.shown_as or stream), hidden, stream.member is None
                 families.setdefault(family, {})[stream] = time_split.quantile(rows, 0.5)
     return list(families.values())
+
+
+def _family_name(stream: Stream) -> str:
+    """Envs that are named after their processes, as "runner 1" and "runner 2" are, are alike."""
+    is_named_after_process = stream.group == stream.process.label
+    return re.sub(r"\d+", "", stream.group, count=1) if is_named_after_process else stream.group
 
 
 def _are_peers(one: Stream, other: Stream) -> bool:

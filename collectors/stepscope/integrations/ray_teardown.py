@@ -1,0 +1,54 @@
+"""Ray kills its workers when the driver leaves. Saying so first tells that from a real kill."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import signal
+import threading
+from types import FrameType, ModuleType
+from typing import Any
+
+from stepscope.probes import session
+
+
+def is_worker(ray: ModuleType) -> bool:
+    return bool(ray.is_initialized() and ray.get_runtime_context().worker.mode == ray.WORKER_MODE)
+
+
+@functools.cache
+def announce(ray: Any) -> None:
+    shutdown = ray.shutdown
+
+    def dismiss_workers() -> None:
+        with session.harmless():
+            if ray.is_initialized() and not is_worker(ray):
+                _write("dismissal")
+
+    @functools.wraps(shutdown)
+    def dismiss_and_shut_down(*args: Any, **kwargs: Any) -> Any:
+        dismiss_workers()
+        return shutdown(*args, **kwargs)
+
+    ray.shutdown = dismiss_and_shut_down
+    atexit.register(dismiss_workers)  # Registered after Ray's own, so it runs before.
+
+
+@functools.cache
+def note_sigterm() -> None:
+    """A worker's handler turns SIGTERM into an exit with code 0, which would hide the kill."""
+    rays_handler = signal.getsignal(signal.SIGTERM)
+    if callable(rays_handler) and threading.current_thread() is threading.main_thread():
+
+        def note_and_handle(number: int, frame: FrameType | None) -> None:
+            _write("sigterm")
+            rays_handler(number, frame)
+
+        signal.signal(signal.SIGTERM, note_and_handle)
+
+
+def _write(event: str) -> None:
+    with session.harmless():
+        recorder = session.active_recorder()
+        if recorder is not None:
+            recorder.events.write(event)
