@@ -164,7 +164,8 @@ class Shipper:
 
     def _snapshot(self, segment: Segment, is_final: bool) -> _Parcel | None:
         """A live segment cut to its rows, unless the store has those."""
-        live = read_live(segment, self._rows_seen.get(segment.path, 0))
+        first_row = 0 if is_final else self._rows_seen.get(segment.path, 0)
+        live = read_live(segment, first_row, past_holes=is_final)
         call = live.in_flight
         if call is not None and not is_final and system.now() - call.start < NOTABLE_CALL_NS:
             call = None
