@@ -25,6 +25,7 @@ lint: .venv/.dev
 bench: .venv/.dev
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/monitor_cpu.py
+	$(BIN)/python benchmarks/import_speed.py
 	$(BIN)/python benchmarks/diagnose_speed.py
 	$(BIN)/python benchmarks/dashboard_speed.py
 

@@ -15,7 +15,7 @@ from stepscope.store.layout import PathLike
 from stepscope.store.schema import Array
 from stepscope_app.findings import diagnosis
 from stepscope_app.findings.model import Finding
-from stepscope_app.runs import event_tables, frames, time_split
+from stepscope_app.runs import event_tables, frames, imported, time_split
 from stepscope_app.runs.data import RunData
 from stepscope_app.runs.sql import Database
 
@@ -146,6 +146,16 @@ class Run:
             return read(self._data)
 
 
+def import_runs(
+    paths: Sequence[PathLike], store: PathLike | None, name: str | None, one_run: bool
+) -> list[Run]:
+    from stepscope_app.runs.importing.importer import import_paths
+    from stepscope_app.runs.importing.progress import ProgressLine
+
+    with ProgressLine() as progress:
+        return [Run(path) for path, _ in import_paths(paths, store, name, one_run, progress).runs]
+
+
 def _episodes(data: RunData) -> pd.DataFrame:
     kinds = diagnosis.spoilt_episodes(data)
     episodes = event_tables.episodes(data).assign(spoilt=kinds != "", spoilt_by=kinds)
@@ -157,5 +167,6 @@ _COMPUTED_TABLES: dict[str, Callable[[RunData], pd.DataFrame]] = {
     "processes": event_tables.processes,
     "console": event_tables.console,
     "events": event_tables.events,
+    "iterations": lambda data: imported.iterations(data).drop(columns="is_restart"),
     "latencies": time_split.percentiles,
 }

@@ -6,7 +6,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from stepscope.errors import StepscopeError, StepscopeWarning
-from stepscope.reading import import_reader, open_run
+from stepscope.reading import import_reader, import_runs, open_run
 
 __version__ = "0.1.0"
 
@@ -16,6 +16,7 @@ __all__ = [
     "StepscopeError",
     "StepscopeWarning",
     "finish",
+    "import_runs",
     "log",
     "mark",
     "open_run",

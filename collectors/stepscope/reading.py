@@ -24,6 +24,14 @@ def import_reader(module: str) -> ModuleType:
         ) from None
 
 
+def import_runs(
+    *paths: PathLike, store: PathLike | None = None, name: str | None = None, one_run: bool = False
+) -> list[Run]:
+    """Make runs from other tools' logs, tables, event files and videos, or folders of them."""
+    runs: list[Run] = import_reader("run").import_runs(paths, store, name, one_run)
+    return runs
+
+
 def open_run(run: PathLike = "latest", store: PathLike | None = None) -> Run:
     """Open a run, live or ended: "latest", a name, an id or the path of its folder."""
     opened: Run = import_reader("run").Run(run, store)

@@ -11,8 +11,8 @@ from stepscope import settings
 from stepscope.cli.main import build_parser
 from support import ROOT, SceneEnv, cli
 
-NAMES = """Anomaly AnomalyError StepscopeError StepscopeWarning finish log mark open_run phase start
-    stream watch"""
+NAMES = """Anomaly AnomalyError StepscopeError StepscopeWarning finish import_runs log mark
+    open_run phase start stream watch"""
 RUN = """console episodes events findings frame gpus id manifest metrics name path phases problems
     processes resources sql status steps view"""
 COLUMNS = {
@@ -31,6 +31,7 @@ COLUMNS = {
     "processes": "host pid parent name command start end outcome exit_code signal exception stack",
     "console": "time host channel text",
     "events": "time kind text duration host pid",
+    "iterations": "iteration start end duration steps",
     "latencies": "wait count total median p90 p99 p99.9 longest",
 }
 FINDING = "kind severity summary advice occurrences evidence associations"
@@ -58,7 +59,7 @@ def test_the_fields_of_diagnose():
     stepscope.finish()
     answer = json.loads(cli("diagnose", "--json").stdout)
     assert list(answer) == ["run", "findings", "problems"]
-    assert list(answer["run"]) == ["id", "name", "status", "steps", "episodes"]
+    assert list(answer["run"]) == ["id", "name", "status", "steps", "episodes", "iterations"]
     finding = next(one for one in answer["findings"] if one["kind"] == "blank_frames")
     assert list(finding) == FINDING.split()
     assert list(finding["occurrences"][0]) == OCCURRENCE.split()

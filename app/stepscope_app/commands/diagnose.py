@@ -19,7 +19,7 @@ from stepscope_app.findings import verdict
 from stepscope_app.findings.diagnosis import Diagnosis, Thresholds, diagnose
 from stepscope_app.findings.model import INFO, SEVERITIES, Finding, spans_of
 from stepscope_app.findings.remembered import remember
-from stepscope_app.runs import time_split
+from stepscope_app.runs import imported, time_split
 from stepscope_app.runs.data import RunData
 from stepscope_app.runs.hosts import describe_clocks
 
@@ -51,7 +51,7 @@ def as_json(data: RunData, result: Diagnosis) -> dict[str, Any]:
     record = data.record
     run = {"id": record.id, "name": record.name, "status": record.status}
     return {
-        "run": {**run, "steps": data.step_count(), "episodes": verdict.episode_count(data)},
+        "run": {**run, **verdict.counts(data)},
         "findings": [finding.to_dict() for finding in result.findings],
         "problems": result.problems,
     }
@@ -59,7 +59,11 @@ def as_json(data: RunData, result: Diagnosis) -> dict[str, Any]:
 
 def as_text(data: RunData, result: Diagnosis) -> str:
     record = data.record
-    parts = [f"{record.name} ({record.id}) {record.status}: {', '.join(verdict.figures(data))}"]
+    parts = [
+        f"{record.name} ({record.id}) {record.status}: {', '.join(verdict.figures(data))}".rstrip(
+            ": "
+        )
+    ]
     if all(finding.severity == INFO for finding in result.findings):
         parts.append(verdict.headline(data, result.findings))
     parts += map(_describe, result.findings)
@@ -68,7 +72,11 @@ def as_text(data: RunData, result: Diagnosis) -> str:
         parts.append(f"The time went {time_split.describe_split(split)}.")
     if clocks := describe_clocks(data):
         parts.append("\n".join(clocks))
-    if not record.streams:
+    if record.imported is not None:
+        parts += filter(
+            None, [imported.describe_pace(data), "\n".join(imported.describe_limits(data))]
+        )
+    elif not record.streams:
         parts.append("No env was watched. To record steps, add: env = stepscope.watch(env)")
     if result.problems:
         parts.append(
@@ -108,6 +116,8 @@ def _describe(finding: Finding) -> str:
 
 
 def _place(row: Any) -> str:
+    if pd.isna(row.first_step):
+        return f"{row.stream} episode {row.episode}"
     is_range = pd.notna(row.last_step) and row.last_step != row.first_step
     steps = f"steps {row.first_step}-{row.last_step}" if is_range else f"step {row.first_step}"
     return f"{row.stream} episode {row.episode} {steps}"

@@ -12,8 +12,8 @@ from stepscope.errors import StepscopeError, UsageError, describe
 from stepscope_app.findings.associations import associate
 from stepscope_app.findings.detectors import DETECTORS
 from stepscope_app.findings.model import INFO, SEVERITIES, Finding, spans_of
-from stepscope_app.runs.hosts import describe_silence
 from stepscope_app.runs.data import RunData, until_refresh
+from stepscope_app.runs.hosts import describe_silence
 
 SPOILING_KINDS = (
     "blank_frames", "frozen_frames", "corrupt_frames", "stale_reset", "shape_change", "non_finite",
@@ -38,7 +38,8 @@ def diagnose(data: RunData, thresholds: Thresholds = ()) -> Diagnosis:
         try:
             found = _detect(data, kind, limits[kind])
             findings.extend(found)
-            for finding in found:
+            # The files of an imported run are too loosely aligned to say what follows what.
+            for finding in () if data.record.imported else found:
                 finding.associations = associate(data, finding)
         except StepscopeError:
             raise
@@ -61,6 +62,7 @@ def recording_problems(data: RunData) -> list[str]:
         for event in record.events("recorder_failed")
         if event["process"] is not None
     ]
+    problems += record.imported.skipped if record.imported else []
     problems += [describe_silence(data, host) for host in record.silent_hosts()]
     if record.has_dropped_console_lines:
         problems.append(

@@ -95,6 +95,7 @@ class Finding(_ReadsLikeJson):
                 [dict.fromkeys(_SPAN_TYPES) | row for row in rows], dtype=object
             )
         spans = occurrences.reindex(columns=list(_SPAN_TYPES)).astype(_SPAN_TYPES)
+        spans["pid"] = spans["pid"].where(spans["pid"] > 0)  # An imported run's may be unknown.
         self._spans = spans.sort_values("start", kind="stable", ignore_index=True)
 
     @classmethod

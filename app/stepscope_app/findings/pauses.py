@@ -60,7 +60,8 @@ def pauses(data: RunData) -> pd.DataFrame:
 
 def _slow_waits(data: RunData) -> pd.DataFrame:
     calls, phases = data.part("calls", "slow"), data.part("signals", "slow")
-    phases = phases[phases["place"] != timing.GC]
+    # The pace of an imported run is judged by its laps.
+    phases = phases[(phases["place"] != timing.GC) & (data.record.imported is None)]
     phases = phases.assign(stream=0, episode=-1, step=-1, steps_before=-1, calls_before=-1)
     slow = pd.concat([calls, phases[calls.columns]], ignore_index=True)
     slow = slow[slow["seconds"] >= SHORTEST_SECONDS].sort_values("start", ignore_index=True)

@@ -14,7 +14,7 @@ from stepscope.store.positions import Position
 from stepscope.store.processes import Process
 from stepscope.store.schema import Array
 from stepscope.store.streams import Stream
-from stepscope_app.runs import places
+from stepscope_app.runs import imported, places
 from stepscope_app.runs.data import RunData, until_refresh
 from stepscope_app.runs.grouping import runs
 
@@ -52,6 +52,8 @@ def at_moment(
     host = process.host if process else host
     span: dict[str, Any] = {"start": start, "end": end, "key": key, "host": host and host.name}
     span["pid"] = process and process.pid
+    if data.record.imported is not None:  # Its only steps are of clips, which have no dates.
+        return span
     stream = stream or places.stream_of(data, process, host)
     first = places.place_at(data, stream, start)
     if first is not None and first.time <= start + 1e-6:
@@ -245,6 +247,8 @@ def pattern(data: RunData, spells: pd.DataFrame, state: str) -> str:
 
 def when(data: RunData, occurrence: dict[str, Any]) -> str:
     """As in "at episode 3, step 87", or by the clock where the run has no steps."""
+    if data.record.imported is not None and pd.isna(occurrence.get("first_step")):
+        return imported.describe_moment(data, data.record.imported, occurrence["start"])
     if pd.isna(occurrence.get("episode")):
         return f"{words.duration(occurrence['start'] - data.span()[0])} into the run"
     stream = f" of {occurrence['stream']}" if len(data.record.streams) > 1 else ""

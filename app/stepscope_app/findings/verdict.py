@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from stepscope import words
 from stepscope_app.findings.model import INFO, Finding
+from stepscope_app.runs import imported
 from stepscope_app.runs.data import RunData
 
 
@@ -16,13 +17,18 @@ def headline(data: RunData, findings: list[Finding]) -> str:
     return f"No fault found{so_far}{notes}."
 
 
-def episode_count(data: RunData) -> int:
-    return len(data.episodes())
+def counts(data: RunData) -> dict[str, int | None]:
+    """None where an imported run's files do not give it."""
+    if (source := data.record.imported) is not None:
+        return {"steps": source.steps, "episodes": source.episodes, "iterations": source.iterations}
+    return {"steps": data.step_count(), "episodes": len(data.episodes()), "iterations": None}
 
 
 def figures(data: RunData) -> list[str]:
+    if data.record.imported is not None:
+        return imported.figures(data.record.imported)
     start, end = data.span()
-    counts = [words.count(data.step_count(), "step"), words.count(episode_count(data), "episode")]
+    counts = [words.count(data.step_count(), "step"), words.count(len(data.episodes()), "episode")]
     rate = [f"{words.number(data.step_count() / (end - start))} steps/s"] if end > start else []
     return (
         [*counts, words.duration(end - start), *rate]

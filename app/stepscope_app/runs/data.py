@@ -36,6 +36,7 @@ _DIGESTERS: dict[str, Callable[[Columns, int, Digest | None], Digest]] = {
     "frames": digest_frames,
     "signals": digest_signals,
     "episodes": digest_episodes,
+    "iterations": lambda rows, source, before: {"rows": rows},
 }
 
 
@@ -184,12 +185,16 @@ class RunData:
 
     @until_refresh
     def step_count(self) -> int:
+        if self.record.imported is not None:
+            return self.record.imported.steps or 0
         steps = int(self.parts("calls", "progress")["steps"].sum())
         return steps if self.digested("calls") else int(self.episodes()["length"].sum())
 
     @until_refresh
     def span(self) -> tuple[float, float]:
         """From the run's first moment to its last known one, in Unix seconds."""
+        if self.record.imported is not None:
+            return self.record.imported.start, self.record.imported.end
         tables = ("calls", "frames", "episodes", "signals", "resources")
         times = [time for table in tables for chunk in self.digested(table) for time in chunk.span]
         times += [process.start for process in self.record.processes]

@@ -40,7 +40,7 @@ def lookups(data: RunData) -> dict[str, pd.DataFrame]:
             id="int64", source="int64", stream="string", hidden_from="Float64",
         ),
         "_writers": table(
-            ((source, host.name, by and by.pid) for source, (host, by) in data.writers().items()),
+            ((key, host.name, by and by.known_pid) for key, (host, by) in data.writers().items()),
             source="int64", host="string", pid="Int64",
         ),
         "_names": table(
@@ -64,6 +64,9 @@ def episodes(data: RunData) -> pd.DataFrame:
     public = counted[
         ["stream", "episode", "start", "end", "length", "reward", "terminated", "truncated"]
     ]
+    if data.record.imported is not None:  # No such file says how an episode ended.
+        unknown = pd.Series(pd.NA, public.index, "boolean")
+        public = public.assign(terminated=unknown, truncated=unknown)
     return public.assign(
         stream=counted["stream"].map(names).astype("str"),
         reward=counted["reward"].where(~counted["lacks_reward"], np.nan),
@@ -74,13 +77,15 @@ def processes(data: RunData) -> pd.DataFrame:
     return table(
         (
             (
-                one.host.name, one.pid, one.parent, one.label, " ".join(one.command), one.start,
+                one.host.name, one.known_pid, one.parent or None, one.label,
+                " ".join(one.command), one.start,
                 one.end.time, one.end.kind, one.end.code, one.end.signal,
                 one.end.exception and exception_line(one.end.exception), one.end.stack or None,
             )
             for one in sorted(data.record.processes, key=lambda one: (one.start, one.pid))
         ),
-        host="string", pid="int64", parent="Int64", name="string", command="string",
+        host="string", pid="Int64" if data.record.imported else "int64", parent="Int64",
+        name="string", command="string",
         start="float64", end="float64", outcome="string", exit_code="Int64", signal="string",
         exception="string", stack="string",
     )  # fmt: skip
@@ -122,8 +127,9 @@ def _logged_events(record: RunRecord) -> Iterator[Row]:
     }
     for kind, (logged_as, text_of) in kinds.items():
         for event in record.events(logged_as):
-            if kind != "env_closed" or event.get("env_closed"):
-                pid = event["process"] and event["process"].pid
+            is_made_up = kind == "env_opened" and record.imported is not None
+            if not is_made_up and (kind != "env_closed" or event.get("env_closed")):
+                pid = event["process"] and event["process"].known_pid
                 yield event["time"], kind, text_of(event), None, event["host"].name, pid
 
 
@@ -131,7 +137,7 @@ def _process_ends(record: RunRecord) -> Iterator[Row]:
     for process in record.processes:
         if process.end.time is not None:
             text = f"{process.label} {process.end}"
-            yield process.end.time, "process_end", text, None, process.host.name, process.pid
+            yield process.end.time, "process_end", text, None, process.host.name, process.known_pid
 
 
 def _collections(data: RunData) -> Iterator[Row]:

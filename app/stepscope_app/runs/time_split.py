@@ -47,6 +47,8 @@ def percentiles(data: RunData) -> pd.DataFrame:
 def phases_between_calls(data: RunData) -> list[int]:
     """The places of the outermost phases that hold no env calls: they add up with the calls."""
     bins = data.part("signals", "bins")
+    if data.record.imported is not None:  # The parts of an iteration, which holds the calls.
+        return [int(place) for place in bins["place"][bins["depth"] == 1].unique()]
     depths = {}
     for place, own in bins[bins["place"] > timing.LAST_FIXED_PLACE].groupby("place"):
         if not _holds_calls(data, int(place), own.iloc[len(own) // 2]):
@@ -69,6 +71,8 @@ def _holds_calls(data: RunData, place: int, sample: pd.Series) -> bool:
 
 def time_split(data: RunData, process: Process | None = None) -> dict[str, float]:
     """Seconds in "step", "reset", "render", each phase and "other", largest first."""
+    if data.record.imported is not None:
+        return _split_of_iterations(data)
     own = [source for source, (_, by) in data.writers().items() if process in (None, by)]
     calls, phases = (data.part(table, "bins") for table in ("calls", "signals"))
     calls = calls[calls["source"].isin(own)]
@@ -84,11 +88,20 @@ def time_split(data: RunData, process: Process | None = None) -> dict[str, float
     return dict(sorted(split.items(), key=lambda item: -item[1])) if elapsed else {}
 
 
+def _split_of_iterations(data: RunData) -> dict[str, float]:
+    bins = data.part("signals", "bins")
+    totals = bins[bins["depth"] == 1].groupby("place")["total"].sum()
+    split = {data.place_name(place): float(total) for place, total in totals.items()}
+    split[OTHER] = max(0.0, bins["total"][bins["depth"] == 0].sum() - totals.sum())
+    return dict(sorted(split.items(), key=lambda item: -item[1])) if totals.sum() else {}
+
+
 def describe_split(split: dict[str, float]) -> str:
     """As in "90% in the env and 8% in update"."""
     total = sum(split.values())
     shares = {"in the env": sum(split.get(name, 0.0) for name in IN_THE_ENV)}
     shares |= {f"in {name[6:]}": time for name, time in split.items() if name.startswith("phase:")}
+    shares["in the env"] += shares.pop("in env", 0.0)
     shares["elsewhere"] = split.get(OTHER, 0.0)
     largest = sorted(shares.items(), key=lambda item: -item[1])[:4]
     return words.listing(

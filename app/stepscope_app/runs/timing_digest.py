@@ -12,11 +12,12 @@ STEP, RESET, RENDER, GAP = 0, 1, 2, 3
 STEP_WITH_RESET = 4  # a vector env's step in which some of its envs were reset
 GAP_BEFORE_RESET = 5  # apart from other gaps, since many programs learn between episodes
 GC = 6
+EPISODE = -1  # of an imported run, which has no calls
 LAST_FIXED_PLACE = GC
 GAPS = (GAP, GAP_BEFORE_RESET)
 PLACE_NAMES = {
     STEP: "step", RESET: "reset", RENDER: "render", GAP: "gap", STEP_WITH_RESET: "step",
-    GAP_BEFORE_RESET: "gap", GC: "gc",
+    GAP_BEFORE_RESET: "gap", GC: "gc", EPISODE: "episode",
 }  # fmt: skip
 
 BINS_A_SEGMENT = 128

@@ -18,7 +18,7 @@ LONGEST_TEXT = 20_000
 
 
 def about_card(data: RunData) -> Html:
-    manifest = data.record.manifest
+    manifest, imported = data.record.manifest, data.record.imported
 
     def pairs(field: str, between: str) -> str:
         entries = manifest.get(field)
@@ -31,10 +31,12 @@ def about_card(data: RunData) -> Html:
     command = manifest.get("command")
     facts = {
         "Run": f"{data.record.name} ({data.record.id})",
-        "Started": time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(manifest["created"])),
+        "Imported" if imported else "Started": _local_time(manifest["created"]),
+        "Began": _local_time(imported.start) if imported and imported.clock == "wall" else "",
+        "Files": ", ".join(imported.describe_files()) if imported else "",
         "Command": shlex.join(map(str, command)) if isinstance(command, list) else "",
         "Folder": manifest.get("cwd"),
-        "Hosts": ", ".join(host.name for host in data.record.hosts.values()),
+        "Hosts": ", ".join(host.name for host in data.record.hosts.values() if not imported),
         "Clocks": " ".join(describe_clocks(data)),
         "GPUs": ", ".join(event["name"] for event in data.record.events("gpu")),
         "Git commit": manifest.get("git_commit"),
@@ -53,6 +55,10 @@ def about_card(data: RunData) -> Html:
         if value
     )
     return markup.table([], rows)
+
+
+def _local_time(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(moment))
 
 
 class About(View):

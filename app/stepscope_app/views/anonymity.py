@@ -21,7 +21,9 @@ _ADDRESS = re.compile(r"\b(?!127\.)\d{1,3}(?:\.\d{1,3}){3}\b(?![.\w])")
 
 def anonymizer(data: RunData) -> Callable[[str], str]:
     record = data.record
-    hosts = [host.name for host in record.hosts.values()] + [str(record.manifest.get("host") or "")]
+    hosts = [host.name for host in record.hosts.values() if not record.imported] + [
+        str(record.manifest.get("host") or "")
+    ]
     names = {
         name: f"host-{number}"
         for number, host in reversed(list(enumerate(hosts, 1)))

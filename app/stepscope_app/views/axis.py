@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepscope.store.schema import Array
+from stepscope.store.schema import Array, Columns
 from stepscope_app.runs.data import RunData, until_refresh
+from stepscope_app.runs.imported import iterations
 
 LABELS = {
     "time": "time since the start",
     "step": "steps since the start",
+    "line": "lines or rows of the file",
     "episode": "episodes since the start",
 }
 # Up to this many episodes, each one's start is placed exactly.
@@ -32,10 +34,34 @@ class Axis:
         return float(np.interp(x, self.positions, self.times))
 
 
+def units_of(data: RunData) -> list[str]:
+    """Those that the run has."""
+    imported = data.record.imported
+    if imported is None:
+        return ["time", "step", "episode"]
+    has = {"time": True, "step": imported.steps, "episode": len(data.episodes())}
+    return [unit for unit, is_there in has.items() if is_there and imported.is_timed]
+
+
+def _progress_by_laps(data: RunData) -> Columns:
+    """For an imported run: by its episodes, or else its iterations."""
+    episodes, laps = data.episodes(), iterations(data)
+    if len(episodes):
+        times, steps = episodes["end"], episodes["length"]
+    else:
+        times, steps = laps["end"], laps["steps"].fillna(0)
+    resets = np.full(len(times), int(len(episodes) > 0))
+    return {"time": times.to_numpy(float), "steps": steps.to_numpy(float), "resets": resets}
+
+
 @until_refresh
 def axis_of(data: RunData, unit: str) -> Axis:
     start, end = data.span()
     progress = data.parts("calls", "progress")
+    if data.record.imported is not None and not data.record.imported.is_timed:
+        return Axis(np.array([-1e12, 1e12]), np.array([-1e12, 1e12]))
+    if not len(progress["time"]):
+        progress = _progress_by_laps(data)
     order = np.argsort(progress["time"], kind="stable")
     times, counts = (
         progress["time"][order],

@@ -6,6 +6,7 @@ from stepscope import words
 from stepscope_app.findings import verdict
 from stepscope_app.findings.diagnosis import Diagnosis, diagnose
 from stepscope_app.findings.model import Finding, spans_of
+from stepscope_app.runs import imported
 from stepscope_app.runs.data import RunData
 from stepscope_app.runs.hosts import clock_figure
 from stepscope_app.views import markup
@@ -51,11 +52,16 @@ def verdict_card(data: RunData, diagnosis: Diagnosis | None) -> Html:
         tag(".notice", " ".join(["This run is not whole.", *problems[:MOST_PROBLEMS], *more]))
         if problems
         else None,
+        tag(".notice.calm", " ".join(limits))
+        if (limits := imported.describe_limits(data))
+        else None,
     )
 
 
 def figures(data: RunData) -> list[str]:
     """From the digests' running totals, so that a live update never counts episodes anew."""
+    if data.record.imported is not None:
+        return imported.figures(data.record.imported)
     start, end = data.span()
     steps = data.step_count()
     rate = [f"{words.number(steps / (end - start))} steps/s"] if steps and end > start else []

@@ -48,6 +48,8 @@ class Details(View):
     tab = param.String("episodes")
 
     def build(self) -> Any:
+        if self.data.record.imported is not None and self.data.episodes().empty:
+            self.tab = "logs" if self.data.record.console() else "latency"
         self._tabs = Surface(tab=self.open)
         self._open: View | None = None
         self._body = column(min_height=400)

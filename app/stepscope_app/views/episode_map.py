@@ -74,7 +74,7 @@ class EpisodeMap(View):
         episodes = self._episodes(stream)
         self._plot.visible = len(episodes) > 0
         if stream is None or episodes.empty:
-            self._controls.display(markup.empty("This run has no episodes."))
+            self._controls.display(markup.empty("No episode of this run is known."))
             return
         size = int(episodes["episode"].max()) + 1, int(episodes["last_step"].max()) + 1
         grid = _Grid(*size)
@@ -104,11 +104,13 @@ class EpisodeMap(View):
                 ".row.pad",
                 markup.choices(
                     "colouring", {"state": "Frame state", "latency": "Latency"}, self._colouring
-                ),
+                )
+                if self.data.record.imported is None
+                else None,
                 markup.dropdown("stream", listed, stream.name, "Stream")
                 if len(names) > 1
                 else None,
-                key,
+                key if stream.has_step_rows else tag("span.soft", "The length of each episode"),
                 tag("span.soft.push", "Click to inspect a step"),
             )
         )

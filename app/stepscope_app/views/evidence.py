@@ -8,7 +8,7 @@ from stepscope import words
 from stepscope.store import schema
 from stepscope.store.streams import Stream
 from stepscope_app.findings.model import Finding
-from stepscope_app.runs import event_tables, frames, places
+from stepscope_app.runs import event_tables, frames, imported, places
 from stepscope_app.runs.data import RunData
 from stepscope_app.views import markup, pictures
 from stepscope_app.views.cards import FRAME_KINDS, HALTING_KINDS
@@ -109,7 +109,9 @@ def _figure(title: str, frame: frames.KeptFrame, picture: str) -> Html:
 
 
 def _numbers(data: RunData, stream: Stream | None, moment: float) -> Html:
-    numbers = {"Time": markup.clock(moment - data.span()[0])}
+    numbers = {"Time": markup.age(data, moment)}
+    if data.record.imported is not None:
+        numbers |= _lap_numbers(data, moment)
     columns = None if stream is None else places.call_at(data, stream, moment)
     if stream is not None and columns is not None:
         call = {name: values.item() for name, values in columns.items()}
@@ -136,12 +138,29 @@ def _numbers(data: RunData, stream: Stream | None, moment: float) -> Html:
     )
 
 
+def _lap_numbers(data: RunData, moment: float) -> dict[str, str]:
+    """Of the imported iteration and episode that were under way."""
+    numbers = {}
+    laps = imported.iterations(data)
+    for lap in laps[~(laps["start"].fillna(laps["end"]) > moment + 5e-7)].tail(1).itertuples():
+        numbers["After iteration" if moment > lap.end + 5e-7 else "Iteration"] = (
+            f"{lap.iteration:,}"
+        )
+        if not np.isnan(lap.duration):
+            numbers["It took"] = words.duration(lap.duration)
+    episodes = data.parts("episodes", "episodes", moment, moment)
+    for row in np.flatnonzero((episodes["start"] <= moment) & (moment <= episodes["end"]))[-1:]:
+        numbers["Episode"] = f"{episodes['episode'][row]:,}"
+        numbers["Its steps"] = f"{episodes['length'][row]:,}"
+        numbers["Its reward"] = words.number(episodes["reward"][row])
+    return numbers
+
+
 def _lines_around(data: RunData, moment: float) -> Html | None:
     console = event_tables.console(data)
-    split = int(np.searchsorted(console["time"], moment + 0.05))
+    split = int(np.searchsorted(console["time"], moment + (5e-7 if data.record.imported else 0.05)))
     lines = console.iloc[max(0, split - LINES_BEFORE) : split + LINES_AFTER]
-    start = data.span()[0]
     text = "\n".join(
-        f"{markup.clock(line.time - start)}  {line.text[:500]}" for line in lines.itertuples()
+        f"{markup.age(data, line.time)}  {line.text[:500]}" for line in lines.itertuples()
     )
     return tag("pre", text) if text else None

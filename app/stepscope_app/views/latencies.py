@@ -22,8 +22,8 @@ def latency_card(data: RunData) -> Html:
         for name, seconds in time_split.time_split(data).items()
     }
     total = sum(split.values())
-    if not total:
-        return markup.empty("Nothing was timed in this run.")
+    if time_split.percentiles(data).empty:
+        return markup.empty("No call, phase or iteration was timed in this run.")
     colours = plots.wait_colours(list(split))
     shares = (
         tag("", style=f"flex:{seconds / total};background:{colours[name]}", title=name)
@@ -43,7 +43,9 @@ def latency_card(data: RunData) -> Html:
         for row in time_split.percentiles(data).head(MOST_ROWS).to_dict("records")
     )
     return markup.join(
-        tag(".stack.pad", markup.legend("Where the time went", keys), tag(".share", shares)),
+        tag(".stack.pad", markup.legend("Where the time went", keys), tag(".share", shares))
+        if total
+        else None,
         markup.table(["Wait", "Count", "Total", "Median", "p90", "p99", "p99.9", "Longest"], rows),
     )
 

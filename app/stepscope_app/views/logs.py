@@ -44,7 +44,11 @@ class Logs(View):
     def draw(self) -> None:
         lines = event_tables.console(self.data)
         if lines.empty:
-            self._lines.display(markup.empty(NO_CONSOLE))
+            self._lines.display(
+                markup.empty(
+                    "No console log was imported." if self.data.record.imported else NO_CONSOLE
+                )
+            )
             return
         if self._query:
             lines = lines[lines["text"].str.contains(self._query, case=False, regex=False)]
@@ -52,11 +56,10 @@ class Logs(View):
             0, int(np.searchsorted(lines["time"], self.selection.inspected_moment + 1e-6)) - 1
         )
         first = max(0, min(nearest - SHOWN_LINES // 2, len(lines) - SHOWN_LINES))
-        start = self.data.span()[0]
         rows = [
             tag(
                 "tr.chosen" if position == nearest else "tr",
-                tag("td", markup.clock(line.time - start)),
+                tag("td", markup.age(self.data, line.time)),
                 tag("td", line.text),
                 data_action="moment",
                 data_value=line.time,

@@ -7,6 +7,8 @@ import html
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
+from stepscope_app.runs.data import RunData
+
 STYLE = Path(__file__).with_name("style.css").read_text()
 BEHAVIOUR = Path(__file__).with_name("behaviour.js").read_text()
 
@@ -101,6 +103,12 @@ def empty(text: str) -> Html:
 def legend(title: str, entries: Iterable[tuple[str, str]] = (), note: str = "") -> Html:
     keys = (tag("span", tag("i", style=f"background:{colour}"), name) for name, colour in entries)
     return tag(".row.legend", tag("b", title), keys, tag("span", note) if note else None)
+
+
+def age(data: RunData, moment: float) -> str:
+    """A moment of a run. An imported one may have only the numbers of its lines."""
+    is_timed = data.record.imported is None or data.record.imported.is_timed
+    return clock(moment - data.span()[0]) if is_timed else f"#{moment:,.0f}"
 
 
 def clock(seconds: float) -> str:

@@ -32,10 +32,11 @@ def _tree(data: RunData) -> Iterator[tuple[Process, int]]:
 
 
 def process_card(data: RunData) -> Html:
-    start, samples = data.span()[0], data.process_samples()
+    samples = data.process_samples()
 
     def row(process: Process, depth: int) -> Html:
         end = process.end
+        is_plain = end.kind in ("clean", "running") or (data.record.imported and not end.time)
         peak = words.size(samples[process]["rss"].max()) if process in samples else "?"
         return tag(
             "tr",
@@ -47,20 +48,20 @@ def process_card(data: RunData) -> Html:
             ),
             tag(
                 "td.tight",
-                f"{process.pid}"
+                f"{process.known_pid or '?'}"
                 + (f" on {process.host.name}" if len(data.record.hosts) > 1 else ""),
             ),
             tag(
                 "td.tight",
-                f"{markup.clock(process.start - start)} –"
-                f" {'' if end.time is None else markup.clock(end.time - start)}",
+                f"{markup.age(data, process.start)} –"
+                f" {'' if end.time is None else markup.age(data, end.time)}",
             ),
             tag("td.tight", peak),
             tag(
                 "td",
                 tag(f"span.badge.{_TONES.get(end.kind, 'error')}", end.kind.replace("_", " ")),
                 " ",
-                "" if end.kind in ("clean", "running") else str(end),
+                "" if is_plain else str(end),
             ),
             tag("td.soft", tag("code", " ".join(process.command)[:200])),
             data_action="moment" if end.time else None,

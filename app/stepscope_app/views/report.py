@@ -15,7 +15,7 @@ from bokeh.resources import Resources
 from stepscope import __version__, words
 from stepscope_app.findings.diagnosis import diagnose
 from stepscope_app.findings.model import Finding, spans_of
-from stepscope_app.runs import places
+from stepscope_app.runs import imported, places
 from stepscope_app.runs.data import RunData
 from stepscope_app.views import markup
 from stepscope_app.views.about import about_card
@@ -24,6 +24,7 @@ from stepscope_app.views.axis import axis_of
 from stepscope_app.views.cards import finding_card, verdict_card
 from stepscope_app.views.contrast import association_plot
 from stepscope_app.views.evidence import evidence
+from stepscope_app.views.lanes.events import ScalarLane
 from stepscope_app.views.lanes.findings import FindingsLane
 from stepscope_app.views.lanes.frames import FramesLane
 from stepscope_app.views.lanes.lane import Lane, Scene
@@ -133,6 +134,8 @@ class _Report:
         columns: int = Scene.columns,
     ) -> Html:
         stack = LaneStack(kinds)
+        for name in imported.telling_values(self._data) if kinds is ALL_LANES else ():
+            stack.add(ScalarLane(stack.x_range, name))
         scene = Scene(
             self._data, axis_of(self._data, "time"), *window, findings, self._stream(span), columns
         )

@@ -15,7 +15,7 @@ from stepscope.store.streams import Stream
 from stepscope_app.findings.diagnosis import Diagnosis, diagnose
 from stepscope_app.findings.model import Finding, spans_of
 from stepscope_app.findings.remembered import remember
-from stepscope_app.runs import places
+from stepscope_app.runs import imported, places
 from stepscope_app.runs.data import RunData
 
 AXES = ("time", "step", "episode")
@@ -66,6 +66,7 @@ class Selection(param.Parameterized):
         self._diagnosed_version: int | None = None
         self._next_diagnosis = 0.0
         self._suggested = ""
+        self.scalars = imported.telling_values(data)
 
     @property
     def is_live(self) -> bool:

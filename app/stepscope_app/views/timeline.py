@@ -9,7 +9,7 @@ from bokeh import events, models
 
 from stepscope_app.findings.model import spans_of
 from stepscope_app.views import markup, plots
-from stepscope_app.views.axis import Axis, axis_of
+from stepscope_app.views.axis import Axis, axis_of, units_of
 from stepscope_app.views.lanes.events import ScalarLane, scalar_names
 from stepscope_app.views.lanes.findings import FindingsLane, Minimap
 from stepscope_app.views.lanes.lane import Lane, Scene
@@ -110,7 +110,11 @@ class Timeline(View):
             tag(
                 ".row.pad",
                 tag("h2", "Timeline"),
-                markup.choices("axis", {unit: unit.capitalize() for unit in AXES}, selection.axis),
+                markup.choices(
+                    "axis",
+                    {unit: unit.capitalize() for unit in units_of(self.data)},
+                    selection.axis,
+                ),
                 markup.dropdown("scalar", {"": "Logged values…", **scalars}, "", "Logged values")
                 if scalars
                 else None,

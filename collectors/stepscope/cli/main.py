@@ -58,6 +58,13 @@ def build_parser() -> argparse.ArgumentParser:
     sync = add("sync", "ship what a death or an outage has left on this machine")
     sync.add_argument("run", nargs="?", help="a name or id, also of a run that was shipped")
 
+    importing = add("import", "make a run from logs, tables, TensorBoard files or videos")
+    importing.add_argument("paths", nargs="+", metavar="PATH", help="a file or a folder")
+    importing.add_argument("--name", help="the run's name (default: the file's or folder's)")
+    importing.add_argument(
+        "--one-run", action="store_true", help="the files are of one run, whatever they look like"
+    )
+
     diagnose = add("diagnose", "say what went wrong in a run", takes_run=True)
     diagnose.add_argument("--json", action="store_true", help="print JSON")
     diagnose.add_argument(

@@ -127,6 +127,8 @@ def _crash(traces: _Traces) -> End | None:
 
 
 def _out_of_memory(traces: _Traces) -> End | None:
+    if any(one.get("is_out_of_memory") for one in traces.exits):  # An imported log says so.
+        return End("out_of_memory", traces.time, traces.code, "SIGKILL")
     counter = next((one["oom_kills"] for one in traces.exits if one.get("oom_kills")), None)
     has_vanished = traces.code is None and not (
         traces.exiting or traces.process.text_of(layout.SIGTERM_FILE)

@@ -70,9 +70,9 @@ def _death(record: RunRecord, process: Process) -> Failure:
 def _has_failed(record: RunRecord, process: Process) -> bool:
     """Workers and helpers are ended in many ways; that is a failure if it was felt."""
     kind = process.end.kind
-    if kind in ("running", "clean", "interrupted"):
+    if kind in ("running", "clean", "interrupted") or (record.imported and kind == "unknown"):
         return False
-    if kind in ("crash", "out_of_memory", "exception") or process.leads:
+    if kind in ("crash", "out_of_memory", "exception") or process.leads or record.imported:
         return True
     if _was_dismissed(record, process):
         return False
@@ -212,7 +212,7 @@ def _may_be_an_echo(failure: Failure) -> bool:
 def _echoes(failure: Failure, cause: Failure) -> bool:
     if failure.process is cause.process:
         return _was_raised_while_handling(failure, cause)
-    is_soon = failure.time - cause.time < _AFTERMATH_SECONDS
+    is_soon = failure.time - cause.time < _AFTERMATH_SECONDS or failure.process.known_pid is None
     if _has_lost_a_connection(failure):
         return cause.is_fatal or is_soon
     exception, original = failure.end.exception, cause.end.exception

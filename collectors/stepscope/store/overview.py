@@ -34,6 +34,11 @@ def overview(folder: Path, manifest: Json) -> Overview:
         record = RunRecord(folder, wait_for_verdict=False)
     except StepscopeError as error:
         return Overview(*identity, error=str(error))
+    if record.imported is not None:
+        imported = record.imported
+        start = imported.start if imported.clock == "wall" else manifest["created"]
+        end = start + imported.end - imported.start if imported.is_timed else None
+        return Overview(*identity[:3], start, record.status, end, imported.steps)
     beats = list(record.heartbeats.values())
     counts = [beat.get("steps") for beat in beats]
     # A monitor that was killed stopped counting early.

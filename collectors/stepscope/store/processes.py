@@ -75,7 +75,14 @@ class Process:
     def title(self) -> str:
         article = {self.name: "the process ", "trainer": "the "}.get(self.label, "")
         place = f" on {self.host.name}" if self.is_among_hosts else ""
+        if self.known_pid is None:
+            return f"{'a' if self.label == 'worker' else 'the'} {self.label}"
         return f"{article}{self.label}{place} (pid {self.pid})"
+
+    @property
+    def known_pid(self) -> int | None:
+        """An imported log seldom gives it."""
+        return self.pid if self.pid > 0 else None
 
     def last(self, kind: str) -> Event | None:
         return next((event for event in reversed(self.events) if event["event"] == kind), None)

@@ -14,6 +14,7 @@ from stepscope.store.console import ConsoleReader
 from stepscope.store.ends import decide_end, run_status
 from stepscope.store.events import EVENTS_FILE, Event, EventTail
 from stepscope.store.hosts import Alignment, Hosts
+from stepscope.store.imported import Imported
 from stepscope.store.layout import Host, Json
 from stepscope.store.open_phases import read_open_phases
 from stepscope.store.positions import Position, position_of, position_of_member
@@ -70,7 +71,7 @@ class RunRecord:
 
     @property
     def status(self) -> str:
-        if self.manifest.get("imported"):
+        if self.imported:
             return "imported"
         if not self.processes:
             is_starting = time.time() - self.manifest["created"] < STARTING_SECONDS
@@ -86,7 +87,7 @@ class RunRecord:
     @property
     def is_complete(self) -> bool:
         """Whether nothing more can come, not even from a host that has fallen silent."""
-        has_begun = bool(self.processes or self.manifest.get("imported"))
+        has_begun = bool(self.processes or self.imported)
         return has_begun and self.status != "running" and not self._hosts.undelivered()
 
     def silent_hosts(self) -> list[Host]:
@@ -154,10 +155,13 @@ class RunRecord:
 
     def last_lines(self, host: Host, moment: float, count: int, since: float = 0) -> list[str]:
         """What was printed up to a moment. A fault handler's dump is the stack, and left out."""
+        until = moment + RELAY_DELAY_SECONDS
+        if self.imported:  # Its lines are in order, and their times say little.
+            since, until = 0, moment - 5e-7
         said = [
             line["text"]
             for line in self.console()
-            if line["host"] == host and since <= line["time"] <= moment + RELAY_DELAY_SECONDS
+            if line["host"] == host and since <= line["time"] <= until
         ]
         recent = said[-count - LONGEST_DUMP_LINES :]
         dumps = [
@@ -215,6 +219,7 @@ class RunRecord:
 
     def _read(self) -> None:
         self.manifest = layout.read_manifest(self.path)
+        self.imported = Imported.of(self.manifest)
         if self.manifest.get("damaged"):
             self.damage[self.path / layout.MANIFEST_FILE] = "it is missing or damaged"
         self._hosts.refresh(self.manifest.get("host"))

@@ -47,6 +47,7 @@ NO_HASH = 16
 NO_REWARD = 32
 NO_DURATION = 64
 BATCH = 128  # one row for a whole vector env; `member` holds the number of transitions
+RESTART = 1  # in `iterations` only: the counters began again
 BLANK = 16  # in `frames` only
 SAME_ACTION = 32  # in `frames` only: a repeat, under the same discrete action as the last repeat
 
@@ -66,6 +67,7 @@ FIELDS: dict[str, Fields] = {
         f" sketch:V{SKETCH_BYTES} key:<u4 unused:u1 spread:u1 flags:u1 kind:u1",
         "episodes": "start:<i8 end:<i8 reward:<f8 episode:<u4 length:<u4 member:<u4"
         " flags:u1 terminated:u1 truncated:u1 kind:u1",
+        "iterations": "start:<i8 end:<i8 steps:<f8 number:<i8 flags:u1 unused:V6 kind:u1",
         "signals": "start:<i8 end:<i8 value:<f8 name:<u8 thread:<u4 depth:<u2 unused:u1 kind:u1",
         "resources": "start:<i8 rss:<i8 pid:<u4 cpu:<f4 cpu_wait:<f4 threads:<f4"
         " descriptors:<f4 unused:V3 kind:u1",
@@ -81,6 +83,7 @@ ROWS = {
     "calls": struct.Struct("<qqdQIIIB??B"),
     "frames": struct.Struct(f"<qQIIII{SKETCH_BYTES}sIxBBB"),
     "episodes": struct.Struct("<qqdIIIB??B"),
+    "iterations": struct.Struct("<qqdqB6xB"),
     "signals": struct.Struct("<qqdQIHxB"),
     "resources": struct.Struct("<qqIffff3xB"),
     "hosts": struct.Struct("<qqqqf3xB"),

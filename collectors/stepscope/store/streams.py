@@ -55,7 +55,7 @@ def _streams_of(process: Process, event: Event, closed: float | None) -> list[St
     watched = event["watched"] if isinstance(event.get("watched"), int) else 0
     shared = (source, process, event["time"], closed, watched)
     if members is None:
-        return [Stream(source, *shared, group=event["name"])]
+        return [Stream(source, *shared, group=event["name"], has_step_rows=not is_batched)]
     streams = [
         Stream(source + member, *shared, member, group=event["name"], has_step_rows=not is_batched)
         for member in range(max(1, min(members, (1 << MEMBER_BITS) - 1)))

@@ -26,7 +26,9 @@ class Limits:
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     episodes = data.episodes()
-    episodes = episodes.assign(is_over=spans.is_over(data))[episodes["length"] > 0]
+    episodes = episodes.assign(is_over=spans.is_over(data) | bool(data.record.imported))[
+        episodes["length"] > 0
+    ]
     if episodes.empty or episodes["length"].max() < limits.fewest_steps:
         return
     found = []
@@ -48,7 +50,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
             f"Episode {longest.episode:,} of {data.stream(longest.stream).name} {outcome}"
             f" {longest.length:,} steps; the longest before it took {longest.earlier:,}."
         )
-        ended_by_itself = (rows["terminated"] | rows["truncated"]).all()
+        ended_by_itself = (rows["terminated"] | rows["truncated"]).all() or data.record.imported
         yield Finding(
             "endless_episode",
             INFO if ended_by_itself else WARNING,

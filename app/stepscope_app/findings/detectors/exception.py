@@ -11,9 +11,10 @@ from stepscope import words
 from stepscope.store import schema
 from stepscope.store.failures import Failure
 from stepscope.store.processes import Process
+from stepscope.store.stack_text import innermost_frame
 from stepscope_app.findings import failures
 from stepscope_app.findings.model import Finding
-from stepscope_app.runs import time_split
+from stepscope_app.runs import imported, time_split
 from stepscope_app.runs.data import RunData
 
 ADVICE = "Start from this traceback: it is from the process in which the exception began."
@@ -33,12 +34,16 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         split = time_split.time_split(data, first.process)
         more = _progress(data, first) if first.is_harmful else ""
         if more and split:
-            more += f" Its time went {time_split.describe_split(split)}."
+            whose = "The run's" if data.record.imported else "Its"
+            more += f" {whose} time went {time_split.describe_split(split)}."
         yield failures.finding(data, "exception", group, more, advice, time_split=split)
 
 
 def _progress(data: RunData, failure: Failure) -> str:
     """How far the process had got, and how far its peers got."""
+    if data.record.imported is not None:
+        facts = innermost_frame(failure.end.stack), imported.last_iteration(data, failure.time)
+        return f"That was {', '.join(filter(None, facts))}." if any(facts) else ""
     steps: Counter[Process] = Counter()
     for source, count in data.part("calls", "progress").groupby("source")["steps"].sum().items():
         steps[data.stream(source).process] += count

@@ -17,6 +17,8 @@ from stepscope.errors import StepscopeError
 from stepscope.store import catalog
 from stepscope.store.console import first_mention
 from stepscope.store.events import Event
+from stepscope.store.imported import Imported
+from stepscope.store.layout import Json
 from stepscope.store.processes import exception_line
 from stepscope_app.findings import failures, spans
 from stepscope_app.findings.catalogue import HELP, Catalogue, KnownError, load_catalogue
@@ -119,11 +121,15 @@ def _finding(
     times = f"{len(lines):,} times, first" if len(lines) > 1 else "once,"
     place = f", {spans.when(data, occurrences[0])}" if occurrences[0].get("stream") else ""
     is_printed = first["event"] == "line"
-    before = _preceding(data, first["time"], limits) if is_printed else []
+    before = (
+        _preceding(data, first["time"], limits) if is_printed and not data.record.imported else []
+    )
     ages = _ages_in_other_runs(data, first["text"]) if is_printed else []
     quote = first["text"].strip()[:160]
+    when = f"{words.duration(age)} into the run{place}"
+    when = spans.when(data, occurrences[0]) if data.record.imported else when
     summary = [
-        f'"{quote}" appears {times} {words.duration(age)} into the run{place}.',
+        f'"{quote}" appears {times} {when}.',
         f"It follows {words.listing(before)}." if before else "",
         _describe_other_runs(ages),
         entry.cause if entry else "",
@@ -177,15 +183,25 @@ def _ages_in_other_runs(data: RunData, text: str) -> list[float]:
         return []
     with contextlib.suppress(StepscopeError, OSError):
         namesakes = [
-            (folder, manifest["created"])
+            (folder, start)
             for folder, manifest in catalog.list_runs(data.record.path.parent)
-            if manifest["name"] == data.record.name and manifest["id"] != data.record.id
+            if (start := _start_of_peer(data, manifest)) is not None
         ]
         for folder, created in namesakes[:MOST_OTHER_RUNS]:
             size = sum(path.stat().st_size for path in folder.glob("hosts/*/console/*"))
             if (moment := _first_mention(folder, piece, size)) is not None:
                 ages.append(moment - created)
     return sorted(ages)
+
+
+def _start_of_peer(data: RunData, manifest: Json) -> float | None:
+    """Imported runs are named after their files, so any that has times is a peer of the others."""
+    theirs = Imported.of(manifest)
+    if manifest["id"] == data.record.id or (theirs and not theirs.is_timed):
+        return None
+    if manifest["name"] == data.record.name or (theirs and data.record.imported):
+        return theirs.start if theirs else float(manifest["created"])
+    return None
 
 
 @functools.lru_cache(maxsize=512)

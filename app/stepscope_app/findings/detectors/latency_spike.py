@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope import words
-from stepscope_app.findings import pauses, spans
+from stepscope_app.findings import laps, pauses, spans
 from stepscope_app.findings.model import INFO, WARNING, Finding
 from stepscope_app.findings.stalls import is_stall
 from stepscope_app.runs.data import RunData
@@ -20,6 +20,7 @@ ADVICE = "Zoom in on one in the dashboard to see what else happened just then."
 GAP_ADVICE = (
     "This is time in your own code. `with stepscope.phase(...)` around its parts tells which one."
 )
+LAP_ADVICE = "An evaluation or a checkpoint looks the same. A recorded run shows the slow call."
 MOST_OCCURRENCES = 1000
 MOST_OCCURRENCES_OF_A_PHASE = 100
 # Beside long spikes, those that are this many times shorter are the machine's noise.
@@ -62,6 +63,24 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     spikes = slow.assign(excess=excess)[is_spike & ~is_stall(data)]
     for name, rows in spikes.groupby("name"):
         yield _finding(data, str(name), rows, limits)
+    yield from _slow_laps(data, limits)
+
+
+def _slow_laps(data: RunData, limits: Limits) -> Iterator[Finding]:
+    for own in laps.laps_of(data):
+        rows = own.rows[own.rows["is_odd"] & ~own.rows["is_stall"]]
+        if len(rows):
+            is_harmful = laps.lost(rows) >= limits.harmful_share * own.rows["seconds"].sum()
+            # Many slow episodes are the learner's updates, which such a file does not show.
+            is_harmful &= own.noun != "episode" or len(rows) < limits.beats_in_the_env
+            yield Finding(
+                "latency_spike",
+                WARNING if is_harmful else INFO,
+                own.describe(data, rows),
+                LAP_ADVICE,
+                own.occurrences(data, rows.nlargest(MOST_OCCURRENCES, "seconds")),
+                {"place": own.noun, "count": len(rows), "lost_seconds": laps.lost(rows)},
+            )
 
 
 def _finding(data: RunData, name: str, spikes: pd.DataFrame, limits: Limits) -> Finding:

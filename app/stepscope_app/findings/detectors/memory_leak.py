@@ -12,6 +12,7 @@ from stepscope import words
 from stepscope.store.processes import Process
 from stepscope.store.schema import Array
 from stepscope_app.findings import spans, trends
+from stepscope_app.findings.logged_memory import LoggedMemory, logged_memory
 from stepscope_app.findings.model import ERROR, INFO, WARNING, Finding
 from stepscope_app.runs.data import RunData
 
@@ -38,6 +39,12 @@ class Limits:
     buffer_overhead: float = 2000
     # Seconds left at which a leak is an error.
     urgent_seconds: float = 3600
+    # In an imported run: growth of a logged percentage in points, and of an amount as a share.
+    # Twenty times the first or four times the second is a warning.
+    logged_points: float = 0.5
+    logged_share: float = 0.08
+    # So is reaching 100% within this many times the run's length.
+    logged_horizon: float = 3.0
 
 
 class _Leak(NamedTuple):
@@ -57,6 +64,29 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
             by_sort.setdefault((leak.is_buffer, spans.sort_of(process)), []).append(leak)
     for leaks in by_sort.values():
         yield _finding(data, leaks, limits)
+    yield from filter(None, (_logged_growth(data, one, limits) for one in logged_memory(data)))
+
+
+def _logged_growth(data: RunData, memory: LoggedMemory, limits: Limits) -> Finding | None:
+    times, values = memory.times, memory.values
+    least = limits.logged_points if memory.is_percent else limits.logged_share * np.median(values)
+    growth = trends.steady_growth(times, values, least) if least > 0 else None
+    if growth is None or growth.end <= growth.start:
+        return None
+    summary = (
+        f"The logged {memory.name} keeps growing, from {memory.shown(values[0])} to"
+        f" {memory.shown(values[-1])}."
+    )
+    left = None
+    if memory.is_percent and data.record.imported and data.record.imported.is_timed:
+        left = max(0.0, 100 - growth.level) / growth.rate
+        summary += f" At this rate it reaches 100% in {words.duration(left)}."
+    is_soon = left is not None and left < limits.logged_horizon * np.ptp(times)
+    is_large = growth.amount >= (20 * least if memory.is_percent else 4 * least)
+    occurrence = spans.at_moment(data, growth.start, growth.end, key=memory.name)
+    severity = WARNING if is_soon or is_large else INFO
+    evidence = {"logged": memory.name, "seconds_left": left}
+    return Finding("memory_leak", severity, summary, BUFFER_ADVICE, [occurrence], evidence)
 
 
 def _finding(data: RunData, leaks: list[_Leak], limits: Limits) -> Finding:

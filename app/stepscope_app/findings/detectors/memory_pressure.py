@@ -9,6 +9,7 @@ import numpy as np
 
 from stepscope import words
 from stepscope_app.findings import spans
+from stepscope_app.findings.logged_memory import logged_memory
 from stepscope_app.findings.model import ERROR, WARNING, Finding
 from stepscope_app.runs.data import RunData
 
@@ -28,6 +29,7 @@ class Limits:
 
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
+    yield from _logged(data, limits)
     hosts = {host.name: host for host in data.record.hosts.values()}
     for name, rows in data.samples("hosts").groupby("host", observed=True):
         times, available, total = (
@@ -61,3 +63,19 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
             occurrences,
             {"available": available[lowest], "total": total[lowest]},
         )
+
+
+def _logged(data: RunData, limits: Limits) -> Iterator[Finding]:
+    for memory in logged_memory(data):
+        is_short = memory.is_percent & (memory.values >= 100 * (1 - limits.warning_share))
+        if is_short.any():
+            (host,) = data.record.hosts.values()
+            occurrences = spans.while_true(data, memory.times, is_short, host)
+            summary = (
+                f"Memory is nearly used up: the logged {memory.name} reaches"
+                f" {memory.shown(memory.values.max())}, first {spans.when(data, occurrences[0])}."
+            )
+            is_full = memory.values.max() >= 100 * (1 - limits.error_share)
+            yield Finding(
+                "memory_pressure", ERROR if is_full else WARNING, summary, ADVICE, occurrences
+            )

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from stepscope import words
@@ -42,7 +43,20 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     yield from _observations(data, nan, infinity)
     if len(reward):
         yield _finding(data, reward, ERROR, "The reward is not finite", "reward")
+    yield from _imported_rewards(data)
     yield from _logged_values(data, limits)
+
+
+def _imported_rewards(data: RunData) -> Iterator[Finding]:
+    episodes = pd.DataFrame(data.parts("episodes", "episodes"))
+    rows = episodes[~np.isfinite(episodes["reward"])].sort_values("start")
+    if data.record.imported is not None and len(rows):
+        summary = (
+            f"The reward is not finite in {len(rows):,} of {words.count(len(episodes), 'episode')},"
+            f" first in episode {rows['episode'].iloc[0]:,}."
+        )
+        occurrences = spans.of_streams(data, rows[["stream", "episode", "start", "end"]], "reward")
+        yield Finding("non_finite", ERROR, summary, ADVICE, occurrences)
 
 
 def _observations(data: RunData, nan: pd.DataFrame, infinity: pd.DataFrame) -> Iterator[Finding]:

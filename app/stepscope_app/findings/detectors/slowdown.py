@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from stepscope import words
-from stepscope_app.findings import spans
+from stepscope.store.schema import Array
+from stepscope_app.findings import laps, spans
 from stepscope_app.findings.model import INFO, WARNING, Finding
 from stepscope_app.runs import timing_digest as timing
 from stepscope_app.runs.data import RunData
@@ -19,7 +20,12 @@ ADVICE = (
     "Look for something that grows: a list that is searched, objects left in the scene, memory that"
     " is swapped, or another program on the machine."
 )
+WARM_UP_ADVICE = "This is harmless if learning began then, after steps that only fill a buffer."
 BLOCKS = 10
+FEWEST_LAPS = 9
+# The steps after which off-policy learners usually begin, and the share by which that is missed.
+WARM_UP_STEPS = (1e3, 2e3, 5e3, 1e4, 2e4, 2.5e4, 5e4, 8e4, 1e5)
+WARM_UP_TOLERANCE = 0.03
 # A bin of waits counts as slow from this factor on, which dates the beginning.
 SLOW_FACTOR = 1.5
 # Growth is gradual if this share of the blocks has this part of it.
@@ -50,6 +56,9 @@ class _Change(NamedTuple):
 
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
+    if data.record.imported is not None:
+        yield from filter(None, (_slower_laps(data, own, limits) for own in laps.laps_of(data)))
+        return
     bins = pd.concat([data.part(table, "bins") for table in ("calls", "signals")])
     found: dict[str, list[_Change]] = {}
     for (source, place), rows in bins[bins["place"] != timing.GC].groupby(["source", "place"]):
@@ -92,10 +101,9 @@ def _change(
         return None
     is_phase = place > timing.LAST_FIXED_PLACE
     # Learning that begins after a warm-up makes a gap or an idle phase longer in one go.
-    if place in timing.GAPS or (is_phase and early < limits.shortest):
-        is_gradual = (np.diff(levels) > GRADUAL_PART * (late - early)).mean() >= GRADUAL_SHARE
-        if not is_gradual:
-            return None
+    may_be_learning = place in timing.GAPS or (is_phase and early < limits.shortest)
+    if may_be_learning and not _is_gradual(levels, early, late):
+        return None
     # What is done once an episode grows with the episodes, as the agent learns.
     if is_phase or place == timing.GAP_BEFORE_RESET:
         first, last = bins[block <= 2], bins[block >= block[-1] - 1]
@@ -109,6 +117,64 @@ def _change(
     if lost < limits.harmful_share * (bins["end"].max() - bins["start"].min()):
         return None
     return _Change(source, slow["start"].min(), slow["end"].max(), early, float(levels[-1]), lost)
+
+
+def _slower_laps(data: RunData, own: laps.Laps, limits: Limits) -> Finding | None:
+    rows = own.rows.assign(seconds=own.rows["seconds"].mask(own.rows["is_odd"], own.rows["usual"]))
+    has_steps = bool((rows["steps"] > 0).mean() > 0.9)
+    rows = rows[rows["steps"] > 0] if has_steps else rows.assign(steps=1.0)
+    if len(rows) < FEWEST_LAPS:
+        return None
+    # Sums, since times may be whole seconds and updates fall into some laps only.
+    block = np.arange(len(rows)) * min(BLOCKS, len(rows) // 2) // len(rows)
+    sums = rows.groupby(block)[["seconds", "steps"]].sum()
+    a_step, a_lap = sums["seconds"] / sums["steps"], sums["seconds"] / np.bincount(block)
+    early, late = a_step.iloc[:3].median(), a_step.iloc[-2:].min()
+    # Longer episodes take longer, and shorter ones spend more of each step on their reset.
+    has_grown = a_lap.iloc[-2:].min() >= SLOW_FACTOR * a_lap.iloc[:3].median()
+    if not (early > 0 and late >= limits.note_factor * early and has_grown):
+        return None
+    last_quick = np.flatnonzero(a_step <= SLOW_FACTOR * early).max()
+    near = (block == last_quick) | (block == last_quick + 1)
+    beyond = (rows["seconds"] - np.sqrt(early * a_step.iloc[last_quick + 1]) * rows["steps"])[near]
+    slow = rows.loc[beyond.iloc[::-1].cumsum().idxmax() :]
+    lost = float(slow["seconds"].sum() - early * slow["steps"].sum())
+    is_warm_up = not _is_gradual(a_step.to_numpy(), early, late) and _may_begin_learning(
+        data, own, slow
+    )
+    unit = "a step" if has_steps else "each"
+    summary = (
+        f"{words.capital(own.noun)}s have become {words.number(late / early)} times slower, from"
+        f" {words.duration(early)} to {words.duration(late)} {unit}, beginning at"
+        f" {own.name(data, next(slow.itertuples()))}. That has cost {words.duration(lost)}."
+    )
+    is_harmful = late >= limits.warning_factor * early and lost >= limits.harmful_seconds
+    return Finding(
+        "slowdown",
+        WARNING if is_harmful and not is_warm_up else INFO,
+        summary,
+        WARM_UP_ADVICE if is_warm_up else ADVICE,
+        own.occurrences(data, slow.iloc[:1].assign(end=slow["end"].iloc[-1])),
+        {"place": own.noun, "early": early, "late": late, "lost_seconds": lost},
+    )
+
+
+def _is_gradual(levels: Array, early: float, late: float) -> bool:
+    return bool((np.diff(levels) > GRADUAL_PART * (late - early)).mean() >= GRADUAL_SHARE)
+
+
+def _may_begin_learning(data: RunData, own: laps.Laps, slow: pd.DataFrame) -> bool:
+    """A table of iterations shows the first loss. One of episodes has only the count of steps."""
+    if own.stream is None:
+        logged = data.part("signals", "metrics").groupby("name")["start"].min()
+        losses = logged[["loss" in data.record.names.get(one, "").lower() for one in logged.index]]
+        return bool(losses.min() >= own.rows["end"].loc[max(0, slow.index[0] - 2)])
+    episodes = data.episodes()[data.episodes()["stream"] == own.stream]
+    steps = episodes["length"][episodes["episode"] < slow["number"].iloc[0]].sum()
+    counts = np.multiply.outer(
+        [steps, steps * len(data.record.streams)], 1 / np.array(WARM_UP_STEPS)
+    )
+    return bool((np.abs(counts - 1) < WARM_UP_TOLERANCE).any())
 
 
 def _steps_a_wait(data: RunData, bins: pd.DataFrame) -> float:

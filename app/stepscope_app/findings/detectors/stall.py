@@ -10,7 +10,7 @@ from typing import Any
 
 from stepscope import words
 from stepscope.store.stack_text import innermost_frame
-from stepscope_app.findings import failures, pauses, spans
+from stepscope_app.findings import failures, laps, pauses, spans
 from stepscope_app.findings.model import ERROR, INFO, WARNING, Finding
 from stepscope_app.findings.stalls import SAME_MOMENT_SECONDS, Stall, find_stalls, is_stall
 from stepscope_app.runs.data import RunData
@@ -23,6 +23,7 @@ ADVICE = {
     "stopped": "The process was stopped by a signal or a debugger. `kill -CONT` lets it go on.",
 }
 UNSEEN_ADVICE = "No stack was taken, because the monitor did not see it while it lasted."
+LAP_ADVICE = "The file does not say what it waited for. `stepscope run` takes the stack of a stall."
 NO_STACK_ADVICE = (
     "No stack could be read. With py-spy installed, the monitor reads it from outside."
 )
@@ -42,6 +43,37 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
             groups.setdefault((stall.call, _severity(stall)), []).append(stall)
     for (_, severity), stalls in groups.items():
         yield _finding(data, stalls, severity)
+    yield from _stalled_laps(data)
+    yield from _logged_dumps(data)
+
+
+def _stalled_laps(data: RunData) -> Iterator[Finding]:
+    for own in laps.laps_of(data):
+        rows = own.rows[own.rows["is_stall"]]
+        if len(rows):
+            evidence = {"call": own.noun, "seconds": rows["seconds"].max(), "stack": None}
+            occurrences = own.occurrences(data, rows)
+            yield Finding(
+                "stall", WARNING, own.describe(data, rows), LAP_ADVICE, occurrences, evidence
+            )
+
+
+def _logged_dumps(data: RunData) -> Iterator[Finding]:
+    """In an imported log: the stacks that a watchdog printed when its time was up."""
+    dumps = data.record.events("dump")
+    if dumps:
+        occurrences = [
+            spans.at_moment(data, one["time"], one["time"], one["process"]) for one in dumps
+        ]
+        stack, is_last_word = str(dumps[-1].get("stack")), not dumps[-1].get("outlived")
+        summary = (
+            f"A watchdog's time ran out {words.count(len(dumps), 'time')}, last"
+            f" {spans.when(data, occurrences[-1])}."
+        )
+        summary += f" The program was {where}." if (where := innermost_frame(stack)) else ""
+        summary += " No iteration follows." * is_last_word
+        severity = ERROR if is_last_word else WARNING
+        yield Finding("stall", severity, summary, ADVICE["waiting"], occurrences, {"stack": stack})
 
 
 def _is_intended(stall: Stall) -> bool:

@@ -115,6 +115,9 @@ def _episodes_in_sight(scene: Scene, stream: Stream) -> pd.DataFrame | None:
 
 def _activity(scene: Scene, sources: set[int], row: int) -> Columns:
     bins = select(scene.call_bins, np.isin(scene.call_bins["source"], list(sources)))
+    if not len(bins["start"]):
+        bins = scene.visible(scene.data.parts("episodes", "episodes", scene.start, scene.end))
+        bins = select(bins, np.isin(bins["stream"], list(sources)))
     starts, ends = (
         [extreme(times)] if len(times) else []
         for extreme, times in ((np.min, bins["start"]), (np.max, bins["end"]))

@@ -65,7 +65,7 @@ class MemoryLane(Lane):
 
     def draw(self, scene: Scene) -> None:
         lines, colours, note = _process_lines(scene, "rss")
-        if not self.show(bool(lines), keeps_heading=True):
+        if not self.show(bool(lines), keeps_heading=not scene.data.record.imported):
             self.set_heading("Memory", note="no samples in this range")
             return
         self.plot.y_range.update(
@@ -111,7 +111,7 @@ class GpuLane(Lane):
 
     def draw(self, scene: Scene) -> None:
         gpus = list(_series(scene, "gpus", "gpu"))
-        if not self.show(bool(gpus), keeps_heading=True):
+        if not self.show(bool(gpus), keeps_heading=not scene.data.record.imported):
             reasons = [event["reason"] for event in scene.data.record.events("gpu_status")]
             self.set_heading("GPU", note=f"no figures: {reasons[-1]}" if reasons else "no figures")
             return

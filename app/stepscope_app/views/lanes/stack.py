@@ -59,6 +59,8 @@ class LaneStack:
 
     def draw(self, scene: Scene, unit: str) -> None:
         self.x_range.update(start=scene.edges[0], end=scene.edges[-1])
+        if scene.data.record.imported and not scene.data.record.imported.is_timed:
+            unit = "line"
         if unit != self._unit:
             self._unit = unit
             for ruler in self._rulers:

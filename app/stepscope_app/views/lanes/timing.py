@@ -29,6 +29,8 @@ def waits(scene: Scene) -> Columns:
 def _read_waits(scene: Scene) -> Columns:
     """Calls, gaps and phases in sight: each by itself when close, else in the digests' bins."""
     data = scene.data
+    if data.record.imported is not None:
+        return _imported_waits(scene)
     if not scene.is_close:
         parts = [
             scene.call_bins,
@@ -64,6 +66,16 @@ def _read_waits(scene: Scene) -> Columns:
         )
     )
     return stacked(parts)
+
+
+def _imported_waits(scene: Scene) -> Columns:
+    """Iterations and their parts; failing those, episodes. No call of such a run is timed."""
+    bins = scene.visible(scene.data.parts("signals", "bins", scene.start, scene.end))
+    if len(bins["start"]):
+        return {name: bins[name] for name in _FIELDS}
+    rows = scene.visible(scene.data.parts("episodes", "episodes", scene.start, scene.end))
+    places, seconds = np.full(len(rows["start"]), timing.EPISODE), rows["end"] - rows["start"]
+    return _singly(rows["stream"], places, rows["start"], seconds, seconds > 0)
 
 
 def _singly(sources: Array, places: Array, starts: Array, seconds: Array, wanted: Array) -> Columns:
@@ -103,7 +115,9 @@ class LatencyLane(Lane):
 
     def draw(self, scene: Scene) -> None:
         by_name = _by_name(scene, waits(scene))
-        if not self.show(bool(by_name) or bool(scene.data.record.streams)):
+        if not self.show(
+            bool(by_name) or bool(scene.data.record.streams and not scene.data.record.imported)
+        ):
             return
         colours = plots.wait_colours(list(by_name))
         self.set_heading("Latency", colours, "shortest to longest")

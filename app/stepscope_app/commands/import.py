@@ -1,0 +1,40 @@
+"""`stepscope import`: makes runs from logs, tables, event files and videos."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+
+from stepscope import words
+from stepscope_app.findings import verdict
+from stepscope_app.findings.diagnosis import diagnose
+from stepscope_app.runs.data import RunData
+from stepscope_app.runs.importing.importer import import_paths
+from stepscope_app.runs.importing.progress import ProgressLine
+
+
+def main(options: argparse.Namespace) -> int:
+    with ProgressLine() as progress:
+        outcome = import_paths(
+            options.paths, options.store, options.name, options.one_run, progress
+        )
+    store = "" if options.store is None else f" --store {shlex.quote(options.store)}"
+    for path, is_new in outcome.runs:
+        data = RunData(path)
+        imported = data.record.imported
+        assert imported is not None
+        lines = [
+            f"{'Imported' if is_new else 'Already imported:'} {data.record.name} ({path.name})"
+            + (f": {', '.join(figures)}" if (figures := verdict.figures(data)) else ""),
+            f"From {words.listing(imported.describe_files())}.",
+            *imported.skipped,
+            *imported.notes,
+            verdict.headline(data, diagnose(data).findings),
+            f"Findings: stepscope diagnose {path.name}{store}",
+        ]
+        print(words.printable("\n  ".join(lines)))
+    if outcome.left_out:
+        print(
+            words.printable(f"Left out, of no known format: {words.listing(outcome.left_out, 6)}.")
+        )
+    return 0

@@ -1,0 +1,40 @@
+"""Memory in an imported run, which has only what its program logged."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from stepscope.store.schema import Array
+from stepscope_app.runs import imported
+from stepscope_app.runs.data import RunData
+
+_PERCENT = re.compile(r"percent|pct|%", re.IGNORECASE)
+
+
+class LoggedMemory(NamedTuple):
+    name: str
+    times: Array
+    values: Array
+
+    @property
+    def is_percent(self) -> bool:
+        return bool(_PERCENT.search(self.name))
+
+    def shown(self, value: float) -> str:
+        return (
+            f"{value:.1f}%"
+            if self.is_percent
+            else f"{value:,.4g}"
+            if value < 1e4
+            else f"{value:,.0f}"
+        )
+
+
+def logged_memory(data: RunData) -> Iterator[LoggedMemory]:
+    bins = data.part("signals", "metrics")
+    for name, key in imported.logged_memory(data).items() if data.record.imported else ():
+        rows = bins[(bins["name"] == key) & bins["high"].between(0, 1e18)].sort_values("start")
+        if len(rows):
+            yield LoggedMemory(name, rows["start"].to_numpy(), rows["high"].to_numpy())

@@ -1,0 +1,119 @@
+"""An imported run in words: its figures, its moments, and what its files cannot show."""
+
+from __future__ import annotations
+
+import re
+from datetime import datetime
+
+import numpy as np
+import pandas as pd
+
+from stepscope import words
+from stepscope.store import schema
+from stepscope.store.imported import Imported
+from stepscope_app.runs.data import RunData, until_refresh
+
+_MEMORY = re.compile(r"(?<![a-z])(v?ram|mem|memory|rss)(?![a-z])", re.IGNORECASE)
+_NO_AMOUNT_IN_USE = re.compile(r"replay|buffer|size|len|capacity|total|free|avail|loss", re.I)
+
+
+@until_refresh
+def iterations(data: RunData) -> pd.DataFrame:
+    """The public table, and `is_restart`."""
+    rows = data.parts("iterations", "rows")
+    is_timed = rows["flags"] & schema.NO_DURATION == 0
+    return pd.DataFrame(
+        {
+            "iteration": rows["number"],
+            "start": np.where(is_timed, rows["time"] / 1e9, np.nan),
+            "end": (rows["time"] + rows["duration"]) / 1e9,
+            "duration": np.where(is_timed, rows["duration"] / 1e9, np.nan),
+            "steps": pd.Series(rows["steps"]).astype("Int64"),
+            "is_restart": rows["flags"] & schema.RESTART != 0,
+        }
+    )
+
+
+def figures(imported: Imported) -> list[str]:
+    counts = {
+        "iteration": imported.iterations,
+        "step": imported.steps,
+        "episode": imported.episodes,
+    }
+    found = [words.count(count, noun) for noun, count in counts.items() if count is not None]
+    seconds = imported.end - imported.start
+    # Lines without times of their own are microseconds apart.
+    return found + [words.duration(seconds)] * (imported.is_timed and seconds >= 0.01)
+
+
+def describe_pace(data: RunData) -> str:
+    seconds = iterations(data)["duration"].dropna()
+    if len(seconds) < 2:
+        return ""
+    median, longest = (
+        f"{one:.3g} s" if 1 <= one < 1000 else words.duration(one)
+        for one in (seconds.median(), seconds.max())
+    )
+    return f"The median iteration took {median}, and the slowest {longest}."
+
+
+def last_iteration(data: RunData, moment: float) -> str:
+    """As in "after iteration 49"; nothing before the first."""
+    done = iterations(data)[iterations(data)["end"] <= moment + 5e-7]
+    if done.empty:
+        return ""
+    is_its_own = moment - done["end"].iloc[-1] < 5e-7
+    return f"{'at' if is_its_own else 'after'} iteration {done['iteration'].iloc[-1]:,}"
+
+
+def describe_moment(data: RunData, imported: Imported, moment: float) -> str:
+    if not imported.is_timed:
+        place = f"at {'line' if data.record.console() else 'row'} {moment:,.0f}"
+    else:
+        place = f"{words.duration(round(moment - imported.start, 3))} into the run"
+    if imported.clock == "wall":
+        local = datetime.fromtimestamp(round(moment, 3)).astimezone()
+        place += f" ({local:%Y-%m-%d %H:%M:%S}.{local.microsecond // 1000:03} {local:%Z})"
+    return ", ".join(filter(None, [place, last_iteration(data, moment)]))
+
+
+def logged_memory(data: RunData) -> dict[str, int]:
+    """The logged values that are named like memory in use, with their ids."""
+    logged = set(np.unique(data.parts("signals", "metrics")["name"]).tolist())
+    return {
+        name: key
+        for key, name in data.record.names.items()
+        if key in logged and _MEMORY.search(name) and not _NO_AMOUNT_IN_USE.search(name)
+    }
+
+
+def telling_values(data: RunData) -> list[str]:
+    """The logged values that stand in for the lanes which such a run lacks."""
+    imported = data.record.imported
+    return list(filter(None, [imported.reward, *logged_memory(data)]))[:3] if imported else []
+
+
+def describe_limits(data: RunData) -> list[str]:
+    imported = data.record.imported
+    if imported is None:
+        return []
+    has = {
+        "the time of single steps": False,
+        "episodes": len(data.episodes()),
+        "frames": data.images(),
+        "memory": logged_memory(data),
+        "CPU use": False,
+        "GPU use": False,
+        "console lines": data.record.console(),
+    }
+    lacking = [name for name, is_there in has.items() if not is_there]
+    clock = {
+        "relative": "It has no dates, so times count from 0.",
+        "none": "It has no times: in their place stand the numbers of its lines or rows.",
+    }
+    return [
+        f"Imported from {words.listing(imported.describe_files())}.",
+        f"This source cannot show {', '.join(lacking[:-1])} or {lacking[-1]}.",
+        *filter(None, [clock.get(imported.clock)]),
+        *imported.notes,
+    ]

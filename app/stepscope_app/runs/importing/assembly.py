@@ -1,0 +1,99 @@
+"""Makes one run of the files that belong together. It appears in the store whole, or not at all."""
+
+from __future__ import annotations
+
+import math
+import os
+import shutil
+import time
+from pathlib import Path
+
+import stepscope
+from stepscope import words
+from stepscope.store import layout, schema
+from stepscope.store.layout import Json
+from stepscope_app.runs.importing import clips
+from stepscope_app.runs.importing.survey import Survey
+from stepscope_app.runs.importing.transcript import Shared, Transcript
+from stepscope_app.runs.importing.writer import RunWriter
+
+MOST_FILES_LISTED = 200
+
+
+def assemble(run: Path, name: str, surveys: list[Survey]) -> None:
+    layout.create_store(run.parent)
+    partial = run.with_name(f".{run.name}.{os.urandom(4).hex()}.tmp")
+    try:
+        description = _write(RunWriter(partial), surveys)
+        manifest = {"format": schema.FORMAT_VERSION, "id": run.name, "created": time.time()}
+        manifest |= {"name": name, "stepscope": stepscope.__version__, "imported": description}
+        layout.write_json(partial / layout.MANIFEST_FILE, manifest)
+        if not run.exists():  # Else another import of the same files was quicker.
+            partial.rename(run)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _write(writer: RunWriter, surveys: list[Survey]) -> Json:
+    videos = [one.source for one in surveys if one.format is clips]
+    logs = [one for one in surveys if one.format is not clips]
+    # Frameworks write the same iterations several times over. The fullest account counts.
+    logs.sort(key=lambda one: (not one.is_timed, -one.iterations, not one.is_dated))
+    leader = next(
+        (one for one in logs if one.iterations), logs[0] if len(surveys) == 1 and logs else None
+    )
+    dated = [one for one in logs if one.is_dated]
+    anchor = leader.origin if leader in dated else min((one.origin for one in dated), default=0.0)
+    shared = Shared(writer, is_timed=bool(videos) or any(one.is_timed for one in logs))
+    shared.ends_by_steps = {} if len(logs) > 1 else None
+    transcripts = {}
+    for one in logs:
+        shift = 0.0 if one.is_dated else anchor - one.origin
+        if shared.is_timed and not one.is_timed:
+            shift = max(anchor, shared.end)
+            writer.notes.append(f"{one.source.name} has no times, so it is placed at the end.")
+        elif dated and not one.is_dated and not one.iterations:
+            writer.notes.append(f"{one.source.name} has no dates, so it begins with the run.")
+        transcripts[one] = Transcript(shared, one, shift, leads=one is leader)
+        transcripts[one].write()
+    filmed = clips.write(writer, videos, anchor) if videos else None
+    if filmed is not None:
+        shared.start, shared.end = (
+            min(shared.start, anchor),
+            max(shared.end, anchor + filmed.seconds),
+        )
+    start, end = (shared.start, shared.end) if math.isfinite(shared.start) else (0.0, 0.0)
+
+    clock = transcripts[leader].clock if leader else None
+    episodes = sum(one.episodes for one in transcripts.values())
+    steps = clock.steps if clock else None
+    if steps is None and episodes:
+        steps = sum(one.episode_steps for one in transcripts.values())
+    elif steps is None and filmed is not None:
+        steps = filmed.steps
+    episodes = episodes or (clock and clock.episodes) or (filmed and filmed.clips) or 0
+    writer.close(start, end, steps)
+    if len(surveys) > MOST_FILES_LISTED:
+        writer.notes.append(f"It was made of {words.count(len(surveys), 'file')}.")
+    return {
+        "clock": "none" if not shared.is_timed else "wall" if dated else "relative",
+        "start": start,
+        "end": end,
+        "steps": steps,
+        "episodes": episodes or None,
+        "iterations": (clock and clock.iterations) or None,
+        "reward": shared.reward and shared.reward.removeprefix("ray/tune/"),
+        "files": [_describe(one, transcripts.get(one)) for one in surveys[:MOST_FILES_LISTED]],
+        "notes": writer.notes,
+        "skipped": writer.skipped,
+    }
+
+
+def _describe(survey: Survey, transcript: Transcript | None) -> Json:
+    return {
+        "name": survey.source.name,
+        "format": survey.format.NAME,
+        "framework": survey.framework,
+        "rows": transcript and transcript.rows,
+        "skipped": transcript and transcript.skipped,
+    }

@@ -1,0 +1,51 @@
+"""Reads the numbers of one table, whose decimal mark may be a point or a comma."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+_ONLY_DECIMAL = {
+    mark: re.compile(
+        rf"[-+]?(?:(?:0|\d{{4,}})?[{mark}]\d+|\d+[{mark}](?:\d\d?|\d{{4,}})"
+        rf"|\d+[{mark}]\d+[eE][-+]?\d+|[1-9]\d{{0,2}}(?:[{other}]\d{{3}})+[{mark}]\d+)"
+    )
+    for mark, other in (".,", ",.")
+}
+_GROUPED = {
+    mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:[{other} '\u00a0\u202f]\d{{3}})+(?:[{mark}]\d+)?")
+    for mark, other in (".,", ",.")
+}
+_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_PLAIN = re.compile(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf|infinity)", re.I | re.A)
+LONGEST_NUMBER = 400
+
+
+class AmbiguousNumberError(Exception):
+    """Its argument is a cell such as 1,234."""
+
+
+def decimal_mark(cells: Iterable[str], delimiter: str) -> str:
+    """By the cells that can be read only one way."""
+    short = [cell.strip() for cell in cells if len(cell) <= LONGEST_NUMBER]
+    points, commas = (sum(map(bool, map(_ONLY_DECIMAL[mark].fullmatch, short))) for mark in ".,")
+    if points or commas:
+        return "," if commas > points else "."
+    for cell in filter(_EITHER.fullmatch, short):
+        if "," in cell or delimiter == ";":
+            raise AmbiguousNumberError(cell)
+    return "."
+
+
+def to_number(cell: str, mark: str) -> float | None:
+    """None for an empty cell and for text."""
+    if len(cell) > LONGEST_NUMBER:
+        return None
+    cell = cell.strip()
+    if mark == "." and _PLAIN.fullmatch(cell):
+        return float(cell)
+    cell = cell.replace("\u2212", "-")
+    if _GROUPED[mark].fullmatch(cell):
+        cell = re.sub(rf"[^-\d{mark}]", "", cell)
+    cell = cell.replace(mark, ".")
+    return float(cell) if _PLAIN.fullmatch(cell) else None

@@ -1,0 +1,121 @@
+"""Writes an imported run in the ordinary format. Its times are Unix seconds, or seconds from 0."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from stepscope.store import layout, schema, sealing
+from stepscope.store.console import ConsoleWriter
+from stepscope.store.decode import decode
+from stepscope.store.events import EVENTS_FILE, EventLog
+from stepscope.store.layout import Host, Json
+from stepscope.store.schema import Columns
+from stepscope.store.segments import Segment
+from stepscope.store.writer import new_source
+
+HOST_NAME = "imported"
+ROWS_A_SEGMENT = 20_000
+LAST_SECOND = 4e9
+
+
+def nanoseconds(seconds: float) -> int:
+    """By way of microseconds, since a float holds a Unix time no finer."""
+    return round(min(max(seconds, 0), LAST_SECOND) * 1e6) * 1000
+
+
+class Rows:
+    """One source's rows of one table, with the fields of `schema.FIELDS`. They go out sealed."""
+
+    def __init__(self, folder: Path, table: str, source: int) -> None:
+        self._folder, self._table, self.source = folder, table, source
+        self._waiting: list[tuple[Any, ...]] = []
+        self._sequence = 0
+
+    def append(self, *fields: object) -> None:
+        self._waiting.append(fields)
+        if len(self._waiting) >= ROWS_A_SEGMENT:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._waiting:
+            rows, self._waiting = np.array(self._waiting, schema.dtype_of(self._table)), []
+            self.write(decode(self._table, rows, self.source, 0))
+
+    def write(self, columns: Columns) -> None:
+        path = self._folder / f"{self._table}-{self.source:x}-{self._sequence:06d}.npy"
+        sealing.write_sealed(Segment(path, self._table, self.source, self._sequence, None), columns)
+        self._sequence += 1
+
+
+class ProcessWriter:
+    def __init__(self, folder: Path, pid: int) -> None:
+        folder.mkdir()
+        self.folder = folder
+        self.pid = pid  # Not above 0 where the files do not give it.
+        self.events = EventLog(folder / EVENTS_FILE)
+        self._rows: list[Rows] = []
+
+    def rows(self, table: str, source: int | None = None) -> Rows:
+        self._rows.append(Rows(self.folder, table, new_source() if source is None else source))
+        return self._rows[-1]
+
+    def open_stream(self, name: str, start: float, has_steps: bool = True) -> int:
+        source = new_source()
+        facts: Json = {"name": name, "members": None, "workers": [], "batched": not has_steps}
+        self.events.write("source", nanoseconds(start), source=source, **facts)
+        return source
+
+    def flush(self) -> None:
+        for rows in self._rows:
+            rows.flush()
+
+
+class RunWriter:
+    def __init__(self, run: Path) -> None:
+        folder = run / layout.HOSTS_FOLDER / HOST_NAME
+        folder.mkdir(parents=True)
+        identity = {"name": HOST_NAME, "boot": HOST_NAME, "namespace": HOST_NAME}
+        layout.write_json(folder / layout.HOST_FILE, {**identity, "clock_offset": 0})
+        self.host = Host.read(folder)
+        self.main = ProcessWriter(folder / "main", 0)
+        self.notes: list[str] = []  # sentences on what the run cannot show, and why
+        self.skipped: list[str] = []  # sentences on what could not be read
+        self._workers: dict[tuple[str, int | None], ProcessWriter] = {}
+        self._names: dict[str, int] = {}
+        self._consoles = 0
+
+    def worker(self, label: str, pid: int | None, seen: float) -> ProcessWriter:
+        """`seen` is when it is first heard of."""
+        if (label, pid) not in self._workers:
+            number = len(self._workers) + 1
+            process = ProcessWriter(self.host.folder / f"worker{number}", pid or -number)
+            self._introduce(process, label, "worker", seen)
+            self._workers[label, pid] = process
+        return self._workers[label, pid]
+
+    def name_id(self, text: str) -> int:
+        if text not in self._names:
+            self._names[text] = xxh3_64_intdigest(text.encode(errors="replace")) >> 1
+            self.main.events.write("name", 0, id=self._names[text], text=text)
+        return self._names[text]
+
+    def console(self) -> ConsoleWriter:
+        """Each has a disk budget of its own."""
+        self._consoles += 1
+        return ConsoleWriter(self.host, self._consoles)
+
+    def close(self, start: float, end: float, steps: int | None) -> None:
+        self._introduce(self.main, "trainer", "leader", start)
+        self.main.flush()
+        heartbeat = {"time": float(end), "steps": steps, "ended": True}
+        layout.write_json(self.host.folder / layout.HEARTBEAT_FILE, heartbeat)
+
+    @staticmethod
+    def _introduce(process: ProcessWriter, label: str, role: str, start: float) -> None:
+        at, parent = nanoseconds(start), 0 if process.pid else None
+        process.events.write("started", at, pid=process.pid, birth=None, role=role, parent=parent)
+        process.events.write("label", at, text=label)

@@ -1,0 +1,58 @@
+"""What the manifest of an imported run says about its files, and about what they did not hold."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from stepscope.store.layout import Json
+
+
+@dataclass(frozen=True)
+class Imported:
+    """None is unknown."""
+
+    clock: str  # "wall", "relative" (seconds from 0) or "none" (numbers of lines or rows)
+    start: float
+    end: float
+    steps: int | None
+    episodes: int | None
+    iterations: int | None
+    reward: str | None  # the name of the logged value that is one
+    files: list[Json]
+    notes: list[str]
+    skipped: list[str]
+
+    @classmethod
+    def of(cls, manifest: Json) -> Imported | None:
+        if not manifest.get("imported"):
+            return None
+        given = manifest["imported"] if isinstance(manifest["imported"], dict) else {}
+
+        def field(name: str, kind: Any, stand_in: object = None) -> Any:
+            return given[name] if isinstance(given.get(name), kind) else stand_in
+
+        def items(name: str, kind: type) -> list[Any]:
+            return [one for one in field(name, list, []) if isinstance(one, kind)]
+
+        return cls(
+            clock=field("clock", str, "none"),
+            start=field("start", (int, float), 0.0),
+            end=field("end", (int, float), 0.0),
+            steps=field("steps", int),
+            episodes=field("episodes", int),
+            iterations=field("iterations", int),
+            reward=field("reward", str),
+            files=items("files", dict),
+            notes=items("notes", str),
+            skipped=items("skipped", str),
+        )
+
+    @property
+    def is_timed(self) -> bool:
+        return self.clock != "none"
+
+    def describe_files(self) -> list[str]:
+        return [
+            f"{one.get('name')} ({one.get('framework') or one.get('format')})" for one in self.files
+        ]
