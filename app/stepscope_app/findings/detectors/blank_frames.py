@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from stepscope import rules
-from stepscope_app.findings import looks, spans
+from stepscope_app.findings import clip_names, looks, spans
 from stepscope_app.findings.model import ERROR, INFO, Finding
 from stepscope_app.runs import frames_digest
 from stepscope_app.runs.data import RunData, until_refresh
@@ -58,7 +58,8 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
             summary = spans.pattern(data, rows, _look(rows))
             evidence = {"spoilt_share": spans.spoilt_share(data, rows)}
             occurrences = spans.of_streams(data, rows)
-            yield Finding("blank_frames", severity, summary, advice, occurrences, evidence)
+            finding = Finding("blank_frames", severity, summary, advice, occurrences, evidence)
+            yield clip_names.named(data, finding)
 
 
 @until_refresh
@@ -74,10 +75,11 @@ def blank_spells(data: RunData) -> pd.DataFrame:
     rich = looks.rich_images(data, RICH_POINTS).difference(looks.dark_images(data))
     rich = rich.union(looks.rich_images(data, RICH_POINTS_WHEN_DARK))
     glances = (flat["count"] < GLANCE_FRAMES).groupby([flat["stream"], flat["key"]])
+    is_from_reset = (flat["first_step"] <= 1) & ~clip_names.is_among_other_sizes(data, flat)
     has_lost_scene = (
         looks.is_among(flat, rich)
         & (glances.transform("mean") <= MOST_GLANCES)
-        & (flat["is_sudden"] | (flat["first_step"] <= 1))
+        & (flat["is_sudden"] | is_from_reset)
     )
     return pd.concat([blank, flat[has_lost_scene | _is_only_grain(data, flat)]])
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.store.schema import SKETCH_POINTS, Array, Columns
-from stepscope_app.findings import looks, spans
+from stepscope_app.findings import clip_names, looks, spans
 from stepscope_app.findings.detectors.blank_frames import blank_spells
 from stepscope_app.findings.model import ERROR, INFO, WARNING, Finding
 from stepscope_app.runs import event_tables, frames_digest, merging
@@ -66,6 +66,11 @@ class Limits:
 
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
+    for finding in _findings(data, limits):
+        yield clip_names.named(data, finding)
+
+
+def _findings(data: RunData, limits: Limits) -> Iterator[Finding]:
     reported = data.frame_spells().iloc[:0]
     for state, spells in _odd_spells(data, limits).groupby("state"):
         is_sure = _is_sure(data, spells, state, limits)
@@ -106,7 +111,8 @@ def _is_sure(data: RunData, spells: pd.DataFrame, state: int, limits: Limits) ->
     is_dark = looks.is_among(spells, looks.dark_images(data))
     brief = np.where(is_dark, limits.brief_frames_when_dark, limits.brief_frames)
     # A scene drifts into a new shape; a fault is there from one frame to the next.
-    is_abrupt = spells["is_sudden"] | (spells["from_reset"] & spells["to_end"])
+    is_whole = spells["from_reset"] & spells["to_end"]
+    is_abrupt = spells["is_sudden"] | (is_whole & ~clip_names.is_among_other_sizes(data, spells))
     return is_abrupt & (spells["count"] > brief)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope import words
-from stepscope_app.findings import spans
+from stepscope_app.findings import clip_names, spans
 from stepscope_app.findings.model import INFO, WARNING, Finding
 from stepscope_app.runs.data import RunData
 
@@ -39,7 +39,8 @@ def _envs(data: RunData, limits: Limits) -> Iterator[Finding]:
     episodes = data.episodes()
     # The agents of one env may well see the same, so the first stands for them all.
     fellows = [one.id for one in data.record.streams.values() if one.agent and one.member]
-    episodes = episodes[~episodes["stream"].isin(fellows)]
+    # Folders of clips are no envs, and often hold copies.
+    episodes = episodes[~episodes["stream"].isin(fellows) & ~clip_names.is_clip(data, episodes)]
     changes = episodes["length"] - episodes["repeats"]
     telling = episodes[(changes >= limits.fewest_changes) & (episodes["fingerprint"] != 0)]
     twins = _twins(telling, ["episode", "length", "fingerprint"], ["stream"], limits)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from stepscope import rules
 from stepscope.store.schema import SAME_ACTION, Array
-from stepscope_app.findings import looks, spans, stillness
+from stepscope_app.findings import clip_names, looks, spans, stillness
 from stepscope_app.findings.detectors.blank_frames import blank_spells
 from stepscope_app.findings.model import ERROR, INFO, WARNING, Finding
 from stepscope_app.runs import calls_digest, frames_digest
@@ -34,6 +34,8 @@ STUCK_OTHER_ACTIONS = 0.1
 # and this many times more than frames usually do.
 NEW_PICTURE_LEVELS = 6
 NEW_PICTURE_FACTOR = 3
+# Seconds of playing time. Some video writers hold a clip's last frame, for people to see it.
+HELD_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ def _findings(
         rows = judged[judged["verdict"].isin(severities)]
         if len(rows):
             severity = next(one for one in severities if (rows["verdict"] == one).any())
-            yield _finding(data, _with_first_frame(data, rows), severity)
+            yield clip_names.named(data, _finding(data, _with_first_frame(data, rows), severity))
 
 
 def _finding(data: RunData, spells: pd.DataFrame, severity: str) -> Finding:
@@ -110,6 +112,8 @@ def _verdicts(data: RunData, spells: pd.DataFrame, episodes: pd.DataFrame, limit
             spells.index, fill_value=False
         )
     is_fault |= _only_reset_ends(spells, is_fault, len(episodes), limits) & ~habits.is_routine
+    is_held = spells["to_end"] & ~spells["from_reset"] & clip_names.is_clip(data, spells)
+    is_fault &= ~(is_held & (spells["end"] - spells["start"] < HELD_SECONDS))
     if "key" not in spells:
         # States repeat by nature in small worlds, and where a system has come to rest.
         return np.where(is_fault, WARNING if habits.never_repeats else INFO, HEALTHY)

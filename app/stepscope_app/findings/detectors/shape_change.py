@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from stepscope import words
-from stepscope_app.findings import spans
+from stepscope_app.findings import clip_names, spans
 from stepscope_app.findings.model import ERROR, INFO, Finding
 from stepscope_app.runs import calls_digest
 from stepscope_app.runs.data import RunData
@@ -47,7 +47,9 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         is_by_design = _is_by_design(data, rows, changes, limits)
         severity, advice = (INFO, NOTE_ADVICE) if is_by_design else (ERROR, ADVICE)
         occurrences = spans.of_streams(data, rows, key)
-        yield Finding("shape_change", severity, summary, advice, occurrences, {"changes": changes})
+        evidence = {"changes": changes}
+        finding = Finding("shape_change", severity, summary, advice, occurrences, evidence)
+        yield clip_names.named(data, finding)
 
 
 def _is_by_design(data: RunData, spells: pd.DataFrame, changes: list[str], limits: Limits) -> bool:

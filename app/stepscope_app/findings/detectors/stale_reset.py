@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from stepscope_app.findings import spans
+from stepscope_app.findings import clip_names, spans
 from stepscope_app.findings.model import INFO, WARNING, Finding
 from stepscope_app.runs.data import RunData
 
@@ -35,6 +35,8 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     images = spans.image_episodes(data)
     states = data.episodes()[~data.episodes()["stream"].isin(images["stream"].unique())]
     for episodes in (images[images["first_step"] == 0], states.assign(count=states["length"] + 1)):
+        # Clips are cut from a run anywhere, so one may well begin where another ends.
+        episodes = episodes[~clip_names.is_clip(data, episodes)]
         if not episodes["is_stale"].any():
             continue
         stale = pd.concat(_judge(rows, limits) for _, _, rows in spans.by_group(data, episodes))

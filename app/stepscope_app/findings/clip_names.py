@@ -1,0 +1,47 @@
+"""In a run made from videos each episode is a clip, and people know clips by their file names."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+import pandas as pd
+
+from stepscope import words
+from stepscope_app.findings.model import Finding, spans_of
+from stepscope_app.runs.data import RunData, until_refresh
+
+MOST_NAMED = 6
+
+
+@until_refresh
+def names(data: RunData) -> dict[tuple[int, int], str]:
+    """By stream and episode."""
+    return {
+        (event["source"], event["episode"]): str(event.get("name"))
+        for event in data.record.events("clip")
+        if isinstance(event.get("source"), int) and isinstance(event.get("episode"), int)
+    }
+
+
+def is_clip(data: RunData, rows: pd.DataFrame) -> pd.Series:
+    return rows["stream"].isin({stream for stream, _ in names(data)})
+
+
+def is_among_other_sizes(data: RunData, rows: pd.DataFrame) -> pd.Series:
+    """Such clips show different envs or cameras, so none says how another should look."""
+    sizes = {(str(one.get("source")), str(one.get("shape"))) for one in data.record.events("clip")}
+    counts = Counter(source for source, _ in sizes)
+    return rows["stream"].isin({stream for stream, _ in names(data) if counts[str(stream)] > 1})
+
+
+def named(data: RunData, finding: Finding) -> Finding:
+    """The finding, with the clips that it occurs in added to its summary and its evidence."""
+    if not names(data):
+        return finding
+    places = spans_of(finding)[["stream_id", "episode"]].dropna().drop_duplicates()
+    clips = [names(data)[one] for one in places.itertuples(False, None) if one in names(data)]
+    if clips:
+        subject = "clip is" if len(clips) == 1 else "clips are"
+        finding.summary += f" The {subject} {words.listing(clips, MOST_NAMED)}."
+        finding.evidence["clips"] = clips
+    return finding
