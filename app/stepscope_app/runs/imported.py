@@ -97,13 +97,14 @@ def describe_limits(data: RunData) -> list[str]:
     imported = data.record.imported
     if imported is None:
         return []
+    logged = " ".join(data.record.names.values()).lower()
     has = {
         "the time of single steps": False,
         "episodes": len(data.episodes()),
         "frames": data.images(),
         "memory": logged_memory(data),
-        "CPU use": False,
-        "GPU use": False,
+        "CPU use": "cpu" in logged,
+        "GPU use": "gpu" in logged,
         "console lines": data.record.console(),
     }
     lacking = [name for name, is_there in has.items() if not is_there]

@@ -32,7 +32,9 @@ class Inspector(View):
             shown = evidence(
                 self.data, moment, stream, finding, None if span is None else span["key"]
             )
-            self.layout.display(tag(".panel.inspector", heading, shown))
+            record = self.data.record
+            is_brief = bool(record.imported) and not (self.data.images() or record.console())
+            self.layout.display(tag(f".panel.inspector.{'brief' * is_brief}", heading, shown))
 
     def _title(self) -> Content:
         finding = self.selection.chosen

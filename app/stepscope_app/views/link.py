@@ -42,7 +42,9 @@ def apply_query(selection: Selection, query: Query) -> None:
         if start is not None and end is not None and start < end
         else None,
         axis=first(query, "axis") if first(query, "axis") in AXES else "time",
-        scalars=list(dict.fromkeys(query.get("scalar", []))),
+        scalars=list(
+            dict.fromkeys(query.get("scalar", [] if "axis" in query else selection.scalars))
+        ),
     )
 
 

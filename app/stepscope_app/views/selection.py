@@ -101,7 +101,8 @@ class Selection(param.Parameterized):
         if span is not None and pd.notna(span["stream_id"]):
             return streams.get(int(span["stream_id"]))
         named = (one for one in streams.values() if one.name == self.stream and not one.is_hidden)
-        return next(named, None) or places.stream_of(self.data, None)
+        any_stream = next(iter(streams.values()), None) if self.data.record.imported else None
+        return next(named, None) or places.stream_of(self.data, None) or any_stream
 
     def refresh(self) -> None:
         self.refresh_rows()

@@ -119,7 +119,8 @@ class LatencyLane(Lane):
             bool(by_name) or bool(scene.data.record.streams and not scene.data.record.imported)
         ):
             return
-        colours = plots.wait_colours(list(by_name))
+        # Last, so that its parts have the colours that they have in the time split.
+        colours = plots.wait_colours(sorted(by_name, key=lambda name: name == "iteration"))
         self.set_heading("Latency", colours, "shortest to longest")
         bands, peaks = [], []
         for name in sorted(by_name, key=lambda name: (name != "gap", name == "step")):
