@@ -1,0 +1,109 @@
+"""Writes the tracebacks and deaths that a log shows as the events that a recorder would have."""
+
+from __future__ import annotations
+
+import itertools
+
+from stepscope.store import layout
+from stepscope_app.runs.importing.facts import Trouble
+from stepscope_app.runs.importing.writer import ProcessWriter, RunWriter, nanoseconds
+
+# The first and the last this many: a loop that fails for ever says nothing new.
+MOST_KEPT = 100
+LONGEST_STACK = 20_000
+
+
+class Troubles:
+    """Whether one ended its process is known only once it is clear that no progress followed."""
+
+    def __init__(self, writer: RunWriter) -> None:
+        self._writer = writer
+        self._found: list[tuple[float, Trouble]] = []
+        self._outlived: dict[float, bool] = {}  # whether the program had to start again
+
+    def add(self, trouble: Trouble, moment: float) -> None:
+        if trouble.pid is not None and any(
+            _is_same(trouble, earlier) and then not in self._outlived
+            for then, earlier in self._found[-MOST_KEPT:]
+        ):
+            return  # Ray shows a worker's exception in its output, and again in the driver's.
+        if len(self._found) >= 2 * MOST_KEPT:
+            self._outlived.pop(self._found.pop(MOST_KEPT)[0], None)
+        self._found.append((moment, trouble))
+
+    def went_on(self, is_restart: bool) -> None:
+        for moment, _ in itertools.takewhile(
+            lambda one: one[0] not in self._outlived, reversed(self._found)
+        ):
+            self._outlived[moment] = is_restart
+
+    def write(self) -> None:
+        labels: dict[int, str] = {}
+        deaths: dict[ProcessWriter, list[tuple[float, Trouble]]] = {}
+        for number, (moment, trouble) in enumerate(self._found):
+            is_outlived = moment in self._outlived
+            label = trouble.worker
+            if label is None and self._outlived.get(moment):
+                label = "earlier trainer"
+            elif label is not None and trouble.pid is not None:
+                label = labels.setdefault(trouble.pid, label)
+            is_survived = is_outlived and label is None
+            # Windows also logs native exceptions that are then handled.
+            if is_survived and trouble.stack.startswith("Windows"):
+                continue
+            if is_survived and trouble.kind in ("crash", "exit"):
+                label = "helper"
+            process = self._writer.main
+            if label is not None:
+                process = self._writer.worker(label, trouble.pid, moment)
+            if trouble.kind in ("exception", "thread"):
+                _write_exception(process, trouble, moment, number, is_survived)
+            elif trouble.kind == "hang":
+                _write_hang(process, trouble, moment, is_outlived)
+            else:
+                deaths.setdefault(process, []).append((moment, trouble))
+        for process, accounts in deaths.items():
+            _write_death(process, accounts)
+
+
+def _is_same(one: Trouble, other: Trouble) -> bool:
+    return bool(one.type) and all(
+        getattr(one, field) == getattr(other, field) for field in ("pid", "type", "message")
+    )
+
+
+def _write_exception(
+    process: ProcessWriter, trouble: Trouble, moment: float, number: int, is_survived: bool
+) -> None:
+    process.events.write(
+        "exception",
+        nanoseconds(moment),
+        type=trouble.type or "an exception",
+        message=trouble.message[:1000] if trouble.type else "its traceback is cut short",
+        traceback=trouble.stack[-LONGEST_STACK:],
+        where="thread" if is_survived or trouble.kind == "thread" else "uncaught",
+        identity=number,
+    )
+
+
+def _write_hang(process: ProcessWriter, trouble: Trouble, moment: float, has_ended: bool) -> None:
+    at, stack = nanoseconds(moment), trouble.stack[:LONGEST_STACK]
+    process.events.write("dump", at, stack=stack, text=trouble.message, outlived=has_ended)
+
+
+def _write_death(process: ProcessWriter, accounts: list[tuple[float, Trouble]]) -> None:
+    """One death may be told by a dump, a shell and a scheduler, and again in a report's title."""
+    dumps = [one for one in accounts if one[1].kind == "crash"]
+    moment = accounts[0][0]
+    if dumps:
+        moment, dump = max(dumps, key=lambda one: ('File "' in one[1].stack, one[0]))
+        stack = dump.stack[:LONGEST_STACK].encode(errors="replace")
+        (process.folder / layout.CRASH_FILE).write_bytes(stack)
+    codes = [one.code for then, one in accounts if then >= moment and one.code is not None]
+    is_out_of_memory = any(one.is_out_of_memory for _, one in accounts)
+    facts = {"oom_kills": [], "is_out_of_memory": True} if is_out_of_memory else {}
+    # A launcher's plain exit code says less than a signal.
+    code = min(codes, key=lambda code: 0 < code < 256, default=None)
+    process.events.write(
+        "ended", nanoseconds(moment), pid=process.pid, birth=None, code=code, **facts
+    )
