@@ -157,6 +157,13 @@ def test_interleaved_tracebacks_are_told_apart(load):
     assert not found
 
 
+def test_workers_that_fail_together_are_not_taken_for_their_parent(load):
+    mixed = "".join(2 * line for line in traceback("Collision: arm").splitlines(keepends=True))
+    run = load(f"Process Process-1:\nProcess Process-2:\n{mixed}{traceback('EOFError')}")
+    summary = only(run, "exception").summary
+    assert "Collision: arm" in summary and "the trainer raised EOFError" in summary
+
+
 OWN = traceback("ValueError: bad action", "own.py")
 RAY = "ray.exceptions.RayTaskError(ValueError): ray::Runner.sample() (pid=41, ip=10.0.0.1)"
 RAISED_AGAIN = {

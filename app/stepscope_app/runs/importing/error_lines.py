@@ -9,7 +9,7 @@ from stepscope_app.runs.importing import deaths, tracebacks
 
 # In lower case. Generous with what programs say, but a word alone is prose.
 _ERROR_PHRASES = (
-    r"error(?:[:\]!(]| [-#|\d]| in |device)|exception(?::| in |$)|fatal[:\] ]"
+    r"error(?:[:\]!(]| [-#|\d]| in |device)|exception(?::| in thread)|fatal[:\] ]"
     r"|failed(?::| to | with )"
     r"|cannot (?:re-|make c|init)|can't capture|not (?:initialized|complete)|_not_initialized"
     r"|gladloadgl|initi?alization error|huge value in|expects all elements|satisfy the constraint"
@@ -19,7 +19,7 @@ _ERROR_PHRASES = (
     r"|fallen off the bus|xid[ :]|slow compile|has forked and|nesting violated|out of memory"
 )
 _SAYS_ERROR = re.compile(_ERROR_PHRASES)
-_NAMES_ERROR = re.compile(r"Error\b(?<=\wError)|\b(?:ERROR|FATAL|CRITICAL)\b")
+_NAMES_ERROR = re.compile(r"\w(?:Error|Exception)\b|\b(?:ERROR|FATAL|CRITICAL)\b")
 _OPENS_TROUBLE = re.compile(f"{tracebacks.OPENINGS.lower()}|{deaths.OPENINGS}")
 _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 

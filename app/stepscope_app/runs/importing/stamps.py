@@ -94,7 +94,8 @@ class Stamps:
             day = known
         self._day, self._seconds = day, seconds
         if not self._has_years:
-            return (day + self._leap_shift) * DAY + seconds
+            moment = (day + self._leap_shift) * DAY + seconds
+            return moment if 0 <= moment < FIRST_DATED_STAMP else None
         if zone is not None or (written is not None and len(written) > len("Jan 01")):
             self._offset = self._zone(zone) if zone else None
         offset = _local_offset(day, hours) if self._offset is None else self._offset

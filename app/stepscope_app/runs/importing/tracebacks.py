@@ -116,6 +116,8 @@ class Tracebacks:
         if introduction := _INTRODUCTION.match(bare):
             self._introduce(number, introduction)
         elif _is_header(bare) or _FRAME.match(bare) or remote:
+            while _is_header(bare) and self._introductions and self._introductions[0].has_header:
+                self._introductions.popleft()  # Its frames were mixed into another's.
             introduced = self._introductions.popleft() if self._introductions else None
             self._open = introduced or _Traceback(number, self._speaker, "exception", False)
             if not _is_header(bare):
@@ -167,6 +169,10 @@ class Tracebacks:
             return False
         if one.remote is not None and one.remote.pid is not None and not is_remote:
             return False  # Ray puts no header in a worker's traceback, so this is the parent's.
+        if one.has_header and not (one.is_chaining or is_remote):
+            for waiting in [other for other in self._introductions if not other.has_header][:1]:
+                waiting.has_header = True
+                waiting.add(f"{HEADER}:")
         one.is_loose = not after.startswith(":")
         if not one.has_header and not one.is_loose:
             one.lead = lead.replace("+ Exception Group ", "| ")
@@ -185,6 +191,8 @@ class Tracebacks:
         # Where the indentation is lost, a line of source can look like an exception's.
         may_be_source = is_indented or (one.is_flat and one.awaits_source)
         is_likely = (module and (message or not one.is_loose)) or _CAMEL_CASE.match(name)
+        is_next = one.has_frames and not (one.strays or one.is_flat or one.is_loose)
+        is_likely = is_likely or (is_next and message and name.istitle())
         if not (_USUAL_TYPE.search(name) or (is_likely and not may_be_source)):
             return False
         if cause and name != "RayTaskError":
