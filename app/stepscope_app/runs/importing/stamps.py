@@ -133,6 +133,7 @@ class Stamps:
 
     def _day_of_time(self, seconds: float) -> int:
         if self._day is None:
+            self._has_dates = self._has_years = False
             return 1  # A line that is out of order may be of the day before.
         return self._day - int((seconds - self._seconds + LONGEST_DISORDER_SECONDS) // DAY)
 
