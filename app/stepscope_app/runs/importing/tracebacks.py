@@ -190,7 +190,7 @@ class Tracebacks:
         module, name, cause, message = line.groups("")
         # Where the indentation is lost, a line of source can look like an exception's.
         may_be_source = is_indented or (one.is_flat and one.awaits_source)
-        is_likely = (module and (message or not one.is_loose)) or _CAMEL_CASE.match(name)
+        is_likely = bool((module and (message or not one.is_loose)) or _CAMEL_CASE.match(name))
         is_next = one.has_frames and not (one.strays or one.is_flat or one.is_loose)
         is_likely = is_likely or bool(is_next and message and name.istitle())
         if not (_USUAL_TYPE.search(name) or (is_likely and not may_be_source)):
