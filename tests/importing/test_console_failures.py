@@ -290,3 +290,15 @@ def test_any_text_gives_a_run_or_a_clear_error(capsys, text):
         assert main(["diagnose", str(run.path), "--json"]) == 0
         problems = json.loads(capsys.readouterr().out)["problems"]
         assert [one for one in problems if not one.startswith("Skipped")] == []
+
+
+def test_a_traceback_was_survived_if_the_log_goes_on_for_minutes(tmp_path):
+    raised = 'Traceback (most recent call last):\n  File "a.py", line 1, in f\nKeyError: 3\n'
+    severities = []
+    for minute in ("00", "30"):
+        later = f"2024-01-01 10:00:05 saving\n2024-01-01 10:{minute}:09 saved\n"
+        (tmp_path / "log").write_text(f"2024-01-01 10:00:00 begun\n{raised}{later}")
+        severities += [
+            one.severity for one in stepscope.import_runs(tmp_path / "log")[0].findings()
+        ]
+    assert severities == ["error", "warning"]

@@ -188,6 +188,10 @@ PACES = {
     "slow iteration": (table(sb3_rows([5] * 20 + [30] + [5] * 20)), "latency_spike.*Iteration 21 "),
     "stall": (table(sb3_rows([5] * 20 + [4000] + [5] * 20)), "stall.*Iteration 21 took 67 min"),
     "slowdown": (table(sb3_rows([2] * 30 + [8] * 20)), "slowdown.*4 times.*iteration 31"),
+    "three digits": (
+        table([{"Epoch": n, "EpLen": 9, "Time": f"{6.3 * n:.3g}"} for n in range(1, 3000)]),
+        None,
+    ),
     "longer episodes": (monitor([n / 10 for n in range(1, 99)], [*range(10, 999, 10)]), None),
     "updates": (monitor([0.01] * 4 + ([0.01] * 9 + [3]) * 8), None),
     "learning begins": (monitor([0.1] * 50 + [2] * 50), None),

@@ -8,6 +8,7 @@ import shlex
 from stepscope import words
 from stepscope_app.findings import verdict
 from stepscope_app.findings.diagnosis import diagnose
+from stepscope_app.findings.model import INFO
 from stepscope_app.runs.data import RunData
 from stepscope_app.runs.importing.importer import import_paths
 from stepscope_app.runs.importing.progress import ProgressLine
@@ -23,13 +24,15 @@ def main(options: argparse.Namespace) -> int:
         data = RunData(path)
         imported = data.record.imported
         assert imported is not None
+        findings = diagnose(data).findings
+        worst = next(iter(findings), None)
         lines = [
             f"{'Imported' if is_new else 'Already imported:'} {data.record.name} ({path.name})"
             + (f": {', '.join(figures)}" if (figures := verdict.figures(data)) else ""),
             f"From {words.listing(imported.describe_files())}.",
             *imported.skipped,
             *imported.notes,
-            verdict.headline(data, diagnose(data).findings),
+            worst.summary if worst and worst.severity != INFO else verdict.headline(data, findings),
             f"Findings: stepscope diagnose {path.name}{store}",
         ]
         print(words.printable("\n  ".join(lines)))

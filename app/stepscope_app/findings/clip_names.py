@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 
 import pandas as pd
@@ -44,4 +45,5 @@ def named(data: RunData, finding: Finding) -> Finding:
         subject = "clip is" if len(clips) == 1 else "clips are"
         finding.summary += f" The {subject} {words.listing(clips, MOST_NAMED)}."
         finding.evidence["clips"] = clips
+        finding.advice = re.sub(r" `watch\(.*", "", finding.advice)  # There is no loop to react.
     return finding

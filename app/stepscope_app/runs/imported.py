@@ -50,6 +50,8 @@ def describe_pace(data: RunData) -> str:
     seconds = iterations(data)["duration"].dropna()
     if len(seconds) < 2:
         return ""
+    if not seconds.median():  # The file has whole seconds.
+        return f"An iteration took {words.duration(seconds.mean())} on average."
     median, longest = (
         f"{one:.3g} s" if 1 <= one < 1000 else words.duration(one)
         for one in (seconds.median(), seconds.max())

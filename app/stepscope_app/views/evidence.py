@@ -7,6 +7,7 @@ import numpy as np
 from stepscope import words
 from stepscope.store import schema
 from stepscope.store.streams import Stream
+from stepscope_app.findings import clip_names
 from stepscope_app.findings.model import Finding
 from stepscope_app.runs import event_tables, frames, imported, places
 from stepscope_app.runs.data import RunData
@@ -118,6 +119,8 @@ def _numbers(data: RunData, stream: Stream | None, moment: float) -> Html:
         name = schema.CALL_NAMES.get(call["kind"], "call")
         is_past = (call["time"] + call["duration"]) / 1e9 < moment - 1e-6
         numbers |= {"Stream": stream.name, "Episode": f"{call['episode']:,}"}
+        if clip := clip_names.names(data).get((stream.id, call["episode"])):
+            numbers["Clip"] = clip
         numbers["After step" if is_past else "Step"] = f"{call['step']:,}"
         if not call["flags"] & schema.NO_DURATION:
             numbers[f"{name}() took"] = words.duration(call["duration"] / 1e9)

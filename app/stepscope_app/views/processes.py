@@ -33,6 +33,8 @@ def _tree(data: RunData) -> Iterator[tuple[Process, int]]:
 
 def process_card(data: RunData) -> Html:
     samples = data.process_samples()
+    if data.record.imported and not any(one.end.time for one in data.record.processes):
+        return markup.empty("The imported files tell of no process's end.")
 
     def row(process: Process, depth: int) -> Html:
         end = process.end

@@ -17,8 +17,6 @@ from stepscope_app.runs.importing.survey import Survey
 from stepscope_app.runs.importing.transcript import Shared, Transcript
 from stepscope_app.runs.importing.writer import RunWriter
 
-MOST_FILES_LISTED = 200
-
 
 def assemble(run: Path, name: str, surveys: list[Survey]) -> None:
     layout.create_store(run.parent)
@@ -56,7 +54,7 @@ def _write(writer: RunWriter, surveys: list[Survey]) -> Json:
             writer.notes.append(f"{one.source.name} has no dates, so it begins with the run.")
         transcripts[one] = Transcript(shared, one, shift, leads=one is leader)
         transcripts[one].write()
-    filmed = clips.write(writer, videos, anchor) if videos else None
+    filmed = clips.write(writer, videos, anchor, bool(logs)) if videos else None
     if filmed is not None:
         shared.start, shared.end = (
             min(shared.start, anchor),
@@ -73,8 +71,10 @@ def _write(writer: RunWriter, surveys: list[Survey]) -> Json:
         steps = filmed.steps
     episodes = episodes or (clock and clock.episodes) or (filmed and filmed.clips) or 0
     writer.close(start, end, steps)
-    if len(surveys) > MOST_FILES_LISTED:
-        writer.notes.append(f"It was made of {words.count(len(surveys), 'file')}.")
+    files = [_describe(*pair) for pair in transcripts.items()]
+    if videos:
+        name = videos[0].name if len(videos) == 1 else words.count(len(videos), "file")
+        files.append({"name": name, "format": clips.NAME})
     return {
         "clock": "none" if not shared.is_timed else "wall" if dated else "relative",
         "start": start,
@@ -83,17 +83,17 @@ def _write(writer: RunWriter, surveys: list[Survey]) -> Json:
         "episodes": episodes or None,
         "iterations": (clock and clock.iterations) or None,
         "reward": shared.reward and shared.reward.removeprefix("ray/tune/"),
-        "files": [_describe(one, transcripts.get(one)) for one in surveys[:MOST_FILES_LISTED]],
+        "files": files,
         "notes": writer.notes,
         "skipped": writer.skipped,
     }
 
 
-def _describe(survey: Survey, transcript: Transcript | None) -> Json:
+def _describe(survey: Survey, transcript: Transcript) -> Json:
     return {
         "name": survey.source.name,
         "format": survey.format.NAME,
         "framework": survey.framework,
-        "rows": transcript and transcript.rows,
-        "skipped": transcript and transcript.skipped,
+        "rows": transcript.rows,
+        "skipped": transcript.skipped,
     }

@@ -15,7 +15,7 @@ from stepscope_app.runs.importing.clip_tolerance import Denoiser
 from stepscope_app.runs.importing.source import Source
 from stepscope_app.runs.importing.writer import RunWriter
 
-NAME = "clip"
+NAME = "clips"
 DESCRIPTION = "videos and folders of images"
 MOST_PROBLEMS_LISTED = 20
 
@@ -30,8 +30,7 @@ def recognises(source: Source) -> bool:
     return clip_decoding.container_of(source.head) is not None
 
 
-def write(writer: RunWriter, sources: list[Source], start: float) -> Filmed:
-    has_logs = bool(writer.main._rows or writer._consoles)
+def write(writer: RunWriter, sources: list[Source], start: float, has_logs: bool) -> Filmed:
     clips, strays = clip_files.clips_among(sources)
     problems: list[str] = []
     episodes, steps, now = 0, 0, start
@@ -52,8 +51,8 @@ def write(writer: RunWriter, sources: list[Source], start: float) -> Filmed:
         writer.notes.append(f"A picture by itself is no clip, so this leaves out {names}.")
     if episodes:
         writer.notes.append(
-            "Clips show no rewards, actions or step times. Each is an episode and each frame a"
-            " step, and their playing times are laid end to end."
+            "Each clip is an episode and each frame a step, with no reward. Their playing times"
+            " are laid end to end."
         )
     if episodes and any(clip.is_sequence for clip in clips):
         rate = clip_decoding.DEFAULT_RATE

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from stepscope_app.runs.importing.facts import Row
@@ -89,7 +90,7 @@ class Clock:
         if seconds is None and elapsed is not None:
             before = self._counters.get("elapsed")
             if before is not None and elapsed >= before and not is_restart:
-                seconds = elapsed - before
+                seconds = None if _is_lost_in_rounding(before, elapsed) else elapsed - before
             elif meant.get("iteration", 2) <= 1:
                 seconds = elapsed
         if stamp is not None:
@@ -118,3 +119,10 @@ class Clock:
         if steps is not None:
             self.steps = (self.steps or 0) + int(steps)
         return None if steps is None else int(steps)
+
+
+def _is_lost_in_rounding(before: float, elapsed: float) -> bool:
+    """Some consoles print three digits, as in 1.23e+04, which hides all but a long stall."""
+    if before < 1000 or any(float(f"{one:.3g}") != one for one in (before, elapsed)):
+        return False
+    return bool(elapsed - before <= 2 * 10 ** (math.floor(math.log10(elapsed)) - 2))

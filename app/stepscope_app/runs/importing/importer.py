@@ -13,7 +13,7 @@ from xxhash import xxh3_64, xxh3_64_hexdigest
 from stepscope.errors import StepscopeError, UsageError
 from stepscope.store import catalog, layout, locations
 from stepscope.store.layout import PathLike
-from stepscope_app.runs.importing import belonging, console, formats
+from stepscope_app.runs.importing import belonging, clip_files, clips, console, formats
 from stepscope_app.runs.importing.assembly import assemble
 from stepscope_app.runs.importing.source import Source
 from stepscope_app.runs.importing.survey import Survey, survey
@@ -96,6 +96,11 @@ def _survey_all(paths: list[Path], progress: Progress) -> tuple[list[Survey], li
             raise source.error(_why_not(source, found))
         else:
             left_out.append(source.name)
+    # A plot beside the logs would otherwise be a run of its own.
+    strays = set(clip_files.clips_among([one.source for one in surveys if one.format is clips])[1])
+    if any(one.format is not clips for one in surveys):
+        surveys = [one for one in surveys if one.source not in strays]
+        left_out += sorted(source.name for source in strays)
     if not surveys:
         raise StepscopeError(f"No file in {paths[0]} can be imported. {formats.known_formats()}")
     return surveys, left_out

@@ -103,6 +103,8 @@ class Transcript:
             is_earlier = line.stamp is not None and self._recent[-1][1] - moment > 1
             moment = moment if is_earlier else self._recent[-1][1] + TICK_SECONDS
         self._recent.append((line.number, self._note(moment)))
+        if line.stamp is not None and not line.is_error:
+            self._troubles.heard(moment)
         log = self._errors if line.is_error else self._lines
         log.write(nanoseconds(moment), "both", line.text[:LONGEST_LINE])
 
@@ -117,6 +119,7 @@ class Transcript:
 
     def _row(self, row: Row) -> None:
         lap = self.clock.row(row)
+        self._survey.framework = row.framework.name if row.framework else self._survey.framework
         if not self._recent:
             self._position, self.rows = self._position + 1, self.rows + 1
         moment: float | None = self._now

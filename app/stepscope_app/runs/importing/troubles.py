@@ -10,6 +10,7 @@ from stepscope_app.runs.importing.writer import ProcessWriter, RunWriter, nanose
 
 # The first and the last this many: a loop that fails for ever says nothing new.
 MOST_KEPT = 100
+ENDING_SECONDS = 120
 LONGEST_STACK = 20_000
 
 
@@ -20,6 +21,7 @@ class Troubles:
         self._writer = writer
         self._found: list[tuple[float, Trouble]] = []
         self._outlived: dict[float, bool] = {}  # whether the program had to start again
+        self._first_heard: float | None = None  # since the latest
 
     def add(self, trouble: Trouble, moment: float) -> None:
         if trouble.pid is not None and any(
@@ -30,6 +32,14 @@ class Troubles:
         if len(self._found) >= 2 * MOST_KEPT:
             self._outlived.pop(self._found.pop(MOST_KEPT)[0], None)
         self._found.append((moment, trouble))
+        self._first_heard = None
+
+    def heard(self, moment: float) -> None:
+        """An ordinary line with a time. A program that is ending prints a few, but not for long."""
+        if self._found and self._found[-1][1].kind == "exception":
+            self._first_heard = moment if self._first_heard is None else self._first_heard
+            if moment - self._first_heard > ENDING_SECONDS:
+                self.went_on(is_restart=False)
 
     def went_on(self, is_restart: bool) -> None:
         for moment, _ in itertools.takewhile(
