@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import deque
 
 from stepscope.store import layout
 from stepscope_app.runs.importing.facts import Trouble
@@ -22,6 +23,7 @@ class Troubles:
         self._found: list[tuple[float, Trouble]] = []
         self._outlived: dict[float, bool] = {}  # whether the program had to start again
         self._first_heard: float | None = None  # since the latest
+        self._lately_heard: deque[float] = deque(maxlen=MOST_KEPT)
 
     def add(self, trouble: Trouble, moment: float) -> None:
         if trouble.pid is not None and any(
@@ -32,10 +34,15 @@ class Troubles:
         if len(self._found) >= 2 * MOST_KEPT:
             self._outlived.pop(self._found.pop(MOST_KEPT)[0], None)
         self._found.append((moment, trouble))
-        self._first_heard = None
+        # A traceback is known to be whole only some lines after its end.
+        later = [one for one in self._lately_heard if one > moment]
+        self._first_heard = later[0] if later else None
+        if later:
+            self.heard(later[-1])
 
     def heard(self, moment: float) -> None:
         """An ordinary line with a time. A program that is ending prints a few, but not for long."""
+        self._lately_heard.append(moment)
         if self._found and self._found[-1][1].kind == "exception":
             self._first_heard = moment if self._first_heard is None else self._first_heard
             if moment - self._first_heard > ENDING_SECONDS:
