@@ -40,6 +40,6 @@ $(BIN)/python:
 	@touch $@
 
 # The stem is the extra to install.
-.venv/.%: pyproject.toml | $(BIN)/python
+.venv/.%: pyproject.toml collectors/stepscope/probes/_accelerator.c | $(BIN)/python
 	$(BIN)/pip install --quiet --editable ".[$*]"
 	@touch $@

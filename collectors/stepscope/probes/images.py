@@ -79,10 +79,12 @@ class ImageTrack:
         """Whether the quick path may call `look`: the image cannot hold NaN, and is understood."""
         return self._is_bytes and self._stack_finder is None
 
-    def look(self, frame: Array, is_borrowed: bool, start: int, step: int) -> int:
+    def look(
+        self, frame: Array, is_borrowed: bool, start: int, step: int, hashed: int | None = None
+    ) -> int:
         """Record the frame, and give its hash. A borrowed frame is one that the env will reuse."""
         try:
-            whole: int = _hash(frame)
+            whole: int = hashed or _hash(frame)
         except (ValueError, BufferError):  # It is not contiguous.
             frame, is_borrowed = np.ascontiguousarray(frame), False
             whole = _hash(frame)
@@ -106,6 +108,7 @@ class ImageTrack:
                 self.repeats = 0
                 self.flags &= ~schema.SAME_ACTION
             # While nothing is due and the frame looks like the one before, it is only held.
+            # The accelerator has the same condition.
             if (
                 start < keeper.calm_until
                 and not is_borrowed

@@ -2,6 +2,7 @@
 
 It is written as closures with no helper calls, because each attribute lookup here costs half a
 percent of a CartPole step. Whatever is unusual is handed to the probe, which does it carefully.
+Where the accelerator is built, it is offered each step first.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from stepscope.probes import accelerator
 from stepscope.probes.recorder import SHORTEST_SAMPLED_EPISODE_NS
 from stepscope.probes.track import Track
 from stepscope.store import schema
@@ -22,6 +24,7 @@ from stepscope.system import now
 if TYPE_CHECKING:
     from stepscope.probes.single import SingleProbe
 
+_accelerated = accelerator.load()
 _pack_step = schema.ORDINARY_STEP.pack_into
 _pack_call = schema.ROWS["calls"].pack_into
 _ndarray = np.ndarray
@@ -33,13 +36,13 @@ _RESET_IN_FLIGHT = schema.IN_FLIGHT + RESET
 def quick_calls(probe: SingleProbe) -> dict[str, Callable[..., Any]]:
     """`step` and `reset`. The probe gets the switches, which do not refer back to it: a cycle
     would keep the env alive until the next garbage collection."""
-    env = probe.env
+    env, accelerated = probe.env, _accelerated
     calls = _CLOSED  # the writer, while the next call may take this path
     track: Any = None
     words: Any = None
     buffer: Any = None
     size = 0  # of the observation in bytes, if it is one small array of numbers
-    exponents = slice(0)
+    exponents, stride = slice(0), 0
     image: Any = None  # its ImageTrack, if it is one image of bytes instead
     ended: Any = _CLOSED  # the writer, while the episode is over and only a reset may take it
     last_reset = 0
@@ -58,6 +61,11 @@ def quick_calls(probe: SingleProbe) -> dict[str, Callable[..., Any]]:
             raise
         end = now()
         try:
+            digest = accelerated and accelerated(
+                result, writer, track, start, end, image, size, stride
+            )
+            if digest is True:
+                return result
             observation, reward, terminated, truncated, _ = result
             number = track.step + 1
             if size:
@@ -80,7 +88,7 @@ def quick_calls(probe: SingleProbe) -> dict[str, Callable[..., Any]]:
                     reward = float(reward)  # If this fails, it must be before the frame's row.
                 image.previous = observation
                 image.source.action = action
-                digest = image.look(observation, False, start, number)
+                digest = image.look(observation, False, start, number, digest)
             if terminated or truncated:
                 _pack_call(
                     buffer, offset, start, end, reward, digest, track.episode, number, 0, 0,
@@ -142,11 +150,12 @@ def quick_calls(probe: SingleProbe) -> dict[str, Callable[..., Any]]:
         return result
 
     def open_path(stream: Track, is_over: bool) -> None:
-        nonlocal calls, ended, track, words, buffer, size, exponents, image
+        nonlocal calls, ended, track, words, buffer, size, exponents, stride, image
         track, writer, part = stream, stream.source.calls, stream.observation
         words, buffer = writer.words, writer.buffer
         image = part.image if part.image and part.image.is_simple and not part.is_aliased else None
         exponents = part.exponents or slice(0)
+        stride = exponents.step or 0
         size = part.nbytes if part.image is None and part.exponents is not None else 0
         if size or image:
             calls, ended = (_CLOSED, writer) if is_over else (writer, _CLOSED)

@@ -1,0 +1,36 @@
+"""Builds the accelerator of the hot path. Where that fails, the package is pure Python."""
+
+import os
+import shlex
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+SOURCE = Path(__file__).parent / "stepscope" / "probes" / "_accelerator.c"
+LIBRARY = "_accelerator.abi3.so"
+
+
+class AcceleratorHook(BuildHookInterface):
+    def initialize(self, version, build_data):
+        self._scratch = tempfile.TemporaryDirectory()
+        library = Path(SOURCE.parent if version == "editable" else self._scratch.name, LIBRARY)
+        command = [*shlex.split(os.environ.get("CC", "cc")), "-O2", "-shared", "-fPIC"]
+        command += ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
+        command += [f"-I{sysconfig.get_path('include')}", str(SOURCE), "-o", str(library)]
+        try:
+            subprocess.run(command, check=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            self.app.display_warning(f"stepscope is built without its accelerator: {error}")
+            return
+        if version != "editable":
+            # Any Python may try to load it, and does without it if that fails.
+            platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+            build_data.update(pure_python=False, tag=f"py3-none-{platform}")
+            build_data["force_include"][str(library)] = f"stepscope/probes/{LIBRARY}"
+
+    def finalize(self, version, build_data, artifact_path):
+        self._scratch.cleanup()
