@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-sb3 test-cluster lint bench
+.PHONY: demo test test-sb3 test-cluster test-release lint bench bench-peers bench-sb3
 
 demo: .venv/.demo
 	$(BIN)/stepscope demo $(ARGS)
@@ -16,6 +16,10 @@ test-sb3: .venv/.sb3-tests
 test-cluster: .venv-cluster/.installed
 	PYTHONDONTWRITEBYTECODE= .venv-cluster/bin/pytest -n 2 tests/cluster $(ARGS)
 
+# Checks the committed HEAD, not the working tree. Needs Python 3.9, 3.11, 3.12 and micromamba.
+test-release: .venv/.dev
+	$(BIN)/pytest tests/release $(ARGS)
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -24,10 +28,17 @@ lint: .venv/.dev
 
 bench: .venv/.dev
 	$(BIN)/python benchmarks/overhead.py
+	$(BIN)/python benchmarks/footprint.py
 	$(BIN)/python benchmarks/monitor_cpu.py
 	$(BIN)/python benchmarks/import_speed.py
 	$(BIN)/python benchmarks/diagnose_speed.py
 	$(BIN)/python benchmarks/dashboard_speed.py
+
+bench-peers: .venv-peers/.installed
+	.venv-peers/bin/python benchmarks/peers.py $(ARGS)
+
+bench-sb3: .venv/.sb3-tests
+	$(BIN)/python benchmarks/sb3_pong.py $(ARGS)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "stepscope needs Python 3.11 or later: make PYTHON=python3.11")'
@@ -37,6 +48,12 @@ $(BIN)/python:
 .venv-cluster/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m venv .venv-cluster
 	.venv-cluster/bin/pip install --quiet --no-compile --editable ".[cluster-tests]"
+	@touch $@
+
+# The other loggers stay out of the environment of the tests.
+.venv-peers/.installed: pyproject.toml collectors/stepscope/probes/_accelerator.c | $(BIN)/python
+	$(BIN)/python -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet --editable ".[peers]"
 	@touch $@
 
 # The stem is the extra to install.
