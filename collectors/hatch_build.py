@@ -17,9 +17,10 @@ LIBRARY = "_accelerator.abi3.so"
 class AcceleratorHook(BuildHookInterface):
     def initialize(self, version, build_data):
         self._scratch = tempfile.TemporaryDirectory()
+        if sys.platform != "linux":
+            return
         library = Path(SOURCE.parent if version == "editable" else self._scratch.name, LIBRARY)
-        command = [*shlex.split(os.environ.get("CC", "cc")), "-O2", "-shared", "-fPIC"]
-        command += ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
+        command = [*shlex.split(os.environ.get("CC", "cc")), "-O2", "-fno-plt", "-shared", "-fPIC"]
         command += [f"-I{sysconfig.get_path('include')}", str(SOURCE), "-o", str(library)]
         try:
             subprocess.run(command, check=True)

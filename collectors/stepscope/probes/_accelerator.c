@@ -1,15 +1,15 @@
 /* The commonest step of quick.py, in C: one that ends no episode and shows nothing unusual.
  *
  * An emulator or a learner leaves the CPU's caches cold, and then each call into numpy or struct
- * costs a microsecond. This keeps no state: it reads and writes the slots of the same objects as
- * the Python code, and changes nothing unless it can record the whole step. Without it, quick.py
- * writes the same rows.
+ * costs a microsecond. This reads and writes the slots of the same objects as the Python code, and
+ * hands over to that code any step that it cannot record whole. Without it, the rows are the same.
  */
 #define Py_LIMITED_API 0x030B0000 /* for the buffer protocol; Python 3.9 has all that is used */
 #include <Python.h>
 #include <stdint.h>
 #include <string.h>
 #include <structmember.h>
+#include <time.h>
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "the rows are little-endian"
@@ -28,7 +28,6 @@ typedef struct {
 PyAPI_FUNC(int) PyObject_GetBuffer(PyObject *, Py_buffer *, int);
 PyAPI_FUNC(void) PyBuffer_Release(Py_buffer *);
 #define PyBUF_WRITABLE 0x1
-#define PyBUF_ND 0x8
 #endif
 #ifndef METH_FASTCALL
 #define METH_FASTCALL 0x80
@@ -54,10 +53,24 @@ typedef struct {
     uint8_t unused, spread, flags, kind;
 } FrameRow;
 
-enum { WRITER, TRACK, IMAGE, KEEPER, NDARRAY, TOBYTES, HASH, BOUND };
-static PyObject *bound[BOUND], *dtype_name;
+/* The start of numpy's array, which is part of its ABI. `bind` checks it on a sample. */
+typedef struct {
+    PyObject_HEAD
+    uint8_t *data;
+    int ndim;
+    Py_ssize_t *shape, *strides;
+    PyObject *base, *dtype;
+    int flags;
+} Array;
+enum { C_CONTIGUOUS = 1 };
+
+enum { CALLS, GATE, WRITER, TRACK, IMAGE, KEEPER, INDICES, TOBYTES, HASH, BOUND };
+static PyObject *bound[BOUND], *step_name;
+static __thread int64_t start_in_flight;
 
 #define SLOTS(X)                                                                                 \
+    X(CALLS, env) X(CALLS, gate) X(CALLS, on_failure) X(CALLS, on_unusual) X(CALLS, slow_step)   \
+    X(GATE, image) X(GATE, size) X(GATE, stride) X(GATE, track) X(GATE, writer)                  \
     X(WRITER, buffer) X(WRITER, limit) X(WRITER, offset) X(TRACK, episode) X(TRACK, step)        \
     X(IMAGE, _indices) X(IMAGE, _keeper) X(IMAGE, _key) X(IMAGE, _least) X(IMAGE, _may_be_stack) \
     X(IMAGE, _rows) X(IMAGE, _sketch) X(IMAGE, _spread) X(IMAGE, digest) X(IMAGE, dtype)         \
@@ -68,6 +81,7 @@ static struct { SLOTS(DECLARE) } at;
 
 #define SLOT(object, name) (*(PyObject **)((char *)(object) + at.name))
 #define IS(object, type) ((object) != NULL && (PyObject *)Py_TYPE(object) == bound[type])
+#define IS_ARRAY(object) ((object) != NULL && Py_TYPE(object) == Py_TYPE(bound[INDICES]))
 
 /* Anything but an int sets an error, which is looked for before the first write. */
 static long long number(PyObject *value) { return PyLong_AsLongLong(value); }
@@ -119,36 +133,25 @@ static PyObject *hash_of_numbers(PyObject *array, long long size, long long stri
     return digest;
 }
 
-static int has_shape(const Py_buffer *view, PyObject *shape) {
-    int is_same = shape && PyTuple_Size(shape) == view->ndim && view->itemsize == 1;
-    for (int axis = 0; is_same && axis < view->ndim; axis++)
-        is_same = number(PyTuple_GetItem(shape, axis)) == view->shape[axis];
-    return is_same;
-}
-
-static int take_sketch(const Py_buffer *pixels, PyObject *indices, uint8_t *sketch) {
-    Py_buffer view;
-    if (indices == NULL || PyObject_GetBuffer(indices, &view, PyBUF_ND) < 0) return 0;
-    int is_sound = view.len == SAMPLED_BYTES * (Py_ssize_t)sizeof(size_t);
-    for (int point = 0; is_sound && point < SAMPLED_BYTES; point++) {
-        size_t index = ((size_t *)view.buf)[point];
-        if ((is_sound = index < (size_t)pixels->len)) sketch[point] = ((uint8_t *)pixels->buf)[index];
-    }
-    PyBuffer_Release(&view);
-    return is_sound;
-}
-
 static PyObject *hash_of_frame(PyObject *frame, PyObject *image, uint8_t *sketch) {
-    Py_buffer view;
-    if (frame == SLOT(image, previous) || SLOT(image, _may_be_stack) != Py_False) return NULL;
-    PyObject *dtype = PyObject_GetAttr(frame, dtype_name), *digest = NULL;
-    int is_same_type = dtype && dtype == SLOT(image, dtype);
-    Py_XDECREF(dtype);
-    if (!is_same_type || PyObject_GetBuffer(frame, &view, PyBUF_ND) < 0) return NULL;
-    if (has_shape(&view, SLOT(image, shape)) && take_sketch(&view, SLOT(image, _indices), sketch))
-        digest = PyObject_CallFunctionObjArgs(bound[HASH], frame, NULL);
-    PyBuffer_Release(&view);
-    return digest;
+    const Array *pixels = (Array *)frame, *indices = (Array *)SLOT(image, _indices);
+    const Array *sample = (Array *)bound[INDICES];
+    PyObject *shape = SLOT(image, shape);
+    if (frame == SLOT(image, previous) || SLOT(image, _may_be_stack) != Py_False ||
+        pixels->dtype != SLOT(image, dtype) || !(pixels->flags & C_CONTIGUOUS) || !shape ||
+        PyTuple_Size(shape) != pixels->ndim || !IS_ARRAY(SLOT(image, _indices)) ||
+        indices->dtype != sample->dtype || indices->ndim != 1 ||
+        indices->shape[0] != SAMPLED_BYTES || !(indices->flags & C_CONTIGUOUS))
+        return NULL;
+    size_t length = 1;
+    for (int axis = 0; axis < pixels->ndim; length *= pixels->shape[axis++])
+        if (number(PyTuple_GetItem(shape, axis)) != pixels->shape[axis]) return NULL;
+    for (int point = 0; point < SAMPLED_BYTES; point++) {
+        size_t index = ((size_t *)indices->data)[point];
+        if (index >= length) return NULL;
+        sketch[point] = pixels->data[index];
+    }
+    return PyObject_CallFunctionObjArgs(bound[HASH], frame, NULL);
 }
 
 /* The condition under which `ImageTrack.look` only holds a frame. */
@@ -216,34 +219,102 @@ static int write_rows(PyObject *writer, PyObject *track, PyObject *image, PyObje
     return is_ordinary;
 }
 
-static PyObject *record(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    if (count != 8 || !bound[HASH]) return PyErr_Format(PyExc_TypeError, "see accelerator.py");
-    PyObject *result = args[0], *writer = args[1], *track = args[2], *digest = NULL;
-    PyObject *image = args[5] == Py_None ? NULL : args[5];
+/* Whether the step is recorded. If not, `digest` may hold the observation's hash. */
+static int record(PyObject *gate, PyObject *result, CallRow *call, PyObject **digest) {
+    PyObject *writer = SLOT(gate, writer), *track = SLOT(gate, track);
+    PyObject *image = SLOT(gate, image) == Py_None ? NULL : SLOT(gate, image);
     if (!PyTuple_CheckExact(result) || PyTuple_Size(result) != 5 || !IS(track, TRACK) ||
-        (image && !IS(image, IMAGE)) || !IS(PyTuple_GetItem(result, 0), NDARRAY))
-        Py_RETURN_NONE;
-    PyObject *observation = PyTuple_GetItem(result, 0);
+        (image && !IS(image, IMAGE)))
+        return 0;
+    PyObject *observation = PyTuple_GetItem(result, 0), *held[] = {writer, track, image};
     uint8_t sketch[SAMPLED_BYTES];
-    if (!PyObject_IsTrue(PyTuple_GetItem(result, 2)) && !PyObject_IsTrue(PyTuple_GetItem(result, 3))) {
-        CallRow call = {number(args[3]), number(args[4]), PyFloat_AsDouble(PyTuple_GetItem(result, 1))};
-        if (!PyErr_Occurred())
-            digest = image ? hash_of_frame(observation, image, sketch)
-                           : hash_of_numbers(observation, number(args[6]), number(args[7]));
-        if (digest && write_rows(writer, track, image, observation, digest, &call, sketch)) {
-            Py_DECREF(digest);
-            Py_RETURN_TRUE;
-        }
+    for (int index = 0; index < 3; index++) Py_XINCREF(held[index]); /* Hashing frees the GIL. */
+    if (IS_ARRAY(observation) && !PyObject_IsTrue(PyTuple_GetItem(result, 2)) &&
+        !PyObject_IsTrue(PyTuple_GetItem(result, 3)) &&
+        ((call->reward = PyFloat_AsDouble(PyTuple_GetItem(result, 1))) != -1 || !PyErr_Occurred()))
+        *digest = image ? hash_of_frame(observation, image, sketch)
+                        : hash_of_numbers(observation, number(SLOT(gate, size)),
+                                          number(SLOT(gate, stride)));
+    int is_done = *digest && write_rows(writer, track, image, observation, *digest, call, sketch);
+    DROP(held);
+    return is_done;
+}
+
+/* As `time.perf_counter_ns` on Linux. */
+static int64_t now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
+}
+
+static void report_failure(PyObject *calls, int64_t start) {
+    PyObject *error[3];
+    PyErr_Fetch(&error[0], &error[1], &error[2]);
+    PyErr_NormalizeException(&error[0], &error[1], &error[2]);
+    if (error[2]) PyException_SetTraceback(error[1], error[2]);
+    PyObject *nothing =
+        PyObject_CallFunction(SLOT(calls, on_failure), "OiL", error[1], STEP, (long long)start);
+    if (nothing == NULL) {
+        DROP(error);
+    } else {
+        Py_DECREF(nothing);
+        PyErr_Restore(error[0], error[1], error[2]);
     }
-    if (PyErr_Occurred()) {
-        if (!PyErr_ExceptionMatches(PyExc_Exception)) { /* Ctrl-C */
-            Py_XDECREF(digest);
-            return NULL;
-        }
+}
+
+static PyObject *step(PyObject *calls, PyObject *const *args, Py_ssize_t count, PyObject *names) {
+    if (count + (names ? PyTuple_Size(names) : 0) != 1 ||
+        (!count && PyUnicode_CompareWithASCIIString(PyTuple_GetItem(names, 0), "action")))
+        return PyErr_Format(PyExc_TypeError, "step() takes one argument, 'action'");
+    PyObject *gate = SLOT(calls, gate);
+    PyObject *action = args[0], *writer = SLOT(gate, writer), *digest = NULL;
+    CallRow *row = next_row(writer, sizeof *row), call = {0};
+    if (row == NULL) {
         PyErr_Clear();
+        return PyObject_CallFunctionObjArgs(SLOT(calls, slow_step), action, NULL);
     }
-    if (digest) return digest;
-    Py_RETURN_NONE;
+    PyObject *offset = SLOT(writer, offset);
+    Py_INCREF(writer);
+    Py_INCREF(offset);
+    /* The start goes to disk first: that is how a hang or a death is placed in this call. */
+    int64_t outer_start = start_in_flight;
+    start_in_flight = row->start = call.start = now();
+    PyObject *result = PyObject_CallMethodObjArgs(SLOT(calls, env), step_name, action, NULL);
+    call.end = now();
+    start_in_flight = outer_start;
+    if (result == NULL) {
+        report_failure(calls, call.start);
+    } else if (!record(gate, result, &call, &digest)) {
+        PyObject *unusual = result;
+        if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) { /* Ctrl-C */
+            report_failure(calls, call.start);
+            result = NULL;
+        } else {
+            PyErr_Clear();
+            result = PyObject_CallFunction(SLOT(calls, on_unusual), "OOOOLLO", action, unusual, writer,
+                                           offset, (long long)call.start, (long long)call.end,
+                                           digest ? digest : Py_None);
+        }
+        Py_DECREF(unusual);
+    }
+    PyObject *held[] = {writer, offset, digest};
+    DROP(held);
+    return result;
+}
+
+static PyMethodDef step_method = {
+    "step", (PyCFunction)(void (*)(void))step, METH_FASTCALL | METH_KEYWORDS,
+    "step($self, /, action)\n--\n\n",
+};
+
+static PyObject *step_through(PyObject *module, PyObject *calls) {
+    if (!IS(calls, CALLS) || !IS(SLOT(calls, gate), GATE))
+        return PyErr_Format(PyExc_TypeError, "%R is no Calls with a Gate", calls);
+    return PyCFunction_NewEx(&step_method, calls, NULL);
+}
+
+static PyObject *call_in_flight(PyObject *module, PyObject *nothing) {
+    return PyLong_FromLongLong(start_in_flight);
 }
 
 static int find_slot(PyObject *type, const char *name, Py_ssize_t *offset) {
@@ -260,14 +331,18 @@ static PyObject *bind(PyObject *module, PyObject *const *args, Py_ssize_t count)
     if (count != BOUND) return PyErr_Format(PyExc_ImportError, "build the accelerator anew");
 #define FIND(type, name) if (!find_slot(args[type], #name, &at.name)) return NULL;
     SLOTS(FIND)
-    if (!dtype_name && !(dtype_name = PyUnicode_InternFromString("dtype"))) return NULL;
+    if (!step_name && !(step_name = PyUnicode_InternFromString("step"))) return NULL;
     for (int index = 0; index < BOUND; index++) Py_XDECREF(swap(&bound[index], args[index]));
-    return Py_BuildValue("nn", (Py_ssize_t)sizeof(CallRow), (Py_ssize_t)sizeof(FrameRow));
+    const Array *sample = (Array *)bound[INDICES];
+    return Py_BuildValue("nniNN", (Py_ssize_t)sizeof(CallRow), (Py_ssize_t)sizeof(FrameRow),
+                         sample->ndim, PyLong_FromVoidPtr(sample->data),
+                         PyLong_FromVoidPtr(sample->dtype));
 }
 
 static PyMethodDef functions[] = {
     {"bind", (PyCFunction)(void (*)(void))bind, METH_FASTCALL, NULL},
-    {"record", (PyCFunction)(void (*)(void))record, METH_FASTCALL, NULL},
+    {"call_in_flight", call_in_flight, METH_NOARGS, NULL},
+    {"step_through", step_through, METH_O, NULL},
     {NULL},
 };
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_accelerator", NULL, -1, functions};

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from stepscope.probes import crashes, session
+from stepscope.probes import accelerator, crashes, session
 from stepscope.probes.guard import Guard
 from stepscope.probes.source import Options, Source
 from stepscope.probes.track import Track
@@ -236,7 +236,10 @@ def _quick_caller() -> Source | None:
             source: Source = frame.f_locals["track"].source
             return source
         frame = frame.f_back
-    return None
+    start = accelerator.call_in_flight()
+    recorder = session.active_recorder() if start else None
+    sources = list(recorder.sources) if recorder else []
+    return next((one for one in sources if one.call_start == start), None)
 
 
 def next_position(track: Track, kind: int) -> tuple[int, int]:

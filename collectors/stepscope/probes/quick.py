@@ -2,7 +2,7 @@
 
 It is written as closures with no helper calls, because each attribute lookup here costs half a
 percent of a CartPole step. Whatever is unusual is handed to the probe, which does it carefully.
-Where the accelerator is built, it is offered each step first.
+Where the accelerator is built, it takes the place of `step`, and hands back to `record`.
 """
 
 from __future__ import annotations
@@ -24,7 +24,6 @@ from stepscope.system import now
 if TYPE_CHECKING:
     from stepscope.probes.single import SingleProbe
 
-_accelerated = accelerator.load()
 _pack_step = schema.ORDINARY_STEP.pack_into
 _pack_call = schema.ROWS["calls"].pack_into
 _ndarray = np.ndarray
@@ -36,16 +35,17 @@ _RESET_IN_FLIGHT = schema.IN_FLIGHT + RESET
 def quick_calls(probe: SingleProbe) -> dict[str, Callable[..., Any]]:
     """`step` and `reset`. The probe gets the switches, which do not refer back to it: a cycle
     would keep the env alive until the next garbage collection."""
-    env, accelerated = probe.env, _accelerated
+    env = probe.env
     calls = _CLOSED  # the writer, while the next call may take this path
     track: Any = None
     words: Any = None
     buffer: Any = None
     size = 0  # of the observation in bytes, if it is one small array of numbers
-    exponents, stride = slice(0), 0
+    exponents = slice(0)
     image: Any = None  # its ImageTrack, if it is one image of bytes instead
     ended: Any = _CLOSED  # the writer, while the episode is over and only a reset may take it
     last_reset = 0
+    gate = accelerator.Gate()
 
     def step(action: Any) -> Any:
         writer = calls
@@ -59,13 +59,13 @@ def quick_calls(probe: SingleProbe) -> dict[str, Callable[..., Any]]:
         except BaseException as error:
             probe.record_failure(error, STEP, start)
             raise
-        end = now()
+        return record(action, result, writer, offset, start, now(), None)
+
+    def record(
+        action: Any, result: Any, writer: Any, offset: int, start: int, end: int, digest: Any
+    ) -> Any:
+        """`digest` is the observation's hash, if that is known already."""
         try:
-            digest = accelerated and accelerated(
-                result, writer, track, start, end, image, size, stride
-            )
-            if digest is True:
-                return result
             observation, reward, terminated, truncated, _ = result
             number = track.step + 1
             if size:
@@ -110,7 +110,7 @@ def quick_calls(probe: SingleProbe) -> dict[str, Callable[..., Any]]:
 
     def end_episode() -> None:
         nonlocal calls, ended
-        probe.is_over, calls, ended = True, _CLOSED, calls
+        probe.is_over, calls, ended, gate.writer = True, _CLOSED, calls, None
 
     def reset(*args: Any, **kwargs: Any) -> Any:
         nonlocal calls, ended, last_reset
@@ -138,7 +138,7 @@ def quick_calls(probe: SingleProbe) -> dict[str, Callable[..., Any]]:
                     schema.NO_REWARD, False, False, RESET,
                 )  # fmt: skip
                 writer.offset = offset + CALL_BYTES
-                probe.is_over, calls = False, writer
+                probe.is_over, calls, gate.writer = False, writer, writer
                 if (
                     end - last_reset >= SHORTEST_SAMPLED_EPISODE_NS
                     or end >= track.source.recorder.next_memory_sample
@@ -150,19 +150,23 @@ def quick_calls(probe: SingleProbe) -> dict[str, Callable[..., Any]]:
         return result
 
     def open_path(stream: Track, is_over: bool) -> None:
-        nonlocal calls, ended, track, words, buffer, size, exponents, stride, image
+        nonlocal calls, ended, track, words, buffer, size, exponents, image
         track, writer, part = stream, stream.source.calls, stream.observation
         words, buffer = writer.words, writer.buffer
         image = part.image if part.image and part.image.is_simple and not part.is_aliased else None
         exponents = part.exponents or slice(0)
-        stride = exponents.step or 0
         size = part.nbytes if part.image is None and part.exponents is not None else 0
         if size or image:
             calls, ended = (_CLOSED, writer) if is_over else (writer, _CLOSED)
+            gate.track, gate.image, gate.size, gate.stride = track, image, size, exponents.step or 0
+            gate.writer = None if is_over else writer
 
     def close_path() -> None:
         nonlocal calls, ended
         calls = ended = _CLOSED
+        gate.writer = None
 
     probe.open_quick_path, probe.close_quick_path = open_path, close_path
+    if (native := accelerator.load()) is not None:
+        return {"step": native.step_through(accelerator.Calls(gate, probe, record)), "reset": reset}
     return {"step": step, "reset": reset}

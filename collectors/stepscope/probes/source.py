@@ -56,8 +56,13 @@ class Source:
 
     @property
     def is_in_call(self) -> bool:
+        return self.call_start != 0
+
+    @property
+    def call_start(self) -> int:
+        """Of the call in flight, or 0."""
         calls = self.calls
-        return self.is_open and calls.offset > 0 and calls.words[calls.offset >> 3] != 0
+        return calls.words[calls.offset >> 3] if self.is_open and calls.offset > 0 else 0
 
     def begin(self, kind: int, rows: int = 1) -> int:
         """Show the call as in flight, and give its start."""
