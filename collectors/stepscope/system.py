@@ -95,9 +95,10 @@ def own_memory_reader() -> Callable[[], int]:
     return lambda: int(process.memory_info().rss)
 
 
-def preallocate(descriptor: int, size: int) -> None:
+def preallocate(descriptor: int, size: int, is_mapped: bool) -> None:
     """Claim the disk space now: a write to a mapped hole on a full disk is a SIGBUS."""
-    if LINUX:
+    # Zeros that are written enter the page cache several times faster than by page faults.
+    if LINUX and not is_mapped:
         try:
             os.posix_fallocate(descriptor, 0, size)
             return

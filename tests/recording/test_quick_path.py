@@ -7,13 +7,22 @@ import pytest
 from recording_support import Script, drive
 
 import stepscope
-from stepscope.probes import single
+from stepscope.probes import accelerator, single
 from stepscope.store import mapped
 from support import scene
 
 CALLS = """SELECT episode, step, reward, terminated, truncated, hash, flags, kind
     FROM _calls JOIN _streams s ON s.id = _calls.stream WHERE s.stream = ? ORDER BY time"""
 FRAMES = "SELECT * EXCLUDE (stream, time) FROM frames WHERE stream = ? ORDER BY time"
+
+
+@pytest.fixture(autouse=True, params=["accelerated", "pure"])
+def implementation(request, monkeypatch):
+    if request.param == "pure":
+        monkeypatch.setattr(accelerator, "load", lambda: None)
+    else:
+        request.getfixturevalue("compiler")
+        assert accelerator.load() is not None, "install stepscope anew, to build its accelerator"
 
 
 def numbers(call):
@@ -68,7 +77,7 @@ def test_an_ordinary_step_calls_no_more_than_it_must(observe):
             env.step(0)
     finally:
         sys.setprofile(None)
-    assert np.median(calls) <= 2
+    assert np.median(calls) <= (2 if accelerator.load() else 3)
 
 
 def test_a_store_that_cannot_be_mapped_gets_the_same_rows(monkeypatch):
@@ -87,3 +96,55 @@ def test_times_add_up():
     steps = stepscope.open_run().steps()
     expected = (steps["time"] + steps["duration"]).shift() + steps["gap"]
     assert np.abs(expected - steps["time"])[1:].max() < 2e-6
+
+
+def test_a_step_holds_on_to_nothing_that_it_was_given():
+    frames, action = [scene(call) for call in range(8)], object()
+    envs = [
+        stepscope.watch(Script(lambda call: frames[call // 2 % 8], 10**6)),
+        stepscope.watch(Script(lambda call: np.full(4, call), 10**6)),
+    ]
+
+    def held_after(steps):
+        for env in envs:
+            for _ in range(steps):
+                env.step(action)
+        return sys.getallocatedblocks(), sum(map(sys.getrefcount, [action, True, None, *frames]))
+
+    for env in envs:
+        env.reset()
+    before, after = held_after(4000), held_after(8000)
+    assert np.abs(np.subtract(after, before)).max() < 2000
+
+
+@pytest.mark.parametrize("error", [ValueError("bad action"), KeyboardInterrupt()])
+def test_what_the_env_raises_passes_through_and_is_recorded(error):
+    def observe(call):
+        if call == 30:
+            raise error
+        return np.zeros(3)
+
+    env = stepscope.watch(Script(observe, 100))
+    env.reset()
+    with pytest.raises(type(error)) as raised:
+        for _ in range(50):
+            env.step(action=0)
+    assert raised.value is error and raised.traceback[-1].name == "observe"
+    with pytest.raises(TypeError, match="action"):
+        env.step()
+    env.step(0)
+    run = stepscope.open_run()
+    assert run.steps().transitions.sum() == 30
+    assert ("exception" in set(run.events().kind)) == isinstance(error, Exception)
+
+
+def test_an_env_that_is_first_called_inside_a_quick_step_counts_once():
+    inner = stepscope.watch(Script(lambda call: np.zeros(2), 1000), "inner")
+
+    def observe(call):
+        if call >= 20:
+            inner.reset() if call == 20 else inner.step(0)
+        return np.zeros(3)
+
+    drive(stepscope.watch(Script(observe, 1000), "outer"), 60)
+    assert stepscope.open_run().steps().stream.value_counts().to_dict() == {"outer": 61}

@@ -13,9 +13,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from stepscope import words
+from stepscope import system, words
 from stepscope.errors import StepscopeError
 from stepscope.monitor.headroom import Headroom
+from stepscope.probes import accelerator
 from stepscope.store import locations, remote, sealing
 from stepscope.store.mapped import can_map
 from stepscope.store.writer import SegmentWriter
@@ -153,6 +154,8 @@ def _limits() -> Check:
 
 
 def _install() -> Check:
+    if system.LINUX and accelerator.load() is None:
+        yield NOTE, "Steps cost more without the accelerator. Install again with a C compiler."
     if not sealing.can_seal():
         yield NOTE, "Without pyarrow, runs are not compressed. `pip install pyarrow` cures that."
     if importlib.util.find_spec("stepscope_app") is None:

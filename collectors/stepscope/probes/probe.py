@@ -227,16 +227,12 @@ class Probe:
 
 def _quick_caller() -> Source | None:
     """The source whose quick call this thread is in. Those calls have no time to say so."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        if (
-            frame.f_globals.get("__name__") == "stepscope.probes.quick"
-            and "start" in frame.f_locals
-        ):
-            source: Source = frame.f_locals["track"].source
-            return source
-        frame = frame.f_back
     start = accelerator.call_in_flight()
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not start:
+        if frame.f_globals.get("__name__") == "stepscope.probes.quick":
+            start = frame.f_locals.get("start", 0)
+        frame = frame.f_back
     recorder = session.active_recorder() if start else None
     sources = list(recorder.sources) if recorder else []
     return next((one for one in sources if one.call_start == start), None)

@@ -41,7 +41,7 @@ class RecordFile:
         partial = path if os.name == "nt" else path.with_name(f".{path.name}.tmp")
         self._descriptor = os.open(partial, os.O_RDWR | os.O_CREAT | os.O_EXCL | _BINARY, 0o666)
         try:
-            system.preallocate(self._descriptor, size)
+            system.preallocate(self._descriptor, size, self.mapped)
             self.buffer = mmap.mmap(self._descriptor if self.mapped else -1, size)
             self.buffer[:HEADER_BYTES] = npy_header(fields, rows)
             self.publish(0, HEADER_BYTES)
