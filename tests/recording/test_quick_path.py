@@ -126,9 +126,10 @@ def test_what_the_env_raises_passes_through_and_is_recorded(error):
 
     env = stepscope.watch(Script(observe, 100))
     env.reset()
+    for _ in range(29):
+        env.step(action=0)
     with pytest.raises(type(error)) as raised:
-        for _ in range(50):
-            env.step(action=0)
+        env.step(0)
     assert raised.value is error and raised.traceback[-1].name == "observe"
     with pytest.raises(TypeError, match="action"):
         env.step()
