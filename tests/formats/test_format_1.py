@@ -10,7 +10,8 @@ import pytest
 from xxhash import xxh3_64_intdigest
 
 import stepscope
-from support import ROOT, cli
+from stepscope.cli.main import main
+from support import ROOT
 
 RUNS = Path(__file__).with_name("format-1")
 TRAINER, WORKER = 18659, 18671
@@ -145,8 +146,7 @@ def test_an_imported_run(open_copy):
     ("name", "words"), [("recorded", "SIGSEGV"), ("imported", "the simulator is gone")]
 )
 def test_the_report_builds(name, words, open_copy, tmp_path):
-    done = cli("report", open_copy(name).path, "-o", tmp_path / "report.html")
-    assert (done.returncode, done.stderr) == (0, "")
+    assert main(["report", str(open_copy(name).path), "-o", str(tmp_path / "report.html")]) == 0
     page = (tmp_path / "report.html").read_text()
     assert words in page and "Frames turn black" in page
 
