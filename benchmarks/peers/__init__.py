@@ -1,0 +1,1 @@
+"""stepscope beside other loggers."""
