@@ -117,7 +117,7 @@ def test_a_kill_while_the_kernels_counter_rises_is_probably_for_memory(programs,
     process = programs.start(
         program("""
         import subprocess
-        import stepscope.probes.session as session
+        from stepscope.probes import attachment
         MONITOR = '''
         import pathlib, sys
         from stepscope.monitor import main
@@ -127,7 +127,7 @@ def test_a_kill_while_the_kernels_counter_rises_is_probably_for_memory(programs,
         '''
         def start_monitor(host):
             subprocess.Popen([sys.executable, "-c", MONITOR, host.folder, str(os.getpid())])
-        session.start_monitor = start_monitor
+        attachment.start_monitor = start_monitor
         env = watched(hang)
         wait_for_monitor()
         play(env, 1)

@@ -1,0 +1,127 @@
+"""All that is attached to a process while it records: recorder, monitor, console and thread."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from stepscope import settings
+from stepscope.errors import warn_once
+from stepscope.monitor.launch import claim_succession, start_monitor
+from stepscope.probes import crashes, membership, provenance
+from stepscope.probes.attendant import Attendant
+from stepscope.probes.console import ConsoleCapture
+from stepscope.probes.recorder import LEADER, Recorder
+from stepscope.store import layout, locations, outbox
+from stepscope.store.layout import Host, PathLike
+
+# `finish` waits this long for the monitor, so that the run's folder is at rest afterwards.
+MONITOR_WAIT_SECONDS = 0.6
+# At its end, a program waits this long for its last rows to be shipped, if the store answers.
+LAST_SHIPMENT_SECONDS = 5.0
+
+
+class Attachment:
+    def __init__(
+        self,
+        run: Path,
+        role: str,
+        has_leader: bool,
+        on_failure: Callable[[Exception], None],
+        is_fork: bool = False,
+    ) -> None:
+        """`has_leader` says that another process leads the run."""
+        self._on_failure = on_failure
+        self.has_leader = has_leader
+        host, is_first_on_host = Host.join(run)
+        self.recorder = Recorder(run, host, role)
+        needs_monitor = is_first_on_host or (not is_fork and claim_succession(host))
+        self.monitor = start_monitor(host) if needs_monitor else None
+        self.is_shipped = outbox.destination(host) is not None
+        self.console: ConsoleCapture | None = None
+        self.attendant: Attendant | None = None
+        self.is_awake = False
+        self.owns_run = False
+        self.was_asked_for = False
+        crashes.attach(self.recorder)
+
+    def wake(self) -> None:
+        """A forked child gets a thread only once it records something."""
+        if self.attendant is None:
+            self.attendant = Attendant(self.recorder.folder, self.check_health)
+        self.attendant.start()
+        self.is_awake = True
+
+    def check_health(self) -> None:
+        run = self.recorder.run
+        if self.console is not None:
+            self.console.keep_flowing()
+        if not os.path.isdir(run / layout.HOSTS_FOLDER):
+            self._on_failure(FileNotFoundError(f"{run} was deleted"))
+        elif self.monitor is not None and (problem := self.monitor.problem()):
+            warn_once("recorder", problem)
+        if self.is_shipped and (problem := outbox.unsaid_problem(self.recorder.host)):
+            warn_once("store", problem)
+
+    def see_off(self) -> None:
+        """Under `stepscope run`, the launcher does the waiting."""
+        is_last = self.recorder.role == LEADER and settings.LAUNCHER_PID not in os.environ
+        if self.is_shipped and is_last:
+            outbox.wait_for_a_round(self.recorder.host, LAST_SHIPMENT_SECONDS)
+            self.check_health()
+
+    def stop_attendant(self) -> None:
+        if self.attendant is not None:
+            self.attendant.stop()
+
+    def close_console(self) -> None:
+        if self.console is not None:
+            self.console.close()
+
+    def close(self, status: str) -> None:
+        self.close_console()
+        self.recorder.close()
+        self.recorder.events.write("finished", status=status)
+        if self.monitor is not None:
+            self.monitor.wait(MONITOR_WAIT_SECONDS)
+        self.see_off()
+
+    def abandon_sources(self) -> None:
+        for source in list(self.recorder.sources):
+            source.abandon()
+
+    def is_first_to_warn(self) -> bool:
+        """A fault of the store meets every process of the run, and one warning is enough."""
+        try:
+            (self.recorder.run / layout.WARNED_FILE).touch(exist_ok=False)
+        except FileExistsError:
+            return False
+        except OSError:
+            # A deleted store is noticed by the leader too.
+            return self.recorder.run.exists() or not self.has_leader
+        return True
+
+    def can_be_adopted(self, store: PathLike | None) -> bool:
+        """Whether `start` only names this run: one that is shared, or has barely begun."""
+        run = self.recorder.run
+        if store is not None and not locations.belongs_in(run, locations.location(store)):
+            return False
+        return not (self.owns_run and (self.was_asked_for or self.recorder.has_recorded_calls))
+
+    def describe_run(self, name: str | None, config: object) -> None:
+        plain_config = None if config is None else provenance.plain_config(config)
+        given = {"name": name, "config": plain_config}
+        changes = {field: value for field, value in given.items() if value is not None}
+        is_launched_program = settings.LAUNCHER_PID in os.environ and not membership.is_worker()
+        if changes and (self.recorder.role == LEADER or is_launched_program):
+            manifest = layout.read_manifest(self.recorder.run)
+            if manifest.get("name_is_fixed"):
+                changes.pop("name", None)
+            layout.write_json(self.recorder.run / layout.MANIFEST_FILE, {**manifest, **changes})
+        elif changes:
+            self.recorder.events.write("described", **changes)
+
+    def capture_console(self) -> None:
+        if self.console is None and self.recorder.role == LEADER:
+            self.console = ConsoleCapture.of_this_process(self.recorder.host)
