@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.store import schema
+from stepscope.store.clocks import ROUNDING_SECONDS
 from stepscope.store.schema import Array, Columns
 from stepscope.store.streams import Stream
 from stepscope_app.findings.signals import LEAST_WAIT, LENGTH, Signal
@@ -28,8 +29,6 @@ LEAD_CALLS = 2
 # Controls are sought this many episodes away, but within this many steps.
 REACH_EPISODES = 3
 REACH_STEPS = (100, 3000)
-# Seconds. Unix times are floats, and no finer than this.
-ROUNDING = 5e-7
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ class _Moments:
         self._faults = spans[spans["stream_id"] == self._stream.id]
         self._calls = _calls_around(data, self._stream, case, is_lone)
         returns = (self._calls["time"] + self._calls["duration"]) / 1e9
-        self._onset = int(np.searchsorted(returns, case["start"] + ROUNDING))
+        self._onset = int(np.searchsorted(returns, case["start"] + ROUNDING_SECONDS))
         self._ends = np.append(returns, case["start"])
         self._starts = self._ends[np.maximum(np.arange(len(self._ends)) - LEAD_CALLS, 0)]
 
@@ -85,7 +84,7 @@ class _Moments:
         """The windows before the onset and those after it that can be compared with it."""
         faults, onset = self._faults, self._onset
         latest_end = np.maximum.accumulate(faults["end"].fillna(faults["start"]).to_numpy())
-        begun = np.searchsorted(faults["start"].to_numpy(), self._ends + ROUNDING)
+        begun = np.searchsorted(faults["start"].to_numpy(), self._ends + ROUNDING_SECONDS)
         is_healthy = ((begun == 0) | (latest_end[begun - 1] < self._starts))[:-1]
         is_healthy[:LEAD_CALLS] = False
         is_healthy[max(0, onset - LEAD_CALLS) : onset + LEAD_CALLS + 1] = False
@@ -100,7 +99,7 @@ class _Moments:
         windows = np.append(self._onset, controls)
         times, gaps = self._calls["time"] / 1e9, np.maximum(self._calls["gap"], 0) / 1e9
         # A gap ends as its call begins, which for a call of no length is also the window's edge.
-        gap = Signal("gap", "a gap", LENGTH, times - ROUNDING, gaps, "s", LEAST_WAIT)
+        gap = Signal("gap", "a gap", LENGTH, times - ROUNDING_SECONDS, gaps, "s", LEAST_WAIT)
         return Matched(self._stream, self._starts[windows], self._ends[windows], gap, is_balanced)
 
 

@@ -89,7 +89,7 @@ def _set_limit(data: RunData) -> float | None:
 
 
 def _since(event: Event) -> float:
-    return float(event["since"] + event["host"].clock_offset) / 1e9
+    return float(event["host"].unix_seconds(event["since"]))
 
 
 def _rows_of(data: RunData, event: Event) -> pd.Series:

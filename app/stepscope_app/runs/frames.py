@@ -8,6 +8,7 @@ import numpy as np
 
 from stepscope.errors import UsageError
 from stepscope.store import evidence, schema
+from stepscope.store.clocks import ROUNDING_SECONDS
 from stepscope.store.decode import source_of
 from stepscope.store.layout import Host
 from stepscope.store.schema import Array
@@ -50,7 +51,7 @@ def frames_around(
         rows = data.rows("frames", moment - width, moment + width, source_of(stream))
         rows = select(rows, (rows["stream"] == stream) & (rows["key"] == key))
         rows = select(rows, np.isin(rows["hash"], _kept_hashes(data, host)))
-        split = int(np.searchsorted(rows["time"] / 1e9, moment - 5e-7))
+        split = int(np.searchsorted(rows["time"] / 1e9, moment - ROUNDING_SECONDS))
         if split or width == _SEARCH_WIDTHS[-1] or moment - width < data.stream(stream).opened:
             break
 

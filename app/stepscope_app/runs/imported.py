@@ -10,6 +10,7 @@ import pandas as pd
 
 from stepscope import words
 from stepscope.store import schema
+from stepscope.store.clocks import ROUNDING_SECONDS
 from stepscope.store.imported import Imported
 from stepscope_app.runs.data import RunData, until_refresh
 
@@ -61,10 +62,10 @@ def describe_pace(data: RunData) -> str:
 
 def last_iteration(data: RunData, moment: float) -> str:
     """As in "after iteration 49"; nothing before the first."""
-    done = iterations(data)[iterations(data)["end"] <= moment + 5e-7]
+    done = iterations(data)[iterations(data)["end"] <= moment + ROUNDING_SECONDS]
     if done.empty:
         return ""
-    is_its_own = moment - done["end"].iloc[-1] < 5e-7
+    is_its_own = moment - done["end"].iloc[-1] < ROUNDING_SECONDS
     return f"{'at' if is_its_own else 'after'} iteration {done['iteration'].iloc[-1]:,}"
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stepscope.store.clocks import ROUNDING_SECONDS
 from stepscope.store.layout import Host
 from stepscope.store.processes import Process
 from stepscope.store.schema import Columns
@@ -45,7 +46,7 @@ def call_at(data: RunData, stream: Stream, moment: float) -> Columns | None:
     own = np.flatnonzero(rows["stream"] == stream.id)
     if not len(own):
         return None
-    row = own[max(0, int(np.searchsorted(rows["time"][own] / 1e9, moment + 5e-7)) - 1)]
+    row = own[max(0, int(np.searchsorted(rows["time"][own] / 1e9, moment + ROUNDING_SECONDS)) - 1)]
     return select(rows, slice(row, row + 1))
 
 

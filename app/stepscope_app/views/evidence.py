@@ -6,6 +6,7 @@ import numpy as np
 
 from stepscope import words
 from stepscope.store import schema
+from stepscope.store.clocks import ROUNDING_SECONDS
 from stepscope.store.streams import Stream
 from stepscope_app.findings import clip_names
 from stepscope_app.findings.model import Finding
@@ -18,6 +19,8 @@ from stepscope_app.views.markup import Html, tag
 FILM_FRAMES_A_SIDE = 5
 LINES_BEFORE, LINES_AFTER = 4, 2
 LONGEST_STACK = 20_000
+# A line that is stamped this soon after a moment was printed by then.
+LINE_DELAY_SECONDS = 0.05
 
 
 def evidence(
@@ -145,8 +148,10 @@ def _lap_numbers(data: RunData, moment: float) -> dict[str, str]:
     """Of the imported iteration and episode that were under way."""
     numbers = {}
     laps = imported.iterations(data)
-    for lap in laps[~(laps["start"].fillna(laps["end"]) > moment + 5e-7)].tail(1).itertuples():
-        numbers["After iteration" if moment > lap.end + 5e-7 else "Iteration"] = (
+    for lap in (
+        laps[~(laps["start"].fillna(laps["end"]) > moment + ROUNDING_SECONDS)].tail(1).itertuples()
+    ):
+        numbers["After iteration" if moment > lap.end + ROUNDING_SECONDS else "Iteration"] = (
             f"{lap.iteration:,}"
         )
         if not np.isnan(lap.duration):
@@ -161,7 +166,8 @@ def _lap_numbers(data: RunData, moment: float) -> dict[str, str]:
 
 def _lines_around(data: RunData, moment: float) -> Html | None:
     console = event_tables.console(data)
-    split = int(np.searchsorted(console["time"], moment + (5e-7 if data.record.imported else 0.05)))
+    delay = ROUNDING_SECONDS if data.record.imported else LINE_DELAY_SECONDS
+    split = int(np.searchsorted(console["time"], moment + delay))
     lines = console.iloc[max(0, split - LINES_BEFORE) : split + LINES_AFTER]
     text = "\n".join(
         f"{markup.age(data, line.time)}  {line.text[:500]}" for line in lines.itertuples()

@@ -6,7 +6,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from stepscope import system, words
+from stepscope import words
 from stepscope.errors import StepscopeError
 from stepscope.store import layout, locations, outbox, remote
 from stepscope.store.layout import Host, host_folders
@@ -62,12 +62,7 @@ def _sync(run: Path, store: str) -> bool:
 
 def _is_at_work(record: RunRecord, host: Host) -> bool:
     beat = record.heartbeats.get(host.folder, {})
-    has_monitor = (
-        host.is_this_machine
-        and not beat.get("ended")
-        and isinstance(beat.get("pid"), int)
-        and system.is_alive(beat["pid"], beat.get("birth"))
-    )
+    has_monitor = host.is_this_machine and layout.has_live_monitor(beat)
     return has_monitor or any(
         process.host == host and process.role and process.end.kind == "running"
         for process in record.processes

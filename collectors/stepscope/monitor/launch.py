@@ -10,7 +10,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from stepscope import settings, system
+from stepscope import settings
+from stepscope.monitor.exits import open_pidfd
 from stepscope.store import layout
 from stepscope.store.layout import Host
 
@@ -118,11 +119,9 @@ class MonitorLink(Sidecar):
 
     def __init__(self, host: Host, first_pid: int) -> None:
         self._host = host
-        descriptors = []
-        if system.LINUX:
-            # Opened here, it tells how the process ended even if that is before the monitor is up.
-            with contextlib.suppress(OSError, AttributeError):
-                descriptors.append(os.pidfd_open(first_pid))
+        # Opened here, it tells how the process ended even if that is before the monitor is up.
+        pidfd = open_pidfd(first_pid)
+        descriptors = [] if pidfd is None else [pidfd]
         log = host.subfolder(layout.MONITOR_FOLDER) / LOG_FILE
         try:
             super().__init__(
@@ -134,7 +133,7 @@ class MonitorLink(Sidecar):
 
     def problem(self) -> str | None:
         """A warning for the user, if the monitor has one or has died."""
-        heartbeat = layout.read_json(self._host.folder / layout.HEARTBEAT_FILE) or {}
+        heartbeat = layout.read_heartbeat(self._host.folder)
         if self.has_ended() and not heartbeat.get("ended"):
             return (
                 "The monitor process has ended. Steps are still recorded; memory, GPUs, stacks of"
@@ -145,11 +144,8 @@ class MonitorLink(Sidecar):
 
 def claim_succession(host: Host) -> bool:
     """True for one caller, if the host's monitor has ended or died and so a new one is due."""
-    heartbeat = layout.read_json(host.folder / layout.HEARTBEAT_FILE) or {}
-    pid = heartbeat.get("pid")
-    if not isinstance(pid, int):
-        return False
-    if not heartbeat.get("ended") and system.is_alive(pid, heartbeat.get("birth")):
+    heartbeat = layout.read_heartbeat(host.folder)
+    if not isinstance(heartbeat.get("pid"), int) or layout.has_live_monitor(heartbeat):
         return False
     try:
         (host.folder / f"{SUCCESSION_PREFIX}{heartbeat.get('time')}").touch(exist_ok=False)

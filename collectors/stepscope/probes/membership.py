@@ -158,8 +158,7 @@ def _run_of_workers(store: Path, parent: int) -> Path:
 
 
 def _has_ended(run: Path) -> bool:
-    beats = (layout.read_json(host / layout.HEARTBEAT_FILE) for host in layout.host_folders(run))
-    return any(beat and beat.get("ended") for beat in beats)
+    return any(layout.read_heartbeat(host).get("ended") for host in layout.host_folders(run))
 
 
 def _program_name(command: list[str]) -> str:

@@ -11,6 +11,8 @@ from typing import NamedTuple
 from stepscope import system
 
 SECOND = 1_000_000_000
+# Readers hold Unix times as floats, which are no finer than this.
+ROUNDING_SECONDS = 5e-7
 # File times come from a clock that only moves at each tick of the kernel.
 _TICK = 10_000_000
 # Other network file systems let the writer's clock stamp a file, which then tells nothing.

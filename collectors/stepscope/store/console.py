@@ -48,7 +48,7 @@ def first_mention(run: Path, text: str) -> float | None:
             content = path.read_bytes()
             if (found := content.find(wanted)) >= 0:
                 stamp = _STAMP.search(content, content.rfind(b"\n", 0, found) + 1, found)
-                times += [(int(stamp[1]) + host.clock_offset) / 1e9] if stamp else []
+                times += [host.unix_seconds(int(stamp[1]))] if stamp else []
                 break
     return min(times, default=None)
 
@@ -69,7 +69,7 @@ class ConsoleReader:
         for path, tail in self.tails.items():
             for line in tail.read():
                 if line["event"] == "line":
-                    line.update(time=(line["at"] + self._host.clock_offset) / 1e9, host=self._host)
+                    line.update(time=self._host.unix_seconds(line["at"]), host=self._host)
                     self._lines[path].append(line)
                     has_changed = True
         return has_changed

@@ -157,7 +157,7 @@ def _is_awaited(record: RunRecord, process: Process) -> bool:
     """A simulator that was killed just before the trainer began to wait for ever."""
     ended = process.end.time or 0
     return process.end.kind == "killed" and any(
-        abs((stall["since"] + stall["host"].clock_offset) / 1e9 - ended) < _NOTICE_SECONDS
+        abs(stall["host"].unix_seconds(stall["since"]) - ended) < _NOTICE_SECONDS
         for stall in record.events("stall")
     )
 

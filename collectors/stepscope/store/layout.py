@@ -163,7 +163,7 @@ class Host:
                 store_clock=clocks.Bracket.read(content.get("store_clock")),
             )
         # The monitor keeps a second copy of the clock.
-        offset = (read_json(folder / HEARTBEAT_FILE) or {}).get("clock_offset")
+        offset = read_heartbeat(folder).get("clock_offset")
         offset = offset if isinstance(offset, int) and abs(offset) < 1 << 62 else 0
         return cls(folder, folder.name.rpartition("-")[0], "?", "?", offset, damaged=True)
 
@@ -178,6 +178,9 @@ class Host:
     def has_rebooted(self) -> bool:
         name, boot, _ = this_machine()
         return self.name == name and bool(self.boot and boot) and self.boot not in (boot, "?")
+
+    def unix_seconds(self, monotonic: int) -> float:
+        return (monotonic + self.clock_offset) / 1e9
 
     def new_process_folder(self) -> Path:
         folder = self.folder / f"{os.getpid()}-{system.now():x}"
@@ -195,6 +198,19 @@ class Host:
             for path in subfolders(self.folder)
             if path.name not in (CONSOLE_FOLDER, EVIDENCE_FOLDER)
         ]
+
+
+def read_heartbeat(host_folder: Path) -> Json:
+    """Empty if there is none yet, or it is damaged."""
+    return read_json(host_folder / HEARTBEAT_FILE) or {}
+
+
+def has_live_monitor(heartbeat: Json) -> bool:
+    """Only for a heartbeat of this machine."""
+    pid = heartbeat.get("pid")
+    if heartbeat.get("ended") or not isinstance(pid, int):
+        return False
+    return system.is_alive(pid, heartbeat.get("birth"))
 
 
 def host_folders(run: Path) -> list[Path]:

@@ -53,7 +53,9 @@ def position_of(stream: Stream) -> Position | None:
     last = next(_calls_backwards(stream, chain), None)
     in_flight = _in_flight(chain)
     if in_flight is not None:
-        return _following(stream, last, in_flight.call, _unix(stream, in_flight.start))
+        return _following(
+            stream, last, in_flight.call, stream.process.host.unix_seconds(in_flight.start)
+        )
     return None if last is None else _after(stream, last)
 
 
@@ -61,7 +63,7 @@ def position_of_member(stream: Stream, moment: float) -> Position | None:
     """Of a vector env's worker that records nothing itself, from the rows of its trainer."""
     chain = _chain(stream)
     in_flight = _in_flight(chain)
-    began = math.inf if in_flight is None else _unix(stream, in_flight.start)
+    began = math.inf if in_flight is None else stream.process.host.unix_seconds(in_flight.start)
     call = "step" if in_flight is None else in_flight.call
     last = None
     for row in _calls_backwards(stream, chain, with_failed_calls=True):
@@ -85,10 +87,6 @@ def _following(stream: Stream, last: _Call | None, call: str, since: float) -> P
 def _after(stream: Stream, last: _Call) -> Position:
     call = schema.CALL_NAMES.get(last.kind, "step")
     return Position(stream, call, False, last.episode, last.step, last.end)
-
-
-def _unix(stream: Stream, monotonic: int) -> float:
-    return (monotonic + stream.process.host.clock_offset) / 1e9
 
 
 def _chain(stream: Stream) -> list[Segment]:

@@ -176,7 +176,7 @@ class RunRecord:
     def open_phases(self, process: Process) -> list[tuple[str, float]]:
         """The name and start of each phase that the process is in, or died in; outermost first."""
         return [
-            (self.names.get(name, "?"), (start + process.host.clock_offset) / 1e9)
+            (self.names.get(name, "?"), process.host.unix_seconds(start))
             for folder in process.folders
             for start, name in read_open_phases(folder)
         ]
@@ -253,7 +253,7 @@ class RunRecord:
 
     def _take(self, writer: _Writer, event: Event) -> None:
         kind, host = event["event"], writer.host
-        event["time"] = (event["at"] + host.clock_offset) / 1e9
+        event["time"] = host.unix_seconds(event["at"])
         event["host"] = host
         if kind in ("started", "seen"):
             process: Process | None = self._introduce(writer, event)
@@ -310,8 +310,6 @@ class RunRecord:
 
 def _is_at_work(heartbeat: Json) -> bool:
     """In a copy of a live run the monitor lives too, but the heartbeat grows old."""
-    pid, beat = heartbeat.get("pid"), heartbeat.get("time")
+    beat = heartbeat.get("time")
     is_fresh = isinstance(beat, float) and time.time() - beat < VERDICT_WAIT_SECONDS
-    if heartbeat.get("ended") or not is_fresh or not isinstance(pid, int):
-        return False
-    return system.is_alive(pid, heartbeat.get("birth"))
+    return is_fresh and layout.has_live_monitor(heartbeat)

@@ -58,7 +58,7 @@ class Shipper:
         """`is_final` says that nothing writes any more. `insists` creates a run that is missing."""
         began, self._resent_bytes = time.monotonic(), 0
         # Read first and sent last: they tell of ends, and so promise that all rows are there.
-        heartbeat = layout.read_json(self._host.folder / layout.HEARTBEAT_FILE) or {}
+        heartbeat = layout.read_heartbeat(self._host.folder)
         monitor = self._host.folder / layout.MONITOR_FOLDER
         last = list(self._changed_files(monitor))
         self._introduce(insists)
