@@ -12,11 +12,10 @@ import threading
 from pathlib import Path
 
 from stepscope.monitor.launch import passed_descriptors
-from stepscope.store.console import ConsoleWriter
+from stepscope.store.console import LONGEST_LINE, ConsoleWriter
 from stepscope.store.layout import Host
 from stepscope.system import now
 
-LONGEST_LINE = 4000
 # A line with no end is recorded after this much silence: it may be a prompt, or the last words.
 UNFINISHED_LINE_SECONDS = 0.5
 

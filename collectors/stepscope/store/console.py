@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import operator
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from stepscope import settings
@@ -11,6 +13,9 @@ from stepscope.store.events import Event, EventLog, EventTail
 from stepscope.store.layout import CONSOLE_FOLDER, Host, host_folders
 
 DEFAULT_BUDGET_MB = 32
+# Characters. The rest of a line is not kept.
+LONGEST_LINE = 4000
+_LONGEST_DUMP_LINES = 500
 _PARTS = 16
 _KEPT_FIRST_PARTS = 4
 _STAMP = re.compile(rb'"at":(\d+)')
@@ -53,7 +58,41 @@ def first_mention(run: Path, text: str) -> float | None:
     return min(times, default=None)
 
 
-class ConsoleReader:
+def last_words(lines: list[Event], host: Host, since: float, until: float, count: int) -> list[str]:
+    """A fault handler's dump is the stack, and left out."""
+    said = [one["text"] for one in lines if one["host"] == host and since <= one["time"] <= until]
+    recent = said[-count - _LONGEST_DUMP_LINES :]
+    dumps = [index for index, text in enumerate(recent) if text.startswith("Fatal Python error")]
+    return recent[: dumps[-1] if dumps else None][-count:]
+
+
+class RunConsole:
+    """The lines of all hosts, in order of time."""
+
+    def __init__(self) -> None:
+        self.lines: list[Event] = []
+        self._readers: dict[Path, _HostConsole] = {}
+
+    def refresh(self, hosts: Iterable[Host]) -> None:
+        has_changed = False
+        for host in hosts:
+            if host.folder not in self._readers:
+                self._readers[host.folder] = _HostConsole(host)
+            has_changed |= self._readers[host.folder].refresh()
+        if has_changed:
+            lines = (line for reader in self._readers.values() for line in reader.lines())
+            self.lines = sorted(lines, key=operator.itemgetter("time"))
+
+    @property
+    def tails(self) -> list[EventTail]:
+        return [tail for reader in self._readers.values() for tail in reader.tails.values()]
+
+    @property
+    def has_dropped_lines(self) -> bool:
+        return any(reader.has_dropped_lines for reader in self._readers.values())
+
+
+class _HostConsole:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._folder = host.folder / CONSOLE_FOLDER

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from stepscope.store import schema
 from stepscope.store.decode import decode
+from stepscope.store.events import Event
 from stepscope.store.processes import Process
 from stepscope.store.segments import (
     DamagedSegmentError,
@@ -48,7 +49,36 @@ class _Call(NamedTuple):
     ends_episode: bool
 
 
-def position_of(stream: Stream) -> Position | None:
+def position_of_process(process: Process, streams: dict[int, Stream]) -> Position | None:
+    # One stream stands for each env: its first, or the batch of a large vector env.
+    envs = {
+        stream.source: stream
+        for stream in streams.values()
+        if stream.process is process and (stream.is_batch or not stream.member)
+    }
+    try:
+        positions = [_of_stream(stream) for stream in envs.values()]
+    except FileNotFoundError:  # sealed just now
+        return position_of_process(process, streams)
+    return max(filter(None, positions), key=lambda at: (at.in_flight, at.since), default=None)
+
+
+def position_of_worker(
+    process: Process, moment: float, sources: list[Event], streams: dict[int, Stream]
+) -> Position | None:
+    """`sources` are the events that open envs."""
+    for source in reversed(sources):
+        if source["host"] == process.host and process.pid in source["workers"]:
+            member = streams.get(source["source"] + source["workers"].index(process.pid))
+            try:
+                if member is not None and member.has_step_rows:
+                    return _of_member(member, moment)
+            except FileNotFoundError:  # sealed just now
+                return position_of_worker(process, moment, sources, streams)
+    return None
+
+
+def _of_stream(stream: Stream) -> Position | None:
     chain = _chain(stream)
     last = next(_calls_backwards(stream, chain), None)
     in_flight = _in_flight(chain)
@@ -59,7 +89,7 @@ def position_of(stream: Stream) -> Position | None:
     return None if last is None else _after(stream, last)
 
 
-def position_of_member(stream: Stream, moment: float) -> Position | None:
+def _of_member(stream: Stream, moment: float) -> Position | None:
     """Of a vector env's worker that records nothing itself, from the rows of its trainer."""
     chain = _chain(stream)
     in_flight = _in_flight(chain)

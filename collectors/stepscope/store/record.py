@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import time
 from collections import defaultdict
 from pathlib import Path
@@ -10,20 +9,23 @@ from pathlib import Path
 from stepscope import system, words
 from stepscope.errors import StepscopeError
 from stepscope.store import layout
-from stepscope.store.console import ConsoleReader
+from stepscope.store.clocks import ROUNDING_SECONDS
+from stepscope.store.console import RunConsole, last_words
 from stepscope.store.ends import decide_end, run_status
 from stepscope.store.events import EVENTS_FILE, Event, EventTail
 from stepscope.store.hosts import Alignment, Hosts
 from stepscope.store.imported import Imported
 from stepscope.store.layout import Host, Json
 from stepscope.store.open_phases import read_open_phases
-from stepscope.store.positions import Position, position_of, position_of_member
+from stepscope.store.positions import (
+    Position,
+    position_of_process,
+    position_of_worker,
+)
 from stepscope.store.processes import Process
 from stepscope.store.roster import Roster
 from stepscope.store.segments import Segment, list_segments
 from stepscope.store.streams import Stream, build_streams
-
-__all__ = ["Position", "RunRecord"]
 
 # A process has just died, and its monitor is about to write down how.
 VERDICT_WAIT_SECONDS = 3.0
@@ -31,7 +33,6 @@ VERDICT_WAIT_SECONDS = 3.0
 STARTING_SECONDS = 2.0
 # The relay stamps a line a moment after it was written.
 RELAY_DELAY_SECONDS = 0.25
-LONGEST_DUMP_LINES = 500
 
 
 class _Writer:
@@ -56,9 +57,8 @@ class RunRecord:
         self.hosts, self.heartbeats = self._hosts.by_folder, self._hosts.heartbeats
         self._events: dict[str, list[Event]] = defaultdict(list)
         self._writers: dict[Path, _Writer] = {}
-        self._consoles: dict[Path, ConsoleReader] = {}
-        self._console: list[Event] = []
-        self._wait_for_verdict = wait_for_verdict
+        self._console = RunConsole()
+        self._verdict_wait = VERDICT_WAIT_SECONDS if wait_for_verdict else 0.0
         self.refresh()
 
     @property
@@ -117,7 +117,7 @@ class RunRecord:
         return self._roster.at(host, pid, moment)
 
     def refresh(self) -> None:
-        deadline = time.monotonic() + VERDICT_WAIT_SECONDS * self._wait_for_verdict
+        deadline = time.monotonic() + self._verdict_wait
         try:
             self._read()
             while self._awaits_verdict() and time.monotonic() < deadline:
@@ -140,38 +140,21 @@ class RunRecord:
 
     def console(self) -> list[Event]:
         """The lines in order of time, each with `time` and `host`."""
-        has_changed = False
-        for folder, host in self.hosts.items():
-            reader = self._consoles.get(folder) or self._consoles.setdefault(
-                folder, ConsoleReader(host)
-            )
-            has_changed |= reader.refresh()
-            for tail in reader.tails.values():
-                self._note_damage(tail)
-        if has_changed:
-            lines = (line for reader in self._consoles.values() for line in reader.lines())
-            self._console = sorted(lines, key=operator.itemgetter("time"))
-        return self._console
+        self._console.refresh(self.hosts.values())
+        for tail in self._console.tails:
+            self._note_damage(tail)
+        return self._console.lines
 
     def last_lines(self, host: Host, moment: float, count: int, since: float = 0) -> list[str]:
-        """What was printed up to a moment. A fault handler's dump is the stack, and left out."""
+        """What was printed up to a moment."""
         until = moment + RELAY_DELAY_SECONDS
         if self.imported:  # Its lines are in order, and their times say little.
-            since, until = 0, moment - 5e-7
-        said = [
-            line["text"]
-            for line in self.console()
-            if line["host"] == host and since <= line["time"] <= until
-        ]
-        recent = said[-count - LONGEST_DUMP_LINES :]
-        dumps = [
-            index for index, text in enumerate(recent) if text.startswith("Fatal Python error")
-        ]
-        return recent[: dumps[-1] if dumps else None][-count:]
+            since, until = 0, moment - ROUNDING_SECONDS
+        return last_words(self.console(), host, since, until, count)
 
     @property
     def has_dropped_console_lines(self) -> bool:
-        return any(reader.has_dropped_lines for reader in self._consoles.values())
+        return self._console.has_dropped_lines
 
     def open_phases(self, process: Process) -> list[tuple[str, float]]:
         """The name and start of each phase that the process is in, or died in; outermost first."""
@@ -183,29 +166,11 @@ class RunRecord:
 
     def position(self, process: Process) -> Position | None:
         """The innermost call in flight; if there is none, the process's latest call."""
-        # One stream stands for each env: its first, or the batch of a large vector env.
-        streams = {
-            stream.source: stream
-            for stream in self.streams.values()
-            if stream.process is process and (stream.is_batch or not stream.member)
-        }
-        try:
-            positions = [position_of(stream) for stream in streams.values()]
-        except FileNotFoundError:  # sealed just now
-            return self.position(process)
-        return max(filter(None, positions), key=lambda at: (at.in_flight, at.since), default=None)
+        return position_of_process(process, self.streams)
 
     def worker_position(self, process: Process, moment: float) -> Position | None:
         """Where a vector env's worker was at a moment, by the rows of the env around it."""
-        for source in reversed(self.events("source")):
-            if source["host"] == process.host and process.pid in source["workers"]:
-                member = self.streams.get(source["source"] + source["workers"].index(process.pid))
-                try:
-                    if member is not None and member.has_step_rows:
-                        return position_of_member(member, moment)
-                except FileNotFoundError:
-                    return self.worker_position(process, moment)
-        return None
+        return position_of_worker(process, moment, self.events("source"), self.streams)
 
     def adopt_source(self, folder: Path, source: int, members: int | None) -> None:
         """Give rows whose `source` event is damaged a stream, so that they are not lost."""

@@ -6,10 +6,8 @@ import re
 from collections.abc import Iterator
 
 from stepscope.monitor.relay import plain_text
+from stepscope.store.console import LONGEST_LINE
 from stepscope_app.runs.importing.source import Source
-
-# Only this much of a line is read for its meaning, or kept.
-LONGEST_READ = 4000
 
 BAR = re.compile(r"\d% ?[|\[━]|\dit/s|\ds/it|\?it/s|ETA:? \d|\[[=#]{3}|[█━]")
 # A browser's clipboard drops or replaces the escape character, and leaves the rest.
@@ -47,7 +45,7 @@ def _plain(line: str) -> str:
         line = plain_text(line)
     if "\b" in line:
         line = line.rstrip("\b\r\n ").rpartition("\b")[2]
-    line = line[:LONGEST_READ]
+    line = line[:LONGEST_LINE]
     if not line.isascii():
         line = line.translate(_PASTED_SPACES)
     if "[0m" in line:

@@ -15,7 +15,6 @@ from stepscope_app.runs.importing.survey import Survey
 from stepscope_app.runs.importing.troubles import Troubles
 from stepscope_app.runs.importing.writer import Rows, RunWriter, nanoseconds
 
-LONGEST_LINE = 4000
 MOST_NAMES = 10_000
 SKIPPED_ROWS_NAMED = 3
 RECENT_LINES = 5000
@@ -106,7 +105,7 @@ class Transcript:
         if line.stamp is not None and not line.is_error:
             self._troubles.heard(moment)
         log = self._errors if line.is_error else self._lines
-        log.write(nanoseconds(moment), "both", line.text[:LONGEST_LINE])
+        log.write(nanoseconds(moment), "both", line.text)
 
     def _just_before(self, number: int) -> float:
         """What was printed before a traceback are the last words, and the traceback is not."""
