@@ -10,7 +10,7 @@ from stepscope import words
 from stepscope.monitor.libraries import library_family
 from stepscope.store.failures import Failure, find_failures
 from stepscope.store.processes import Process
-from stepscope_app.findings import spans
+from stepscope_app.findings import phrases, spans
 from stepscope_app.findings.model import ERROR, WARNING, Finding
 from stepscope_app.runs.data import RunData, until_refresh
 
@@ -66,7 +66,7 @@ def _summary(failures: list[Failure], phases: list[str], more: str) -> str:
     sentences += [one.describe_echo(echo) for one in failures for echo in one.echoes][:1]
     if len(failures) > 1:
         processes = words.count(len({one.process for one in failures}), "process", "processes")
-        hosts = spans.on_hosts([one.process for one in failures])
+        hosts = phrases.on_hosts([one.process for one in failures])
         sentences.append(f"It happened {len(failures):,} times, in {processes}{hosts}.")
     if not any(failure.is_harmful for failure in failures):
         sentences.append("The process then exited." if _gave_up(first) else "The process went on.")

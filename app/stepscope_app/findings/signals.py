@@ -12,7 +12,6 @@ from stepscope.store import schema
 from stepscope.store.layout import Host
 from stepscope.store.schema import Array
 from stepscope.store.streams import Stream
-from stepscope_app.findings import spans
 from stepscope_app.runs import event_tables
 from stepscope_app.runs.data import RunData, until_refresh
 from stepscope_app.runs.grouping import concatenate
@@ -139,8 +138,8 @@ def _sampled(data: RunData, host: Host) -> list[Signal]:
     found = []
     for process, rows in data.process_samples().items():
         if process.host == host and len(rows) > 2:
-            found.append(_memory(spans.who(process), rows, "rss", LEAST_PROCESS_MEMORY))
-            found.append(_cpu(spans.who(process), rows))
+            found.append(_memory(process.title, rows, "rss", LEAST_PROCESS_MEMORY))
+            found.append(_cpu(process.title, rows))
     hosts, gpus = (
         rows[rows["host"] == host.name] for rows in (data.samples("hosts"), data.samples("gpus"))
     )

@@ -86,11 +86,9 @@ def work_during(
 ) -> tuple[int, int, Array]:
     """Steps, resets and the times of resets: the process's own, or the run's if it has no env."""
     own = [stream for stream in data.record.streams.values() if stream.process is process]
-    shown = [stream.shown_as if stream.is_hidden and stream.shown_as else stream for stream in own]
     episodes = data.episodes()
-    episodes = (
-        episodes[episodes["stream"].isin([stream.id for stream in shown])] if own else episodes
-    )
+    if own:
+        episodes = episodes[episodes["stream"].isin([stream.counted_as.id for stream in own])]
     overlap = episodes["end"].clip(upper=end) - episodes["start"].clip(lower=start)
     share = (overlap / (episodes["end"] - episodes["start"]).clip(lower=1e-9)).clip(0, 1)
     resets = np.sort(episodes["start"][episodes["start"].between(start, end)].to_numpy())

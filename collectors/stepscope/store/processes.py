@@ -80,6 +80,11 @@ class Process:
         return f"{article}{self.label}{place} (pid {self.pid})"
 
     @property
+    def sort(self) -> str:
+        """Such as "worker". Processes of one sort share a finding."""
+        return self.label.partition(" ")[0]
+
+    @property
     def known_pid(self) -> int | None:
         """An imported log seldom gives it."""
         return self.pid if self.pid > 0 else None

@@ -33,6 +33,11 @@ class Stream:
     def is_hidden(self) -> bool:
         return self.hidden_from is not None and self.hidden_from <= self.opened
 
+    @property
+    def counted_as(self) -> Stream:
+        """The stream under which readers find its transitions."""
+        return self.shown_as if self.is_hidden and self.shown_as else self
+
 
 def build_streams(processes: list[Process]) -> dict[int, Stream]:
     by_source: dict[int, list[Stream]] = {}

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from stepscope import rules
-from stepscope_app.findings import clip_names, looks, spans
+from stepscope_app.findings import clip_names, looks, phrases, spans, spell_tables
 from stepscope_app.findings.model import ERROR, INFO, Finding
 from stepscope_app.runs import frames_digest
 from stepscope_app.runs.data import RunData, until_refresh
@@ -43,20 +43,22 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     spells = blank_spells(data)
     if spells.empty:
         return
-    episodes = spans.image_episodes(data)
-    spells = spans.within_episodes(spells, episodes)
-    totals = {(group, name): len(rows) for group, name, rows in spans.by_group(data, episodes)}
+    episodes = spell_tables.image_episodes(data)
+    spells = spell_tables.within_episodes(spells, episodes)
+    totals = {
+        (group, name): len(rows) for group, name, rows in spell_tables.by_group(data, episodes)
+    }
     is_fault = pd.concat(
         _is_fault(data, rows, totals[group, name], limits)
-        for group, name, rows in spans.by_group(data, spells)
+        for group, name, rows in spell_tables.by_group(data, spells)
     ).sort_index()
     for rows, severity, advice in (
         (spells[is_fault], ERROR, ADVICE),
         (spells[~is_fault], INFO, BRIEF_ADVICE),
     ):
         if len(rows):
-            summary = spans.pattern(data, rows, _look(rows))
-            evidence = {"spoilt_share": spans.spoilt_share(data, rows)}
+            summary = phrases.pattern(data, rows, _look(rows))
+            evidence = {"spoilt_share": phrases.spoilt_share(data, rows)}
             occurrences = spans.of_streams(data, rows)
             finding = Finding("blank_frames", severity, summary, advice, occurrences, evidence)
             yield clip_names.named(data, finding)
@@ -118,7 +120,7 @@ def _transition_frames(data: RunData, passing: pd.DataFrame, episodes: int, limi
     affected = len(alike.drop_duplicates(["stream", "episode"]))
     if len(alike) < 3 or affected < limits.transition_share * episodes:
         return 0
-    pays = spans.rewards_during(data, next(alike.itertuples())).any()
+    pays = spell_tables.rewards_during(data, next(alike.itertuples())).any()
     return 0 if pays else int(alike["count"].max())
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.store.schema import SKETCH_POINTS, Array, Columns
-from stepscope_app.findings import clip_names, looks, spans
+from stepscope_app.findings import clip_names, looks, phrases, spans, spell_tables
 from stepscope_app.findings.detectors.blank_frames import blank_spells
 from stepscope_app.findings.model import ERROR, INFO, WARNING, Finding
 from stepscope_app.runs import event_tables, frames_digest, merging
@@ -80,7 +80,7 @@ def _findings(data: RunData, limits: Limits) -> Iterator[Finding]:
             rows, severity = spells[spells["is_sudden"] & (spells["count"] > 1)], INFO
         if len(rows):
             reported = pd.concat([reported, rows]) if len(reported) else rows
-            summary = spans.pattern(data, rows, STATES[state])
+            summary = phrases.pattern(data, rows, STATES[state])
             occurrences, evidence = spans.of_streams(data, rows), {"look": STATES[state]}
             yield Finding("corrupt_frames", severity, summary, ADVICE[state], occurrences, evidence)
     new_looks = _new_looks(data, reported, limits)
@@ -101,8 +101,8 @@ def _odd_spells(data: RunData, limits: Limits) -> pd.DataFrame:
     if not found:
         return data.frame_spells().iloc[:0]
     spells = merging.merge_spells(concatenate(found), ["state", "stream", "key"])
-    spells = spans.apart_from(spells, blank_spells(data))
-    return spans.within_episodes(spells, spans.image_episodes(data))
+    spells = spell_tables.apart_from(spells, blank_spells(data))
+    return spell_tables.within_episodes(spells, spell_tables.image_episodes(data))
 
 
 def _is_sure(data: RunData, spells: pd.DataFrame, state: int, limits: Limits) -> pd.Series:
@@ -172,15 +172,15 @@ def _garbled(data: RunData, known: list[pd.DataFrame], limits: Limits) -> Iterat
     rows = abrupt[is_rougher & (abrupt["change"] >= GARBLED_LEVELS) & ~abrupt["begins_episode"]]
     rows = rows[looks.is_among(rows, looks.pictures(data))] if len(rows) else rows
     for spells in known:  # The frame after a known fault is its recovery.
-        rows = spans.apart_from(rows, spells.assign(count=spells["count"] + 1))
+        rows = spell_tables.apart_from(rows, spells.assign(count=spells["count"] + 1))
     rows = _unusually_large(data, rows.nlargest(MOST_GARBLED, "change"), limits)
     if rows.empty:
         return
-    rows = looks.until_next_jump(abrupt, rows, spans.image_episodes(data))
+    rows = looks.until_next_jump(abrupt, rows, spell_tables.image_episodes(data))
     rows = rows[rows["last_step"] - rows["first_step"] >= limits.brief_frames]
     if len(rows):
-        subject = spans.frames_of(spans.image_names(data, rows))
-        summary = f"{subject} jump to a new and rougher look, {spans.episode_share(data, rows)}."
+        subject = phrases.frames_of(phrases.image_names(data, rows))
+        summary = f"{subject} jump to a new and rougher look, {phrases.episode_share(data, rows)}."
         occurrences, evidence = spans.of_streams(data, rows), {"look": "rougher"}
         yield Finding("corrupt_frames", INFO, summary, GARBLED_ADVICE, occurrences, evidence)
 
@@ -203,15 +203,17 @@ def _new_looks(data: RunData, reported: pd.DataFrame, limits: Limits) -> pd.Data
             found.append(
                 rows[first < stop].assign(event=own["kind"].to_numpy()[first[first < stop]])
             )
-    return spans.apart_from(_unusually_large(data, pd.concat(found), limits), reported)
+    return spell_tables.apart_from(_unusually_large(data, pd.concat(found), limits), reported)
 
 
 def _new_look_finding(data: RunData, onsets: pd.DataFrame) -> Finding:
     verbs = [verb for kind, verb in ENV_EVENTS.items() if (onsets["event"] == kind).any()]
-    rows = looks.until_next_jump(data.part("frames", "abrupt"), onsets, spans.image_episodes(data))
+    rows = looks.until_next_jump(
+        data.part("frames", "abrupt"), onsets, spell_tables.image_episodes(data)
+    )
     summary = (
-        f"{spans.frames_of(spans.image_names(data, rows))} take on a new look just as another"
-        f" env {' or '.join(verbs)} in the same process, {spans.episode_share(data, rows)}."
+        f"{phrases.frames_of(phrases.image_names(data, rows))} take on a new look just as another"
+        f" env {' or '.join(verbs)} in the same process, {phrases.episode_share(data, rows)}."
     )
     occurrences, evidence = spans.of_streams(data, rows), {"look": "new"}
     return Finding("corrupt_frames", WARNING, summary, NEW_LOOK_ADVICE, occurrences, evidence)

@@ -56,7 +56,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         use = sum(rows["cpu"].mean() for rows in during if rows["cpu"].notna().any())
         is_own = use >= limits.own_percent * cores
         summary = (
-            f"{spans.who(worst, capital=True)} waits for a core {percent:.0f}% of the time."
+            f"{words.capital(worst.title)} waits for a core {percent:.0f}% of the time."
             f" The run has {words.count(threads, 'thread')} on {words.number(cores)} cores"
             f"{', and keeps them busy' if is_own else ', which other programs keep busy'}."
         )

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope import words
-from stepscope_app.findings import clip_names, spans
+from stepscope_app.findings import clip_names, phrases, spans
 from stepscope_app.findings.model import INFO, WARNING, Finding
 from stepscope_app.runs.data import RunData
 
@@ -52,8 +52,8 @@ def _envs(data: RunData, limits: Limits) -> Iterator[Finding]:
     is_at_once = lives["start"].nsmallest(2).max() < lives["end"].min()
     severity = WARNING if is_at_once or len({one.process for one in streams}) > 1 else INFO
     summary = (
-        f"{spans.names_of(streams)} give the very same observations,"
-        f" {spans.episode_share(data, twins, names=False)}."
+        f"{phrases.names_of(streams)} give the very same observations,"
+        f" {phrases.episode_share(data, twins, names=False)}."
     )
     yield Finding("duplicate_streams", severity, summary, ENV_ADVICE, spans.of_streams(data, twins))
 
@@ -68,8 +68,8 @@ def _cameras(data: RunData, limits: Limits) -> Iterator[Finding]:
         telling, ["stream", "episode", "count", "fingerprint"], ["stream", "key"], limits
     )
     if len(twins):
-        names = words.listing(spans.image_names(data, twins))
-        summary = f"{names} give the very same frames, {spans.episode_share(data, twins)}."
+        names = words.listing(phrases.image_names(data, twins))
+        summary = f"{names} give the very same frames, {phrases.episode_share(data, twins)}."
         occurrences = spans.of_streams(data, twins)
         yield Finding("duplicate_streams", WARNING, summary, CAMERA_ADVICE, occurrences)
 

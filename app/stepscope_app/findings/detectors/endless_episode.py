@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from stepscope_app.findings import spans
+from stepscope_app.findings import spans, spell_tables
 from stepscope_app.findings.model import INFO, WARNING, Finding
 from stepscope_app.runs.data import RunData
 
@@ -26,13 +26,13 @@ class Limits:
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     episodes = data.episodes()
-    episodes = episodes.assign(is_over=spans.is_over(data) | bool(data.record.imported))[
+    episodes = episodes.assign(is_over=spell_tables.is_over(data) | bool(data.record.imported))[
         episodes["length"] > 0
     ]
     if episodes.empty or episodes["length"].max() < limits.fewest_steps:
         return
     found = []
-    for _, _, rows in spans.by_group(data, episodes):
+    for _, _, rows in spell_tables.by_group(data, episodes):
         rows = rows.sort_values("end")
         earlier = rows["length"].where(rows["is_over"], 0).cummax().shift(fill_value=0)
         is_long = rows["length"] >= np.maximum(limits.fewest_steps, limits.factor * earlier)

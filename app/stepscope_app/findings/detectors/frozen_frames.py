@@ -11,7 +11,7 @@ import pandas as pd
 
 from stepscope import rules
 from stepscope.store.schema import SAME_ACTION, Array
-from stepscope_app.findings import clip_names, looks, spans, stillness
+from stepscope_app.findings import clip_names, looks, phrases, spans, spell_tables, stillness
 from stepscope_app.findings.detectors.blank_frames import blank_spells
 from stepscope_app.findings.model import ERROR, INFO, WARNING, Finding
 from stepscope_app.runs import calls_digest, frames_digest
@@ -60,16 +60,18 @@ class Limits:
 
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
-    images = spans.image_episodes(data)
+    images = spell_tables.image_episodes(data)
     still = data.frame_spells()
-    still = spans.apart_from(still[still["state"] == frames_digest.STILL], blank_spells(data))
+    still = spell_tables.apart_from(
+        still[still["state"] == frames_digest.STILL], blank_spells(data)
+    )
     yield from _findings(data, still, images, limits)
 
     still = data.call_spells()
     has_images = still["stream"].isin(images["stream"].unique())
     still = still[(still["problem"] == calls_digest.STILL) & ~has_images]
     episodes = data.episodes()
-    episodes = episodes.assign(is_over=spans.is_over(data), count=episodes["length"] + 1)
+    episodes = episodes.assign(is_over=spell_tables.is_over(data), count=episodes["length"] + 1)
     yield from _findings(data, still, episodes, limits)
 
 
@@ -78,11 +80,11 @@ def _findings(
 ) -> Iterator[Finding]:
     if not (still["count"] >= limits.frames).any():
         return
-    still = spans.within_episodes(still, episodes, lead=1)
-    pools = {(group, name): rows for group, name, rows in spans.by_group(data, episodes)}
+    still = spell_tables.within_episodes(still, episodes, lead=1)
+    pools = {(group, name): rows for group, name, rows in spell_tables.by_group(data, episodes)}
     judged = pd.concat(
         rows.assign(verdict=_verdicts(data, rows, pools[group, name], limits))
-        for group, name, rows in spans.by_group(data, still)
+        for group, name, rows in spell_tables.by_group(data, still)
     )
     for severities in ([ERROR, WARNING], [INFO]):
         rows = judged[judged["verdict"].isin(severities)]
@@ -92,11 +94,11 @@ def _findings(
 
 
 def _finding(data: RunData, spells: pd.DataFrame, severity: str) -> Finding:
-    summary = spans.pattern(data, spells, "still" if severity == INFO else "frozen")
+    summary = phrases.pattern(data, spells, "still" if severity == INFO else "frozen")
     if "hash" in spells and len(spells) > 1 and spells["hash"].nunique() == 1:
         summary += " It is the same picture each time."
     advice = NOTE_ADVICE if severity == INFO else ADVICE
-    evidence = {"spoilt_share": spans.spoilt_share(data, spells)}
+    evidence = {"spoilt_share": phrases.spoilt_share(data, spells)}
     occurrences = spans.of_streams(data, spells)
     return Finding("frozen_frames", severity, summary, advice, occurrences, evidence)
 
@@ -142,7 +144,7 @@ def _earns_meanwhile(data: RunData, spells: pd.DataFrame, habits: stillness.Habi
     longer = spells[spells["count"] >= 2 * habits.ordinary]
     verdicts = {}
     for spell in longer.nlargest(MOST_CHECKED_BY_REWARD, "count").itertuples():
-        rewards = spans.rewards_during(data, spell)
+        rewards = spell_tables.rewards_during(data, spell)
         verdicts[spell.Index] = len(rewards) > 1 or (habits.never_repeats and rewards.any())
     return pd.Series(verdicts, dtype=bool)
 
@@ -155,7 +157,7 @@ def _repeats_one_action(data: RunData, spells: pd.DataFrame) -> pd.Series:
         flags = frames["flags"][(frames["stream"] == spell.stream) & (frames["key"] == spell.key)]
         other_actions = np.count_nonzero(flags & SAME_ACTION == 0)
         is_monotonous = other_actions <= STUCK_OTHER_ACTIONS * len(flags) + 1
-        return bool(is_monotonous) and len(spans.rewards_during(data, spell)) <= 1
+        return bool(is_monotonous) and len(spell_tables.rewards_during(data, spell)) <= 1
 
     longest = spells.nlargest(MOST_CHECKED_BY_REWARD, "count")
     checked = pd.Series(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stepscope.store.events import Event
-from stepscope_app.findings import spans
+from stepscope_app.findings import phrases, spans
 from stepscope_app.findings.gpus import gpu_name, used_gpus
 from stepscope_app.findings.model import ERROR, INFO, Finding
 from stepscope_app.runs.data import RunData
@@ -43,7 +43,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         what += f" ({MEANINGS[xid]})" if xid in MEANINGS else ""
         times = f" {len(events):,} times, first" if len(events) > 1 else ""
         summary = (
-            f"{gpu_name(data, host, number)} {what}{times} {spans.when(data, occurrences[0])}."
+            f"{gpu_name(data, host, number)} {what}{times} {phrases.when(data, occurrences[0])}."
         )
         is_ours = (host, number) in used or not used
         summary += "" if is_ours else " The run was not seen to use this GPU."
@@ -58,6 +58,6 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     for event in [event for event in data.record.events("gpu_status") if event.get("hanging")][:1]:
         occurrence = spans.at_moment(data, event["time"], event["time"], host=event["host"])
         summary = (
-            f"NVML stopped answering {spans.when(data, occurrence)}, so GPU figures are missing."
+            f"NVML stopped answering {phrases.when(data, occurrence)}, so GPU figures are missing."
         )
         yield Finding("gpu_error", INFO, summary, "Check the driver with nvidia-smi.", [occurrence])

@@ -10,7 +10,7 @@ import numpy as np
 from stepscope import words
 from stepscope.store.processes import Process
 from stepscope.store.schema import Array
-from stepscope_app.findings import spans, trends
+from stepscope_app.findings import phrases, spans, trends
 from stepscope_app.findings.gpus import Gpu, used_gpus
 from stepscope_app.findings.model import INFO, WARNING, Finding
 from stepscope_app.runs.data import RunData
@@ -55,7 +55,7 @@ def _growing(
     count, unit = (resets, "reset") if resets >= trends.FEWEST_RESETS else (steps, "step")
     amount, unit = (growth.amount / count, unit) if count else (60 * growth.rate, "minute")
     summary = f"The memory of {gpu.name} grows by {words.size(amount)} a {unit}"
-    summary += f", in {spans.who(process)}." if process else "."
+    summary += f", in {process.title}." if process else "."
     left = max(0.0, total - growth.level) / growth.rate if np.isfinite(total) else None
     if left is not None:
         summary += f" At this rate it runs out in {words.duration(left)}."
@@ -71,7 +71,7 @@ def _full(
     occurrence = spans.at_moment(data, times[is_full][0], times[is_full][-1], host=gpu.host)
     summary = (
         f"The memory of {gpu.name} is nearly used up: {words.size(used.max())} of"
-        f" {words.size(total)}, first {spans.when(data, occurrence)}."
+        f" {words.size(total)}, first {phrases.when(data, occurrence)}."
     )
     is_from_the_start = is_full.argmax() <= trends.WARM_UP_SHARE * len(used)
     severity = INFO if is_from_the_start and used.max() < limits.reserved_share * total else WARNING

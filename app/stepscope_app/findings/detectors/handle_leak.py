@@ -41,7 +41,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         if growths:
             process = max(growths, key=lambda one: growths[one].rate)
             limit = process.descriptor_limit if column == "descriptors" else None
-            yield _finding(data, f"The {noun} of {spans.who(process)}", process, growths, limit)
+            yield _finding(data, f"The {noun} of {process.title}", process, growths, limit)
     starts = np.sort([process.start for process in data.record.processes])
     ends = np.sort([process.end.time or np.inf for process in data.record.processes])
     if len(starts) > limits.processes:

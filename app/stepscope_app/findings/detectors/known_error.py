@@ -20,7 +20,7 @@ from stepscope.store.events import Event
 from stepscope.store.imported import Imported
 from stepscope.store.layout import Json
 from stepscope.store.processes import exception_line
-from stepscope_app.findings import failures, spans
+from stepscope_app.findings import failures, phrases, spans
 from stepscope_app.findings.catalogue import HELP, Catalogue, KnownError, load_catalogue
 from stepscope_app.findings.model import INFO, WARNING, Finding
 from stepscope_app.runs import event_tables
@@ -119,7 +119,7 @@ def _finding(
     occurrences = [_occurrence(data, lines[index]) for index in chosen]
     age = first["time"] - data.span()[0]
     times = f"{len(lines):,} times, first" if len(lines) > 1 else "once,"
-    place = f", {spans.when(data, occurrences[0])}" if occurrences[0].get("stream") else ""
+    place = f", {phrases.when(data, occurrences[0])}" if occurrences[0].get("stream") else ""
     is_printed = first["event"] == "line"
     before = (
         _preceding(data, first["time"], limits) if is_printed and not data.record.imported else []
@@ -127,7 +127,7 @@ def _finding(
     ages = _ages_in_other_runs(data, first["text"]) if is_printed else []
     quote = first["text"].strip()[:160]
     when = f"{words.duration(age)} into the run{place}"
-    when = spans.when(data, occurrences[0]) if data.record.imported else when
+    when = phrases.when(data, occurrences[0]) if data.record.imported else when
     summary = [
         f'"{quote}" appears {times} {when}.',
         f"It follows {words.listing(before)}." if before else "",

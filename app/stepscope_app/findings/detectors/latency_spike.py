@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope import words
-from stepscope_app.findings import laps, pauses, spans
+from stepscope_app.findings import laps, pauses, phrases, spans
 from stepscope_app.findings.model import INFO, WARNING, Finding
 from stepscope_app.findings.stalls import is_stall
 from stepscope_app.runs.data import RunData
@@ -129,10 +129,10 @@ def _summary(
     plural = noun.replace("gap ", "gaps ") if name == "gap" else f"{noun}s"
     longest, usual = words.duration(rows["seconds"].max()), words.duration(rows["usual"].median())
     if len(rows) == 1:
-        return f"One {noun} took {longest} (usually {usual}), {spans.when(data, worst)}."
+        return f"One {noun} took {longest} (usually {usual}), {phrases.when(data, worst)}."
     lost = _seconds_lost(rows)
     return (
         f"{len(rows):,} {plural} took about {words.duration(rows['seconds'].median())} (usually"
-        f" {usual}), the longest {longest} {spans.when(data, worst)}. They cost"
+        f" {usual}), the longest {longest} {phrases.when(data, worst)}. They cost"
         f" {words.duration(lost)}, {words.percent(min(1, lost / elapsed))} of the run."
     )

@@ -61,7 +61,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         growth = trends.steady_growth(times, rss, limits.least_bytes)
         if growth is not None:
             leak = _Leak(process, growth, *_rate(data, process, growth, times, rss, limits))
-            by_sort.setdefault((leak.is_buffer, spans.sort_of(process)), []).append(leak)
+            by_sort.setdefault((leak.is_buffer, process.sort), []).append(leak)
     for leaks in by_sort.values():
         yield _finding(data, leaks, limits)
     yield from filter(None, (_logged_growth(data, one, limits) for one in logged_memory(data)))
@@ -94,7 +94,7 @@ def _finding(data: RunData, leaks: list[_Leak], limits: Limits) -> Finding:
     on_its_host = sum(leak.growth.rate for leak in leaks if leak.process.host == process.host)
     left = _seconds_left(data, process, on_its_host)
     summary = (
-        f"The memory of {spans.who(process)} grows by {rate}, and has reached"
+        f"The memory of {process.title} grows by {rate}, and has reached"
         f" {words.size(growth.level)}."
     )
     if len(leaks) > 1:
@@ -160,7 +160,7 @@ def _may_learn(data: RunData, process: Process) -> bool:
     """A simulator, or the worker of a vector env, has no replay buffer."""
     streams = data.record.streams.values()
     has_env = any(stream.process is process and not stream.is_hidden for stream in streams)
-    return has_env or (process.role is not None and spans.sort_of(process) != "worker")
+    return has_env or (process.role is not None and process.sort != "worker")
 
 
 def _seconds_left(data: RunData, process: Process, rate: float) -> float | None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stepscope import words
-from stepscope_app.findings import spans
+from stepscope_app.findings import phrases, spans
 from stepscope_app.findings.logged_memory import logged_memory
 from stepscope_app.findings.model import ERROR, WARNING, Finding
 from stepscope_app.runs.data import RunData
@@ -43,7 +43,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         summary = (
             f"Memory on {name} is nearly used up: {words.size(available[lowest])} of"
             f" {words.size(total[lowest])} was left at the lowest,"
-            f" first {spans.when(data, occurrences[0])}."
+            f" first {phrases.when(data, occurrences[0])}."
         )
         peaks = {
             process: samples["rss"].max()
@@ -53,7 +53,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         if peaks:
             largest = max(peaks, key=lambda process: peaks[process])
             size = words.size(peaks[largest])
-            summary += f" The run's largest process is {spans.who(largest)}, with {size}."
+            summary += f" The run's largest process is {largest.title}, with {size}."
         severity = ERROR if available[lowest] < limits.error_share * total[lowest] else WARNING
         yield Finding(
             "memory_pressure",
@@ -73,7 +73,7 @@ def _logged(data: RunData, limits: Limits) -> Iterator[Finding]:
             occurrences = spans.while_true(data, memory.times, is_short, host)
             summary = (
                 f"Memory is nearly used up: the logged {memory.name} reaches"
-                f" {memory.shown(memory.values.max())}, first {spans.when(data, occurrences[0])}."
+                f" {memory.shown(memory.values.max())}, first {phrases.when(data, occurrences[0])}."
             )
             is_full = memory.values.max() >= 100 * (1 - limits.error_share)
             yield Finding(

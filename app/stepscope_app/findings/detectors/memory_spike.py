@@ -12,7 +12,7 @@ import pandas as pd
 from stepscope import words
 from stepscope.store.processes import Process
 from stepscope.store.schema import Array
-from stepscope_app.findings import spans, trends
+from stepscope_app.findings import phrases, spans, trends
 from stepscope_app.findings.model import INFO, WARNING, Finding
 from stepscope_app.runs.data import RunData
 from stepscope_app.runs.grouping import runs
@@ -44,7 +44,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     by_sort: dict[str, list[_Spike]] = {}
     for process, samples in data.process_samples().items():
         for spike in _spikes(process, *trends.while_working(data, samples, "rss"), limits):
-            by_sort.setdefault(spans.sort_of(process), []).append(spike)
+            by_sort.setdefault(process.sort, []).append(spike)
     for spikes in by_sort.values():
         yield _finding(data, sorted(spikes, key=lambda one: one.level - one.peak), limits)
 
@@ -74,9 +74,9 @@ def _finding(data: RunData, highest_first: list[_Spike], limits: Limits) -> Find
         for spike in highest_first[:MOST_OCCURRENCES]
     ]
     count = len(highest_first)
-    when = words.count(count, "time") if count > 1 else spans.when(data, occurrences[0])
+    when = words.count(count, "time") if count > 1 else phrases.when(data, occurrences[0])
     summary = (
-        f"The memory of {spans.who(process)} jumps from {words.size(level)} to {words.size(peak)}"
+        f"The memory of {process.title} jumps from {words.size(level)} to {words.size(peak)}"
         f" and back, {when}."
     )
     hosts = data.samples("hosts")

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope import words
-from stepscope_app.findings import spans
+from stepscope_app.findings import phrases, spans
 from stepscope_app.findings.model import ERROR, INFO, WARNING, Finding
 from stepscope_app.runs import calls_digest
 from stepscope_app.runs.data import RunData
@@ -75,7 +75,7 @@ def _observations(data: RunData, nan: pd.DataFrame, infinity: pd.DataFrame) -> I
 
 
 def _finding(data: RunData, rows: pd.DataFrame, severity: str, sentence: str, key: str) -> Finding:
-    summary = f"{sentence} {spans.episode_share(data, rows)}."
+    summary = f"{sentence} {phrases.episode_share(data, rows)}."
     advice = DEPTH_ADVICE if severity == INFO else ADVICE
     return Finding("non_finite", severity, summary, advice, spans.of_streams(data, rows, key))
 
@@ -104,7 +104,7 @@ def _logged_values(data: RunData, limits: Limits) -> Iterator[Finding]:
         summary = (
             f"The logged {words.listing(names)} {'is' if len(names) == 1 else 'are'} not finite"
             f" {words.count(rows['count'].sum(), 'time')},"
-            f" first {spans.when(data, occurrences[0])}."
+            f" first {phrases.when(data, occurrences[0])}."
         )
         yield Finding(
             "non_finite",

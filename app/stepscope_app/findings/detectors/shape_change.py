@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from stepscope import words
-from stepscope_app.findings import clip_names, spans
+from stepscope_app.findings import clip_names, phrases, spans
 from stepscope_app.findings.model import ERROR, INFO, Finding
 from stepscope_app.runs import calls_digest
 from stepscope_app.runs.data import RunData
@@ -43,7 +43,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         if len(changes) > 1:
             how += f" and {words.count(len(changes) - 1, 'other')}"
         subject = SUBJECTS.get(key, key)
-        summary = f"{subject} changes its shape{how}, {spans.episode_share(data, rows)}."
+        summary = f"{subject} changes its shape{how}, {phrases.episode_share(data, rows)}."
         is_by_design = _is_by_design(data, rows, changes, limits)
         severity, advice = (INFO, NOTE_ADVICE) if is_by_design else (ERROR, ADVICE)
         occurrences = spans.of_streams(data, rows, key)

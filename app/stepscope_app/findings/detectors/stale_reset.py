@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from stepscope_app.findings import clip_names, spans
+from stepscope_app.findings import clip_names, phrases, spans, spell_tables
 from stepscope_app.findings.model import INFO, WARNING, Finding
 from stepscope_app.runs.data import RunData
 
@@ -32,14 +32,16 @@ class Limits:
 
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
-    images = spans.image_episodes(data)
+    images = spell_tables.image_episodes(data)
     states = data.episodes()[~data.episodes()["stream"].isin(images["stream"].unique())]
     for episodes in (images[images["first_step"] == 0], states.assign(count=states["length"] + 1)):
         # Clips are cut from a run anywhere, so one may well begin where another ends.
         episodes = episodes[~clip_names.is_clip(data, episodes)]
         if not episodes["is_stale"].any():
             continue
-        stale = pd.concat(_judge(rows, limits) for _, _, rows in spans.by_group(data, episodes))
+        stale = pd.concat(
+            _judge(rows, limits) for _, _, rows in spell_tables.by_group(data, episodes)
+        )
         if stale["is_sure"].any():
             yield _finding(data, stale[stale["is_sure"]], WARNING)
         elif len(stale) and "key" in stale:
@@ -50,7 +52,7 @@ def _finding(data: RunData, episodes: pd.DataFrame, severity: str) -> Finding:
     resets = episodes.assign(first_step=0, last_step=0, end=episodes["start"])
     summary = (
         f"reset() returns the last {'frame' if 'key' in resets else 'observation'} of the episode"
-        f" before, {spans.episode_share(data, resets)}."
+        f" before, {phrases.episode_share(data, resets)}."
     )
     return Finding("stale_reset", severity, summary, ADVICE, spans.of_streams(data, resets))
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from stepscope import words
 from stepscope.store.stack_text import innermost_frame
-from stepscope_app.findings import failures, laps, pauses, spans
+from stepscope_app.findings import failures, laps, pauses, phrases, spans
 from stepscope_app.findings.model import ERROR, INFO, WARNING, Finding
 from stepscope_app.findings.stalls import SAME_MOMENT_SECONDS, Stall, find_stalls, is_stall
 from stepscope_app.runs.data import RunData
@@ -68,7 +68,7 @@ def _logged_dumps(data: RunData) -> Iterator[Finding]:
         stack, is_last_word = str(dumps[-1].get("stack")), not dumps[-1].get("outlived")
         summary = (
             f"A watchdog's time ran out {words.count(len(dumps), 'time')}, last"
-            f" {spans.when(data, occurrences[-1])}."
+            f" {phrases.when(data, occurrences[-1])}."
         )
         summary += f" The program was {where}." if (where := innermost_frame(stack)) else ""
         summary += " No iteration follows." * is_last_word

@@ -10,7 +10,7 @@ import numpy as np
 
 from stepscope import words
 from stepscope.store.streams import Stream
-from stepscope_app.findings import spans
+from stepscope_app.findings import phrases
 from stepscope_app.findings.model import WARNING, Finding
 from stepscope_app.runs import time_split
 from stepscope_app.runs import timing_digest as timing
@@ -72,7 +72,7 @@ def _are_peers(one: Stream, other: Stream) -> bool:
 def _finding(
     data: RunData, slow: list[Stream], others: int, median: float, usual: float
 ) -> Finding:
-    names = spans.names_of(list(slow))
+    names = phrases.names_of(list(slow))
     summary = (
         f"{names} {'takes' if len(slow) == 1 else 'take'} {words.duration(median)} a step,"
         f" {words.number(median / usual)} times as long as the {words.count(others, 'other')}"

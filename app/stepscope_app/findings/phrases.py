@@ -1,0 +1,116 @@
+"""The parts of sentences that findings share: where, when, how often and in what pattern."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pandas as pd
+
+from stepscope import words
+from stepscope.store.processes import Process
+from stepscope.store.schema import Array
+from stepscope.store.streams import Stream
+from stepscope_app.runs import imported
+from stepscope_app.runs.data import RunData
+
+# What this share of the cases does is called the rule.
+MOSTLY = 0.8
+# A percentage of fewer episodes says no more than the two counts do.
+FEWEST_FOR_A_PERCENTAGE = 10
+
+
+def names_of(streams: list[Stream], most: int = 4) -> str:
+    """In the order of their numbers: their ids are random."""
+    names = sorted({stream.name for stream in streams}, key=lambda name: (len(name), name))
+    return words.listing(names, most) + on_hosts([stream.process for stream in streams])
+
+
+def on_hosts(processes: list[Process]) -> str:
+    """As in " on node-b". Nothing in a run with one host."""
+    hosts = sorted({process.host.name for process in processes if process.is_among_hosts})
+    return f" on {words.listing(hosts, 3)}" if hosts else ""
+
+
+def episode_share(data: RunData, spells: pd.DataFrame, names: bool = True) -> str:
+    """As in "in 10 of 205 episodes (4.9%), first at episode 195, step 87"."""
+    groups = {data.stream(stream).group for stream in spells["stream"].unique().tolist()}
+    peers = [stream.id for stream in data.record.streams.values() if stream.group in groups]
+    episodes = data.episodes()[data.episodes()["stream"].isin(peers)]
+    affected = len(spells.drop_duplicates(["stream", "episode"]))
+    total = max(affected, int((episodes["length"] > 0).sum()))
+    earliest = spells[spells["start"] == spells["start"].min()]
+    episode, step = int(earliest["episode"].iloc[0]), int(earliest["first_step"].iloc[0])
+    text = f"in {affected:,} of {words.count(total, 'episode')}"
+    text += f" ({words.percent(affected / total)})" if total >= FEWEST_FOR_A_PERCENTAGE else ""
+    if names and len(data.record.streams) > 1:
+        streams = [data.stream(stream) for stream in spells["stream"].unique().tolist()]
+        text += f", in {names_of(streams, 3)}"
+    return f"{text}, {'first ' if len(spells) > 1 else ''}at episode {episode:,}, step {step:,}"
+
+
+def spoilt_share(data: RunData, spells: pd.DataFrame) -> float:
+    steps = (spells["last_step"] - spells["first_step"].clip(lower=1) + 1).groupby(
+        [spells[name] for name in ("stream", "episode", "first_step")]
+    )
+    return min(1.0, float(steps.max().sum()) / max(1, data.step_count()))
+
+
+def _course(data: RunData, spells: pd.DataFrame, state: str) -> str:
+    """How spells with `from_reset` and `to_end` begin and end, as in "turn black mid-episode"."""
+    from_reset, to_end = spells["from_reset"].mean() >= MOSTLY, spells["to_end"].mean() >= MOSTLY
+    beginning = f"are {state} from reset" if from_reset else f"turn {state} mid-episode"
+    if not to_end:
+        limit = "up to " if spells["count"].nunique() > 1 else ""
+        return f"{beginning} for {limit}{words.count(spells['count'].max(), 'frame')}"
+    is_cured = _is_cured_by_reset(data, spells)
+    if from_reset:
+        is_never_cured = len(is_cured) > 0 and not is_cured.any()
+        ending = ", and no reset cures it" if is_never_cured else ""
+        return f"{beginning} to the episode's end{ending}"
+    if not len(is_cured):
+        return f"{beginning} and stay {state}"
+    ending = " until reset" if is_cured.mean() >= 0.5 else ", also after reset"
+    return f"{beginning} and stay {state}{ending}"
+
+
+def _is_cured_by_reset(data: RunData, spells: pd.DataFrame) -> Array:
+    """For each spell that lasted until a reset: whether the next episode began well."""
+    latest = data.episodes().groupby("stream")["episode"].max()
+    followed = spells[spells["to_end"] & (spells["episode"] < spells["stream"].map(latest))]
+    successors = pd.MultiIndex.from_arrays([followed["stream"], followed["episode"] + 1])
+    begun_badly = pd.MultiIndex.from_frame(spells.loc[spells["from_reset"], ["stream", "episode"]])
+    is_cured: Array = ~successors.isin(begun_badly)
+    return is_cured
+
+
+def frames_of(names: list[str]) -> str:
+    """The subject of a sentence about these images."""
+    if names == ["observation"]:
+        return "Frames"
+    return "Rendered frames" if names == ["render"] else f"Frames of {words.listing(names)}"
+
+
+def image_names(data: RunData, spells: pd.DataFrame) -> list[str]:
+    pairs = spells[["stream", "key"]].drop_duplicates()
+    return sorted({data.image_name(stream, key) for stream, key in pairs.to_numpy().tolist()})
+
+
+def pattern(data: RunData, spells: pd.DataFrame, state: str) -> str:
+    """The sentences that say what happens to the frames, where, and how much is spoilt."""
+    subject = frames_of(image_names(data, spells)) if "key" in spells else "Observations"
+    return (
+        f"{subject} {_course(data, spells, state)}, {episode_share(data, spells)}."
+        f" That is {words.percent(spoilt_share(data, spells))} of the steps."
+    )
+
+
+def when(data: RunData, occurrence: dict[str, Any]) -> str:
+    """As in "at episode 3, step 87", or by the clock where the run has no steps."""
+    if data.record.imported is not None and pd.isna(occurrence.get("first_step")):
+        return imported.describe_moment(data, data.record.imported, occurrence["start"])
+    if pd.isna(occurrence.get("episode")):
+        return f"{words.duration(occurrence['start'] - data.span()[0])} into the run"
+    stream = f" of {occurrence['stream']}" if len(data.record.streams) > 1 else ""
+    if occurrence.get("host") and any(one.is_among_hosts for one in data.record.processes):
+        stream += f" on {occurrence['host']}"
+    return f"at episode {occurrence['episode']:,}, step {occurrence['first_step']:,}{stream}"
