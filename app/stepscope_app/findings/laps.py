@@ -118,9 +118,7 @@ def _around(values: pd.Series) -> pd.Series:
 def _is_regular(excess: Array, progress: Array, laps: int) -> Array:
     """Updates, evaluations and checkpoints: delays of one size that keep a beat, or are common."""
     is_regular = np.zeros(len(excess), bool)
-    order = np.argsort(excess)
-    breaks = np.flatnonzero(excess[order][1:] > pauses.SAME_SORT_FACTOR * excess[order][:-1]) + 1
-    for members in map(np.sort, np.split(order, breaks)) if len(excess) else ():
+    for members in pauses.of_like_length(excess):
         is_common = len(members) >= max(pauses.FEWEST_COMMON, pauses.COMMON_SHARE * laps)
         is_on_beat = beats.on_rough_beat(progress[members], BEAT_TOLERANCE)
         is_alike = excess[members] <= beats.LONGEST_FACTOR * np.median(excess[members])

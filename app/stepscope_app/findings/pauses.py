@@ -58,6 +58,13 @@ def pauses(data: RunData) -> pd.DataFrame:
     return slow
 
 
+def of_like_length(seconds: Array) -> list[Array]:
+    """The positions of the waits of each sort."""
+    order = np.argsort(seconds)
+    breaks = np.flatnonzero(seconds[order][1:] > SAME_SORT_FACTOR * seconds[order][:-1]) + 1
+    return [np.sort(members) for members in np.split(order, breaks) if len(members)]
+
+
 def _slow_waits(data: RunData) -> pd.DataFrame:
     calls, phases = data.part("calls", "slow"), data.part("signals", "slow")
     # The pace of an imported run is judged by its laps.
@@ -72,9 +79,7 @@ def _sorts(slow: pd.DataFrame, histogram: pd.DataFrame, place: int) -> Array:
     """For the slow waits of one source at one place."""
     seconds, nth = slow["seconds"].to_numpy(), slow["nth"].to_numpy()
     sort = np.full(len(slow), ODD, object)
-    order = np.argsort(seconds)
-    breaks = np.flatnonzero(seconds[order][1:] > SAME_SORT_FACTOR * seconds[order][:-1]) + 1
-    for members in map(np.sort, np.split(order, breaks)):
+    for members in of_like_length(seconds):
         typical = float(np.median(seconds[members]))
         is_regular = _is_common(typical, len(members), histogram) | _on_rough_beats(
             slow.iloc[members], place

@@ -22,6 +22,11 @@ STEADY_SHARE = 0.7
 FAIR_PART = 0.2
 # With fewer resets, a rate is given for each step.
 FEWEST_RESETS = 3
+# A pace is judged in this many blocks. One counts as slow from this factor on.
+PACE_BLOCKS = 10
+SLOW_FACTOR = 1.5
+# A slowing is gradual if this share of the blocks has this part of it.
+GRADUAL_SHARE, GRADUAL_PART = 0.6, 0.03
 
 
 class Growth(NamedTuple):
@@ -60,6 +65,10 @@ def _growth(times: Array, values: Array, least: float) -> Growth | None:
     if is_fair.mean() < STEADY_SHARE or not is_fair[-2:].any():
         return None
     return Growth(float(times[0]), float(times[first[-1]]), amount, float(values[-1]))
+
+
+def is_gradual(levels: Array, early: float, late: float) -> bool:
+    return bool((np.diff(levels) > GRADUAL_PART * (late - early)).mean() >= GRADUAL_SHARE)
 
 
 def while_working(data: RunData, samples: pd.DataFrame, column: str) -> tuple[Array, Array]:

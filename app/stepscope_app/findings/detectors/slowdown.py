@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope import words
-from stepscope.store.schema import Array
-from stepscope_app.findings import laps, spans
+from stepscope_app.findings import lap_trends, laps, spans, trends
 from stepscope_app.findings.model import INFO, WARNING, Finding
 from stepscope_app.runs import timing_digest as timing
 from stepscope_app.runs.data import RunData
@@ -21,15 +20,6 @@ ADVICE = (
     " is swapped, or another program on the machine."
 )
 WARM_UP_ADVICE = "This is harmless if learning began then, after steps that only fill a buffer."
-BLOCKS = 10
-FEWEST_LAPS = 9
-# The steps after which off-policy learners usually begin, and the share by which that is missed.
-WARM_UP_STEPS = (1e3, 2e3, 5e3, 1e4, 2e4, 2.5e4, 5e4, 8e4, 1e5)
-WARM_UP_TOLERANCE = 0.03
-# A bin of waits counts as slow from this factor on, which dates the beginning.
-SLOW_FACTOR = 1.5
-# Growth is gradual if this share of the blocks has this part of it.
-GRADUAL_SHARE, GRADUAL_PART = 0.6, 0.03
 
 
 @dataclass(frozen=True)
@@ -62,7 +52,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     bins = pd.concat([data.part(table, "bins") for table in ("calls", "signals")])
     found: dict[str, list[_Change]] = {}
     for (source, place), rows in bins[bins["place"] != timing.GC].groupby(["source", "place"]):
-        if rows["count"].sum() >= limits.fewest_waits and len(rows) >= BLOCKS // 2:
+        if rows["count"].sum() >= limits.fewest_waits and len(rows) >= trends.PACE_BLOCKS // 2:
             change = _change(data, source, place, rows, limits)
             if change is not None:
                 found.setdefault(data.place_name(place), []).append(change)
@@ -94,7 +84,7 @@ def _change(
     data: RunData, source: int, place: int, bins: pd.DataFrame, limits: Limits
 ) -> _Change | None:
     count = bins["count"].to_numpy()
-    block = (np.cumsum(count) - count) * min(BLOCKS, len(bins)) // count.sum()
+    block = (np.cumsum(count) - count) * min(trends.PACE_BLOCKS, len(bins)) // count.sum()
     levels = bins["typical"].groupby(block).median().to_numpy()
     early, late = float(np.median(levels[:3])), float(levels[-2:].min())
     if late < max(limits.note_factor * early, limits.shortest):
@@ -102,7 +92,7 @@ def _change(
     is_phase = place > timing.LAST_FIXED_PLACE
     # Learning that begins after a warm-up makes a gap or an idle phase longer in one go.
     may_be_learning = place in timing.GAPS or (is_phase and early < limits.shortest)
-    if may_be_learning and not _is_gradual(levels, early, late):
+    if may_be_learning and not trends.is_gradual(levels, early, late):
         return None
     # What is done once an episode grows with the episodes, as the agent learns.
     if is_phase or place == timing.GAP_BEFORE_RESET:
@@ -111,7 +101,7 @@ def _change(
         if late < limits.note_factor * early * more_work:
             return None
     smoothed = bins["typical"].rolling(3, center=True, min_periods=1).median().to_numpy()
-    beginning = int(np.flatnonzero(smoothed <= SLOW_FACTOR * early).max(initial=-1)) + 1
+    beginning = int(np.flatnonzero(smoothed <= trends.SLOW_FACTOR * early).max(initial=-1)) + 1
     slow = bins.iloc[min(beginning, len(bins) - 1) :]
     lost = float(((slow["typical"] - early) * slow["count"]).sum())
     if lost < limits.harmful_share * (bins["end"].max() - bins["start"].min()):
@@ -119,29 +109,17 @@ def _change(
     return _Change(source, slow["start"].min(), slow["end"].max(), early, float(levels[-1]), lost)
 
 
+def _steps_a_wait(data: RunData, bins: pd.DataFrame) -> float:
+    progress = data.part("calls", "progress")
+    steps = progress["steps"][progress["time"].between(bins["start"].min(), bins["end"].max())]
+    return max(1.0, float(steps.sum() / bins["count"].sum()))
+
+
 def _slower_laps(data: RunData, own: laps.Laps, limits: Limits) -> Finding | None:
-    rows = own.rows.assign(seconds=own.rows["seconds"].mask(own.rows["is_odd"], own.rows["usual"]))
-    has_steps = bool((rows["steps"] > 0).mean() > 0.9)
-    rows = rows[rows["steps"] > 0] if has_steps else rows.assign(steps=1.0)
-    if len(rows) < FEWEST_LAPS:
+    slowing = lap_trends.slowing(data, own, limits.note_factor)
+    if slowing is None:
         return None
-    # Sums, since times may be whole seconds and updates fall into some laps only.
-    block = np.arange(len(rows)) * min(BLOCKS, len(rows) // 2) // len(rows)
-    sums = rows.groupby(block)[["seconds", "steps"]].sum()
-    a_step, a_lap = sums["seconds"] / sums["steps"], sums["seconds"] / np.bincount(block)
-    early, late = a_step.iloc[:3].median(), a_step.iloc[-2:].min()
-    # Longer episodes take longer, and shorter ones spend more of each step on their reset.
-    has_grown = a_lap.iloc[-2:].min() >= SLOW_FACTOR * a_lap.iloc[:3].median()
-    if not (early > 0 and late >= limits.note_factor * early and has_grown):
-        return None
-    last_quick = np.flatnonzero(a_step <= SLOW_FACTOR * early).max()
-    near = (block == last_quick) | (block == last_quick + 1)
-    beyond = (rows["seconds"] - np.sqrt(early * a_step.iloc[last_quick + 1]) * rows["steps"])[near]
-    slow = rows.loc[beyond.iloc[::-1].cumsum().idxmax() :]
-    lost = float(slow["seconds"].sum() - early * slow["steps"].sum())
-    is_warm_up = not _is_gradual(a_step.to_numpy(), early, late) and _may_begin_learning(
-        data, own, slow
-    )
+    slow, early, late, lost, has_steps, is_warm_up = slowing
     unit = "a step" if has_steps else "each"
     summary = (
         f"{words.capital(own.noun)}s have become {words.number(late / early)} times slower, from"
@@ -157,27 +135,3 @@ def _slower_laps(data: RunData, own: laps.Laps, limits: Limits) -> Finding | Non
         own.occurrences(data, slow.iloc[:1].assign(end=slow["end"].iloc[-1])),
         {"place": own.noun, "early": early, "late": late, "lost_seconds": lost},
     )
-
-
-def _is_gradual(levels: Array, early: float, late: float) -> bool:
-    return bool((np.diff(levels) > GRADUAL_PART * (late - early)).mean() >= GRADUAL_SHARE)
-
-
-def _may_begin_learning(data: RunData, own: laps.Laps, slow: pd.DataFrame) -> bool:
-    """A table of iterations shows the first loss. One of episodes has only the count of steps."""
-    if own.stream is None:
-        logged = data.part("signals", "metrics").groupby("name")["start"].min()
-        losses = logged[["loss" in data.record.names.get(one, "").lower() for one in logged.index]]
-        return bool(losses.min() >= own.rows["end"].loc[max(0, slow.index[0] - 2)])
-    episodes = data.episodes()[data.episodes()["stream"] == own.stream]
-    steps = episodes["length"][episodes["episode"] < slow["number"].iloc[0]].sum()
-    counts = np.multiply.outer(
-        [steps, steps * len(data.record.streams)], 1 / np.array(WARM_UP_STEPS)
-    )
-    return bool((np.abs(counts - 1) < WARM_UP_TOLERANCE).any())
-
-
-def _steps_a_wait(data: RunData, bins: pd.DataFrame) -> float:
-    progress = data.part("calls", "progress")
-    steps = progress["steps"][progress["time"].between(bins["start"].min(), bins["end"].max())]
-    return max(1.0, float(steps.sum() / bins["count"].sum()))
