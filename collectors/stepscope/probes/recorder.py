@@ -12,14 +12,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from xxhash import xxh3_64_intdigest
-
 from stepscope import system
 from stepscope.errors import warn_once
 from stepscope.probes import loads
 from stepscope.probes.provenance import without_secrets
 from stepscope.store import schema
-from stepscope.store.events import EVENTS_FILE, EventLog
+from stepscope.store.events import EVENTS_FILE, EventLog, id_of_name
 from stepscope.store.layout import Host
 from stepscope.store.open_phases import OpenPhases
 from stepscope.store.writer import SegmentWriter
@@ -93,7 +91,7 @@ class Recorder:
                 " '(other)'. Keep counters out of names.",
             )
             return self.name_id("(other)")
-        self._names[text] = xxh3_64_intdigest(text.encode(errors="replace")) >> 1
+        self._names[text] = id_of_name(text)
         self.events.write("name", id=self._names[text], text=text)
         return self._names[text]
 

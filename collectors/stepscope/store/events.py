@@ -8,6 +8,8 @@ import weakref
 from pathlib import Path
 from typing import Any
 
+from xxhash import xxh3_64_intdigest
+
 from stepscope import system
 
 EVENTS_FILE = "events.jsonl"
@@ -15,8 +17,9 @@ EVENTS_FILE = "events.jsonl"
 Event = dict[str, Any]
 
 
-def encode_line(event: Event) -> bytes:
-    return json.dumps(event, separators=(",", ":"), default=str).encode() + b"\n"
+def id_of_name(text: str) -> int:
+    """Of a phase or a logged value. It is the same in every process, and fits a signed column."""
+    return xxh3_64_intdigest(text.encode(errors="replace")) >> 1
 
 
 class EventLog:
@@ -28,8 +31,9 @@ class EventLog:
         weakref.finalize(self, os.close, self._descriptor).atexit = False
 
     def write(self, event: str, at: Any = None, **fields: object) -> int:
-        line = encode_line({"event": event, "at": system.now() if at is None else at, **fields})
-        return os.write(self._descriptor, line)
+        content = {"event": event, "at": system.now() if at is None else at, **fields}
+        line = json.dumps(content, separators=(",", ":"), default=str)
+        return os.write(self._descriptor, line.encode() + b"\n")
 
 
 class EventTail:

@@ -13,6 +13,8 @@ from stepscope import words
 from stepscope.store import layout, schema
 from stepscope.store.layout import Json
 from stepscope_app.runs.importing import clips
+from stepscope_app.runs.importing.clock import Clock
+from stepscope_app.runs.importing.frameworks import TUNE_PREFIX
 from stepscope_app.runs.importing.survey import Survey
 from stepscope_app.runs.importing.transcript import Shared, Transcript
 from stepscope_app.runs.importing.writer import RunWriter
@@ -33,59 +35,72 @@ def assemble(run: Path, name: str, surveys: list[Survey]) -> None:
 
 
 def _write(writer: RunWriter, surveys: list[Survey]) -> Json:
+    """Gives the manifest's `imported`."""
     videos = [one.source for one in surveys if one.format is clips]
     logs = [one for one in surveys if one.format is not clips]
     # Frameworks write the same iterations several times over. The fullest account counts.
     logs.sort(key=lambda one: (not one.is_timed, -one.iterations, not one.is_dated))
-    leader = next(
-        (one for one in logs if one.iterations), logs[0] if len(surveys) == 1 and logs else None
-    )
+    only_file = logs[0] if len(surveys) == 1 and logs else None
+    leader = next((one for one in logs if one.iterations), only_file)
     dated = [one for one in logs if one.is_dated]
     anchor = leader.origin if leader in dated else min((one.origin for one in dated), default=0.0)
+
     shared = Shared(writer, is_timed=bool(videos) or any(one.is_timed for one in logs))
     shared.ends_by_steps = {} if len(logs) > 1 else None
     transcripts = {}
     for one in logs:
-        shift = 0.0 if one.is_dated else anchor - one.origin
-        if shared.is_timed and not one.is_timed:
-            shift = max(anchor, shared.end)
-            writer.notes.append(f"{one.source.name} has no times, so it is placed at the end.")
-        elif dated and not one.is_dated and not one.iterations:
-            writer.notes.append(f"{one.source.name} has no dates, so it begins with the run.")
+        shift = _place(one, shared, anchor, has_dates=bool(dated))
         transcripts[one] = Transcript(shared, one, shift, leads=one is leader)
         transcripts[one].write()
-    filmed = clips.write(writer, videos, anchor, bool(logs)) if videos else None
-    if filmed is not None:
-        shared.start, shared.end = (
-            min(shared.start, anchor),
-            max(shared.end, anchor + filmed.seconds),
-        )
-    start, end = (shared.start, shared.end) if math.isfinite(shared.start) else (0.0, 0.0)
-
-    clock = transcripts[leader].clock if leader else None
-    episodes = sum(one.episodes for one in transcripts.values())
-    steps = clock.steps if clock else None
-    if steps is None and episodes:
-        steps = sum(one.episode_steps for one in transcripts.values())
-    elif steps is None and filmed is not None:
-        steps = filmed.steps
-    episodes = episodes or (clock and clock.episodes) or (filmed and filmed.clips) or 0
-    writer.close(start, end, steps)
     files = [_describe(*pair) for pair in transcripts.items()]
+    filmed = None
     if videos:
+        filmed = clips.write(writer, videos, anchor, bool(logs))
+        shared.start = min(shared.start, anchor)
+        shared.end = max(shared.end, anchor + filmed.seconds)
         name = videos[0].name if len(videos) == 1 else words.count(len(videos), "file")
         files.append({"name": name, "format": clips.NAME})
+
+    start, end = (shared.start, shared.end) if math.isfinite(shared.start) else (0.0, 0.0)
+    clock = transcripts[leader].clock if leader else Clock()
+    counts = _counts(clock, list(transcripts.values()), filmed)
+    writer.close(start, end, counts["steps"])
     return {
         "clock": "none" if not shared.is_timed else "wall" if dated else "relative",
         "start": start,
         "end": end,
-        "steps": steps,
-        "episodes": episodes or None,
-        "iterations": (clock and clock.iterations) or None,
-        "reward": shared.reward and shared.reward.removeprefix("ray/tune/"),
+        **counts,
+        "reward": shared.reward and shared.reward.removeprefix(TUNE_PREFIX),
         "files": files,
         "notes": writer.notes,
         "skipped": writer.skipped,
+    }
+
+
+def _place(log: Survey, shared: Shared, anchor: float, has_dates: bool) -> float:
+    """What takes the file's clock to the run's. Where that is a guess, the user is told."""
+    notes = shared.writer.notes
+    if shared.is_timed and not log.is_timed:
+        notes.append(f"{log.source.name} has no times, so it is placed at the end.")
+        return max(anchor, shared.end)
+    if has_dates and not log.is_dated and not log.iterations:
+        notes.append(f"{log.source.name} has no dates, so it begins with the run.")
+    return 0.0 if log.is_dated else anchor - log.origin
+
+
+def _counts(
+    clock: Clock, transcripts: list[Transcript], filmed: clips.Filmed | None
+) -> dict[str, int | None]:
+    """Each from the best source that has it. `clock` is that of the leading file."""
+    episodes, steps = sum(one.episodes for one in transcripts), clock.steps
+    if steps is None and episodes:
+        steps = sum(one.episode_steps for one in transcripts)
+    elif steps is None and filmed is not None:
+        steps = filmed.steps
+    return {
+        "steps": steps,
+        "episodes": episodes or clock.episodes or (filmed.clips if filmed else 0) or None,
+        "iterations": clock.iterations or None,
     }
 
 

@@ -8,7 +8,9 @@ from typing import NamedTuple
 from stepscope_app.runs.importing.facts import Row
 from stepscope_app.runs.importing.writer import LAST_SECOND
 
+# Larger figures are garbage, and would overflow a row.
 LONGEST_SECONDS = 1e9
+LARGEST_COUNT = 1e18
 
 
 class Lap(NamedTuple):
@@ -64,7 +66,7 @@ class Clock:
     def row(self, row: Row) -> Lap | None:
         """Move on to the row's time. If it ends an iteration, describe that."""
         meant = row.framework.meanings(row.values) if row.framework else {}
-        meant = {role: value for role, value in meant.items() if 0 <= value < 1e18}
+        meant = {role: value for role, value in meant.items() if 0 <= value < LARGEST_COUNT}
         if row.steps is not None and row.steps >= 0:
             meant.setdefault("steps", row.steps)
         if not row.is_iteration:

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+# Ray Tune puts this before each name in its TensorBoard files.
+TUNE_PREFIX = "ray/tune/"
 # Plain words that any table may have. By themselves they name no framework.
 _COMMON = frozenset({"time", "iteration", "epoch", "timestamp", "fps"})
 
@@ -43,7 +45,7 @@ class Framework:
 
 def plain(name: str) -> str:
     """Some loggers put a digit before a name, to order the columns."""
-    return name.strip().lower().removeprefix("ray/tune/").lstrip("0123456789").replace(" ", "_")
+    return name.strip().lower().removeprefix(TUNE_PREFIX).lstrip("0123456789").replace(" ", "_")
 
 
 def identify(names: Iterable[str]) -> Framework | None:

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import sys
 import time
+from collections.abc import Callable
 
 from stepscope import words
 
 QUIET_SECONDS = 1.0
 TERMINAL_SECONDS = 0.2
 LOG_SECONDS = 5.0
+
+# Takes what is being done, and the share of it that is.
+Progress = Callable[[str, float], None]
 
 
 class ProgressLine:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import csv
 import itertools
+import math
 import re
 from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
 from stepscope import words
 from stepscope_app.runs.importing import frameworks, numbers
+from stepscope_app.runs.importing.clock import LONGEST_SECONDS
 from stepscope_app.runs.importing.facts import Begin, Episode, Fact, Note, Row, Skipped
 from stepscope_app.runs.importing.source import LONGEST_LINE, Source
 
@@ -59,7 +61,7 @@ def read(source: Source) -> Iterator[Fact]:
         elif not is_whole and _goes_back(previous, fact):
             yield Skipped(line, "it is cut short")
         else:
-            missing += sum(value != value for value in values)
+            missing += sum(value is not None and math.isnan(value) for value in values)
             previous = fact
             yield fact
     if missing:
@@ -153,7 +155,9 @@ def _fact(header: _Header, values: list[float | None]) -> Row | Episode | None:
     reward, length, elapsed = (known.pop(name, None) for name in _MONITOR_COLUMNS)
     if reward is None or length is None or elapsed is None:
         return None
-    is_sound = 0 <= length <= LONGEST_EPISODE and length.is_integer() and 0 <= elapsed < 1e9
+    is_sound = (
+        0 <= length <= LONGEST_EPISODE and length.is_integer() and 0 <= elapsed < LONGEST_SECONDS
+    )
     return Episode(elapsed, int(length), reward, known) if is_sound else None
 
 

@@ -9,8 +9,9 @@ from pathlib import PurePosixPath
 
 from stepscope import words
 from stepscope.store import schema
-from stepscope_app.runs.importing.clock import Clock, Lap
+from stepscope_app.runs.importing.clock import LONGEST_SECONDS, Clock, Lap
 from stepscope_app.runs.importing.facts import Begin, Episode, Line, Note, Row, Skipped, Trouble
+from stepscope_app.runs.importing.frameworks import TUNE_PREFIX
 from stepscope_app.runs.importing.survey import Survey
 from stepscope_app.runs.importing.troubles import Troubles
 from stepscope_app.runs.importing.writer import Rows, RunWriter, nanoseconds
@@ -136,7 +137,7 @@ class Transcript:
     def _metrics(self, values: dict[str, float], moment: float) -> None:
         at, names = nanoseconds(moment), self._shared.names
         for name, value in values.items():
-            name = name.removeprefix("ray/tune/")
+            name = name.removeprefix(TUNE_PREFIX)
             if name not in self._taken and (name in names or len(names) < MOST_NAMES):
                 names.add(name)
                 self._signals.append(
@@ -148,7 +149,7 @@ class Transcript:
         seconds = lap.seconds
         if seconds is None and parts and row.framework and not row.framework.has_averaged_parts:
             seconds = sum(parts.values())
-        seconds = seconds if self._shared.is_timed and (seconds or 0) < 1e9 else None
+        seconds = seconds if self._shared.is_timed and (seconds or 0) < LONGEST_SECONDS else None
         start = self._note(max(0.0, end - (seconds or 0.0)))
         first, last = nanoseconds(start), nanoseconds(start) + nanoseconds(seconds or 0.0)
         flags = schema.NO_DURATION * (seconds is None) | schema.RESTART * lap.is_restart
@@ -175,7 +176,7 @@ class Transcript:
 
     def _episode(self, episode: Episode) -> None:
         if self._episodes is None:
-            source = self._writer.main.open_stream(self._stream_name(), self._now, has_steps=False)
+            source = self._writer.main.open_stream(self._stream_name(), self._now)
             self._episodes = self._writer.main.rows("episodes", source)
         start = self._now
         if self.clock.elapse(episode.elapsed):

@@ -118,7 +118,7 @@ def _write_death(process: ProcessWriter, accounts: list[tuple[float, Trouble]]) 
         (process.folder / layout.CRASH_FILE).write_bytes(stack)
     codes = [one.code for then, one in accounts if then >= moment and one.code is not None]
     is_out_of_memory = any(one.is_out_of_memory for _, one in accounts)
-    facts = {"oom_kills": [], "is_out_of_memory": True} if is_out_of_memory else {}
+    facts = {"is_out_of_memory": True} if is_out_of_memory else {}
     # A launcher's plain exit code says less than a signal.
     code = min(codes, key=lambda code: 0 < code < 256, default=None)
     process.events.write(

@@ -6,14 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
 from stepscope.store import layout, schema, sealing
 from stepscope.store.console import ConsoleWriter
 from stepscope.store.decode import decode
-from stepscope.store.events import EVENTS_FILE, EventLog
+from stepscope.store.events import EVENTS_FILE, EventLog, id_of_name
 from stepscope.store.layout import Host, Json
-from stepscope.store.schema import Columns
 from stepscope.store.segments import Segment
 from stepscope.store.writer import new_source
 
@@ -31,7 +29,7 @@ class Rows:
     """One source's rows of one table, with the fields of `schema.FIELDS`. They go out sealed."""
 
     def __init__(self, folder: Path, table: str, source: int) -> None:
-        self._folder, self._table, self.source = folder, table, source
+        self._folder, self._table, self._source = folder, table, source
         self._waiting: list[tuple[Any, ...]] = []
         self._sequence = 0
 
@@ -43,12 +41,10 @@ class Rows:
     def flush(self) -> None:
         if self._waiting:
             rows, self._waiting = np.array(self._waiting, schema.dtype_of(self._table)), []
-            self.write(decode(self._table, rows, self.source, 0))
-
-    def write(self, columns: Columns) -> None:
-        path = self._folder / f"{self._table}-{self.source:x}-{self._sequence:06d}.npy"
-        sealing.write_sealed(Segment(path, self._table, self.source, self._sequence, None), columns)
-        self._sequence += 1
+            path = self._folder / f"{self._table}-{self._source:x}-{self._sequence:06d}.npy"
+            segment = Segment(path, self._table, self._source, self._sequence, None)
+            sealing.write_sealed(segment, decode(self._table, rows, self._source, 0))
+            self._sequence += 1
 
 
 class ProcessWriter:
@@ -63,9 +59,10 @@ class ProcessWriter:
         self._rows.append(Rows(self.folder, table, new_source() if source is None else source))
         return self._rows[-1]
 
-    def open_stream(self, name: str, start: float, has_steps: bool = True) -> int:
+    def open_stream(self, name: str, start: float) -> int:
+        """One that has rows for its episodes, and none for its steps."""
         source = new_source()
-        facts: Json = {"name": name, "members": None, "workers": [], "batched": not has_steps}
+        facts: Json = {"name": name, "members": None, "workers": [], "batched": True}
         self.events.write("source", nanoseconds(start), source=source, **facts)
         return source
 
@@ -99,7 +96,7 @@ class RunWriter:
 
     def name_id(self, text: str) -> int:
         if text not in self._names:
-            self._names[text] = xxh3_64_intdigest(text.encode(errors="replace")) >> 1
+            self._names[text] = id_of_name(text)
             self.main.events.write("name", 0, id=self._names[text], text=text)
         return self._names[text]
 
