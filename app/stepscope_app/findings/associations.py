@@ -166,7 +166,9 @@ def _association(comparison: _Comparison, summary: str) -> Association:
 def _how_many(chosen: Array, comparison: _Comparison, verb: str) -> str:
     """As in "Each of the 10 onsets follows"."""
     noun = "affected episodes" if comparison.unit == "episode" else "onsets"
-    cases = f"the {len(chosen)} {noun}{' compared' * (len(chosen) < comparison.total)}"
+    cases = f"the {len(chosen)} {noun}"
+    if len(chosen) < comparison.total:
+        cases += " compared"
     return f"Each of {cases} {verb}s" if chosen.all() else f"{chosen.sum()} of {cases} {verb}"
 
 

@@ -23,13 +23,9 @@ class LoggedMemory(NamedTuple):
         return bool(_PERCENT.search(self.name))
 
     def shown(self, value: float) -> str:
-        return (
-            f"{value:.1f}%"
-            if self.is_percent
-            else f"{value:,.4g}"
-            if value < 1e4
-            else f"{value:,.0f}"
-        )
+        if self.is_percent:
+            return f"{value:.1f}%"
+        return f"{value:,.4g}" if value < 1e4 else f"{value:,.0f}"
 
 
 def logged_memory(data: RunData) -> Iterator[LoggedMemory]:

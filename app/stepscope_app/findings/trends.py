@@ -86,7 +86,8 @@ def once_started(data: RunData, process: Process, column: str) -> tuple[Array, A
     times, values = while_working(data, data.process_samples()[process], column)
     opened = [one.opened for one in data.record.streams.values() if one.process is process]
     is_late = process.start > data.part("calls", "progress")["time"].min()
-    has_started = times >= min(opened, default=process.start + STARTING_SECONDS * is_late)
+    ready = process.start + STARTING_SECONDS if is_late else process.start
+    has_started = times >= min(opened, default=ready)
     return times[has_started], values[has_started]
 
 

@@ -46,7 +46,7 @@ def describe_clocks(data: RunData) -> list[str]:
             state = f"was {words.duration(abs(host.correction) / 1e9)} {way}"
         else:
             state = "agrees with"
-        mended = ", and its times are corrected" * bool(host.correction)
+        mended = ", and its times are corrected" if host.correction else ""
         bound = "" if uncertainty is None else f" to within {words.duration(uncertainty)}"
         sentences.append(f"The clock of {host.name} {state} that of {first.name}{mended}{bound}.")
     return sentences

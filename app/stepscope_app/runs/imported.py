@@ -14,6 +14,8 @@ from stepscope.store.clocks import ROUNDING_SECONDS
 from stepscope.store.imported import Imported
 from stepscope_app.runs.data import RunData, until_refresh
 
+# Lines without times of their own are microseconds apart, which makes no duration.
+SHORTEST_RUN_SECONDS = 0.01
 _MEMORY = re.compile(r"(?<![a-z])(v?ram|mem|memory|rss)(?![a-z])", re.IGNORECASE)
 _NO_AMOUNT_IN_USE = re.compile(r"replay|buffer|size|len|capacity|total|free|avail|loss", re.I)
 
@@ -43,8 +45,9 @@ def figures(imported: Imported) -> list[str]:
     }
     found = [words.count(count, noun) for noun, count in counts.items() if count is not None]
     seconds = imported.end - imported.start
-    # Lines without times of their own are microseconds apart.
-    return found + [words.duration(seconds)] * (imported.is_timed and seconds >= 0.01)
+    if imported.is_timed and seconds >= SHORTEST_RUN_SECONDS:
+        found.append(words.duration(seconds))
+    return found
 
 
 def describe_pace(data: RunData) -> str:

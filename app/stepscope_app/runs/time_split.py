@@ -100,7 +100,9 @@ def describe_split(split: dict[str, float]) -> str:
     """As in "90% in the env and 8% in update"."""
     total = sum(split.values())
     shares = {"in the env": sum(split.get(name, 0.0) for name in IN_THE_ENV)}
-    shares |= {f"in {name[6:]}": time for name, time in split.items() if name.startswith("phase:")}
+    for name, time in split.items():
+        if name.startswith("phase:"):
+            shares[f"in {name.removeprefix('phase:')}"] = time
     shares["in the env"] += shares.pop("in env", 0.0)
     shares["elsewhere"] = split.get(OTHER, 0.0)
     largest = sorted(shares.items(), key=lambda item: -item[1])[:4]

@@ -34,7 +34,8 @@ class Inspector(View):
             )
             record = self.data.record
             is_brief = bool(record.imported) and not (self.data.images() or record.console())
-            self.layout.display(tag(f".panel.inspector.{'brief' * is_brief}", heading, shown))
+            look = ".panel.inspector.brief" if is_brief else ".panel.inspector"
+            self.layout.display(tag(look, heading, shown))
 
     def _title(self) -> Content:
         finding = self.selection.chosen

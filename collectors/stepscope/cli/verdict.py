@@ -46,7 +46,7 @@ def _headline(record: RunRecord) -> str:
     summary = overview(record.path, record.manifest)
     figures = [] if not summary.steps else [words.count(summary.steps, "step")]
     figures += [] if summary.end is None else [words.duration(summary.end - summary.start)]
-    status = {"running": "left workers running"}.get(record.status, record.status)
+    status = "left workers running" if record.status == "running" else record.status
     return f"stepscope: {record.name} {status}" + (f" ({', '.join(figures)})" if figures else "")
 
 

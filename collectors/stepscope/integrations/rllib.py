@@ -80,7 +80,8 @@ class _Hook:
                     self._record_algorithm(algorithm)
 
     def _record_runner(self, runner: Any) -> None:
-        name = f"{'eval ' * runner.config.in_evaluation}runner {runner.worker_index or 0}"
+        sort = "eval runner" if runner.config.in_evaluation else "runner"
+        name = f"{sort} {runner.worker_index or 0}"
         self._join(name if runner.worker_index else _ALGORITHM)
         if runner.config.is_multi_agent:
             runner.env.envs[:] = [watch(env, name) for env in runner.env.envs]

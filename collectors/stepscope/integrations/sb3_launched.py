@@ -21,9 +21,11 @@ def patch(module: ModuleType) -> None:
 
     @functools.wraps(init_callback)
     def init_with_ours(self: Any, callback: Any, *args: Any, **kwargs: Any) -> Any:
-        if callback is not None and not isinstance(callback, (list, module.BaseCallback)):
+        if callback is None:
+            callback = []
+        elif not isinstance(callback, (list, module.BaseCallback)):
             callback = module.ConvertCallback(callback)
-        callbacks = callback if isinstance(callback, list) else [callback] * (callback is not None)
+        callbacks = callback if isinstance(callback, list) else [callback]
         ours = [] if any(map(_holds_ours, callbacks)) else [StepscopeCallback()]
         return init_callback(self, [*callbacks, *ours], *args, **kwargs)
 

@@ -151,7 +151,9 @@ class Monitor:
             return False
         if self._over_since is None:
             self._over_since = time.monotonic()
-        linger = LINGER_SECONDS * bool(self._alive) if leaders else LINGER_WITHOUT_LEADER_SECONDS
+        if leaders and not self._alive:
+            return True
+        linger = LINGER_SECONDS if leaders else LINGER_WITHOUT_LEADER_SECONDS
         return time.monotonic() - self._over_since >= linger
 
     def _are_workers_at_work(self, leaders: list[Activity]) -> bool:

@@ -74,9 +74,8 @@ def exponent_bytes(dtype: np.dtype[Any]) -> slice | None:
 def non_finite_flags(array: Array) -> int:
     if array.dtype.kind not in "fc" or np.isfinite(array).all():
         return 0
-    return schema.HAS_NAN * bool(np.isnan(array).any()) | schema.HAS_INF * bool(
-        np.isinf(array).any()
-    )
+    nan = schema.HAS_NAN if np.isnan(array).any() else 0
+    return nan | (schema.HAS_INF if np.isinf(array).any() else 0)
 
 
 def address(array: Array) -> int:

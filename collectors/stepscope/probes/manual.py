@@ -75,7 +75,10 @@ class Stream:
         span, self._span = self._span, None
 
         def commit(result: None, start: int, end: int) -> None:
-            record(*span, 0) if span else record(start, start, schema.NO_DURATION)
+            if span is None:
+                record(start, start, schema.NO_DURATION)
+            else:
+                record(*span, 0)
 
         self._probe.call(kind, _nothing, (), {}, commit)
 

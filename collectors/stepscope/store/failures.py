@@ -53,7 +53,7 @@ def find_failures(record: RunRecord) -> list[Failure]:
         failures.extend(_survived_exceptions(record, process))
         if _has_failed(record, process):
             failures.append(_death(record, process))
-    failures.sort(key=lambda failure: failure.time + _NOTICE_SECONDS * _may_be_an_echo(failure))
+    failures.sort(key=lambda one: one.time + (_NOTICE_SECONDS if _may_be_an_echo(one) else 0))
     causes: list[Failure] = []
     for failure in failures:
         cause = next((cause for cause in reversed(causes) if _echoes(failure, cause)), None)
@@ -98,7 +98,7 @@ def _was_dismissed(record: RunRecord, process: Process) -> bool:
     # Another host's clock may be a little ahead. A death that was felt is given no such doubt.
     doubt = 0 if _is_missed(record, process) else _NOTICE_SECONDS
     return any(
-        process.start < event["time"] < ended + doubt * (event["host"] != process.host)
+        process.start < event["time"] < ended + (0 if event["host"] == process.host else doubt)
         for event in farewells
     )
 

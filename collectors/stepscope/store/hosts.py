@@ -67,7 +67,8 @@ class Hosts:
             error = (
                 clock.to(latest[0]).error_after(host.correction) if clock and latest[0] else None
             )
-            found.append(Alignment(host, 0.0 if not index else error and error / 1e9))
+            uncertainty = None if error is None else error / 1e9
+            found.append(Alignment(host, 0.0 if index == 0 else uncertainty))
         return found
 
     def _aligned(self, host: Host) -> Host:

@@ -16,6 +16,8 @@ from stepscope.store.mapped import write_atomically
 FRESH_SECONDS = 2.0
 RETRY_SECONDS = 20.0
 DOWNLOADS_AT_ONCE = 8
+# Its program may give a run its name this long after the launcher has created it.
+YOUNG_SECONDS = 600
 _VERSIONS_FILE = ".mirrored"
 
 _mirrors: dict[Path, Mirror] = {}
@@ -53,7 +55,6 @@ class Mirror:
     def _fetch_manifests(self, store: remote.Url) -> None:
         names = set(filter(_is_plain, store.folders()))
         known = {run.name: run for run in layout.subfolders(self._folder)}
-        # Its program may give a run its name after the launcher has created it.
         young = {name for name, run in known.items() if _is_young(run)}
         wanted = names.difference(known) | (names & young)
         self._download(store, [f"{name}/{layout.MANIFEST_FILE}" for name in wanted])
@@ -137,7 +138,7 @@ def _is_plain(key: str) -> bool:
 
 def _is_young(run: Path) -> bool:
     created = (layout.read_json(run / layout.MANIFEST_FILE) or {}).get("created")
-    return not isinstance(created, float) or time.time() - created < 600
+    return not isinstance(created, float) or time.time() - created < YOUNG_SECONDS
 
 
 def _describes(key: str) -> bool:

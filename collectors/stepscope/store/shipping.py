@@ -197,7 +197,8 @@ class Shipper:
     def _send(self, parcel: _Parcel) -> None:
         self._target.put(self._key(parcel.path), parcel.data)
         self._sent[parcel.path] = parcel.version
-        self._resent_bytes += len(parcel.data) * parcel.grows
+        if parcel.grows:
+            self._resent_bytes += len(parcel.data)
         self.last_progress = time.monotonic()
 
     def _remove_replaced(self) -> None:

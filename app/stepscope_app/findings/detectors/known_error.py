@@ -119,15 +119,15 @@ def _finding(
     occurrences = [_occurrence(data, lines[index]) for index in chosen]
     age = first["time"] - data.span()[0]
     times = f"{len(lines):,} times, first" if len(lines) > 1 else "once,"
-    place = f", {phrases.when(data, occurrences[0])}" if occurrences[0].get("stream") else ""
     is_printed = first["event"] == "line"
-    before = (
-        _preceding(data, first["time"], limits) if is_printed and not data.record.imported else []
-    )
     ages = _ages_in_other_runs(data, first["text"]) if is_printed else []
     quote = first["text"].strip()[:160]
-    when = f"{words.duration(age)} into the run{place}"
-    when = phrases.when(data, occurrences[0]) if data.record.imported else when
+    if data.record.imported:
+        when, before = phrases.when(data, occurrences[0]), []
+    else:
+        place = f", {phrases.when(data, occurrences[0])}" if occurrences[0].get("stream") else ""
+        when = f"{words.duration(age)} into the run{place}"
+        before = _preceding(data, first["time"], limits) if is_printed else []
     summary = [
         f'"{quote}" appears {times} {when}.',
         f"It follows {words.listing(before)}." if before else "",

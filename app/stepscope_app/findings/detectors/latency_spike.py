@@ -125,8 +125,11 @@ def _occurrences(data: RunData, rows: pd.DataFrame, name: str) -> pd.DataFrame:
 def _summary(
     data: RunData, name: str, rows: pd.DataFrame, worst: dict[Any, Any], elapsed: float
 ) -> str:
-    noun = {"gap": "gap between calls"}.get(name, f"{name[6:]} phase" if ":" in name else name)
-    plural = noun.replace("gap ", "gaps ") if name == "gap" else f"{noun}s"
+    if name == "gap":
+        noun, plural = "gap between calls", "gaps between calls"
+    else:
+        noun = f"{name.removeprefix('phase:')} phase" if name.startswith("phase:") else name
+        plural = f"{noun}s"
     longest, usual = words.duration(rows["seconds"].max()), words.duration(rows["usual"].median())
     if len(rows) == 1:
         return f"One {noun} took {longest} (usually {usual}), {phrases.when(data, worst)}."

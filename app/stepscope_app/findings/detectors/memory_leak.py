@@ -28,6 +28,8 @@ AT_RESETS_SHARE, AT_RESETS_TIME = 0.8, 0.6
 # Frames of bytes that are stored as float32, alone or with the next, take this many times as much.
 FLOAT_FACTORS = (4, 8)
 FLOAT_TOLERANCE = 0.15
+# Logged growth is a warning at this many times `logged_points`, or `logged_share`.
+LARGE_PERCENT_FACTOR, LARGE_AMOUNT_FACTOR = 20, 4
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,9 @@ class Limits:
     # Seconds left at which a leak is an error.
     urgent_seconds: float = 3600
     # In an imported run: growth of a logged percentage in points, and of an amount as a share.
-    # Twenty times the first or four times the second is a warning.
     logged_points: float = 0.5
     logged_share: float = 0.08
-    # So is reaching 100% within this many times the run's length.
+    # Reaching 100% within this many times the run's length is a warning.
     logged_horizon: float = 3.0
 
 
@@ -82,7 +83,8 @@ def _logged_growth(data: RunData, memory: LoggedMemory, limits: Limits) -> Findi
         left = max(0.0, 100 - growth.level) / growth.rate
         summary += f" At this rate it reaches 100% in {words.duration(left)}."
     is_soon = left is not None and left < limits.logged_horizon * np.ptp(times)
-    is_large = growth.amount >= (20 * least if memory.is_percent else 4 * least)
+    factor = LARGE_PERCENT_FACTOR if memory.is_percent else LARGE_AMOUNT_FACTOR
+    is_large = growth.amount >= factor * least
     occurrence = spans.at_moment(data, growth.start, growth.end, key=memory.name)
     severity = WARNING if is_soon or is_large else INFO
     evidence = {"logged": memory.name, "seconds_left": left}

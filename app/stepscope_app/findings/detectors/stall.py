@@ -71,7 +71,7 @@ def _logged_dumps(data: RunData) -> Iterator[Finding]:
             f" {phrases.when(data, occurrences[-1])}."
         )
         summary += f" The program was {where}." if (where := innermost_frame(stack)) else ""
-        summary += " No iteration follows." * is_last_word
+        summary += " No iteration follows." if is_last_word else ""
         severity = ERROR if is_last_word else WARNING
         yield Finding("stall", severity, summary, ADVICE["waiting"], occurrences, {"stack": stack})
 

@@ -26,7 +26,9 @@ def runs_among(surveys: list[Survey], depth: int = 0) -> list[Group]:
         parts = one.source.name.split("/")
         (direct if len(parts) == depth + 1 else folders[parts[depth]]).append(one)
     videos = [one for one in direct if one.format is clips]
-    groups = [[one] for one in direct if one.format is not clips] + [videos] * bool(videos)
+    groups = [[one] for one in direct if one.format is not clips]
+    if videos:
+        groups.append(videos)
     inner = [group for files in folders.values() for group in runs_among(files, depth + 1)]
     everything = _joined(groups) + inner
     is_one = all(_fit(*pair) for pair in itertools.combinations(everything, 2))

@@ -57,7 +57,8 @@ class Table:
                 cut = self._add(number, name, value, stamp)
                 return cut or (self.finish() if is_last else None)
         self._strays += 1
-        if self._strays > MOST_STRAY_LINES * self._is_open and (self._values or self._is_open):
+        most_strays = MOST_STRAY_LINES if self._is_open else 0
+        if self._strays > most_strays and (self._values or self._is_open):
             return self.finish()
         return None
 

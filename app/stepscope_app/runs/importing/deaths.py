@@ -66,8 +66,8 @@ class Dumps:
         if self._open is None or not bare:
             return self._open is not None
         if line := _OF_A_DUMP.match(bare):
-            lines = [f"  {bare}"] if line["frame"] else ["", bare]
-            self._lines += lines * (len(self._lines) < MOST_LINES)
+            if len(self._lines) < MOST_LINES:
+                self._lines += [f"  {bare}"] if line["frame"] else ["", bare]
             self._needs_frames, self._strays = False, 0
             return True
         # A process that is dying may fault once more.

@@ -20,8 +20,10 @@ DEEPEST = 8
 
 
 def recognises(source: Source) -> bool:
+    if not source.is_text:
+        return False
     with contextlib.closing(source.lines()) as lines:
-        first = itertools.islice(filter(str.strip, lines), LINES_TO_RECOGNISE * source.is_text)
+        first = itertools.islice(filter(str.strip, lines), LINES_TO_RECOGNISE)
         return any(frameworks.identify(_values(line) or ()) for line in first)
 
 

@@ -121,7 +121,8 @@ class Tracebacks:
             introduced = self._introductions.popleft() if self._introductions else None
             self._open = introduced or _Traceback(number, self._speaker, "exception", False)
             if not _is_header(bare):
-                self._open.lead = text.removesuffix(bare).removesuffix("  " * (remote is None))
+                indent = "  " if remote is None else ""
+                self._open.lead = text.removesuffix(bare).removesuffix(indent)
             self._continues(self._open, text, False)
         elif bare:
             self._idle_lines += 1
@@ -176,8 +177,10 @@ class Tracebacks:
         one.is_loose = not after.startswith(":")
         if not one.has_header and not one.is_loose:
             one.lead = lead.replace("+ Exception Group ", "| ")
-        if one.is_chaining or not one.has_header or is_remote:
-            one.add(*[""] * one.is_chaining, f"{HEADER}:")
+        if one.is_chaining:
+            one.add("", f"{HEADER}:")
+        elif not one.has_header or is_remote:
+            one.add(f"{HEADER}:")
         one.has_header, one.has_ended, one.is_chaining = True, False, False
         return True
 

@@ -73,14 +73,15 @@ class Transcript:
                     self._troubles.add(fact, self._just_before(fact.first_line))
                 case Skipped():
                     self.skipped += 1
-                    self._first_skipped += [fact] * (self.skipped <= SKIPPED_ROWS_NAMED)
+                    if self.skipped <= SKIPPED_ROWS_NAMED:
+                        self._first_skipped.append(fact)
                 case Note():
                     self._writer.notes.append(fact.text)
         self._troubles.write()
         self._writer.main.flush()
         if self.skipped:
             reasons = [f"line {line:,}, since {reason}" for line, reason in self._first_skipped]
-            more = "; and more" * (self.skipped > len(reasons))
+            more = "; and more" if self.skipped > len(reasons) else ""
             rows = words.count(self.skipped, "row")
             self._writer.skipped.append(
                 f"Skipped {rows} of {self._survey.source.name}: {'; '.join(reasons)}{more}."
@@ -152,7 +153,8 @@ class Transcript:
         seconds = seconds if self._shared.is_timed and (seconds or 0) < LONGEST_SECONDS else None
         start = self._note(max(0.0, end - (seconds or 0.0)))
         first, last = nanoseconds(start), nanoseconds(start) + nanoseconds(seconds or 0.0)
-        flags = schema.NO_DURATION * (seconds is None) | schema.RESTART * lap.is_restart
+        flags = schema.NO_DURATION if seconds is None else 0
+        flags |= schema.RESTART if lap.is_restart else 0
         steps = math.nan if lap.steps is None else lap.steps
         self._laps.append(first, last, steps, lap.number, flags, b"", schema.ROW)
         if lap.is_restart:

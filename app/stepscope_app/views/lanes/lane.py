@@ -129,7 +129,8 @@ class Lane:
 
     def add_boxes(self, alpha: float, has_tooltip: bool = False) -> Any:
         """Their outline keeps even the narrowest one a pixel wide."""
-        boxes = plots.source("left", "right", "bottom", "top", "colour", *["text"] * has_tooltip)
+        tooltip = ["text"] if has_tooltip else []
+        boxes = plots.source("left", "right", "bottom", "top", "colour", *tooltip)
         renderer = self.plot.quad(
             "left",
             "right",
