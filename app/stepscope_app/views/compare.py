@@ -15,12 +15,13 @@ from stepscope import words
 from stepscope.errors import StepscopeError
 from stepscope.store import catalog
 from stepscope_app.findings.diagnosis import diagnose
-from stepscope_app.findings.model import Finding, spans_of
+from stepscope_app.findings.model import INFO, Finding, spans_of
 from stepscope_app.runs.data import RunData
 from stepscope_app.views import markup, plots
 from stepscope_app.views.axis import LABELS, axis_of
 from stepscope_app.views.cards import kind_name
 from stepscope_app.views.markup import button, tag
+from stepscope_app.views.selection import toggled
 from stepscope_app.views.surface import Surface
 from stepscope_app.views.view import View, column, plot_pane
 
@@ -58,7 +59,7 @@ def recurring(outlines: list[Outline], unit: str) -> list[tuple[Finding, str]]:
     for number, outline in enumerate(outlines):
         for finding, onsets in outline.findings:
             sort = finding.kind, *(finding.evidence.get(name) for name in ("id", "place", "signal"))
-            if finding.severity != "info":
+            if finding.severity != INFO:
                 firsts[sort].setdefault(number, (float(onsets[unit].min()), finding))
     found = []
     for runs in firsts.values():
@@ -204,11 +205,7 @@ class Compare(View):
 
     def _toggle(self, name: str) -> None:
         if name in self._others:
-            self._chosen = (
-                [one for one in self._chosen if one != name]
-                if name in self._chosen
-                else [*self._chosen, name]
-            )
+            self._chosen = toggled(self._chosen, name)
             self.redraw()
 
 

@@ -12,7 +12,7 @@ from stepscope import words
 from stepscope.store import schema
 from stepscope.store.schema import Array
 from stepscope.store.streams import Stream
-from stepscope_app.findings.model import spans_of
+from stepscope_app.findings.model import INFO, spans_of
 from stepscope_app.runs import timing_digest as timing
 from stepscope_app.views import markup, plots
 from stepscope_app.views.markup import tag
@@ -127,7 +127,7 @@ class EpisodeMap(View):
                     subset=["stream_id", "episode", "first_step", "last_step"]
                 )
                 spans = spans[spans["stream_id"] == stream.id]
-                state = "note" if finding.severity == "info" else _STATE_OF_KIND[finding.kind]
+                state = "note" if finding.severity == INFO else _STATE_OF_KIND[finding.kind]
                 places = (
                     spans[name].to_numpy(float) for name in ("episode", "first_step", "last_step")
                 )

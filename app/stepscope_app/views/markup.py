@@ -85,6 +85,14 @@ def table(headings: Iterable[str], rows: Iterable[Html], look: str = "") -> Html
     return tag(".scroll", tag(f"table.{look}", head, tag("tbody", rows)))
 
 
+def brand() -> Html:
+    return tag("span.brand", "step", tag("span", "scope"))
+
+
+def theme_switch() -> Html:
+    return tag("button.push", "Light / dark", data_theme_switch=True)
+
+
 def sign(severity: str) -> Html:
     return tag(f"span.sign.{severity}", _SIGNS[severity], title=severity)
 

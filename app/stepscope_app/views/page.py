@@ -25,7 +25,6 @@ REFRESH_MILLISECONDS = 1000
 LISTING_SECONDS = 3.0
 MOST_RUNS_IN_PICKER = 200
 _LINKED = ["finding", "occurrence", "moment", "stream", "window", "axis", "scalars"]
-_BRAND = tag("span.brand", "step", tag("span", "scope"))
 
 
 def serve_page(arguments: list[str]) -> None:
@@ -145,9 +144,9 @@ class _Page:
         self._bar.display(
             tag(
                 ".row.bar",
-                _BRAND,
+                markup.brand(),
                 markup.dropdown("run", options, self._wanted, "Run") if self._runs else None,
-                tag("button.push", "Light / dark", data_theme_switch=True),
+                markup.theme_switch(),
             )
         )
 

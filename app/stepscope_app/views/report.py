@@ -76,9 +76,9 @@ class _Report:
             ".s.stack.report",
             tag(
                 ".row",
-                tag("span.brand", "step", tag("span", "scope")),
+                markup.brand(),
                 tag("span.soft", f"{data.record.name} ({data.record.id})"),
-                tag("button.push", "Light / dark", data_theme_switch=True),
+                markup.theme_switch(),
             ),
             verdict_card(data, self._diagnosis),
             _section("Timeline", whole),

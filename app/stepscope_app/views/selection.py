@@ -13,7 +13,7 @@ import param
 from stepscope.errors import StepscopeError
 from stepscope.store.streams import Stream
 from stepscope_app.findings.diagnosis import Diagnosis, diagnose
-from stepscope_app.findings.model import Finding, spans_of
+from stepscope_app.findings.model import INFO, Finding, spans_of
 from stepscope_app.findings.remembered import remember
 from stepscope_app.runs import imported, places
 from stepscope_app.runs.data import RunData
@@ -33,6 +33,10 @@ def keyed(findings: list[Finding]) -> dict[str, Finding]:
         seen[finding.kind] += 1
         found[finding.kind + (f"-{seen[finding.kind]}" if seen[finding.kind] > 1 else "")] = finding
     return found
+
+
+def toggled(names: list[str], name: str) -> list[str]:
+    return [one for one in names if one != name] if name in names else [*names, name]
 
 
 def close_up(data: RunData, span: pd.Series) -> tuple[float, float] | None:
@@ -132,7 +136,7 @@ class Selection(param.Parameterized):
             finding = self.finding
             # Until the user chooses, the worst finding is the one that is inspected.
             if self.moment is None and (finding == self._suggested or finding not in self.findings):
-                faults = (key for key, one in self.findings.items() if one.severity != "info")
+                faults = (key for key, one in self.findings.items() if one.severity != INFO)
                 finding = self._suggested = next(faults, "")
             self.change(diagnosis=diagnosis, finding=finding)
 

@@ -15,7 +15,7 @@ from stepscope_app.views.lanes.findings import FindingsLane, Minimap
 from stepscope_app.views.lanes.lane import Lane, Scene
 from stepscope_app.views.lanes.stack import LaneStack
 from stepscope_app.views.markup import button, tag
-from stepscope_app.views.selection import AXES
+from stepscope_app.views.selection import AXES, toggled
 from stepscope_app.views.surface import Surface
 from stepscope_app.views.view import CARD, View, column, plot_pane
 
@@ -130,13 +130,8 @@ class Timeline(View):
         )
 
     def _toggle_scalar(self, name: str) -> None:
-        chosen = self.selection.scalars
         if name:
-            self.selection.change(
-                scalars=[one for one in chosen if one != name]
-                if name in chosen
-                else [*chosen, name]
-            )
+            self.selection.change(scalars=toggled(self.selection.scalars, name))
 
     def _match_scalars(self) -> None:
         wanted = [name for name in self.selection.scalars if name in scalar_names(self.data)]

@@ -14,8 +14,6 @@ from stepscope.store.overview import overview
 from stepscope.store.record import RunRecord
 from stepscope.store.stack_text import innermost_frames
 
-__all__ = ["innermost_frames", "print_verdict", "verdict"]
-
 LAST_LINES = 4
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import select
+import signal
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -101,6 +102,12 @@ class Sidecar:
     def __del__(self) -> None:
         with contextlib.suppress(Exception):
             os.close(self._lifeline)
+
+
+def outlast_the_job() -> None:
+    """A scheduler signals every process of a job, and a side process must see the others go."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def passed_descriptors(arguments: list[str]) -> tuple[list[str], list[int]]:

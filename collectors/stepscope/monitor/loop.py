@@ -19,6 +19,7 @@ from stepscope.monitor.tree import ProcessTree
 from stepscope.store import layout, schema
 from stepscope.store.events import EVENTS_FILE, EventLog
 from stepscope.store.layout import Host
+from stepscope.store.processes import LEADING_ROLES
 from stepscope.store.segments import list_segments
 from stepscope.store.writer import SegmentWriter
 from stepscope.system import now
@@ -197,7 +198,7 @@ class Monitor:
 
 
 def _leads(activity: Activity) -> bool:
-    return activity.started is not None and activity.started["role"] in ("leader", "command")
+    return activity.started is not None and activity.started["role"] in LEADING_ROLES
 
 
 def _last_segments(folder: Path) -> list[tuple[str, int, int]]:

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import os
-import signal
 from pathlib import Path
 
 from stepscope.monitor.courier import Courier
 from stepscope.monitor.headroom import Headroom
-from stepscope.monitor.launch import SUCCESSION_PREFIX, claim_succession, passed_descriptors
+from stepscope.monitor.launch import (
+    SUCCESSION_PREFIX,
+    claim_succession,
+    outlast_the_job,
+    passed_descriptors,
+)
 from stepscope.monitor.loop import Monitor
 from stepscope.store import outbox
 from stepscope.store.layout import Host
@@ -16,9 +20,7 @@ from stepscope.store.layout import Host
 
 def main(arguments: list[str]) -> None:
     (host_folder, first_pid), descriptors = passed_descriptors(arguments)
-    # A scheduler signals every process of a job, and the monitor must see the others go.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    outlast_the_job()
     host = Host.read(Path(host_folder))
     store = outbox.destination(host)
     courier = None if store is None else Courier(host, store)

@@ -6,12 +6,11 @@ import contextlib
 import os
 import re
 import select
-import signal
 import sys
 import threading
 from pathlib import Path
 
-from stepscope.monitor.launch import passed_descriptors
+from stepscope.monitor.launch import outlast_the_job, passed_descriptors
 from stepscope.store.console import LONGEST_LINE, ConsoleWriter
 from stepscope.store.layout import Host
 from stepscope.system import now
@@ -99,9 +98,7 @@ def _write_all(destination: int, data: bytes) -> None:
 
 
 def main(arguments: list[str]) -> None:
-    # A scheduler signals every process of a job, and the program's answer must still be heard.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    outlast_the_job()
     (host_folder, *channels), descriptors = passed_descriptors(arguments)
     lines = _Lines(Path(host_folder))
     threads = [

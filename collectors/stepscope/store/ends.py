@@ -26,7 +26,7 @@ _FAULTHANDLER_WORDS = {
 _FAULT_HEADLINE = re.compile(r"(?:Fatal Python error|Windows fatal exception): (.+)")
 _WINDOWS_FAULTS = 0xC0000000  # exit codes from here up are unhandled native exceptions
 _WINDOWS_CTRL_C = 0xC000013A
-_SHELL_SIGNAL_BASE = 128  # a shell exits with this plus the signal that ended its command
+SHELL_SIGNAL_BASE = 128  # a shell exits with this plus the signal that ended its command
 _WORST_FIRST = ("running", "crashed", "failed", "killed", "interrupted", "lost", "finished")
 
 
@@ -95,7 +95,7 @@ def _status_in_pool(worker: Process) -> str:
 def _meant_by(leader: Process, processes: list[Process]) -> End:
     """The leader's end, or the one that it only reports, as a shell script does."""
     if leader.end.kind == "exit_code" and not leader.is_recording:
-        signal = _SIGNALS.get((leader.end.code or 0) - _SHELL_SIGNAL_BASE, "none")
+        signal = _SIGNALS.get((leader.end.code or 0) - SHELL_SIGNAL_BASE, "none")
         return next((one.end for one in processes if one.end.signal == signal), leader.end)
     return leader.end
 

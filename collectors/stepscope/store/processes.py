@@ -8,6 +8,8 @@ from pathlib import Path
 from stepscope.store.events import Event
 from stepscope.store.layout import Host
 
+# The roles of the processes whose end is the run's end.
+LEADING_ROLES = ("leader", "command")
 STATUS_OF_END = {
     "running": "running",
     "clean": "finished",
@@ -69,7 +71,7 @@ class Process:
 
     @property
     def leads(self) -> bool:
-        return self.role in ("leader", "command")
+        return self.role in LEADING_ROLES
 
     @property
     def title(self) -> str:

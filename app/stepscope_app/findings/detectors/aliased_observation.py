@@ -16,7 +16,7 @@ ADVICE = "Some envs do this on purpose. Copy each observation before you store o
 
 @dataclass(frozen=True)
 class Limits:
-    pass
+    """Every reuse counts."""
 
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:

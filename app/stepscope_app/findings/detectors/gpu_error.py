@@ -27,7 +27,7 @@ MEANINGS = {
 
 @dataclass(frozen=True)
 class Limits:
-    pass
+    """Every error counts."""
 
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:

@@ -12,10 +12,8 @@ from stepscope import words
 from stepscope.store.stack_text import innermost_frame
 from stepscope_app.findings import failures, laps, pauses, phrases, spans
 from stepscope_app.findings.model import ERROR, INFO, WARNING, Finding
-from stepscope_app.findings.stalls import SAME_MOMENT_SECONDS, Stall, find_stalls, is_stall
+from stepscope_app.findings.stalls import SAME_MOMENT_SECONDS, Stall, find_stalls
 from stepscope_app.runs.data import RunData
-
-__all__ = ["Limits", "detect", "is_stall"]
 
 ADVICE = {
     "busy": "The process is computing. The stack shows the loop that it is in.",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from stepscope.store.ends import SHELL_SIGNAL_BASE
 from stepscope_app.runs.importing.facts import Trouble
 from stepscope_app.runs.importing.prefixes import Speaker
 
@@ -43,7 +44,6 @@ _CANCELLED = re.compile(r"\*\*\* (?:JOB|STEP) \S{1,40} ON \S{1,200} CANCELLED AT
 _BY_PYCHARM = re.compile(
     r"Process finished with exit code (-?\d{1,10})(?: \(interrupted by signal (\d\d?))?"
 )
-_SHELL_SIGNAL_BASE = 128
 
 
 class Dumps:
@@ -123,6 +123,6 @@ def _exit_code(code: int, signal: str | None) -> int:
         return -int(signal)
     if code == -1:  # the Stop button on Windows
         return -_SIGNALS["killed"]
-    if code < -_SHELL_SIGNAL_BASE:  # a Windows status, printed with a sign
+    if code < -SHELL_SIGNAL_BASE:  # a Windows status, printed with a sign
         return code % 2**32
-    return _SHELL_SIGNAL_BASE - code if 0 < code - _SHELL_SIGNAL_BASE <= 15 else code
+    return SHELL_SIGNAL_BASE - code if 0 < code - SHELL_SIGNAL_BASE <= 15 else code

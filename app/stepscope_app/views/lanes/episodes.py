@@ -11,7 +11,7 @@ from stepscope import words
 from stepscope.store.schema import Columns
 from stepscope.store.streams import Stream
 from stepscope_app.findings.diagnosis import SPOILING_KINDS
-from stepscope_app.findings.model import spans_of
+from stepscope_app.findings.model import INFO, spans_of
 from stepscope_app.runs import merging
 from stepscope_app.runs.grouping import concatenate, select
 from stepscope_app.views import plots
@@ -65,7 +65,7 @@ class EpisodesLane(Lane):
 
         faults = []
         for finding in reversed(scene.findings.values()):
-            if finding.severity != "info" and finding.kind in (*SPOILING_KINDS, *HALTING_KINDS):
+            if finding.severity != INFO and finding.kind in (*SPOILING_KINDS, *HALTING_KINDS):
                 spans = spans_of(finding).dropna(subset="stream_id")
                 rows = spans["stream_id"].astype("int64").map(row_of).fillna(shown).to_numpy(float)
                 faults.append(

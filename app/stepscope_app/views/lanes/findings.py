@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.store.schema import Array, Columns
-from stepscope_app.findings.model import Finding, spans_of
+from stepscope_app.findings.model import INFO, Finding, spans_of
 from stepscope_app.views import plots
 from stepscope_app.views.cards import finding_name
 from stepscope_app.views.lanes.lane import Lane, Scene, coloured, stacked
@@ -77,5 +77,5 @@ class Minimap(Lane):
 
     def draw(self, scene: Scene) -> None:
         self.plot.x_range.update(start=scene.edges[0], end=scene.edges[-1])
-        faults = [one for one in reversed(scene.findings.values()) if one.severity != "info"]
+        faults = [one for one in reversed(scene.findings.values()) if one.severity != INFO]
         plots.fill(self._boxes, stacked([finding_marks(scene, one, 0, 0.55) for one in faults]))

@@ -14,7 +14,7 @@ from stepscope.store.streams import Stream
 from stepscope_app.findings.model import Finding
 from stepscope_app.runs.chunks import Chunk
 from stepscope_app.runs.data import RunData
-from stepscope_app.runs.grouping import begins_group, bounds, reduce_groups, select
+from stepscope_app.runs.grouping import begins_group, bounds, concatenate, reduce_groups, select
 from stepscope_app.runs.timing_digest import BINS_A_SEGMENT
 from stepscope_app.views import markup, plots
 from stepscope_app.views.axis import Axis
@@ -171,9 +171,7 @@ def _merged_bins(chunk: Chunk) -> Columns:
 
 
 def stacked(parts: list[Columns]) -> Columns:
-    return (
-        {name: np.concatenate([part[name] for part in parts]) for name in parts[0]} if parts else {}
-    )
+    return dict(concatenate(parts)) if parts else {}
 
 
 def coloured(boxes: Columns, colour: str) -> Columns:
