@@ -6,7 +6,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from stepscope.errors import StepscopeError, StepscopeWarning
-from stepscope.reading import import_reader, import_runs, open_run
+from stepscope.reading import import_runs, open_run
 
 __version__ = "0.1.0"
 
@@ -48,6 +48,8 @@ else:
 
     def __getattr__(name):
         if name == "Finding":  # Not in `__all__`, since it needs the full install.
+            from stepscope.reading import import_reader
+
             return import_reader("findings.model").Finding
         if name not in _HOMES:
             raise AttributeError(f"module 'stepscope' has no attribute {name!r}")

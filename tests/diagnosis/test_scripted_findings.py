@@ -6,6 +6,7 @@ from benchmarks.accuracy.scripted import Script, train
 from diagnosing import findings, places, signals
 
 from stepscope_app.findings.detectors import DETECTORS
+from stepscope_app.findings.model import basis_of
 from support import ROOT
 
 
@@ -122,7 +123,8 @@ def test_only_the_linked_signal_is_named(store, linked, drifts):
 def test_memory_in_an_episode_is_given_at_its_level(store):
     run(store, scenarios.coincidence, linked="memory")
     (association,) = findings("non_finite")[0].associations
-    assert association.affected == pytest.approx([800e6] * len(association.affected), rel=0.01)
+    affected = basis_of(association).affected
+    assert affected == pytest.approx([800e6] * len(affected), rel=0.01)
 
 
 def test_a_lone_onset_lists_what_was_unusual(store):

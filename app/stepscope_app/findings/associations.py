@@ -14,7 +14,7 @@ from stepscope import words
 from stepscope.store.schema import Array
 from stepscope_app.findings import matching
 from stepscope_app.findings.matching import Matched
-from stepscope_app.findings.model import Association, Finding, spans_of
+from stepscope_app.findings.model import Association, Basis, Finding, basis_of, spans_of
 from stepscope_app.findings.signals import COUNT, LENGTH, LEVEL, Signal, signals_around
 from stepscope_app.runs.data import RunData
 
@@ -32,6 +32,8 @@ RARE_SHARE = 0.25
 FEWEST_LONE_CONTROLS = 30
 LONE_FACTOR = 3.0
 LONE_SECONDS = 0.02
+# A phase that lasts this share of a gap says what the gap is.
+FILLING_SHARE = 0.5
 FEWEST_CASES = 3
 MOST_ASSOCIATIONS = 5
 _RANK_STEPS = 20
@@ -160,7 +162,9 @@ def _significant(comparisons: list[_Comparison]) -> list[Association]:
 
 def _association(comparison: _Comparison, summary: str) -> Association:
     affected, healthy = tuple(comparison.cases.tolist()), tuple(comparison.controls.tolist())
-    return Association(comparison.signal.name, summary, comparison.signal.unit, affected, healthy)
+    return Association(
+        comparison.signal.name, summary, Basis(comparison.signal.unit, affected, healthy)
+    )
 
 
 def _how_many(chosen: Array, comparison: _Comparison, verb: str) -> str:
@@ -248,6 +252,10 @@ def _without_repeats(found: list[Association]) -> list[Association]:
         first_of_each.setdefault(association.signal, association)
     gap = first_of_each.get("gap")
     phases = [one for name, one in first_of_each.items() if name.startswith("phase:")]
-    if gap and any(np.median(phase.affected) >= 0.5 * np.median(gap.affected) for phase in phases):
+    if gap and any(_length(phase) >= FILLING_SHARE * _length(gap) for phase in phases):
         del first_of_each["gap"]
     return list(first_of_each.values())[:MOST_ASSOCIATIONS]
+
+
+def _length(association: Association) -> float:
+    return float(np.median(basis_of(association).affected))

@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,16 +22,16 @@ class _ReadsLikeJson:
     """`finding["kind"]` works as it does on the output of `diagnose --json`."""
 
     def __getitem__(self, name: str) -> Any:
-        if name not in self.to_dict_fields():
+        if name not in self._json_fields():
             raise KeyError(name)
         return getattr(self, name)
 
     @classmethod
-    def to_dict_fields(cls) -> tuple[str, ...]:
+    def _json_fields(cls) -> tuple[str, ...]:
         return tuple(one.name for one in dataclasses.fields(cls) if one.repr)  # type: ignore[arg-type]
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: plain(getattr(self, name)) for name in self.to_dict_fields()}
+        return {name: plain(getattr(self, name)) for name in self._json_fields()}
 
 
 @dataclass(frozen=True)
@@ -49,14 +49,19 @@ class Occurrence(_ReadsLikeJson):
     end: float | None = None
 
 
+class Basis(NamedTuple):
+    """The values that an association's sentence rests on, for plots."""
+
+    unit: str = ""
+    affected: tuple[float, ...] = ()
+    healthy: tuple[float, ...] = ()
+
+
 @dataclass(frozen=True)
 class Association(_ReadsLikeJson):
     signal: str
     summary: str
-    # What the sentence rests on, for plots.
-    unit: str = field(default="", repr=False)
-    affected: tuple[float, ...] = field(default=(), repr=False)
-    healthy: tuple[float, ...] = field(default=(), repr=False)
+    _basis: Basis = field(default_factory=Basis, repr=False)
 
 
 _SPAN_TYPES = {
@@ -99,12 +104,12 @@ class Finding(_ReadsLikeJson):
         self._spans = spans.sort_values("start", kind="stable", ignore_index=True)
 
     @classmethod
-    def to_dict_fields(cls) -> tuple[str, ...]:
+    def _json_fields(cls) -> tuple[str, ...]:
         return "kind", "severity", "summary", "advice", "occurrences", "evidence", "associations"
 
     @functools.cached_property
     def occurrences(self) -> list[Occurrence]:
-        columns = (self._spans[name] for name in Occurrence.to_dict_fields())
+        columns = (self._spans[name] for name in Occurrence._json_fields())
         values = (column.astype(object).where(column.notna(), None).tolist() for column in columns)
         return [Occurrence(*row) for row in zip(*values, strict=True)]
 
@@ -115,6 +120,10 @@ class Finding(_ReadsLikeJson):
 def spans_of(finding: Finding) -> pd.DataFrame:
     """The occurrences as a table in order of time, each also with its `stream_id`."""
     return finding._spans
+
+
+def basis_of(association: Association) -> Basis:
+    return association._basis
 
 
 def plain(value: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from bokeh import models
 
-from stepscope_app.findings.model import Association, Finding
+from stepscope_app.findings.model import Association, Finding, basis_of
 from stepscope_app.views import markup, plots
 from stepscope_app.views.cards import finding_name
 from stepscope_app.views.markup import tag
@@ -19,21 +19,22 @@ _UNITS = {"s": "seconds", "bytes": "bytes", "%": "percent"}
 
 
 def association_plot(association: Association) -> Any:
+    basis = basis_of(association)
     plot = plots.new_figure(1, y_range=(1.5, -0.5))
     plots.label_rows(
         plot,
-        [f"affected ({len(association.affected):,})", f"healthy ({len(association.healthy):,})"],
+        [f"affected ({len(basis.affected):,})", f"healthy ({len(basis.healthy):,})"],
         34,
     )
-    plot.xaxis.formatter = plots.formatter(_UNITS.get(association.unit, "number"))
-    if not association.unit:
+    plot.xaxis.formatter = plots.formatter(_UNITS.get(basis.unit, "number"))
+    if not basis.unit:
         plot.xaxis.axis_label = (
             "value" if association.signal.startswith("metric:") else "times just before"
         )
     random = np.random.default_rng(0)
     for row, values, colour, size in (
-        (0, association.affected, plots.VERMILION, 8),
-        (1, association.healthy, plots.BLUE, 6),
+        (0, basis.affected, plots.VERMILION, 8),
+        (1, basis.healthy, plots.BLUE, 6),
     ):
         shown = (
             np.sort(values)[np.unique(np.linspace(0, len(values) - 1, MOST_DOTS).astype(int))]

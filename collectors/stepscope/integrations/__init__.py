@@ -1,1 +1,1 @@
-"""One thin file a framework. None is imported until it is used."""
+"""One thin file a framework, imported only when it is used. Only `sb3` and `rllib` are public."""

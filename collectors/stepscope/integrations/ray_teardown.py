@@ -11,6 +11,8 @@ from typing import Any
 
 from stepscope.probes import session
 
+__all__: list[str] = []  # None of it is for users.
+
 
 def is_worker(ray: ModuleType) -> bool:
     return bool(ray.is_initialized() and ray.get_runtime_context().worker.mode == ray.WORKER_MODE)

@@ -10,6 +10,8 @@ from stepscope.integrations.sb3 import StepscopeCallback
 from stepscope.probes.proxy import Watched
 from stepscope.probes.watch import watch
 
+__all__: list[str] = []  # None of it is for users.
+
 
 def patch(module: ModuleType) -> None:
     algorithm = module.BaseAlgorithm
