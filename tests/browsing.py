@@ -19,12 +19,6 @@ BROWSER_FLAGS = [
 expect.set_options(timeout=PATIENCE_MS)
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
 def wait_until_listening(process, port):
     def is_listening():
         assert process.poll() is None, "the server has ended"

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import socket
 import subprocess
 import sys
 import textwrap
@@ -126,3 +127,13 @@ def play(env, episodes, seed=0):
         env.reset(seed=seed if episode == 0 else None)
         while not any(env.step(env.action_space.sample())[2:4]):
             pass
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def places(finding):
+    return [(one.episode, one.first_step, one.last_step) for one in finding.occurrences]

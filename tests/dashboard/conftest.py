@@ -3,8 +3,8 @@ import sys
 import pytest
 from playwright.sync_api import sync_playwright
 
-from browsing import BROWSER_FLAGS, Visit, free_port, wait_until_listening
-from support import ROOT
+from browsing import BROWSER_FLAGS, Visit, wait_until_listening
+from support import ROOT, free_port
 
 
 @pytest.fixture(scope="module")

@@ -8,13 +8,12 @@ from playwright.sync_api import expect
 from browsing import (
     drawn,
     finding,
-    free_port,
     numbers,
     point_in,
     visible_range,
     wait_until_listening,
 )
-from support import STEPSCOPE, wait_for
+from support import STEPSCOPE, free_port, wait_for
 
 PONG_LOOP = """
     import ale_py, gymnasium as gym, numpy as np, stepscope, sys

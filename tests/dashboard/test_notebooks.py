@@ -6,8 +6,8 @@ from nbclient import NotebookClient
 from playwright.sync_api import expect
 
 import stepscope
-from browsing import finding, free_port, wait_until_listening
-from support import ROOT
+from browsing import finding, wait_until_listening
+from support import ROOT, free_port
 
 KERNEL_IS_READY = """() => {
     const context = jupyterapp.shell.currentWidget?.sessionContext

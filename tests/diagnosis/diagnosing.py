@@ -27,10 +27,6 @@ def only_alarm(kind):
     return alarm
 
 
-def places(finding):
-    return [(one.episode, one.first_step, one.last_step) for one in finding.occurrences]
-
-
 def signals(finding):
     return {association.signal: association.summary for association in finding.associations}
 

@@ -3,14 +3,14 @@
 import json
 
 import pytest
-from diagnosing import black, findings, frozen, places, record, spoilt_env
+from diagnosing import black, findings, frozen, record, spoilt_env
 
 import stepscope
 from stepscope.store import catalog
 from stepscope_app.findings import diagnosis
 from stepscope_app.findings.detectors import DETECTORS
 from stepscope_app.runs.data import RunData
-from support import STEPSCOPE, cli, play
+from support import STEPSCOPE, cli, places, play
 
 
 def test_json_and_fail_on():

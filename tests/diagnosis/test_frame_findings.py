@@ -2,10 +2,10 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from benchmarks.accuracy import envs, replay
-from diagnosing import alarms, black, findings, frozen, only_alarm, places, record, spoilt_env
+from diagnosing import alarms, black, findings, frozen, only_alarm, record, spoilt_env
 
 import stepscope
-from support import SceneEnv, play, scene
+from support import SceneEnv, places, play, scene
 
 RANDOM = np.random.default_rng(0)
 PASSING = [(1, 20, 31), (4, 5, 50)]

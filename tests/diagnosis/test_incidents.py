@@ -1,9 +1,9 @@
 """Reported faults, reproduced with real processes, real memory and a real renderer."""
 
 import pytest
-from diagnosing import findings, only_alarm, places, signals
+from diagnosing import findings, only_alarm, signals
 
-from support import ROOT
+from support import ROOT, places
 
 FROZEN_EPISODES = [3, 6, 10, 13, 18, 22, 27, 33]
 

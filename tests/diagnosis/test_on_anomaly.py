@@ -1,11 +1,11 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from diagnosing import black, frozen, only_alarm, places, record, spoilt_env
+from diagnosing import black, frozen, only_alarm, record, spoilt_env
 
 import stepscope
 from stepscope import rules
-from support import SceneEnv
+from support import SceneEnv, places
 
 SPELLS = [(1, 20, 60), (3, 5, 40)]
 

@@ -3,11 +3,11 @@
 import pytest
 from benchmarks.accuracy import scenarios
 from benchmarks.accuracy.scripted import Script, train
-from diagnosing import findings, places, signals
+from diagnosing import findings, signals
 
 from stepscope_app.findings.detectors import DETECTORS
 from stepscope_app.findings.model import basis_of
-from support import ROOT
+from support import ROOT, places
 
 
 def run(store, scenario, **options):

@@ -14,7 +14,7 @@ from PIL import Image
 
 import stepscope
 from stepscope import StepscopeError
-from support import faults, of_kind
+from support import faults, of_kind, places
 
 pytestmark = pytest.mark.filterwarnings("ignore:The run .* is not whole")
 
@@ -74,9 +74,9 @@ def clip_names(run):
     return [event["name"] for event in run._data.record.events("clip")]
 
 
-def places(run, kind):
+def places_of(run, kind):
     [finding] = of_kind(run, kind)
-    return [(one.episode, one.first_step, one.last_step) for one in finding.occurrences]
+    return places(finding)
 
 
 @pytest.fixture
@@ -90,7 +90,7 @@ def test_a_video_that_turns_black_is_reported_at_that_frame(folder, suffix):
     frames = rally(37)
     video = film(folder / f"eval.{suffix}", frames + black(20, noise=4))
     run = imported(video.rename(folder / "no-suffix"))
-    assert places(run, "blank_frames") == [(0, 37, 56)]
+    assert places_of(run, "blank_frames") == [(0, 37, 56)]
     assert len(faults(run)) == 1 and not about(run).skipped
     assert np.abs(run.frame(0, 36).astype(int) - frames[36]).mean() < 5
     assert run.frame(0, 37).max() <= 4
@@ -105,7 +105,7 @@ def test_blank_clips_among_good_ones_are_named(folder):
     assert (finding.kind, finding.severity) == ("blank_frames", "error")
     assert finding.evidence["clips"] == ["clip-1.mp4", "clip-9.mp4", "clip-10.mp4"]
     assert "clip-1.mp4, clip-9.mp4 and clip-10.mp4" in finding.summary
-    assert places(run, "blank_frames") == [(0, 0, 19), (8, 0, 19), (9, 0, 19)]
+    assert places_of(run, "blank_frames") == [(0, 0, 19), (8, 0, 19), (9, 0, 19)]
 
 
 def test_a_freeze_is_one_spell_across_key_frames(folder):
@@ -114,7 +114,7 @@ def test_a_freeze_is_one_spell_across_key_frames(folder):
     with av.open(video) as container:
         frozen = [frame.to_ndarray().tobytes() for frame in container.decode(video=0)][40:]
     assert len(set(frozen)) > 1
-    assert places(imported(video), "frozen_frames") == [(0, 40, 89)]
+    assert places_of(imported(video), "frozen_frames") == [(0, 40, 89)]
 
 
 def test_a_last_frame_that_is_held_for_a_moment_is_no_fault(folder):
@@ -162,14 +162,14 @@ def test_images_are_clips_by_folder_and_prefix_and_a_plot_is_left_out(folder):
     run = imported(folder)
     assert clip_names(run) == ["ep2", "ep10", "try1_*.bmp", "try2_*.bmp"]
     assert run.episodes()["length"].tolist() == [23, 4, 2, 3]
-    assert places(run, "blank_frames") == [(0, 12, 23)]
+    assert places_of(run, "blank_frames") == [(0, 12, 23)]
     assert (run.frame(0, 11) == rally(12)[11]).all()
     assert any("rewards.png" in note for note in about(run).notes)
 
 
 def test_a_size_that_changes_within_a_clip_is_a_fault(folder):
     photograph(folder, "{}.png", rally(6) + rally(1, size=(48, 64)) + rally(6, 7))
-    assert places(imported(folder), "shape_change") == [(0, 6, 6)]
+    assert places_of(imported(folder), "shape_change") == [(0, 6, 6)]
 
 
 def test_depth_images_keep_their_range(folder):
@@ -182,7 +182,7 @@ def test_only_videos_need_pyav(folder, monkeypatch):
     first, *others = map(Image.fromarray, rally(12) + black(1))
     first.save(folder / "eval.gif", save_all=True, append_images=others, duration=40)
     monkeypatch.setitem(sys.modules, "av", None)
-    assert places(imported(folder / "eval.gif"), "blank_frames") == [(0, 12, 12)]
+    assert places_of(imported(folder / "eval.gif"), "blank_frames") == [(0, 12, 12)]
     with pytest.raises(StepscopeError, match="pip install av"):
         imported(video)
 

@@ -12,16 +12,10 @@ from shipping_support import OBEDIENT, order, recipe, seen_in
 import stepscope
 from stepscope.store import mirror
 from stepscope.store.record import RunRecord
-from support import STEPSCOPE, Programs, cli, of_kind, wait_for
+from support import STEPSCOPE, Programs, cli, free_port, of_kind, wait_for
 
 STORE = "s3://experiments/runs"
 KEY, SECRET = "AKIATESTONLY", "a-secret-that-no-run-may-hold"
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 class Server:
