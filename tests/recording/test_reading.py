@@ -7,7 +7,8 @@ import pytest
 from recording_support import Walk, drive, record
 
 import stepscope
-from support import ROOT, SceneEnv, cli, wait_for
+from stepscope_app.runs.data import RunData
+from support import ROOT, SceneEnv, cli, play, wait_for
 
 TRAINING = """
     import stepscope
@@ -142,3 +143,21 @@ def test_a_wrong_query():
 def test_what_cannot_be_watched(store, remedy, arguments, options):
     assert_error(remedy, stepscope.watch, *arguments, **options)
     assert not store.exists()
+
+
+def test_a_run_that_ends_during_a_refresh_has_its_last_rows(monkeypatch):
+    recording = stepscope.start()
+    env = stepscope.watch(SceneEnv())
+    play(env, 1)
+    data = RunData(recording.path)
+    read_rows = data.chunks.refresh
+
+    def read_rows_and_end():
+        read_rows()
+        monkeypatch.setattr(data.chunks, "refresh", read_rows)
+        play(env, 1)
+        stepscope.finish()
+
+    monkeypatch.setattr(data.chunks, "refresh", read_rows_and_end)
+    data.refresh()
+    assert data.record.is_complete and data.step_count() == 40

@@ -77,6 +77,8 @@ class RunData:
             self.chunks.refresh()
             if self.record.status == "running":
                 self.record.refresh()  # for the names that the newest rows refer to
+                if self.record.status != "running":  # Nobody refreshes a run that has ended.
+                    self.chunks.refresh()
             state = (
                 dict(self.chunks.versions),
                 self.record.state,
