@@ -7,7 +7,7 @@ import pytest
 from shipping_support import OBEDIENT, monitors, order, recipe, seen_in
 
 import stepscope
-from stepscope.store import hosts, outbox
+from stepscope.store import hosts, layout, outbox, remote
 from stepscope.store.record import RunRecord
 from support import SceneEnv, cli, faults, of_kind, play, wait_for
 
@@ -152,7 +152,9 @@ def test_the_slurm_recipe_makes_one_run_with_named_ranks_on_one_clock(programs, 
     variables = {
         "PATH": os.pathsep.join([str(tmp_path), os.path.dirname(sys.executable), os.defpath]),
         "PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path]),
-        "SLURM_JOB_ID": "42", "SCRATCH": str(tmp_path), "TMPDIR": str(tmp_path / "node"),
+        "SLURM_JOB_ID": "42",
+        "SCRATCH": str(tmp_path),
+        "TMPDIR": str(tmp_path / "node"),
     }
     job = programs.command(["sh", "-e", "-c", recipe("srun")], env=variables)
     errors = job.communicate(timeout=120)[1]
@@ -183,3 +185,21 @@ def test_a_job_that_starts_again_gets_a_new_monitor(programs, store):
     assert seen_in(store) == ("finished", 40)
     assert json.loads(cli("ls", "--json").stdout)[0]["steps"] == 40
     assert stepscope.open_run().processes().exit_code.tolist() == [0, 0]
+
+
+def test_a_run_that_ends_between_a_listing_and_its_download_is_read_whole(store, monkeypatch):
+    with stepscope.start() as recording:
+        play(stepscope.watch(SceneEnv()), 2)
+    wait_for(lambda: all(map(outbox.is_delivered, layout.host_folders(recording.path))))
+    late = [path.rename(path.with_name(f".{path.name}")) for path in list(store.rglob("calls-*"))]
+    files = remote.Url.files
+
+    def list_then_receive(url, prefix):
+        found = files(url, prefix)
+        while late:
+            path = late.pop()
+            path.rename(path.with_name(path.name[1:]))
+        return found
+
+    monkeypatch.setattr(remote.Url, "files", list_then_receive)
+    assert late and seen_in(f"local://{store}") == ("finished", 40)

@@ -16,6 +16,7 @@ from stepscope.store.mapped import write_atomically
 FRESH_SECONDS = 2.0
 RETRY_SECONDS = 20.0
 DOWNLOADS_AT_ONCE = 8
+MOST_LISTINGS = 3
 # Its program may give a run its name this long after the launcher has created it.
 YOUNG_SECONDS = 600
 _VERSIONS_FILE = ".mirrored"
@@ -64,7 +65,8 @@ class Mirror:
     def _fetch_run(self, store: remote.Url, name: str, with_rows: bool) -> None:
         memory = self._folder / name / _VERSIONS_FILE
         have = layout.read_json(memory) or {}
-        for _ in range(3):  # A live segment may be sealed between the listing and its download.
+        had = dict(have)
+        for _ in range(MOST_LISTINGS):
             there = {key: repr(one) for key, one in store.files(name).items() if _is_plain(key)}
             wanted = [
                 key
@@ -76,14 +78,21 @@ class Mirror:
             fetched = self._download(store, [key for key in wanted if key.endswith(".json")])
             fetched += self._download(store, [key for key in wanted if not key.endswith(".json")])
             have.update({key: there[key] for key in fetched})
-            if len(fetched) == len(wanted):
+            # Since the listing a live segment may have been sealed, or a host sent its last files.
+            has_ended = with_rows and any(map(self._tells_of_an_end, fetched))
+            if len(fetched) == len(wanted) and not has_ended:
                 break
         gone = set(filter(_is_plain, have)).difference(there) if with_rows else set()
         for key in gone:
             (self._folder / key).unlink(missing_ok=True)
             del have[key]
-        if fetched or gone:
+        if have != had:
             layout.write_json(memory, have)
+
+    def _tells_of_an_end(self, key: str) -> bool:
+        path = self._folder / key
+        is_heartbeat = path.name == layout.HEARTBEAT_FILE
+        return is_heartbeat and bool(layout.read_heartbeat(path.parent).get("ended"))
 
     def _download(self, store: remote.Url, keys: Iterable[str]) -> list[str]:
         def fetch(key: str) -> str | None:
