@@ -7,7 +7,8 @@ import pytest
 from shipping_support import OBEDIENT, monitors, order, recipe, seen_in
 
 import stepscope
-from stepscope.store import hosts, layout, outbox, remote
+from stepscope.monitor.courier import Courier
+from stepscope.store import hosts, layout, locations, outbox, remote, shipping
 from stepscope.store.record import RunRecord
 from support import SceneEnv, cli, faults, of_kind, play, wait_for
 
@@ -203,3 +204,27 @@ def test_a_run_that_ends_between_a_listing_and_its_download_is_read_whole(store,
 
     monkeypatch.setattr(remote.Url, "files", list_then_receive)
     assert late and seen_in(f"local://{store}") == ("finished", 40)
+
+
+@pytest.fixture
+def host(store):
+    """Of a run in an outbox, with no monitor."""
+    folder = locations.outbox(str(store))
+    layout.create_run(folder, "run", {"name": "run"})
+    return layout.Host.join(folder / "run")[0]
+
+
+def test_a_process_that_joins_during_the_last_round_is_not_taken_for_delivered(
+    host, store, monkeypatch
+):
+    ship = shipping.Shipper.ship
+
+    def ship_then_join(shipper, is_final):
+        ship(shipper, is_final)
+        if is_final:
+            host.new_process_folder()
+
+    monkeypatch.setattr(shipping.Shipper, "ship", ship_then_join)
+    Courier(host, str(store)).finish(is_replaced=lambda: False)
+    (shipped,) = layout.host_folders(store / "run")
+    assert layout.read_heartbeat(shipped)["ended"] and not outbox.is_delivered(host.folder)

@@ -42,14 +42,16 @@ def _names(run: Path) -> tuple[object, ...]:
 
 def _sync(run: Path, store: str) -> bool:
     try:
+        # Before the record: a process that joins after it is not known to be at work.
+        writers = {folder: outbox.writers(folder) for folder in host_folders(run)}
         record = RunRecord(run)
         at_work = [host for host in record.hosts.values() if _is_at_work(record, host)]
         with remote.reaching(store, f"{run.name} stays in {run.parent}; try again later."):
-            for host in map(Host.read, host_folders(run)):
+            for host in map(Host.read, writers):
                 is_final = all(host.folder != one.folder for one in at_work)
                 Shipper(host, store).ship(is_final, insists=True)
                 if is_final:
-                    outbox.mark_delivered(host)
+                    outbox.mark_delivered(host, writers[host.folder])
     except StepscopeError as error:
         print(words.printable(f"stepscope: {error}"), file=sys.stderr)
         return False

@@ -52,10 +52,11 @@ class Courier:
             outbox.clear_delivered()
         while self._host.folder.exists():
             is_final, requests = self._is_last, outbox.requests(self._host)
+            writers = outbox.writers(self._host.folder)
             has_arrived = self._round(is_final)
             with contextlib.suppress(OSError):
                 if has_arrived and is_final:
-                    outbox.mark_delivered(self._host)
+                    outbox.mark_delivered(self._host, writers)
                 for request in requests if has_arrived else ():
                     request.unlink()
             if has_arrived and is_final:

@@ -56,14 +56,15 @@ def requests(host: Host) -> list[Path]:
     return list(host.folder.glob(f"{_REQUEST_PREFIX}*"))
 
 
-def mark_delivered(host: Host) -> None:
-    layout.write_json(host.folder / _DELIVERED_FILE, {"writers": _writers(host.folder)})
+def mark_delivered(host: Host, shipped_writers: list[str]) -> None:
+    """With the `writers` from before the last round: one that joined during it was not sent."""
+    layout.write_json(host.folder / _DELIVERED_FILE, {"writers": shipped_writers})
 
 
 def is_delivered(host_folder: Path) -> bool:
     """Whether the store has all of it. A process that joins later makes that untrue again."""
     mark = layout.read_json(host_folder / _DELIVERED_FILE)
-    return mark is not None and mark.get("writers") == _writers(host_folder)
+    return mark is not None and mark.get("writers") == writers(host_folder)
 
 
 def runs() -> list[tuple[Path, str]]:
@@ -85,5 +86,5 @@ def clear_delivered() -> None:
                 shutil.rmtree(run, ignore_errors=True)
 
 
-def _writers(host_folder: Path) -> list[str]:
+def writers(host_folder: Path) -> list[str]:
     return [folder.name for folder in layout.subfolders(host_folder)]
