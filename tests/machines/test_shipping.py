@@ -8,8 +8,10 @@ from shipping_support import OBEDIENT, monitors, order, recipe, seen_in
 
 import stepscope
 from stepscope.monitor.courier import Courier
-from stepscope.store import hosts, layout, locations, outbox, remote, shipping
+from stepscope.store import hosts, layout, locations, outbox, remote, schema, shipping
 from stepscope.store.record import RunRecord
+from stepscope.store.segments import list_segments, read_live
+from stepscope.store.writer import SegmentWriter
 from support import SceneEnv, cli, faults, of_kind, play, wait_for
 
 
@@ -228,3 +230,22 @@ def test_a_process_that_joins_during_the_last_round_is_not_taken_for_delivered(
     Courier(host, str(store)).finish(is_replaced=lambda: False)
     (shipped,) = layout.host_folders(store / "run")
     assert layout.read_heartbeat(shipped)["ended"] and not outbox.is_delivered(host.folder)
+
+
+def test_a_backlog_of_unsealed_rows_is_sent_as_it_is_read(host, store, monkeypatch):
+    writer = SegmentWriter(host.new_process_folder(), "hosts")
+    for moment in range(1, 5):
+        writer.append(moment, 0, 0, 0, 0.0, schema.ROW)
+        writer.close()
+    arrived = []
+
+    def count_and_read(*arguments, **options):
+        arrived.append(len(list(store.rglob("hosts-*"))))
+        return read_live(*arguments, **options)
+
+    monkeypatch.setattr(shipping, "read_live", count_and_read)
+    monkeypatch.setattr(shipping, "LARGEST_LOAD_BYTES", 1)
+    shipping.Shipper(host, str(store)).ship(is_final=True)
+    assert arrived == [0, 1, 2, 3]
+    (folder,) = {path.parent for path in store.rglob("hosts-*")}
+    assert [read_live(one).rows["start"].item() for one in list_segments(folder)] == [1, 2, 3, 4]

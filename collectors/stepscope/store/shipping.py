@@ -22,6 +22,8 @@ ROUND_SECONDS = 5.0
 LONGEST_PAUSE_SECONDS = 60.0
 # A file that grows is sent whole each time, so large rounds are spaced to stay under this rate.
 BYTES_A_SECOND = 1_000_000
+# Rows are held in memory in loads of this size: after an outage, hours of them may wait.
+LARGEST_LOAD_BYTES = 8_000_000
 # Some call is nearly always in flight. One that is older than this may be where a hang began.
 NOTABLE_CALL_NS = 1_000_000_000
 # A clock that shows whole seconds is read until one of them has been seen to turn.
@@ -135,32 +137,47 @@ class Shipper:
             layout.write_json(memory, {"of": self._clock})
 
     def _ship_writer(self, folder: Path, is_final: bool, with_files: bool) -> None:
-        while True:
-            try:
-                segments = list_segments(folder)
-                live = [self._snapshot(one, is_final) for one in segments if one.checksum is None]
-                break
-            except FileNotFoundError:  # sealed just now
-                if not folder.is_dir():
-                    raise
-        growing = list(filter(None, live))
-        # After the rows were read and before they are sent, since the events say what they are.
-        for parcel in self._changed_files(folder) if with_files else ():
-            self._send(parcel)
-        for path in (segment.path for segment in segments if segment.checksum):
-            if self._sent.get(path) is None or self._sent[path] != path.stat().st_size:
-                data = path.read_bytes()
-                self._send(_Parcel(path, data, len(data), grows=False))
-        for parcel in growing:
-            self._send(parcel)
+        load: list[_Parcel] = []
+        is_moving = False
+        for parcel in self._changed_segments(folder, is_final):
+            load.append(parcel)
+            is_moving |= parcel.grows and parcel.path.name.startswith("frames-")
+            if sum(len(one.data) for one in load) >= LARGEST_LOAD_BYTES:
+                self._send_rows(folder, load, with_files)
+                load = []
+        self._send_rows(folder, load, with_files)
         # The latest frames change at each step, and matter once the steps have stopped.
-        is_moving = any(parcel.path.name.startswith("frames-") for parcel in growing)
         patterns = [layout.OPEN_PHASES_FILE, *([] if is_moving and not is_final else ["ring-*"])]
         for path in (path for pattern in patterns for path in folder.glob(pattern)):
             with contextlib.suppress(FileNotFoundError):
                 data = path.read_bytes()
                 if self._sent.get(path) != (digest := xxh3_64_intdigest(data)):
                     self._send(_Parcel(path, data, digest))
+
+    def _send_rows(self, folder: Path, load: list[_Parcel], with_files: bool) -> None:
+        # After the rows were read and before they are sent, since the events say what they are.
+        for parcel in [*(self._changed_files(folder) if with_files else ()), *load]:
+            self._send(parcel)
+
+    def _changed_segments(self, folder: Path, is_final: bool) -> Iterator[_Parcel]:
+        for segment in list_segments(folder):
+            if segment.checksum is not None:
+                yield from self._unsent(segment)
+                continue
+            try:
+                snapshot = self._snapshot(segment, is_final)
+            except FileNotFoundError:  # sealed just now
+                for sealed in list_segments(folder):
+                    if sealed.key == segment.key and sealed.checksum is not None:
+                        yield from self._unsent(sealed)
+            else:
+                if snapshot is not None:
+                    yield snapshot
+
+    def _unsent(self, sealed: Segment) -> Iterator[_Parcel]:
+        if self._sent.get(sealed.path) != sealed.path.stat().st_size:
+            data = sealed.path.read_bytes()
+            yield _Parcel(sealed.path, data, len(data), grows=False)
 
     def _snapshot(self, segment: Segment, is_final: bool) -> _Parcel | None:
         """A live segment cut to its rows, unless the store has those."""
