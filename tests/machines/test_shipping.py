@@ -55,6 +55,7 @@ def test_a_lost_node_is_named_and_sync_brings_the_rest(programs, store, local, m
     wait_for(lambda: seen_in(store) == ("arriving", 20))
     wait_for(lambda: monitors(local))[0].kill()
     order(process, 3)
+    assert "`stepscope sync` on this machine" in process.stderr.readline()
     process.kill()
     process.wait()
 

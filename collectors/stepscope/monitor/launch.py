@@ -13,7 +13,7 @@ from pathlib import Path
 
 from stepscope import settings
 from stepscope.monitor.exits import open_pidfd
-from stepscope.store import layout
+from stepscope.store import layout, outbox
 from stepscope.store.layout import Host
 
 LOG_FILE = "log.txt"
@@ -24,6 +24,13 @@ SUCCESSION_PREFIX = ".after-"
 _BOOT = (
     "import sys; sys.path[:] = sys.argv.pop(1).split('\\n') + [path for path in sys.path if path];"
     " import importlib; importlib.import_module(sys.argv.pop(1)).main(sys.argv[1:])"
+)
+_ENDED_WARNING = (
+    "The monitor process has ended. Steps are still recorded; memory, GPUs, stacks of stalls and"
+    " exit signals are not."
+)
+_UNSHIPPED_WARNING = (
+    " Nothing more reaches the store until you run `stepscope sync` on this machine."
 )
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -142,10 +149,8 @@ class MonitorLink(Sidecar):
         """A warning for the user, if the monitor has one or has died."""
         heartbeat = layout.read_heartbeat(self._host.folder)
         if self.has_ended() and not heartbeat.get("ended"):
-            return (
-                "The monitor process has ended. Steps are still recorded; memory, GPUs, stacks of"
-                " stalls and exit signals are not."
-            )
+            is_shipped = outbox.destination(self._host) is not None
+            return _ENDED_WARNING + (_UNSHIPPED_WARNING if is_shipped else "")
         return heartbeat.get("problem")
 
 
