@@ -12,6 +12,8 @@ from stepscope.store import hosts, layout, locations, outbox, remote, schema, sh
 from stepscope.store.record import RunRecord
 from stepscope.store.segments import list_segments, read_live
 from stepscope.store.writer import SegmentWriter
+from stepscope_app.findings.remembered import recall, remember
+from stepscope_app.runs.data import RunData
 from support import SceneEnv, cli, faults, of_kind, play, wait_for
 
 
@@ -62,7 +64,10 @@ def test_a_lost_node_is_named_and_sync_brings_the_rest(programs, store, local, m
     with monkeypatch.context() as patch:
         patch.setattr(hosts, "HEARTBEAT_TIMEOUT_SECONDS", -60)
         with pytest.warns(stepscope.StepscopeWarning, match="node7 fell silent.*stepscope sync"):
-            assert stepscope.open_run().status == "lost"
+            lost = stepscope.open_run()
+        assert lost.status == "lost"
+        remember(RunData(lost.path), [])
+        assert recall(lost.path) is None
 
     done = cli("sync")
     assert done.returncode == 0 and "is whole" in done.stdout

@@ -28,7 +28,7 @@ def digest(data: RunData, findings: list[Finding]) -> Json:
 def remember(data: RunData, findings: list[Finding]) -> None:
     """The run's own folder is never changed by reading it, and a read-only store is fine."""
     store = data.record.path.parent
-    if data.record.status != "running" and (store / ".gitignore").exists():
+    if data.record.is_complete and (store / ".gitignore").exists():
         with contextlib.suppress(OSError):
             (store / FOLDER).mkdir(exist_ok=True)
             layout.write_json(_path(data.record.path), digest(data, findings))
