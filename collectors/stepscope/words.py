@@ -43,10 +43,10 @@ def percent(share: float) -> str:
     return "under 0.1%" if 0 < share < 0.001 else f"{number(100 * share)}%"
 
 
-def listing(items: list[str], most: int = 4) -> str:
+def listing(items: list[str], most: int = 4, last: str = "and") -> str:
     if len(items) > most:
         items = [*items[: most - 1], f"{len(items) - most + 1:,} more"]
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+    return f" {last} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def capital(text: str) -> str:

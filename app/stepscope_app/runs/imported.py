@@ -120,7 +120,7 @@ def describe_limits(data: RunData) -> list[str]:
     }
     return [
         f"Imported from {words.listing(imported.describe_files())}.",
-        f"This source cannot show {', '.join(lacking[:-1])} or {lacking[-1]}.",
+        f"This source cannot show {words.listing(lacking, len(lacking), 'or')}.",
         *filter(None, [clock.get(imported.clock)]),
         *imported.notes,
     ]
