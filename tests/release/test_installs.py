@@ -8,7 +8,8 @@ import pytest
 from installing import Install, call
 from playwright.sync_api import expect
 
-from browsing import finding, free_port, wait_until_listening
+from browsing import finding, wait_until_listening
+from support import free_port
 
 pytestmark = pytest.mark.timeout(1800)  # with the downloads
 
@@ -46,8 +47,7 @@ def assert_reads_the_run(install):
 def see_served(programs, visit):
     """Starts a server, and waits until a browser shows the run's finding and its frames."""
 
-    def see(command, path="", **options):
-        port = free_port()
+    def see(command, port, path="", **options):
         server = programs.command([*command, "--port", port], env={"PYTHONPATH": ""}, **options)
         wait_until_listening(server, port)
         page = visit(f"http://127.0.0.1:{port}/{path}")
@@ -69,7 +69,7 @@ def test_the_full_install_records_serves_reports_and_imports(
 
     record(full)
     assert_reads_the_run(full)
-    see_served([full.program("stepscope"), "serve", "--no-browser"])
+    see_served([full.program("stepscope"), "serve", "--no-browser"], free_port())
 
     full.call("stepscope", "report", "-o", tmp_path / "report.html")
     expect(finding(visit((tmp_path / "report.html").as_uri()), "Blank frames")).to_contain_text(
@@ -123,9 +123,11 @@ def test_the_conda_environment_serves_the_app(clone, compiler, see_served, tmp_p
 
     record(conda)
     assert_reads_the_run(conda)
-    see_served(
-        [conda.program("panel"), "serve", "app", "--address", "127.0.0.1"], "app", cwd=sources
-    )
+    see_served([conda.program("stepscope"), "serve", "--no-browser"], free_port())
+    # Older Panels expect the browser at `localhost`, whatever address they listen on.
+    port = free_port()
+    local = ["--address", "127.0.0.1", "--allow-websocket-origin", f"127.0.0.1:{port}"]
+    see_served([conda.program("panel"), "serve", "app", *local], port, "app", cwd=sources)
 
 
 def test_the_two_pythons_get_different_panels(wheel_on_3_11, wheel_on_3_12):
