@@ -20,6 +20,7 @@ def test_json_and_fail_on():
     report = json.loads(result.stdout)
     assert report["run"] | {"id": "", "name": ""} == {
         "id": "", "name": "", "status": "finished", "steps": 360, "episodes": 6,
+            "iterations": None,
     }  # fmt: skip
     assert report["problems"] == []
     finding = report["findings"][0]
