@@ -129,6 +129,27 @@ def test_only_runs_that_were_delivered_long_ago_are_cleared(store, local, monkey
     assert waiting.exists() and not recording.path.exists()
 
 
+def test_what_a_worker_records_after_the_monitor_is_left_for_sync(programs, store, local):
+    programs.write(OBEDIENT, "worker.py")
+    leader = programs.start(
+        """
+        import subprocess, sys, stepscope
+
+        path = stepscope.start().path
+        subprocess.Popen([sys.executable, "worker.py"])
+        while not len(stepscope.open_run(path).steps()):
+            pass
+        stepscope.finish()
+        """
+    )
+    order(leader, 1)
+    wait_for(lambda: list(local.rglob(".delivered")))
+    order(leader, 2)
+    leader.communicate("")
+    assert seen_in(store)[1] < 60
+    assert wait_for(lambda: "is whole" in cli("sync").stdout) and seen_in(store)[1] == 60
+
+
 SRUN = """#!/bin/sh
 # Two nodes, each with a name, a disk and a clock of its own.
 for node in 0 1; do

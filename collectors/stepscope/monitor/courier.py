@@ -10,6 +10,7 @@ from collections.abc import Callable
 from stepscope.errors import StepscopeError
 from stepscope.store import outbox, remote
 from stepscope.store.layout import Host
+from stepscope.store.record import RunRecord
 from stepscope.store.shipping import MissingRunError, Shipper
 
 POLL_SECONDS = 0.1
@@ -53,15 +54,28 @@ class Courier:
         while self._host.folder.exists():
             is_final, requests = self._is_last, outbox.requests(self._host)
             writers = outbox.writers(self._host.folder)
+            may_grow = is_final and self._has_open_env()
             has_arrived = self._round(is_final)
             with contextlib.suppress(OSError):
                 if has_arrived and is_final:
-                    outbox.mark_delivered(self._host, writers)
+                    outbox.mark_delivered(self._host, writers, may_grow)
                 for request in requests if has_arrived else ():
                     request.unlink()
             if has_arrived and is_final:
                 return
             self._rest(has_arrived)
+
+    def _has_open_env(self) -> bool:
+        """A worker can outlive the monitor, and what it records then is left to `sync`."""
+        try:
+            record = RunRecord(self._host.folder.parents[1], wait_for_verdict=False)
+        except StepscopeError:
+            return True
+        return any(
+            stream.closed is None and stream.process.end.kind == "running"
+            for stream in record.streams.values()
+            if stream.process.host.folder == self._host.folder
+        )
 
     def _round(self, is_final: bool) -> bool:
         self._round_began, self._is_shipping = time.monotonic(), True

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from stepscope.store import layout, locations
-from stepscope.store.layout import Host
+from stepscope.store.layout import Host, Json
 
 _PROBLEM_FILE = ".store-problem"
 _WARNED_FILE = ".store-warned"
@@ -47,24 +47,36 @@ def wait_for_a_round(host: Host, seconds: float) -> None:
     request, deadline = host.folder / f"{_REQUEST_PREFIX}{os.getpid()}", time.monotonic() + seconds
     request.touch()
     while request.exists() and time.monotonic() < deadline:
-        if is_delivered(host.folder) or (host.folder / _PROBLEM_FILE).exists():
+        is_futile = (host.folder / _PROBLEM_FILE).exists() or _has_lost_its_monitor(host)
+        if is_futile or _last_round(host.folder) is not None:
             return
         time.sleep(0.02)
+
+
+def _has_lost_its_monitor(host: Host) -> bool:
+    beat = layout.read_heartbeat(host.folder)
+    return "pid" in beat and not (beat.get("ended") or layout.has_live_monitor(beat))
 
 
 def requests(host: Host) -> list[Path]:
     return list(host.folder.glob(f"{_REQUEST_PREFIX}*"))
 
 
-def mark_delivered(host: Host, shipped_writers: list[str]) -> None:
+def mark_delivered(host: Host, shipped_writers: list[str], may_grow: bool = False) -> None:
     """With the `writers` from before the last round: one that joined during it was not sent."""
-    layout.write_json(host.folder / _DELIVERED_FILE, {"writers": shipped_writers})
+    mark = {"writers": shipped_writers, "may_grow": may_grow}
+    layout.write_json(host.folder / _DELIVERED_FILE, mark)
 
 
 def is_delivered(host_folder: Path) -> bool:
     """Whether the store has all of it. A process that joins later makes that untrue again."""
+    mark = _last_round(host_folder)
+    return mark is not None and not mark.get("may_grow")
+
+
+def _last_round(host_folder: Path) -> Json | None:
     mark = layout.read_json(host_folder / _DELIVERED_FILE)
-    return mark is not None and mark.get("writers") == writers(host_folder)
+    return mark if mark is not None and mark.get("writers") == writers(host_folder) else None
 
 
 def runs() -> list[tuple[Path, str]]:
