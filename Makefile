@@ -35,7 +35,7 @@ bench: .venv/.dev
 	$(BIN)/python benchmarks/dashboard_speed.py
 
 bench-peers: .venv-peers/.installed
-	.venv-peers/bin/python benchmarks/peers.py $(ARGS)
+	.venv-peers/bin/python -m benchmarks.peers $(ARGS)
 
 bench-sb3: .venv/.sb3-tests
 	$(BIN)/python benchmarks/sb3_pong.py $(ARGS)

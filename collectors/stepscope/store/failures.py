@@ -188,6 +188,8 @@ def _led_to(event: Event, later: Event | None) -> bool:
 
 
 def _position_of(record: RunRecord, process: Process, exception: Event | None) -> Position | None:
+    if record.imported:  # Its only steps are of clips, which have no dates.
+        return None
     for event in reversed(process.all("exception")):
         stream = record.streams.get(event.get("source", 0))
         place: tuple[int, int] = event.get("episode", ...), event.get("step", ...)
