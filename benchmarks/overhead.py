@@ -55,8 +55,8 @@ def timed(player, env, actions):
     return np.array([time.perf_counter() - wall, time.process_time() - cpu]) / len(actions)
 
 
-def compare(make, draw_actions, blocks, player=play):
-    plain, watched = make(), stepscope.watch(make())
+def compare(make, draw_actions, blocks, player=play, make_plain=None):
+    plain, watched = (make_plain or make)(), stepscope.watch(make())
     plain.reset(seed=0)
     watched.reset(seed=0)
     random = np.random.default_rng(0)
@@ -88,13 +88,11 @@ class Camera:
         pass
 
 
-def hash_time():
-    def only_hash(camera, actions):
-        for _ in actions:
-            xxh3_64_intdigest(next(camera.frames))
-
-    camera = Camera()
-    return summarise([timed(only_hash, camera, range(100)) for _ in range(40)])
+class HashedCamera(Camera):
+    def step(self, action):
+        frame = next(self.frames)
+        xxh3_64_intdigest(frame)
+        return frame, 0.0, False, False, {}
 
 
 def print_row(name, cost, target=""):
@@ -111,8 +109,8 @@ def print_times():
     print_row("CartPole-v1 step, random policy", cartpole, "20%")
     pong = compare(lambda: gym.make("ALE/Pong-v5"), lambda random: random.integers(6, size=50), 400)
     print_row("ALE Pong step, frames checked", pong, "3%")
-    camera = compare(Camera, lambda random: range(100), 40)
-    print_row("640x480 frame, against hashing it", camera._replace(base=hash_time()), "200%")
+    base, beyond = compare(Camera, lambda random: range(100), 200, make_plain=HashedCamera)
+    print_row("640x480 frame, against hashing it", Cost(base, base + beyond), "200%")
     for size in (16, 1024):
         batch = compare(
             lambda size=size: gym.make_vec("CartPole-v1", num_envs=size),

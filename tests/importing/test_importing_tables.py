@@ -105,6 +105,24 @@ def test_importing_twice_makes_no_duplicate_and_changes_no_source(tmp_path):
     assert (path.read_text(), path.stat().st_mtime_ns) == (CLEAN, before)
 
 
+def test_links_are_followed_and_count_once(tmp_path):
+    real = write(tmp_path / "disk" / "monitor.csv", CLEAN)
+    (tmp_path / "disk" / "latest.csv").symlink_to(real)
+    (tmp_path / "disk" / "up").symlink_to(tmp_path / "logs")
+    (tmp_path / "logs").mkdir()
+    (tmp_path / "logs" / "linked").symlink_to(tmp_path / "disk")
+    assert counts(import_one(tmp_path / "logs")) == (None, 2400, 12)
+
+
+def test_a_death_has_the_lines_before_it_and_the_words_of_the_scheduler(tmp_path):
+    note = (
+        "slurmstepd: error: *** JOB 2 ON n1 CANCELLED AT 2024-05-01T10:02:00 DUE TO TIME LIMIT ***"
+    )
+    log = write(tmp_path / "job.out", f"2024-05-01 10:01:40 saving\nalmost\nsaved\n{note}\n")
+    (killed,) = of_kind(import_one(log), "killed")
+    assert "DUE TO TIME LIMIT" in killed.summary and killed.evidence["last_lines"][-1] == "saved"
+
+
 def sb3_scalars(rows):
     return [
         (1.5 * row["time/iterations"], row["time/total_timesteps"], name, row[name])

@@ -40,6 +40,8 @@ def test_a_live_run_arrives_and_an_outage_costs_one_warning_and_no_step(programs
     warning = process.stderr.readline()
     assert f"Cannot reach the store {store}" in warning and "stepscope sync" in warning
     order(process, 1)
+    refused = cli("sync")
+    assert refused.returncode == 1 and "if it is the right store" in refused.stderr
     assert not store.exists()
     away.rename(store)
 
@@ -125,6 +127,10 @@ def test_only_runs_that_were_delivered_long_ago_are_cleared(store, local, monkey
     outbox.clear_delivered()
     assert recording.path.exists()
     monkeypatch.setattr(outbox, "KEPT_SECONDS", -1)
+    away = store.rename(store.with_name("away"))
+    outbox.clear_delivered()
+    assert recording.path.exists()
+    away.rename(store)
     outbox.clear_delivered()
     assert waiting.exists() and not recording.path.exists()
 

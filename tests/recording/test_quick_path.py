@@ -14,6 +14,8 @@ from support import scene
 CALLS = """SELECT episode, step, reward, terminated, truncated, hash, flags, kind
     FROM _calls JOIN _streams s ON s.id = _calls.stream WHERE s.stream = ? ORDER BY time"""
 FRAMES = "SELECT * EXCLUDE (stream, time) FROM frames WHERE stream = ? ORDER BY time"
+FLAGS = """SELECT flags, repeats, sketch FROM _frames JOIN _streams s ON s.id = _frames.stream
+    WHERE s.stream = ? ORDER BY time"""
 
 
 @pytest.fixture(autouse=True, params=["accelerated", "pure"])
@@ -89,6 +91,20 @@ def test_a_store_that_cannot_be_mapped_gets_the_same_rows(monkeypatch):
     assert len(run.steps()) == 2 * 514
     for query in (CALLS, FRAMES):
         assert run.sql(query, ["mapped"]).equals(run.sql(query, ["written"]))
+
+
+def test_both_paths_flag_the_same_actions_of_repeats(monkeypatch):
+    actions = [0, 0, np.int64(0), 1, np.uint8(1), True, 0.5, np.ones(1, int), 2**70, None] * 3 + [1]
+    for name in ("quick", "careful"):
+        env = stepscope.watch(Script(lambda call: scene(call // 3)), name)
+        env.reset()
+        for action in actions * 20:
+            env.step(action)
+        monkeypatch.setattr(single, "CAREFUL_FIRST_STEPS", 10**6)
+    run = stepscope.open_run()
+    assert len(run.sql(FRAMES, ["quick"])) == 621
+    quick, careful = (run.sql(FLAGS, [name]) for name in ("quick", "careful"))
+    assert quick.equals(careful) and set(quick["flags"]) == {0, 32}
 
 
 def test_times_add_up():

@@ -33,7 +33,7 @@ def main(options: argparse.Namespace) -> int:
             *imported.skipped,
             *imported.notes,
             worst.summary if worst and worst.severity != INFO else verdict.headline(data, findings),
-            f"Findings: stepscope diagnose {path.name}{store}",
+            f"{words.count(len(findings), 'finding')}: stepscope diagnose {path.name}{store}",
         ]
         print(words.printable("\n  ".join(lines)))
     if outcome.left_out:

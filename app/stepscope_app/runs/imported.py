@@ -52,7 +52,7 @@ def figures(imported: Imported) -> list[str]:
 
 def describe_pace(data: RunData) -> str:
     seconds = iterations(data)["duration"].dropna()
-    if len(seconds) < 2:
+    if len(seconds) < 2 or not seconds.any():
         return ""
     if not seconds.median():  # The file has whole seconds.
         return f"An iteration took {words.duration(seconds.mean())} on average."
@@ -106,7 +106,7 @@ def describe_limits(data: RunData) -> list[str]:
     logged = " ".join(data.record.names.values()).lower()
     has = {
         "the time of single steps": False,
-        "episodes": len(data.episodes()),
+        "single episodes": len(data.episodes()),
         "frames": data.images(),
         "memory": logged_memory(data),
         "CPU use": "cpu" in logged,
@@ -114,6 +114,7 @@ def describe_limits(data: RunData) -> list[str]:
         "console lines": data.record.console(),
     }
     lacking = [name for name, is_there in has.items() if not is_there]
+    was_interrupted = any(one.end.kind == "interrupted" for one in data.record.processes)
     clock = {
         "relative": "It has no dates, so times count from 0.",
         "none": "It has no times: in their place stand the numbers of its lines or rows.",
@@ -122,5 +123,6 @@ def describe_limits(data: RunData) -> list[str]:
         f"Imported from {words.listing(imported.describe_files())}.",
         f"This source cannot show {words.listing(lacking, len(lacking), 'or')}.",
         *filter(None, [clock.get(imported.clock)]),
+        *(["It ends with Ctrl-C."] if was_interrupted else []),
         *imported.notes,
     ]

@@ -11,7 +11,7 @@ from stepscope.errors import StepscopeError
 from stepscope.store import layout, locations, outbox, remote
 from stepscope.store.layout import Host, host_folders
 from stepscope.store.record import RunRecord
-from stepscope.store.shipping import Shipper
+from stepscope.store.shipping import MissingRunError, Shipper
 
 NOT_DELIVERED = 1
 
@@ -32,7 +32,7 @@ def main(options: argparse.Namespace) -> int:
         raise StepscopeError(f"There is no run {options.run!r} {place}. Pass its name or id.")
     if not runs:
         print(words.printable(f"Nothing is waiting {place}."))
-    failures = sum(not _sync(run, store) for run, store in runs)
+    failures = sum(not _sync(run, store, insists=options.run is not None) for run, store in runs)
     return NOT_DELIVERED if failures else 0
 
 
@@ -40,7 +40,7 @@ def _names(run: Path) -> tuple[object, ...]:
     return run.name, (layout.read_json(run / layout.MANIFEST_FILE) or {}).get("name")
 
 
-def _sync(run: Path, store: str) -> bool:
+def _sync(run: Path, store: str, insists: bool) -> bool:
     try:
         # Before the record: a process that joins after it is not known to be at work.
         writers = {folder: outbox.writers(folder) for folder in host_folders(run)}
@@ -49,7 +49,11 @@ def _sync(run: Path, store: str) -> bool:
         with remote.reaching(store, f"{run.name} stays in {run.parent}; try again later."):
             for host in map(Host.read, writers):
                 is_final = all(host.folder != one.folder for one in at_work)
-                Shipper(host, store).ship(is_final, insists=True)
+                try:
+                    Shipper(host, store).ship(is_final, insists)
+                except MissingRunError as error:
+                    remedy = f"if it is the right store, `stepscope sync {run.name}` creates it"
+                    raise StepscopeError(f"{error}; {remedy}") from None
                 if is_final:
                     outbox.mark_delivered(host, writers[host.folder])
     except StepscopeError as error:

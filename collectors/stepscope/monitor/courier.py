@@ -36,7 +36,8 @@ class Courier:
         self._is_shipping = self._has_shipped = self._is_last = False
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
-        threading.Thread(target=self._notice_silence, daemon=True).start()
+        for errand in (self._notice_silence, _clear_old_runs):
+            threading.Thread(target=errand, daemon=True).start()
 
     def finish(self, is_replaced: Callable[[], bool]) -> None:
         """Deliver the rest, unless `is_replaced()` says that a new monitor has taken over."""
@@ -49,8 +50,6 @@ class Courier:
                 break
 
     def _run(self) -> None:
-        with contextlib.suppress(OSError):
-            outbox.clear_delivered()
         while self._host.folder.exists():
             is_final, requests = self._is_last, outbox.requests(self._host)
             writers = outbox.writers(self._host.folder)
@@ -114,3 +113,8 @@ class Courier:
                 outbox.note_problem(
                     self._host, remote.unreachable(self._store, cause, self._consequence)
                 )
+
+
+def _clear_old_runs() -> None:
+    with contextlib.suppress(OSError):
+        outbox.clear_delivered()

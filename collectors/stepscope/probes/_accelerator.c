@@ -34,7 +34,8 @@ PyAPI_FUNC(void) PyBuffer_Release(Py_buffer *);
 #endif
 
 /* As in store/schema.py. The sketch is followed by the two witnesses of `Contrast`. */
-enum { ROW = 1, STEP = 2, SKETCH_BYTES = 144, SAMPLED_BYTES = SKETCH_BYTES + 2 };
+enum { ROW = 1, STEP = 2, SAME_ACTION = 32 };
+enum { SKETCH_BYTES = 144, SAMPLED_BYTES = SKETCH_BYTES + 2 };
 
 typedef struct {
     int64_t start, end;
@@ -64,7 +65,7 @@ typedef struct {
 } Array;
 enum { C_CONTIGUOUS = 1 };
 
-enum { CALLS, GATE, WRITER, TRACK, IMAGE, KEEPER, INDICES, TOBYTES, HASH, BOUND };
+enum { CALLS, GATE, WRITER, TRACK, IMAGE, KEEPER, INDICES, INTEGER, TOBYTES, HASH, BOUND };
 static PyObject *bound[BOUND], *step_name;
 static __thread int64_t start_in_flight;
 
@@ -72,6 +73,7 @@ static __thread int64_t start_in_flight;
     X(CALLS, env) X(CALLS, gate) X(CALLS, on_failure) X(CALLS, on_unusual) X(CALLS, slow_step)   \
     X(GATE, image) X(GATE, size) X(GATE, stride) X(GATE, track) X(GATE, writer)                  \
     X(WRITER, buffer) X(WRITER, limit) X(WRITER, offset) X(TRACK, episode) X(TRACK, step)        \
+    X(IMAGE, _action) X(KEEPER, repeats_to_report)                                               \
     X(IMAGE, _indices) X(IMAGE, _keeper) X(IMAGE, _key) X(IMAGE, _least) X(IMAGE, _may_be_stack) \
     X(IMAGE, _rows) X(IMAGE, _sketch) X(IMAGE, _spread) X(IMAGE, digest) X(IMAGE, dtype)         \
     X(IMAGE, flags) X(IMAGE, previous) X(IMAGE, repeats) X(IMAGE, shape) X(KEEPER, before)       \
@@ -86,10 +88,9 @@ static struct { SLOTS(DECLARE) } at;
 /* Anything but an int sets an error, which is looked for before the first write. */
 static long long number(PyObject *value) { return PyLong_AsLongLong(value); }
 
-/* Gives the reference that the slot held. Dropping it may run any code, so that comes last. */
+/* Takes a reference, and gives the one that the slot held. */
 static PyObject *swap(PyObject **slot, PyObject *value) {
     PyObject *old = *slot;
-    Py_XINCREF(value);
     *slot = value;
     return old;
 }
@@ -154,12 +155,10 @@ static PyObject *hash_of_frame(PyObject *frame, PyObject *image, uint8_t *sketch
     return PyObject_CallFunctionObjArgs(bound[HASH], frame, NULL);
 }
 
-/* The condition under which `ImageTrack.look` only holds a frame. */
-static int is_calm(PyObject *image, const CallRow *call, const uint8_t *sketch) {
-    PyObject *keeper = SLOT(image, _keeper), *before = SLOT(image, _sketch);
-    if (!IS(keeper, KEEPER) || !before || !SLOT(image, digest) || number(SLOT(image, repeats)) ||
-        PyLong_AsUnsignedLongLongMask(SLOT(image, digest)) == call->hash ||
-        call->start >= number(SLOT(keeper, calm_until)) ||
+/* The condition under which `ImageTrack.look` only holds a new frame. */
+static int is_calm(PyObject *image, PyObject *keeper, int64_t start, const uint8_t *sketch) {
+    PyObject *before = SLOT(image, _sketch);
+    if (!before || start >= number(SLOT(keeper, calm_until)) ||
         sketch[SKETCH_BYTES] - sketch[SKETCH_BYTES + 1] <= number(SLOT(image, _least)))
         return 0;
     long long level = 1; /* as the lower half of Adler-32 */
@@ -170,72 +169,120 @@ static int is_calm(PyObject *image, const CallRow *call, const uint8_t *sketch) 
             memcmp(PyBytes_AsString(before), sketch, SAMPLED_BYTES) == 0);
 }
 
-static int write_rows(PyObject *writer, PyObject *track, PyObject *image, PyObject *frame,
-                      PyObject *digest, CallRow *call, const uint8_t *sketch) {
+/* Slots and their new values. They are set together, and only once nothing can fail. */
+typedef struct {
+    int count;
+    PyObject **slots[12], *values[12];
+} Changes;
+
+static void change(Changes *changes, PyObject **slot, PyObject *new_reference) {
+    changes->slots[changes->count] = slot;
+    changes->values[changes->count++] = new_reference;
+}
+
+static PyObject *shared(PyObject *value) {
+    Py_XINCREF(value);
+    return value;
+}
+
+typedef struct {
+    PyObject *writer, *track, *image, *action, *observation, *digest;
+    CallRow call;
+    uint8_t sketch[SAMPLED_BYTES];
+} Step;
+
+static int plan_repeat(Step *step, PyObject *keeper, FrameRow *row, Changes *changes) {
+    PyObject *image = step->image, *before = SLOT(image, _action);
+    row->repeats = number(SLOT(image, repeats)) + 1;
+    if (row->repeats >= number(SLOT(keeper, repeats_to_report)) || !before ||
+        !(PyLong_CheckExact(step->action) ||
+          PyType_IsSubtype(Py_TYPE(step->action), (PyTypeObject *)bound[INTEGER])))
+        return 0;
+    PyObject *index = PyNumber_Index(step->action);
+    long long action = number(index);
+    Py_XDECREF(index);
+    row->flags |= before != Py_None && number(before) == action ? SAME_ACTION : 0;
+    change(changes, &SLOT(image, _action), PyLong_FromLongLong(action));
+    return 1;
+}
+
+/* As `ImageTrack.look`, for a calm frame or a brief repeat. `held` is the frame with its hash. */
+static int plan_frame(Step *step, PyObject *held, FrameRow *row, Changes *changes) {
+    PyObject *image = step->image, *keeper = SLOT(image, _keeper);
+    const CallRow *call = &step->call;
+    if (!IS(keeper, KEEPER) || !SLOT(image, digest)) return 0;
+    *row = (FrameRow){call->start, call->hash, call->episode, call->step,
+                      .key = number(SLOT(image, _key)), .spread = number(SLOT(image, _spread)),
+                      .flags = number(SLOT(image, flags)) & ~SAME_ACTION};
+    memcpy(row->sketch, step->sketch, SKETCH_BYTES);
+    if (PyLong_AsUnsignedLongLongMask(SLOT(image, digest)) == call->hash) {
+        if (!plan_repeat(step, keeper, row, changes)) return 0;
+    } else if (is_calm(image, keeper, call->start, step->sketch)) {
+        PyObject *sketch = PyBytes_FromStringAndSize((char *)step->sketch, SAMPLED_BYTES);
+        change(changes, &SLOT(image, _sketch), sketch);
+        change(changes, &SLOT(image, digest), shared(step->digest));
+        change(changes, &SLOT(keeper, before), shared(SLOT(keeper, last)));
+        change(changes, &SLOT(keeper, last), shared(held));
+    } else {
+        return 0;
+    }
+    change(changes, &SLOT(image, repeats), PyLong_FromLongLong(row->repeats));
+    change(changes, &SLOT(image, flags), PyLong_FromLongLong(row->flags));
+    change(changes, &SLOT(image, previous), shared(step->observation));
+    change(changes, &SLOT(SLOT(image, _rows), offset), advanced(SLOT(image, _rows), sizeof *row));
+    return 1;
+}
+
+static int write_rows(Step *step) {
     /* The tuple first: making it may collect garbage, and so let any code or thread run. */
-    PyObject *held = image ? PyTuple_Pack(2, frame, digest) : NULL;
-    PyObject *made[5] = {held}, *old[8] = {NULL};
-    CallRow *row = next_row(writer, sizeof *row);
-    PyObject *rows = image ? SLOT(image, _rows) : NULL;
-    FrameRow *picture = row && held ? next_row(rows, sizeof *picture) : NULL, seen = {0};
-    call->hash = PyLong_AsUnsignedLongLongMask(digest);
+    PyObject *held = step->image ? PyTuple_Pack(2, step->observation, step->digest) : NULL;
+    CallRow *call = &step->call, *row = next_row(step->writer, sizeof *row);
+    FrameRow seen, *picture = row && held ? next_row(SLOT(step->image, _rows), sizeof seen) : NULL;
+    Changes changes = {0};
+    call->hash = PyLong_AsUnsignedLongLongMask(step->digest);
+    call->episode = number(SLOT(step->track, episode));
+    call->step = number(SLOT(step->track, step)) + 1;
     int is_ordinary = row && row->start == call->start &&
-                      (!image || (picture && is_calm(image, call, sketch)));
+                      (!step->image || (picture && plan_frame(step, held, &seen, &changes)));
     if (is_ordinary) {
-        call->episode = number(SLOT(track, episode));
-        call->step = number(SLOT(track, step)) + 1;
-        made[1] = PyLong_FromLongLong(call->step);
-        made[2] = advanced(writer, sizeof *row);
+        change(&changes, &SLOT(step->track, step), PyLong_FromLongLong(call->step));
+        change(&changes, &SLOT(step->writer, offset), advanced(step->writer, sizeof *row));
     }
-    if (is_ordinary && image) {
-        seen = (FrameRow){call->start, call->hash, call->episode, call->step,
-                          .key = number(SLOT(image, _key)),
-                          .spread = number(SLOT(image, _spread)),
-                          .flags = number(SLOT(image, flags))};
-        memcpy(seen.sketch, sketch, SKETCH_BYTES);
-        made[3] = advanced(rows, sizeof seen);
-        made[4] = PyBytes_FromStringAndSize((const char *)sketch, SAMPLED_BYTES);
-    }
-    is_ordinary = is_ordinary && !PyErr_Occurred();
-    if (is_ordinary && image) {
-        PyObject *keeper = SLOT(image, _keeper);
-        *picture = seen;
-        COMMIT(picture, ROW);
-        old[0] = swap(&SLOT(rows, offset), made[3]);
-        old[1] = swap(&SLOT(image, _sketch), made[4]);
-        old[2] = swap(&SLOT(image, digest), digest);
-        old[3] = swap(&SLOT(image, previous), frame);
-        old[4] = swap(&SLOT(keeper, before), SLOT(keeper, last));
-        old[5] = swap(&SLOT(keeper, last), held);
-    }
-    if (is_ordinary) {
+    if ((is_ordinary = is_ordinary && !PyErr_Occurred())) {
+        if (picture) {
+            *picture = seen;
+            COMMIT(picture, ROW);
+        }
         *row = *call;
         COMMIT(row, STEP);
-        old[6] = swap(&SLOT(writer, offset), made[2]);
-        old[7] = swap(&SLOT(track, step), made[1]);
+        for (int index = 0; index < changes.count; index++)
+            changes.values[index] = swap(changes.slots[index], changes.values[index]);
     }
-    DROP(made);
-    DROP(old);
+    drop(changes.values, changes.count); /* Last, since it may run any code. */
+    Py_XDECREF(held);
     return is_ordinary;
 }
 
-/* Whether the step is recorded. If not, `digest` may hold the observation's hash. */
-static int record(PyObject *gate, PyObject *result, CallRow *call, PyObject **digest) {
-    PyObject *writer = SLOT(gate, writer), *track = SLOT(gate, track);
-    PyObject *image = SLOT(gate, image) == Py_None ? NULL : SLOT(gate, image);
-    if (!PyTuple_CheckExact(result) || PyTuple_Size(result) != 5 || !IS(track, TRACK) ||
-        (image && !IS(image, IMAGE)))
+/* Whether the step is recorded. If not, its `digest` may be known. */
+static int record(PyObject *gate, PyObject *result, Step *step) {
+    step->writer = SLOT(gate, writer);
+    step->track = SLOT(gate, track);
+    step->image = SLOT(gate, image) == Py_None ? NULL : SLOT(gate, image);
+    if (!PyTuple_CheckExact(result) || PyTuple_Size(result) != 5 || !IS(step->track, TRACK) ||
+        (step->image && !IS(step->image, IMAGE)))
         return 0;
-    PyObject *observation = PyTuple_GetItem(result, 0), *held[] = {writer, track, image};
-    uint8_t sketch[SAMPLED_BYTES];
-    for (int index = 0; index < 3; index++) Py_XINCREF(held[index]); /* Hashing frees the GIL. */
-    if (IS_ARRAY(observation) && !PyObject_IsTrue(PyTuple_GetItem(result, 2)) &&
-        !PyObject_IsTrue(PyTuple_GetItem(result, 3)) &&
-        ((call->reward = PyFloat_AsDouble(PyTuple_GetItem(result, 1))) != -1 || !PyErr_Occurred()))
-        *digest = image ? hash_of_frame(observation, image, sketch)
-                        : hash_of_numbers(observation, number(SLOT(gate, size)),
-                                          number(SLOT(gate, stride)));
-    int is_done = *digest && write_rows(writer, track, image, observation, *digest, call, sketch);
+    /* Hashing lets other threads run. */
+    PyObject *held[] = {shared(step->writer), shared(step->track), shared(step->image)};
+    step->observation = PyTuple_GetItem(result, 0);
+    if (IS_ARRAY(step->observation) && !PyObject_IsTrue(PyTuple_GetItem(result, 2)) &&
+        !PyObject_IsTrue(PyTuple_GetItem(result, 3))) {
+        step->call.reward = PyFloat_AsDouble(PyTuple_GetItem(result, 1));
+        if (step->call.reward != -1 || !PyErr_Occurred())
+            step->digest = step->image ? hash_of_frame(step->observation, step->image, step->sketch)
+                                       : hash_of_numbers(step->observation, number(SLOT(gate, size)),
+                                                         number(SLOT(gate, stride)));
+    }
+    int is_done = step->digest && write_rows(step);
     DROP(held);
     return is_done;
 }
@@ -262,48 +309,46 @@ static void report_failure(PyObject *calls, int64_t start) {
     }
 }
 
-static PyObject *step(PyObject *calls, PyObject *const *args, Py_ssize_t count, PyObject *names) {
+static PyObject *take_step(PyObject *calls, PyObject *const *args, Py_ssize_t count, PyObject *names) {
     if (count + (names ? PyTuple_Size(names) : 0) != 1 ||
         (!count && PyUnicode_CompareWithASCIIString(PyTuple_GetItem(names, 0), "action")))
         return PyErr_Format(PyExc_TypeError, "step() takes one argument, 'action'");
     PyObject *gate = SLOT(calls, gate);
-    PyObject *action = args[0], *writer = SLOT(gate, writer), *digest = NULL;
-    CallRow *row = next_row(writer, sizeof *row), call = {0};
+    Step step = {.action = args[0]};
+    CallRow *call = &step.call, *row = next_row(SLOT(gate, writer), sizeof *row);
     if (row == NULL) {
         PyErr_Clear();
-        return PyObject_CallFunctionObjArgs(SLOT(calls, slow_step), action, NULL);
+        return PyObject_CallFunctionObjArgs(SLOT(calls, slow_step), step.action, NULL);
     }
-    PyObject *offset = SLOT(writer, offset);
-    Py_INCREF(writer);
-    Py_INCREF(offset);
+    PyObject *writer = shared(SLOT(gate, writer)), *offset = shared(SLOT(writer, offset));
     /* The start goes to disk first: that is how a hang or a death is placed in this call. */
     int64_t outer_start = start_in_flight;
-    start_in_flight = row->start = call.start = now();
-    PyObject *result = PyObject_CallMethodObjArgs(SLOT(calls, env), step_name, action, NULL);
-    call.end = now();
+    start_in_flight = row->start = call->start = now();
+    PyObject *result = PyObject_CallMethodObjArgs(SLOT(calls, env), step_name, step.action, NULL);
+    call->end = now();
     start_in_flight = outer_start;
     if (result == NULL) {
-        report_failure(calls, call.start);
-    } else if (!record(gate, result, &call, &digest)) {
+        report_failure(calls, call->start);
+    } else if (!record(gate, result, &step)) {
         PyObject *unusual = result;
         if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) { /* Ctrl-C */
-            report_failure(calls, call.start);
+            report_failure(calls, call->start);
             result = NULL;
         } else {
             PyErr_Clear();
-            result = PyObject_CallFunction(SLOT(calls, on_unusual), "OOOOLLO", action, unusual, writer,
-                                           offset, (long long)call.start, (long long)call.end,
-                                           digest ? digest : Py_None);
+            result = PyObject_CallFunction(SLOT(calls, on_unusual), "OOOOLLO", step.action, unusual,
+                                           writer, offset, (long long)call->start,
+                                           (long long)call->end, step.digest ? step.digest : Py_None);
         }
         Py_DECREF(unusual);
     }
-    PyObject *held[] = {writer, offset, digest};
+    PyObject *held[] = {writer, offset, step.digest};
     DROP(held);
     return result;
 }
 
 static PyMethodDef step_method = {
-    "step", (PyCFunction)(void (*)(void))step, METH_FASTCALL | METH_KEYWORDS,
+    "step", (PyCFunction)(void (*)(void))take_step, METH_FASTCALL | METH_KEYWORDS,
     "step($self, /, action)\n--\n\n",
 };
 
@@ -332,7 +377,10 @@ static PyObject *bind(PyObject *module, PyObject *const *args, Py_ssize_t count)
 #define FIND(type, name) if (!find_slot(args[type], #name, &at.name)) return NULL;
     SLOTS(FIND)
     if (!step_name && !(step_name = PyUnicode_InternFromString("step"))) return NULL;
-    for (int index = 0; index < BOUND; index++) Py_XDECREF(swap(&bound[index], args[index]));
+    for (int index = 0; index < BOUND; index++) {
+        PyObject *old = swap(&bound[index], shared(args[index]));
+        Py_XDECREF(old);
+    }
     const Array *sample = (Array *)bound[INDICES];
     return Py_BuildValue("nniNN", (Py_ssize_t)sizeof(CallRow), (Py_ssize_t)sizeof(FrameRow),
                          sample->ndim, PyLong_FromVoidPtr(sample->data),

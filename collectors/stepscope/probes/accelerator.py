@@ -52,7 +52,7 @@ def load() -> ModuleType | None:
     try:
         module = importlib.import_module("stepscope.probes._accelerator")
         owners = Calls, Gate, SegmentWriter, Track, ImageTrack, FrameKeeper
-        layouts = module.bind(*owners, indices, np.ndarray.tobytes, xxh3_64_intdigest)
+        layouts = module.bind(*owners, indices, np.integer, np.ndarray.tobytes, xxh3_64_intdigest)
     except ImportError:
         return None
     rows = schema.ROWS["calls"].size, schema.ROWS["frames"].size

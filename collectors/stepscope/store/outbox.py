@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import shutil
 import time
 from pathlib import Path
 
+from stepscope.errors import StepscopeError
 from stepscope.store import layout, locations
 from stepscope.store.layout import Host, Json
 
@@ -90,12 +92,25 @@ def runs() -> list[tuple[Path, str]]:
 
 
 def clear_delivered() -> None:
-    for run, _ in runs():
+    """Only what the store is seen to hold: it may have been a bare mount point at the time."""
+    for run, store in runs():
         hosts = layout.host_folders(run)
         if hosts and all(map(is_delivered, hosts)):
             latest = max((host / _DELIVERED_FILE).stat().st_mtime for host in hosts)
-            if time.time() - latest > KEPT_SECONDS:
+            if time.time() - latest > KEPT_SECONDS and _is_in_store(hosts, store):
                 shutil.rmtree(run, ignore_errors=True)
+
+
+def _is_in_store(hosts: list[Path], store: str) -> bool:
+    from stepscope.store import remote
+
+    try:
+        with remote.reaching(store, ""):
+            target = remote.connect(store)
+            keys = ("/".join([*host.parts[-3:], layout.HEARTBEAT_FILE]) for host in hosts)
+            return all(json.loads(target.get(key) or "{}").get("ended") for key in keys)
+    except StepscopeError:
+        return False
 
 
 def writers(host_folder: Path) -> list[str]:

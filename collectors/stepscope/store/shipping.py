@@ -29,6 +29,7 @@ NOTABLE_CALL_NS = 1_000_000_000
 # A clock that shows whole seconds is read until one of them has been seen to turn.
 CLOCK_PROBES, CLOCK_PROBE_SECONDS = 12, 0.09
 ROUNDS_BETWEEN_CLOCK_PROBES = 12
+_ARRIVED_FILE = ".arrived"  # The store has had the run.
 
 
 class MissingRunError(Exception):
@@ -88,9 +89,10 @@ class Shipper:
         """The manifest and the host. Also finds out whether the store is as it was left."""
         path = self._run / layout.MANIFEST_FILE
         ours, theirs = layout.read_manifest(self._run), self._target.get(self._key(path))
+        was_there = self._host.folder / _ARRIVED_FILE
         if theirs is None:
             # Else a mount that has dropped out would be filled in, or a run that was deleted.
-            if not insists and (ours.get("joined") or self._last_heartbeat is not None):
+            if not insists and (ours.get("joined") or was_there.exists()):
                 raise MissingRunError(f"it has no run {self._run.name}")
             self._target.create()
         if self._rounds % ROUNDS_BETWEEN_CLOCK_PROBES == 0:
@@ -98,6 +100,8 @@ class Shipper:
         self._rounds += 1
         if theirs is None or _is_older_copy(theirs, ours):
             self._target.put(self._key(path), path.read_bytes())
+        with contextlib.suppress(OSError):
+            was_there.touch()
         heartbeat = self._target.get(self._key(self._host.folder / layout.HEARTBEAT_FILE))
         if heartbeat is None or heartbeat != self._last_heartbeat:
             self._take_stock()

@@ -46,6 +46,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
 
 def _last_words(lines: list[str]) -> str:
     """Native code often follows its error with hints, so the error is preferred."""
+    lines = [line for line in lines if any(map(str.isalpha, line)) and not line.startswith("|")]
     telling = [line for line in lines if _TELLS_OF_ERROR.search(line)]
     return (
         f'Its last words were "{(telling or lines[-1:])[0][:200].strip().rstrip(".")}".'

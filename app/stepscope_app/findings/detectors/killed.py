@@ -36,6 +36,8 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         end = group[0].end
         curve = _memory_curve(data, group[0].process)
         more = _why_memory(curve, end.oom_kills) if end.oom_kills else ""
+        if note := (group[0].process.last("ended") or {}).get("note"):
+            more = f'The log says "{note}".'
         yield failures.finding(
             data, "killed", group, more, ADVICE[end.kind], memory=curve, oom_kills=end.oom_kills
         )

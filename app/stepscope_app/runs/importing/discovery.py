@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from stepscope.errors import StepscopeError
@@ -17,6 +17,7 @@ from stepscope_app.runs.importing.survey import Survey, survey
 MOST_FILES = 2_000_000
 # Any text can pass for a console log, so in a folder only files that are named like one do.
 _LOG_SUFFIXES = ("", ".log", ".txt", ".out", ".err", ".stdout", ".stderr")
+_PACKED = (b"\x1f\x8b", b"PK\x03\x04", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")  # gzip to zstd
 
 
 def survey_all(paths: list[Path], progress: Progress) -> tuple[list[Survey], list[str]]:
@@ -48,8 +49,8 @@ def survey_all(paths: list[Path], progress: Progress) -> tuple[list[Survey], lis
 
 def _files(paths: list[Path]) -> Iterator[tuple[Path, bool]]:
     """Each with whether the user named it."""
-    count = 0
-    for path in (Path(os.path.abspath(path)) for path in paths):
+    count, seen = 0, set[str]()
+    for path in _unseen((Path(os.path.abspath(path)) for path in paths), seen):
         if not path.is_dir():
             path.stat()
             if not path.is_file():
@@ -57,14 +58,21 @@ def _files(paths: list[Path]) -> Iterator[tuple[Path, bool]]:
             yield path, True
         elif catalog.is_run(path):
             raise StepscopeError(f"{path} is a stepscope run already: stepscope diagnose {path}")
-        for folder, folders, names in os.walk(path):
-            folders[:] = sorted(
-                one for one in folders if one[0] != "." and not catalog.is_run(Path(folder, one))
-            )
+        for folder, folders, names in os.walk(path, followlinks=True):
+            inner = (Path(folder, one) for one in sorted(folders) if one[0] != ".")
+            folders[:] = [one.name for one in _unseen(inner, seen) if not catalog.is_run(one)]
             if (count := count + len(names)) > MOST_FILES:
                 raise StepscopeError(f"{path} has over {MOST_FILES:,} files. Name a part of it.")
             files = (Path(folder, one) for one in sorted(names) if one[0] != ".")
-            yield from ((file, False) for file in files if file.is_file())
+            yield from ((file, False) for file in _unseen(files, seen) if file.is_file())
+
+
+def _unseen(paths: Iterable[Path], seen: set[str]) -> Iterator[Path]:
+    """A link such as `latest` must not count twice, or lead in a circle."""
+    for path in sorted(paths, key=Path.is_symlink):
+        if (real := os.path.realpath(path)) not in seen:
+            seen.add(real)
+            yield path
 
 
 def _survey(source: Source, is_named: bool, is_alone: bool) -> Survey | None:
@@ -86,6 +94,8 @@ def _survey(source: Source, is_named: bool, is_alone: bool) -> Survey | None:
 def _why_not(source: Source, found: Survey | None) -> str:
     if not source.size:
         return "it is empty. Check that the program wrote to it."
+    if source.head.startswith(_PACKED):
+        return "it is compressed. Unpack it first."
     if found is None or found.format is console:
         return f"its format is unknown. {formats.known_formats()}"
     if found.first_skipped is None:

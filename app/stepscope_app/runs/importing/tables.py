@@ -57,7 +57,7 @@ def read(source: Source) -> Iterator[Fact]:
         elif problem := _misfit(header, cells, values):
             yield Skipped(line, problem if is_whole else "it is cut short")
         elif (fact := _fact(header, values)) is None:
-            yield Skipped(line, "it lacks a reward, a length or a time")
+            yield Skipped(line, "its reward, length or time is missing or impossible")
         elif not is_whole and _goes_back(previous, fact):
             yield Skipped(line, "it is cut short")
         else:

@@ -111,7 +111,7 @@ class Transcript:
 
     def _just_before(self, number: int) -> float:
         """What was printed before a traceback are the last words, and the traceback is not."""
-        moment = self._now
+        moment = max(self._now, self._recent[-1][1] + TICK_SECONDS if self._recent else 0)
         for line, time in reversed(self._recent):
             if line < number:
                 break

@@ -6,6 +6,7 @@ import itertools
 from collections import deque
 
 from stepscope.store import layout
+from stepscope.store.layout import Json
 from stepscope_app.runs.importing.facts import Trouble
 from stepscope_app.runs.importing.writer import ProcessWriter, RunWriter, nanoseconds
 
@@ -118,7 +119,8 @@ def _write_death(process: ProcessWriter, accounts: list[tuple[float, Trouble]]) 
         (process.folder / layout.CRASH_FILE).write_bytes(stack)
     codes = [one.code for then, one in accounts if then >= moment and one.code is not None]
     is_out_of_memory = any(one.is_out_of_memory for _, one in accounts)
-    facts = {"is_out_of_memory": True} if is_out_of_memory else {}
+    notes = [one.message for _, one in accounts if one.kind == "exit"]
+    facts: Json = {"is_out_of_memory": is_out_of_memory, "note": notes[-1][:300] if notes else None}
     # A launcher's plain exit code says less than a signal.
     code = min(codes, key=lambda code: 0 < code < 256, default=None)
     process.events.write(
