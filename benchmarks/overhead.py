@@ -55,8 +55,17 @@ def timed(player, env, actions):
     return np.array([time.perf_counter() - wall, time.process_time() - cpu]) / len(actions)
 
 
-def compare(make, draw_actions, blocks, player=play, make_plain=None):
-    plain, watched = (make_plain or make)(), stepscope.watch(make())
+def compare(make, draw_actions, blocks, player=play):
+    """Two copies of one env differ in speed by themselves, so each is the watched one for half."""
+    first, second = make(), make()
+    halves = [
+        take_turns(plain, stepscope.watch(other), draw_actions, blocks // 2, player)
+        for plain, other in ((first, second), (second, first))
+    ]
+    return Cost(*np.mean(halves, axis=0))
+
+
+def take_turns(plain, watched, draw_actions, blocks, player=play):
     plain.reset(seed=0)
     watched.reset(seed=0)
     random = np.random.default_rng(0)
@@ -67,7 +76,6 @@ def compare(make, draw_actions, blocks, player=play, make_plain=None):
         times = {id(env): timed(player, env, actions) for env in order}
         bare.append(times[id(plain)])
         added.append(times[id(watched)] - times[id(plain)])
-    watched.close()
     return Cost(summarise(bare), summarise(added))
 
 
@@ -83,9 +91,6 @@ class Camera:
 
     def step(self, action):
         return next(self.frames), 0.0, False, False, {}
-
-    def close(self):
-        pass
 
 
 class HashedCamera(Camera):
@@ -107,9 +112,10 @@ def print_times():
         lambda: gym.make("CartPole-v1"), lambda random: random.integers(2, size=2000), 200
     )
     print_row("CartPole-v1 step, random policy", cartpole, "20%")
-    pong = compare(lambda: gym.make("ALE/Pong-v5"), lambda random: random.integers(6, size=50), 400)
+    pong = compare(lambda: gym.make("ALE/Pong-v5"), lambda random: random.integers(6, size=50), 800)
     print_row("ALE Pong step, frames checked", pong, "3%")
-    base, beyond = compare(Camera, lambda random: range(100), 200, make_plain=HashedCamera)
+    cameras = HashedCamera(), stepscope.watch(Camera())
+    base, beyond = take_turns(*cameras, lambda random: range(100), 200)
     print_row("640x480 frame, against hashing it", Cost(base, base + beyond), "200%")
     for size in (16, 1024):
         batch = compare(

@@ -155,18 +155,22 @@ static PyObject *hash_of_frame(PyObject *frame, PyObject *image, uint8_t *sketch
     return PyObject_CallFunctionObjArgs(bound[HASH], frame, NULL);
 }
 
-/* The condition under which `ImageTrack.look` only holds a new frame. */
-static int is_calm(PyObject *image, PyObject *keeper, int64_t start, const uint8_t *sketch) {
+static int has_same_sketch(PyObject *image, const uint8_t *sketch) {
     PyObject *before = SLOT(image, _sketch);
-    if (!before || start >= number(SLOT(keeper, calm_until)) ||
+    return before && PyBytes_Size(before) == SAMPLED_BYTES &&
+           memcmp(PyBytes_AsString(before), sketch, SAMPLED_BYTES) == 0;
+}
+
+/* The condition under which `ImageTrack.look` only holds a new frame. */
+static int is_calm(PyObject *image, PyObject *keeper, int64_t start, const uint8_t *sketch,
+                   int is_same) {
+    if (start >= number(SLOT(keeper, calm_until)) ||
         sketch[SKETCH_BYTES] - sketch[SKETCH_BYTES + 1] <= number(SLOT(image, _least)))
         return 0;
     long long level = 1; /* as the lower half of Adler-32 */
-    for (int point = 0; point < SAMPLED_BYTES; point++) level += sketch[point];
-    return (number(SLOT(keeper, lowest_level)) < level &&
-            level < number(SLOT(keeper, highest_level))) ||
-           (PyBytes_Size(before) == SAMPLED_BYTES &&
-            memcmp(PyBytes_AsString(before), sketch, SAMPLED_BYTES) == 0);
+    for (int point = 0; !is_same && point < SAMPLED_BYTES; point++) level += sketch[point];
+    return is_same || (number(SLOT(keeper, lowest_level)) < level &&
+                       level < number(SLOT(keeper, highest_level)));
 }
 
 /* Slots and their new values. They are set together, and only once nothing can fail. */
@@ -215,13 +219,15 @@ static int plan_frame(Step *step, PyObject *held, FrameRow *row, Changes *change
                       .key = number(SLOT(image, _key)), .spread = number(SLOT(image, _spread)),
                       .flags = number(SLOT(image, flags)) & ~SAME_ACTION};
     memcpy(row->sketch, step->sketch, SKETCH_BYTES);
+    int is_same = has_same_sketch(image, step->sketch);
     if (PyLong_AsUnsignedLongLongMask(SLOT(image, digest)) == call->hash) {
         if (!plan_repeat(step, keeper, row, changes)) return 0;
-    } else if (is_calm(image, keeper, call->start, step->sketch)) {
-        PyObject *sketch = PyBytes_FromStringAndSize((char *)step->sketch, SAMPLED_BYTES);
-        change(changes, &SLOT(image, _sketch), sketch);
+    } else if (is_calm(image, keeper, call->start, step->sketch, is_same)) {
+        if (!is_same)
+            change(changes, &SLOT(image, _sketch),
+                   PyBytes_FromStringAndSize((char *)step->sketch, SAMPLED_BYTES));
         change(changes, &SLOT(image, digest), shared(step->digest));
-        change(changes, &SLOT(keeper, before), shared(SLOT(keeper, last)));
+        change(changes, &SLOT(keeper, before), shared(is_same ? Py_None : SLOT(keeper, last)));
         change(changes, &SLOT(keeper, last), shared(held));
     } else {
         return 0;

@@ -119,8 +119,10 @@ class ImageTrack:
                     or keeper.lowest_level < adler32(sketch) & 0xFFFF < keeper.highest_level
                 )
             ):
+                # Each frame that is held makes the env draw into colder memory. The one before
+                # matters only if this one could be a jump to a wrong picture that then stays.
+                keeper.before = None if sketch == self._sketch else keeper.last
                 self._sketch = sketch
-                keeper.before = keeper.last
                 keeper.last = frame, digest
             else:
                 self._look_closely(frame, is_borrowed, start, step)
