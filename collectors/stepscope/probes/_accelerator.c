@@ -73,11 +73,12 @@ static __thread int64_t start_in_flight;
     X(CALLS, env) X(CALLS, gate) X(CALLS, on_failure) X(CALLS, on_unusual) X(CALLS, slow_step)   \
     X(GATE, image) X(GATE, size) X(GATE, stride) X(GATE, track) X(GATE, writer)                  \
     X(WRITER, buffer) X(WRITER, limit) X(WRITER, offset) X(TRACK, episode) X(TRACK, step)        \
-    X(IMAGE, _action) X(KEEPER, repeats_to_report)                                               \
+    X(IMAGE, _action)                                                                            \
     X(IMAGE, _indices) X(IMAGE, _keeper) X(IMAGE, _key) X(IMAGE, _least) X(IMAGE, _may_be_stack) \
     X(IMAGE, _rows) X(IMAGE, _sketch) X(IMAGE, _spread) X(IMAGE, digest) X(IMAGE, dtype)         \
     X(IMAGE, flags) X(IMAGE, previous) X(IMAGE, repeats) X(IMAGE, shape) X(KEEPER, before)       \
-    X(KEEPER, calm_until) X(KEEPER, highest_level) X(KEEPER, last) X(KEEPER, lowest_level)
+    X(KEEPER, calm_until) X(KEEPER, highest_level) X(KEEPER, last) X(KEEPER, lowest_level)       \
+    X(KEEPER, repeats_to_report)
 #define DECLARE(type, name) Py_ssize_t name;
 static struct { SLOTS(DECLARE) } at;
 
@@ -284,9 +285,10 @@ static int record(PyObject *gate, PyObject *result, Step *step) {
         !PyObject_IsTrue(PyTuple_GetItem(result, 3))) {
         step->call.reward = PyFloat_AsDouble(PyTuple_GetItem(result, 1));
         if (step->call.reward != -1 || !PyErr_Occurred())
-            step->digest = step->image ? hash_of_frame(step->observation, step->image, step->sketch)
-                                       : hash_of_numbers(step->observation, number(SLOT(gate, size)),
-                                                         number(SLOT(gate, stride)));
+            step->digest = step->image
+                               ? hash_of_frame(step->observation, step->image, step->sketch)
+                               : hash_of_numbers(step->observation, number(SLOT(gate, size)),
+                                                 number(SLOT(gate, stride)));
     }
     int is_done = step->digest && write_rows(step);
     DROP(held);
@@ -315,7 +317,8 @@ static void report_failure(PyObject *calls, int64_t start) {
     }
 }
 
-static PyObject *take_step(PyObject *calls, PyObject *const *args, Py_ssize_t count, PyObject *names) {
+static PyObject *take_step(PyObject *calls, PyObject *const *args, Py_ssize_t count,
+                           PyObject *names) {
     if (count + (names ? PyTuple_Size(names) : 0) != 1 ||
         (!count && PyUnicode_CompareWithASCIIString(PyTuple_GetItem(names, 0), "action")))
         return PyErr_Format(PyExc_TypeError, "step() takes one argument, 'action'");
@@ -344,7 +347,8 @@ static PyObject *take_step(PyObject *calls, PyObject *const *args, Py_ssize_t co
             PyErr_Clear();
             result = PyObject_CallFunction(SLOT(calls, on_unusual), "OOOOLLO", step.action, unusual,
                                            writer, offset, (long long)call->start,
-                                           (long long)call->end, step.digest ? step.digest : Py_None);
+                                           (long long)call->end,
+                                           step.digest ? step.digest : Py_None);
         }
         Py_DECREF(unusual);
     }
