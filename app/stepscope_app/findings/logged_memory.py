@@ -29,8 +29,10 @@ class LoggedMemory(NamedTuple):
 
 
 def logged_memory(data: RunData) -> Iterator[LoggedMemory]:
+    if not data.record.imported:
+        return
     bins = data.part("signals", "metrics")
-    for name, key in imported.logged_memory(data).items() if data.record.imported else ():
+    for name, key in imported.logged_memory(data).items():
         rows = bins[(bins["name"] == key) & bins["high"].between(0, 1e18)].sort_values("start")
         if len(rows):
             yield LoggedMemory(name, rows["start"].to_numpy(), rows["high"].to_numpy())

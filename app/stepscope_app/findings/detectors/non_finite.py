@@ -48,9 +48,11 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
 
 
 def _imported_rewards(data: RunData) -> Iterator[Finding]:
+    if data.record.imported is None:
+        return
     episodes = pd.DataFrame(data.parts("episodes", "episodes"))
     rows = episodes[~np.isfinite(episodes["reward"])].sort_values("start")
-    if data.record.imported is not None and len(rows):
+    if len(rows):
         summary = (
             f"The reward is not finite in {len(rows):,} of {words.count(len(episodes), 'episode')},"
             f" first in episode {rows['episode'].iloc[0]:,}."

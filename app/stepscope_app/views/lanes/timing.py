@@ -119,7 +119,7 @@ class LatencyLane(Lane):
             bool(by_name) or bool(scene.data.record.streams and not scene.data.record.imported)
         ):
             return
-        # Last, so that its parts have the colours that they have in the time split.
+        # The legend names the whole after its parts.
         colours = plots.wait_colours(sorted(by_name, key=lambda name: name == "iteration"))
         self.set_heading("Latency", colours, "shortest to longest")
         bands, peaks = [], []
