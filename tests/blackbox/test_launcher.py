@@ -8,6 +8,7 @@ import sys
 import pytest
 from mishaps import ended_run, mishaps_of, program
 
+import stepscope
 from support import STEPSCOPE, cli, wait_for
 
 PLAY = """
@@ -96,6 +97,7 @@ def test_a_program_that_is_not_python_is_recorded(programs, store):
     process = programs.command([*STEPSCOPE, "run", "--", "sh", "-c", "echo hello; read x; exit 7"])
     assert process.stdout.readline() == "hello\n"
     wait_for(lambda: cli("ls").stdout.count("running"))
+    wait_for(lambda: len(stepscope.open_run("latest").resources()))
     stderr = process.communicate("\n")[1]
     run = ended_run(store)
     assert (process.returncode, run.status) == (7, "failed")
