@@ -221,6 +221,21 @@ def warm_up(script):
     )
 
 
+def slow_loads(script):
+    """A renderer starts in the first step, and a second env opens later. Each takes its time."""
+    corners = []
+
+    def load(episode, step):
+        if (episode, step) in ((0, 1), (1, 10)):
+            begin = script.seconds
+            script.wait(script.random.uniform(1, 8))
+            corners.extend((begin, script.seconds))
+
+    train(script, 2, 30, before_step=load)
+    levels = 200 * MB + script.random.uniform(100, 900) * MB * np.array([0, 1, 1, 2])
+    script.finish(rss=lambda times: np.interp(times, corners, levels))
+
+
 def learning_starts_late(script):
     train(script, before_step=lambda episode, _: episode >= 10 and script.wait(0.02) and None)
     script.finish()
@@ -250,7 +265,8 @@ def gpu_at_full_load(script):
 
 HEALTHY = (
     noisy_machine, updates_on_a_beat, updates_and_checkpoints, evaluation, unwatched_evaluation,
-    warm_up, learning_starts_late, replay_buffer, episodes_grow_longer, like_envs, gpu_at_full_load,
+    warm_up, slow_loads, learning_starts_late, replay_buffer, episodes_grow_longer, like_envs,
+    gpu_at_full_load,
 )  # fmt: skip
 
 

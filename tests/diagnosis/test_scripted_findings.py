@@ -1,8 +1,9 @@
 """Faults of time and resources, in runs whose clock is scripted."""
 
+import numpy as np
 import pytest
 from benchmarks.accuracy import scenarios
-from benchmarks.accuracy.scripted import Script, train
+from benchmarks.accuracy.scripted import MB, Script, train
 from diagnosing import findings, signals
 
 from stepscope_app.findings.detectors import DETECTORS
@@ -110,6 +111,36 @@ def test_a_filling_buffer_is_a_note_with_the_time_left(store):
     (note,) = findings("memory_leak")
     assert "replay buffer" in note.summary
     assert note.evidence["seconds_left"] == pytest.approx(20e9 / note.evidence["bytes_per_second"])
+
+
+@pytest.mark.parametrize(("seconds", "is_leak"), [(20, False), (300, True)])
+def test_growth_in_one_pause_is_a_load_unless_it_goes_on_and_on(store, seconds, is_leak):
+    script = Script(store)
+    env, begin = train(script, 2), script.seconds
+    script.wait(seconds)
+    corners = begin, script.seconds
+    train(script, 1, env=env)
+    script.finish(
+        rss=lambda times: np.interp(times, corners, (500 * MB, 900 * MB)),
+        memory_used=lambda times: np.interp(times, corners, (500 * MB, 4000 * MB)),
+        threads=lambda times: np.interp(times, corners, (8, 200)),
+    )
+    kinds = {one.kind for one in findings()}
+    growths = {"memory_leak", "gpu_memory", "handle_leak"}
+    assert kinds & growths == (growths if is_leak else set())
+
+
+def test_a_leak_in_each_of_many_pauses_is_found(store):
+    script, ends = Script(store), []
+
+    def learn(episode, step):
+        if step == 50:
+            script.wait(3)
+            ends.append(script.seconds)
+
+    train(script, 8, before_step=learn)
+    script.finish(rss=lambda times: 500 * MB + 100 * MB * np.interp(times, ends, range(8)))
+    assert [one.severity for one in findings("memory_leak")] == ["error"]
 
 
 @pytest.mark.parametrize("drifts", [False, True])

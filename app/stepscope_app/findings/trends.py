@@ -10,6 +10,7 @@ import pandas as pd
 from stepscope.store.processes import Process
 from stepscope.store.schema import Array
 from stepscope_app.runs.data import RunData
+from stepscope_app.runs.grouping import begins_group, reduce_groups
 
 BLOCKS = 8
 FEWEST_SAMPLES = 5
@@ -20,6 +21,11 @@ STARTING_SECONDS = 10
 # Growth is steady if this share of the blocks has a fair part of it, the last two among them.
 STEADY_SHARE = 0.7
 FAIR_PART = 0.2
+# A block with over this share of the growth is a jump, and the rest must be enough by itself.
+JUMP_SHARE = 0.5
+# Loading a model or opening an env is one jump, though it takes seconds. So a pause between two
+# calls gives one sample in this many seconds.
+LOADING_SECONDS = 10
 # With fewer resets, a rate is given for each step.
 FEWEST_RESETS = 3
 # A pace is judged in this many blocks. One counts as slow from this factor on.
@@ -52,6 +58,22 @@ def steady_growth(times: Array, values: Array, least: float) -> Growth | None:
     return None
 
 
+def growth_at_work(
+    data: RunData, times: Array, values: Array, least: float, process: Process | None = None
+) -> Growth | None:
+    """Steady growth that is more than a slow load, in a pause of the process or else the run."""
+    progress, slow = data.part("calls", "progress"), data.part("calls", "slow")
+    own = [one.source for one in data.record.streams.values() if one.process is process]
+    if progress["source"].isin(own).any():
+        progress, slow = progress[progress["source"].isin(own)], slow[slow["source"].isin(own)]
+    knots = np.sort(progress["time"].to_numpy())
+    pauses = np.searchsorted(knots, slow["start"] + slow["seconds"] / 2)
+    stretch = np.searchsorted(knots, times)
+    slot = (times - np.append(0.0, knots)[stretch]) // LOADING_SECONDS
+    first = np.flatnonzero(begins_group(stretch, slot) | ~np.isin(stretch, pauses))
+    return steady_growth(times[first], reduce_groups(np.minimum, values, first), least)
+
+
 def _growth(times: Array, values: Array, least: float) -> Growth | None:
     edges = np.linspace(times[0], times[-1], min(BLOCKS, len(times)) + 1)[:-1]
     first = np.unique(np.searchsorted(times, edges))
@@ -60,6 +82,8 @@ def _growth(times: Array, values: Array, least: float) -> Growth | None:
     steps = np.diff(floors)
     amount = float(floors[-1] - floors[0])
     if len(steps) < 3 or amount < least * len(steps) / len(floors):
+        return None
+    if steps.max() > JUMP_SHARE * amount and amount - steps.max() < least:
         return None
     is_fair = steps >= FAIR_PART * amount / len(steps)
     if is_fair.mean() < STEADY_SHARE or not is_fair[-2:].any():

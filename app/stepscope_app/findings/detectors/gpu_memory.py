@@ -39,7 +39,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     for gpu in used_gpus(data):
         times, used = trends.while_working(data, gpu.samples, "memory_used")
         total = gpu.samples["memory_total"].max()
-        growth = trends.steady_growth(times, used, limits.least_bytes)
+        growth = trends.growth_at_work(data, times, used, limits.least_bytes)
         if growth is not None:
             yield _growing(data, gpu, growth, total, limits)
         elif (used >= limits.full_share * total).any():
@@ -84,6 +84,6 @@ def _growing_process(data: RunData, gpu: Gpu, limits: Limits) -> Process | None:
     users = users[(users["host"] == gpu.host.name) & (users["gpu"] == gpu.number)]
     for pid, rows in users.groupby("pid"):
         times, memory = trends.while_working(data, rows, "memory")
-        if trends.steady_growth(times, memory, limits.least_bytes / 2):
+        if trends.growth_at_work(data, times, memory, limits.least_bytes / 2):
             return data.record.process_at(gpu.host, int(pid), rows["time"].iloc[-1])
     return None

@@ -33,11 +33,11 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         ("descriptors", "open descriptors", limits.descriptors),
         ("threads", "threads", limits.threads),
     ):
-        growths = {
-            process: growth
-            for process in data.process_samples()
-            if (growth := trends.steady_growth(*trends.once_started(data, process, column), least))
-        }
+        growths = {}
+        for process in data.process_samples():
+            times, counts = trends.once_started(data, process, column)
+            if growth := trends.growth_at_work(data, times, counts, least, process):
+                growths[process] = growth
         if growths:
             process = max(growths, key=lambda one: growths[one].rate)
             limit = process.descriptor_limit if column == "descriptors" else None

@@ -59,7 +59,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     by_sort: dict[tuple[bool, str], list[_Leak]] = {}
     for process in data.process_samples():
         times, rss = trends.once_started(data, process, "rss")
-        growth = trends.steady_growth(times, rss, limits.least_bytes)
+        growth = trends.growth_at_work(data, times, rss, limits.least_bytes, process)
         if growth is not None:
             leak = _Leak(process, growth, *_rate(data, process, growth, times, rss, limits))
             by_sort.setdefault((leak.is_buffer, process.sort), []).append(leak)
