@@ -3,6 +3,7 @@
 This is how the benchmark and the tests get a failing GPU, a full host, or exact timings.
 """
 
+import contextlib
 import os
 
 import numpy as np
@@ -65,7 +66,14 @@ class Script:
         return start, self.clock
 
     def phase(self, name, seconds):
-        self._signals.append(*self.wait(seconds), 0.0, self._name(name), 0, 0, schema.PHASE)
+        with self.inside(name):
+            self.wait(seconds)
+
+    @contextlib.contextmanager
+    def inside(self, phase):
+        start = self.clock
+        yield
+        self._signals.append(start, self.clock, 0.0, self._name(phase), 0, 0, schema.PHASE)
 
     def log(self, name, value):
         self._signals.append(self.clock, self.clock, value, self._name(name), 0, 0, schema.METRIC)

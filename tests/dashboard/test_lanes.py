@@ -1,8 +1,8 @@
-import sys
-
 import gymnasium as gym
 import numpy as np
 import pytest
+from benchmarks.accuracy.scripted import Env, Script, train
+from benchmarks.synthetic import SLOW_STEP_SECONDS, SyntheticRun
 
 import nvml_stub
 import stepscope
@@ -10,10 +10,7 @@ from stepscope_app.runs.data import RunData
 from stepscope_app.views import notebook
 from stepscope_app.views.selection import Selection
 from stepscope_app.views.timeline import Timeline
-from support import ROOT, SceneEnv, play, wait_for
-
-sys.path.append(str(ROOT / "benchmarks"))
-from synthetic import SLOW_STEP_SECONDS, SyntheticRun
+from support import SceneEnv, play, wait_for
 
 
 def lane(timeline, name):
@@ -45,6 +42,23 @@ def test_one_slow_step_is_drawn_at_every_zoom(store, axis):
         assert len(peaks) < 3000
     if axis == "step":
         assert column(timeline, "LatencyLane", "x")[peaks.argmax()] == pytest.approx(234_567, abs=2)
+
+
+def test_a_phase_has_one_colour_in_all_lanes(store):
+    script = Script(store)
+    env = Env(script)
+    for _ in range(5):
+        with script.inside("collect"):
+            train(script, 1, 20, env)
+        script.phase("update", 0.3)
+    _, timeline = timeline_of(script.finish())
+    sources = (one.data_source.data for one in lane(timeline, "LatencyLane").plot.renderers)
+    peaks = next(source for source in sources if {"text", "until"} <= set(source))
+    names = (text.partition(":")[0] for text in peaks["text"])
+    colours = dict(zip(names, peaks["colour"], strict=True))
+    assert colours["update"] != colours["collect"]
+    shown = {colours[name] for name in ("step", "reset", "update", "gap")}
+    assert set(column(timeline, "TimeSplitLane", "colour")) == shown
 
 
 def test_troubled_streams_come_first_and_the_rest_fold():

@@ -24,7 +24,7 @@ def latency_card(data: RunData) -> Html:
     total = sum(split.values())
     if time_split.percentiles(data).empty:
         return markup.empty("No call, phase or iteration was timed in this run.")
-    colours = plots.wait_colours(list(split))
+    colours = plots.wait_colours(data, list(split))
     shares = (
         tag("", style=f"flex:{seconds / total};background:{colours[name]}", title=name)
         for name, seconds in split.items()

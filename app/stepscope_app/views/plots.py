@@ -11,6 +11,8 @@ from bokeh import models
 from bokeh.models.widgets.markups import Div
 from bokeh.plotting import figure
 
+from stepscope_app.runs import time_split
+from stepscope_app.runs.data import RunData
 from stepscope_app.views.markup import STYLE, Html, shown
 
 # After Okabe and Ito.
@@ -47,10 +49,18 @@ _FORMATS = {
 }
 
 
-def wait_colours(names: Sequence[str]) -> dict[str, str]:
-    phases = sorted(name for name in names if name not in _WAIT_COLOURS)
-    own = {name: _PHASE_COLOURS[index % len(_PHASE_COLOURS)] for index, name in enumerate(phases)}
-    return {name: {**_WAIT_COLOURS, **own}[name] for name in names}
+def wait_colours(data: RunData, names: Sequence[str]) -> dict[str, str]:
+    """A phase keeps its colour from plot to plot, unless a longer one in the same plot has it."""
+    waits = time_split.percentiles(data)["wait"]
+    longest_first = [wait.removeprefix("phase:") for wait in waits if wait.startswith("phase:")]
+    count = len(_PHASE_COLOURS)
+    # By name, so that two phases do not swap colours as one overtakes the other in a live run.
+    phases = [*sorted(longest_first[:count]), *longest_first[count:], *names]
+    colours = dict(_WAIT_COLOURS)
+    for name in sorted(set(names).difference(colours), key=phases.index):
+        choices = [_PHASE_COLOURS[(phases.index(name) + shift) % count] for shift in range(count)]
+        colours[name] = next((one for one in choices if one not in colours.values()), choices[0])
+    return {name: colours[name] for name in names}
 
 
 def formatter(unit: str) -> Any:

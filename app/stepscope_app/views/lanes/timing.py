@@ -120,7 +120,9 @@ class LatencyLane(Lane):
         ):
             return
         # The legend names the whole after its parts.
-        colours = plots.wait_colours(sorted(by_name, key=lambda name: name == "iteration"))
+        colours = plots.wait_colours(
+            scene.data, sorted(by_name, key=lambda name: name == "iteration")
+        )
         self.set_heading("Latency", colours, "shortest to longest")
         bands, peaks = [], []
         for name in sorted(by_name, key=lambda name: (name != "gap", name == "step")):
@@ -188,7 +190,7 @@ class TimeSplitLane(Lane):
         spent = {name: _seconds_in(own, times) for name, own in by_name.items()}
         total = np.maximum(_process_seconds(scene, rows, times), sum(spent.values()))
         spent["other"] = total - sum(spent.values())
-        colours = plots.wait_colours(list(spent))
+        colours = plots.wait_colours(scene.data, list(spent))
         self.set_heading("Time split", colours)
         bottom, parts = np.zeros(SHARE_COLUMNS), []
         for name, seconds in spent.items():
