@@ -1,6 +1,8 @@
 """Envs of other APIs, envs watched twice, and the names of streams."""
 
 import enum
+from decimal import Decimal
+from fractions import Fraction
 from typing import NamedTuple
 
 import gymnasium as gym
@@ -98,6 +100,18 @@ def test_a_step_with_other_arguments_and_a_reward_for_each_agent():
     env.step(0)
     env.step(1, repeat=3)
     assert logged_episodes(stepscope.open_run(), "Game") == [[2, 6.0, "terminated"]]
+
+
+@pytest.mark.parametrize("first", [1, 20])
+@pytest.mark.parametrize(
+    ("reward", "stored"),
+    [(Decimal("2.5"), 2.5), (Fraction(1, 4), 0.25), (10**400, np.nan), (1j, np.nan)],
+    ids=["decimal", "fraction", "huge", "complex"],
+)
+def test_a_reward_of_another_number_type(reward, stored, first):
+    env = Script(lambda call: np.full(3, call), reward=lambda call: reward if call >= first else 1)
+    rewards = record(env, 30).steps()["reward"].to_numpy(float, na_value=np.nan)
+    np.testing.assert_array_equal(rewards[1:], [1] * (first - 1) + [stored] * (31 - first))
 
 
 @pytest.mark.parametrize("steps_before", [0, 20])

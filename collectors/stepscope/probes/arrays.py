@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import sys
 from typing import Any
 
@@ -11,6 +12,7 @@ from stepscope.store import schema
 from stepscope.store.schema import Array
 
 _DLPACK_HOST_DEVICES = (1, 3)
+_NUMBERS = (float, int, numbers.Number)  # The abstract one is slow to check.
 # Bytes. Above this numpy is quicker than a look at the bytes from Python.
 SMALL_ARRAY_BYTES = 8192
 NO_BYTES = slice(0, 0)
@@ -50,8 +52,11 @@ def to_array(value: Any, copy_gpu: bool = False) -> Array | None:
 
 def to_number(value: Any, copy_gpu: bool = False) -> float | None:
     """None for anything but one real number."""
-    if isinstance(value, (float, int)):
-        return float(value) if abs(value) < 1e308 or isinstance(value, float) else None
+    if isinstance(value, _NUMBERS) and not isinstance(value, np.complexfloating):
+        try:
+            return float(value)  # type: ignore[arg-type]
+        except (OverflowError, TypeError, ValueError):
+            return None
     array = None if value is None else to_array(value, copy_gpu)
     if array is None or array.size != 1 or array.dtype.kind not in "fiub":
         return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -114,6 +115,7 @@ class SingleProbe(Probe):
             isinstance(reward, _PLAIN_NUMBERS)
             and isinstance(terminated, _PLAIN_NUMBERS)
             and isinstance(truncated, _PLAIN_NUMBERS)
+            and not (isinstance(reward, int) and abs(reward) > sys.float_info.max)
         )
         if not has_plain_numbers:
             reward = _total(reward, self.options.copy_gpu)
