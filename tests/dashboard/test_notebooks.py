@@ -32,6 +32,26 @@ def test_the_notebook_runs(name, expected, tmp_path, monkeypatch):
     assert [output.text for output in outputs if output.get("name") == "stderr"] == []
 
 
+def test_a_live_view_stops_reading_before_python_exits(programs):
+    result = programs.run(
+        """
+        import atexit, threading
+
+        def say_who_is_left():
+            print([one.name for one in threading.enumerate()].count("stepscope-view"))
+
+        atexit.register(say_who_is_left)  # The first to register is the last to run.
+        import stepscope
+        from support import SceneEnv, play
+
+        play(stepscope.watch(SceneEnv()), 2)
+        stepscope.open_run().view("findings")
+        say_who_is_left()
+        """
+    )
+    assert (result.returncode, result.stdout.split()) == (0, ["1", "0"])
+
+
 def test_a_widget_in_jupyterlab_updates_while_a_later_cell_trains(programs, visit, tmp_path):
     cells = [
         """import os, stepscope

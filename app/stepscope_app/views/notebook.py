@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import sys
 import threading
@@ -30,6 +31,8 @@ VIEWS: dict[str, type[View]] = {
 REFRESH_SECONDS = 1.0
 # The kernel may be training too, so updates take at most a tenth of its time.
 REST_FACTOR = 9
+# Python's exit waits this long for an update that is under way.
+EXIT_WAIT_SECONDS = 10.0
 
 
 def new_selection(data: RunData) -> Selection:
@@ -40,9 +43,7 @@ def new_selection(data: RunData) -> Selection:
     selection.refresh()
     if selection.is_live:
         # A thread, because the kernel's event loop stands still while a cell runs.
-        threading.Thread(
-            target=_follow, args=(selection,), name="stepscope-view", daemon=True
-        ).start()
+        _Follower(selection).start()
     return selection
 
 
@@ -56,11 +57,24 @@ def notebook_view(selection: Selection, name: str) -> Any:
     return column(*parts, css_classes=["stepscope-notebook"], stylesheets=[STYLE], styles=styles)
 
 
-def _follow(selection: Selection) -> None:
-    rest = REFRESH_SECONDS
-    with contextlib.suppress(StepscopeError):  # The run was deleted.
-        while not selection.is_settled:
-            time.sleep(rest)
-            began = time.thread_time()
-            selection.refresh()
-            rest = max(REFRESH_SECONDS, REST_FACTOR * (time.thread_time() - began))
+class _Follower(threading.Thread):
+    def __init__(self, selection: Selection) -> None:
+        super().__init__(name="stepscope-view", daemon=True)
+        self._selection = selection
+        self._is_dismissed = threading.Event()
+        # A thread that is in native code as Python exits can abort the process.
+        atexit.register(self._dismiss)
+
+    def run(self) -> None:
+        rest = REFRESH_SECONDS
+        with contextlib.suppress(StepscopeError):  # The run was deleted.
+            while not (self._selection.is_settled or self._is_dismissed.wait(rest)):
+                began = time.thread_time()
+                self._selection.refresh()
+                rest = max(REFRESH_SECONDS, REST_FACTOR * (time.thread_time() - began))
+        if not self._is_dismissed.is_set():
+            atexit.unregister(self._dismiss)
+
+    def _dismiss(self) -> None:
+        self._is_dismissed.set()
+        self.join(EXIT_WAIT_SECONDS)

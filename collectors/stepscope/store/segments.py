@@ -152,9 +152,12 @@ def read_live(segment: Segment, first_row: int = 0, *, past_holes: bool = True) 
 
 
 def read_sealed(segment: Segment, columns: list[str] | None = None) -> Columns:
+    import pyarrow as pa
     import pyarrow.parquet as pq
 
-    table = pq.ParquetFile(io.BytesIO(verified_bytes(segment))).read(columns, use_threads=False)
+    # With none of Arrow's threads: one that is busy as Python exits hangs or aborts the process.
+    file = pq.ParquetFile(pa.BufferReader(verified_bytes(segment)), pre_buffer=False)
+    table = file.read(columns, use_threads=False)
     return {name: _to_numpy(table[name].combine_chunks()) for name in table.column_names}
 
 
