@@ -7,6 +7,7 @@ import pytest
 from shipping_support import OBEDIENT, monitors, order, recipe, seen_in
 
 import stepscope
+from stepscope import system
 from stepscope.monitor.courier import Courier
 from stepscope.store import hosts, layout, locations, outbox, remote, schema, shipping
 from stepscope.store.record import RunRecord
@@ -254,8 +255,8 @@ def test_a_process_that_joins_during_the_last_round_is_not_taken_for_delivered(
 ):
     ship = shipping.Shipper.ship
 
-    def ship_then_join(shipper, is_final):
-        ship(shipper, is_final)
+    def ship_then_join(shipper, is_final, **options):
+        ship(shipper, is_final, **options)
         if is_final:
             host.new_process_folder()
 
@@ -263,6 +264,20 @@ def test_a_process_that_joins_during_the_last_round_is_not_taken_for_delivered(
     Courier(host, str(store)).finish(is_replaced=lambda: False)
     (shipped,) = layout.host_folders(store / "run")
     assert layout.read_heartbeat(shipped)["ended"] and not outbox.is_delivered(host.folder)
+
+
+def test_the_round_that_an_ending_program_asks_for_has_the_call_in_flight(host, store, monkeypatch):
+    monkeypatch.setattr(shipping, "NOTABLE_CALL_NS", 10**18)
+    writer = SegmentWriter(host.new_process_folder(), "calls")
+    offset = writer.reserve()
+    writer.words[offset // 8] = start = system.now()
+    courier = Courier(host, str(store))
+    try:
+        outbox.wait_for_a_round(host, 60)
+        (shipped,) = (list_segments(path.parent) for path in store.rglob("calls-*.npy"))
+        assert read_live(shipped[0]).in_flight.start == start
+    finally:
+        courier.finish(is_replaced=lambda: False)
 
 
 def test_a_backlog_of_unsealed_rows_is_sent_as_it_is_read(host, store, monkeypatch):

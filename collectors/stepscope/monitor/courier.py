@@ -54,7 +54,7 @@ class Courier:
             is_final, requests = self._is_last, outbox.requests(self._host)
             writers = outbox.writers(self._host.folder)
             may_grow = is_final and self._has_open_env()
-            has_arrived = self._round(is_final)
+            has_arrived = self._round(is_final, may_be_last=bool(requests))
             with contextlib.suppress(OSError):
                 if has_arrived and is_final:
                     outbox.mark_delivered(self._host, writers, may_grow)
@@ -76,12 +76,12 @@ class Courier:
             if stream.process.host.folder == self._host.folder
         )
 
-    def _round(self, is_final: bool) -> bool:
+    def _round(self, is_final: bool, may_be_last: bool) -> bool:
         self._round_began, self._is_shipping = time.monotonic(), True
         try:
             with remote.reaching(self._store, self._consequence):
                 try:
-                    self._shipper.ship(is_final)
+                    self._shipper.ship(is_final, may_be_last=may_be_last)
                 except MissingRunError as error:
                     if self._has_shipped:
                         raise StepscopeError(str(error)) from None

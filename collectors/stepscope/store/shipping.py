@@ -54,12 +54,19 @@ class Shipper:
         self._last_heartbeat: bytes | None = None
         self._clock: clocks.Bracket | None = None
         self._rounds = self._resent_bytes = 0
+        self._may_be_last = False
         self.pause = ROUND_SECONDS
         self.last_progress = time.monotonic()
 
-    def ship(self, is_final: bool = False, insists: bool = False) -> None:
-        """`is_final` says that nothing writes any more. `insists` creates a run that is missing."""
+    def ship(
+        self, is_final: bool = False, insists: bool = False, may_be_last: bool = False
+    ) -> None:
+        """`is_final` says that nothing writes any more. `insists` creates a run that is missing.
+
+        `may_be_last` also sends what is still changing: the calls in flight and the latest frames.
+        """
         began, self._resent_bytes = time.monotonic(), 0
+        self._may_be_last = may_be_last or is_final
         # Read first and sent last: they tell of ends, and so promise that all rows are there.
         heartbeat = layout.read_heartbeat(self._host.folder)
         monitor = self._host.folder / layout.MONITOR_FOLDER
@@ -151,7 +158,8 @@ class Shipper:
                 load = []
         self._send_rows(folder, load, with_files)
         # The latest frames change at each step, and matter once the steps have stopped.
-        patterns = [layout.OPEN_PHASES_FILE, *([] if is_moving and not is_final else ["ring-*"])]
+        rings = ["ring-*"] if self._may_be_last or not is_moving else []
+        patterns = [layout.OPEN_PHASES_FILE, *rings]
         for path in (path for pattern in patterns for path in folder.glob(pattern)):
             with contextlib.suppress(FileNotFoundError):
                 data = path.read_bytes()
@@ -188,7 +196,11 @@ class Shipper:
         first_row = 0 if is_final else self._rows_seen.get(segment.path, 0)
         live = read_live(segment, first_row, past_holes=is_final)
         call = live.in_flight
-        if call is not None and not is_final and system.now() - call.start < NOTABLE_CALL_NS:
+        if (
+            call is not None
+            and not self._may_be_last
+            and system.now() - call.start < NOTABLE_CALL_NS
+        ):
             call = None
         self._rows_seen[segment.path] = 0 if live.damage else live.end
         version = live.end, live.closed, call
