@@ -1,6 +1,7 @@
 """What many tests need: real programs, a configurable env, and waiting on a condition."""
 
 import contextlib
+import json
 import os
 import signal
 import socket
@@ -29,6 +30,16 @@ def wait_for(condition, seconds=60):
 def cli(*arguments, **options):
     command = [*STEPSCOPE, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+
+
+def listed_with_steps():
+    """What `ls --json` gives once the monitors have counted the steps."""
+
+    def counted():
+        runs = json.loads(cli("ls", "--json").stdout)
+        return all(run["steps"] is not None for run in runs) and runs
+
+    return wait_for(counted)
 
 
 def of_kind(run, kind):

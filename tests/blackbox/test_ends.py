@@ -15,7 +15,7 @@ both_ways = pytest.mark.parametrize("launcher", [False, True], ids=["plain", "la
 
 @both_ways
 def test_a_clean_end_is_no_finding(programs, store, launcher):
-    result = programs.run(program("play(watched(), 3)"), launcher=launcher)
+    result = programs.run(program("play(watched(), 3); wait_for_monitor()"), launcher=launcher)
     run = ended_run(store)
     assert (result.returncode, run.status, mishaps_of(run)) == (0, "finished", [])
     assert result.stderr.startswith("stepscope: train finished (60 steps") == launcher

@@ -6,7 +6,7 @@ import signal
 import sys
 
 import pytest
-from mishaps import ended_run, mishaps_of, program
+from mishaps import ended_run, helpers_of, mishaps_of, program
 
 import stepscope
 from support import STEPSCOPE, cli, wait_for
@@ -20,6 +20,12 @@ def play(env, steps=30):
     for _ in range(steps):
         env.step(env.action_space.sample())
     env.close()
+"""
+# The verdict's count of steps is the monitor's, and is left out if that is late.
+UNTIL_THE_MONITOR_IS_UP = """
+import glob, os
+from support import wait_for
+wait_for(lambda: glob.glob(os.environ["_STEPSCOPE_RUN"] + "/hosts/*/heartbeat.json"))
 """
 
 
@@ -36,7 +42,7 @@ play(gym.make_vec("CartPole-v1", 2), steps=5)
 import stepscope
 play(stepscope.watch(gym.make("Acrobot-v1"), name="named"))
 """
-    result = programs.run(PLAY + source, launcher=True)
+    result = programs.run(PLAY + source + UNTIL_THE_MONITOR_IS_UP, launcher=True)
     assert steps_by_stream(ended_run(store)) == {
         "Pendulum-v1": 30, "MountainCar-v0/0": 30, "MountainCar-v0/1": 30,
         "CartPole-v1/0": 5, "CartPole-v1/1": 5, "named": 30,
@@ -55,7 +61,7 @@ if __name__ == "__main__":
     worker.start()
     worker.join()
 """
-    result = programs.run(PLAY + source, launcher=True)
+    result = programs.run(PLAY + source + UNTIL_THE_MONITOR_IS_UP, launcher=True)
     run = ended_run(store)
     assert steps_by_stream(run) == {"Pendulum-v1/0": 30, "Pendulum-v1/1": 30, "Acrobot-v1": 30}
     assert (run.status, mishaps_of(run)) == ("finished", [])
@@ -105,10 +111,22 @@ def test_a_program_that_is_not_python_is_recorded(programs, store):
     assert run.console()["text"].tolist() == ["hello"] and len(run.resources())
 
 
-def test_a_crash_under_a_shell_script_is_the_cause(programs, store):
-    script = programs.write(program("play(watched(segfault), 3)"))
-    command = [*STEPSCOPE, "run", "--", "sh", "-c", f"{sys.executable} {script}; exit $?"]
-    stderr = programs.command(command).communicate()[1]
+@pytest.mark.parametrize("is_noticed_late", [False, True])
+def test_a_crash_under_a_shell_script_is_the_cause(programs, store, is_noticed_late):
+    script = programs.write(
+        program("env = watched(segfault); wait_for_monitor(); print(); input(); play(env, 3)")
+    )
+    command = [*STEPSCOPE, "run", "--", "sh", "-c", f"{sys.executable} -u {script}; exit $?"]
+    process = programs.command(command)
+    process.stdout.readline()
+    monitor = helpers_of(store)["stepscope.monitor.main"]
+    if is_noticed_late:
+        monitor.suspend()
+    try:
+        stderr = process.communicate("\n")[1]
+    finally:
+        if is_noticed_late:
+            monitor.resume()
     run = ended_run(store)
     assert (run.status, [one.kind for one in mishaps_of(run)]) == ("crashed", ["crash"])
     assert "The trainer (pid" in stderr and "crashed with SIGSEGV" in stderr

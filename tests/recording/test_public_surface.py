@@ -20,7 +20,7 @@ from stepscope_app.runs.data import RunData
 from stepscope_app.views import link, notebook
 from stepscope_app.views.dashboard import TABS
 from stepscope_app.views.selection import AXES, Selection
-from support import ROOT, SceneEnv, cli
+from support import ROOT, SceneEnv, cli, listed_with_steps
 
 NAMES = """Anomaly AnomalyError StepscopeError StepscopeWarning finish import_runs log mark
     open_run phase start stream watch"""
@@ -152,7 +152,7 @@ def test_what_start_and_stream_give(store):
                 getattr(stream, name)()
         stream.close()
     assert started.path == store / started.id
-    (listed,) = json.loads(cli("ls", "--json").stdout)
+    (listed,) = listed_with_steps()
     assert list(listed) == LISTED.split()
     assert (listed["id"], listed["status"], listed["steps"]) == (started.id, "finished", 1)
 

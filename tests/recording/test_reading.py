@@ -8,7 +8,7 @@ from recording_support import Walk, drive, record
 
 import stepscope
 from stepscope_app.runs.data import RunData
-from support import ROOT, SceneEnv, cli, play, wait_for
+from support import ROOT, SceneEnv, cli, listed_with_steps, play, wait_for
 
 TRAINING = """
     import stepscope
@@ -69,7 +69,7 @@ def test_a_run_is_found_by_name_id_or_path_and_listed(store):
         ids.append(recording.id)
     wanted = ("latest", "ppo", "dqn", ids[0], store / ids[1], str(store / ids[0]))
     assert [stepscope.open_run(one).id for one in wanted] == [ids[n] for n in (2, 2, 1, 0, 1, 0)]
-    listed = json.loads(cli("ls", "--json").stdout)
+    listed = listed_with_steps()
     assert [(one["id"], one["steps"]) for one in listed] == [
         (ids[2], 5),
         (ids[1], 1200),

@@ -75,7 +75,7 @@ def run_status(processes: list[Process]) -> str:
     if not leaders:
         statuses = [_status_in_pool(process) for process in workers or processes]
     else:
-        statuses = [STATUS_OF_END[_meant_by(leader, processes).kind] for leader in leaders]
+        statuses = [STATUS_OF_END[meant_by(leader, processes).kind] for leader in leaders]
         if set(statuses) == {"finished"} and not any(one.last("finished") for one in leaders):
             statuses += ["running" for worker in workers if worker.end.kind == "running"]
     return min(statuses, key=_WORST_FIRST.index)
@@ -92,7 +92,7 @@ def _status_in_pool(worker: Process) -> str:
     return "lost" if kind == "unknown" and not is_idle else "finished"
 
 
-def _meant_by(leader: Process, processes: list[Process]) -> End:
+def meant_by(leader: Process, processes: list[Process]) -> End:
     """The leader's end, or the one that it only reports, as a shell script does."""
     if leader.end.kind == "exit_code" and not leader.is_recording:
         signal = _SIGNALS.get((leader.end.code or 0) - SHELL_SIGNAL_BASE, "none")

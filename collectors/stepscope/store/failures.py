@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from stepscope.store.ends import meant_by
 from stepscope.store.events import Event
 from stepscope.store.positions import Position
 from stepscope.store.processes import End, Process, exception_line
@@ -53,7 +54,7 @@ def find_failures(record: RunRecord) -> list[Failure]:
         failures.extend(_survived_exceptions(record, process))
         if _has_failed(record, process):
             failures.append(_death(record, process))
-    failures.sort(key=lambda one: one.time + (_NOTICE_SECONDS if _may_be_an_echo(one) else 0))
+    failures.sort(key=lambda one: _time_in_order(record, one))
     causes: list[Failure] = []
     for failure in failures:
         cause = next((cause for cause in reversed(causes) if _echoes(failure, cause)), None)
@@ -206,9 +207,12 @@ def _has_lost_a_connection(failure: Failure) -> bool:
     return failure.end.exception is not None and failure.end.exception["type"] in _LOST_CONNECTION
 
 
-def _may_be_an_echo(failure: Failure) -> bool:
-    is_shell = not failure.process.is_recording and failure.end.kind == "exit_code"
-    return is_shell or _has_lost_a_connection(failure)
+def _time_in_order(record: RunRecord, failure: Failure) -> float:
+    """What may be an echo comes after its cause, even if a busy monitor noticed that late."""
+    if not failure.process.is_recording and failure.end.kind == "exit_code":  # a shell
+        reported = meant_by(failure.process, record.processes)
+        return max(failure.time, reported.time or 0) + _NOTICE_SECONDS
+    return failure.time + (_NOTICE_SECONDS if _has_lost_a_connection(failure) else 0)
 
 
 def _echoes(failure: Failure, cause: Failure) -> bool:
