@@ -81,6 +81,19 @@ def drawn(page, lane, column):
     )
 
 
+def grid_lines(page, lane):
+    """Their places on the x axis; none until the lane is drawn."""
+    return page.evaluate(
+        """(lane) => {
+            const plot = window.Bokeh?.documents[0]?.get_model_by_name(lane)
+            const grid = plot?.center.find((part) => part.type == "Grid" && part.dimension == 0)
+            const view = grid && Bokeh.index.find_one(grid)
+            return view?.grid_coords("major", false)[0].map((line) => line[0]) ?? []
+        }""",
+        lane,
+    )
+
+
 def point_in(page, lane, share):
     """Where on the screen a lane is, this share of the way along its x axis."""
     return page.evaluate(

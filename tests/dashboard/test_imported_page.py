@@ -1,7 +1,7 @@
 from playwright.sync_api import expect
 
 import stepscope
-from browsing import drawn, finding, numbers, open_tab
+from browsing import drawn, finding, grid_lines, numbers, open_tab
 from stepscope_app.views.dashboard import TABS
 from support import cli, wait_for
 
@@ -38,3 +38,20 @@ def test_each_view_shows_an_imported_run_and_says_what_it_cannot(tmp_path, serve
     expect(finding(page, "Exception")).to_contain_text("KeyError: <img src=x>")
     open_tab(page, "Processes")
     expect(page.get_by_text("#1 –")).to_be_visible()
+
+
+def test_ticks_lie_at_round_times_in_runs_of_any_length(tmp_path, serve, visit):
+    interval_by_length = {1.2: 0.2, 30: 5, 720: 120, 6 * 3600: 3600, 12 * 86400: 2 * 86400}
+    for length in interval_by_length:
+        path = tmp_path / f"lasts-{length}.csv"
+        rows = (f"{number},{length * number / 30},1\n" for number in range(1, 31))
+        path.write_text("time/iterations,time/time_elapsed,rollout/ep_rew_mean\n" + "".join(rows))
+        stepscope.import_runs(path)
+    address = serve()
+
+    def check(page, interval):
+        wait_for(lambda: grid_lines(page, "ScalarLane")[:3] == [0, interval, 2 * interval], 120)
+        assert grid_lines(page, "LatencyLane") == grid_lines(page, "ScalarLane")
+
+    for length, interval in interval_by_length.items():
+        check(visit(f"{address}?run=lasts-{length}"), interval)

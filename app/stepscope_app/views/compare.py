@@ -169,10 +169,8 @@ class Compare(View):
 
     def _draw_plot(self, outlines: list[Outline]) -> None:
         plots.label_rows(self._plot, [outline.label for outline in outlines], 30, longest=28)
-        self._plot.xaxis[0].update(
-            formatter=plots.formatter("time" if self._unit == "time" else "number"),
-            axis_label=LABELS[self._unit],
-        )
+        plots.set_x_unit(self._plot, self._unit)
+        self._plot.xaxis.axis_label = LABELS[self._unit]
         plots.fill(
             self._lives,
             {

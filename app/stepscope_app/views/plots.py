@@ -26,6 +26,7 @@ _PHASE_COLOURS = (ORANGE, SKY, YELLOW, VERMILION)
 LEFT_MARGIN = 132
 RIGHT_MARGIN = 56
 LONGEST_LABEL = 22
+_HOUR = 3600
 _FONT = "Inter, system-ui, sans-serif"
 
 _FORMATS = {
@@ -65,6 +66,28 @@ def wait_colours(data: RunData, names: Sequence[str]) -> dict[str, str]:
 
 def formatter(unit: str) -> Any:
     return models.CustomJSTickFormatter(code=_FORMATS[unit])
+
+
+def set_x_unit(plot: Any, unit: str) -> None:
+    """Times get their ticks at round minutes, hours and days; other units are counts."""
+    is_time = unit == "time"
+    ticker = _clock_ticker() if is_time else models.BasicTicker()
+    plot.xaxis[0].update(ticker=ticker, formatter=formatter("time" if is_time else "number"))
+
+
+def _clock_ticker() -> Any:
+    scales = (  # base, mantissas, and the shortest and longest interval in seconds
+        (10, [1, 2, 5], 0, 0.5),
+        (60, [1, 2, 5, 10, 15, 30], 1, _HOUR / 2),
+        (24, [1, 2, 3, 6, 12], _HOUR, 12 * _HOUR),
+        (10, [1, 2, 5], 24 * _HOUR, None),
+    )
+    return models.CompositeTicker(
+        tickers=[
+            models.AdaptiveTicker(base=base, mantissas=steps, min_interval=low, max_interval=high)
+            for base, steps, low, high in scales
+        ]
+    )
 
 
 def new_figure(height: int, **options: Any) -> Any:

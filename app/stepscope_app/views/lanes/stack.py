@@ -42,6 +42,7 @@ class LaneStack:
     def add(self, lane: Lane) -> None:
         plot = lane.plot
         plot.name = type(lane).__name__
+        plot.xgrid.axis = self._rulers[0].xaxis[0]
         # The plain wheel scrolls the page.
         zoom = models.WheelZoomTool(dimensions="width", modifiers="ctrl", speed=1 / 300)
         box = models.BoxZoomTool(dimensions="width")
@@ -64,7 +65,7 @@ class LaneStack:
         if unit != self._unit:
             self._unit = unit
             for ruler in self._rulers:
-                ruler.xaxis.formatter = plots.formatter("time" if unit == "time" else "number")
+                plots.set_x_unit(ruler, unit)
             self._rulers[-1].xaxis.axis_label = LABELS[unit]
         for lane in self.lanes:
             lane.draw(scene)
