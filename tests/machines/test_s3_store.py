@@ -10,7 +10,7 @@ import s3fs
 from shipping_support import OBEDIENT, order, recipe, seen_in
 
 import stepscope
-from stepscope.store import mirror
+from stepscope.remote import mirror
 from stepscope.store.record import RunRecord
 from support import STEPSCOPE, Programs, cli, free_port, of_kind, wait_for
 

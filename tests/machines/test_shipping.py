@@ -9,7 +9,8 @@ from shipping_support import OBEDIENT, monitors, order, recipe, seen_in
 import stepscope
 from stepscope import system
 from stepscope.monitor.courier import Courier
-from stepscope.store import hosts, layout, locations, outbox, remote, schema, shipping
+from stepscope.remote import backends, locations, outbox, shipping
+from stepscope.store import hosts, layout, schema
 from stepscope.store.record import RunRecord
 from stepscope.store.segments import list_segments, read_live
 from stepscope.store.writer import SegmentWriter
@@ -229,7 +230,7 @@ def test_a_run_that_ends_between_a_listing_and_its_download_is_read_whole(store,
         play(stepscope.watch(SceneEnv()), 2)
     wait_for(lambda: all(map(outbox.is_delivered, layout.host_folders(recording.path))))
     late = [path.rename(path.with_name(f".{path.name}")) for path in list(store.rglob("calls-*"))]
-    files = remote.Url.files
+    files = backends.Url.files
 
     def list_then_receive(url, prefix):
         found = files(url, prefix)
@@ -238,7 +239,7 @@ def test_a_run_that_ends_between_a_listing_and_its_download_is_read_whole(store,
             path.rename(path.with_name(path.name[1:]))
         return found
 
-    monkeypatch.setattr(remote.Url, "files", list_then_receive)
+    monkeypatch.setattr(backends.Url, "files", list_then_receive)
     assert late and seen_in(f"local://{store}") == ("finished", 40)
 
 

@@ -9,7 +9,8 @@ import sys
 
 from stepscope import settings
 from stepscope.errors import StepscopeError
-from stepscope.store import catalog, locations
+from stepscope.remote import locations
+from stepscope.store import catalog
 from stepscope_app.commands import diagnose, serve
 from stepscope_app.findings.diagnosis import diagnose as find
 from stepscope_app.runs.data import RunData

@@ -12,7 +12,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import numpy as np
 import pandas as pd
 
-from stepscope.store import mirror
+from stepscope.remote import mirror
 from stepscope.store.decode import source_of
 from stepscope.store.layout import Host
 from stepscope.store.processes import Process

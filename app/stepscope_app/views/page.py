@@ -11,7 +11,8 @@ from typing import Any
 import panel as pn
 
 from stepscope.errors import StepscopeError, describe
-from stepscope.store import catalog, mirror
+from stepscope.remote import mirror
+from stepscope.store import catalog
 from stepscope.store.layout import Json
 from stepscope_app.runs.data import RunData
 from stepscope_app.views import access, link, markup

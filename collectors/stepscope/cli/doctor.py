@@ -17,7 +17,8 @@ from stepscope import system, words
 from stepscope.errors import StepscopeError
 from stepscope.monitor.headroom import Headroom
 from stepscope.probes import accelerator
-from stepscope.store import locations, remote, sealing
+from stepscope.remote import backends, locations
+from stepscope.store import sealing
 from stepscope.store.mapped import can_map
 from stepscope.store.writer import SegmentWriter
 
@@ -62,8 +63,8 @@ def _store(store: str) -> Check:
     yield from _folder(locations.local_root())
     key = f".doctor-{os.urandom(4).hex()}"
     try:
-        with remote.reaching(store, "Runs would wait on this machine."):
-            target = remote.connect(store)
+        with backends.reaching(store, "Runs would wait on this machine."):
+            target = backends.connect(store)
             target.create()
             target.put(key, b"?")
             target.delete(key)

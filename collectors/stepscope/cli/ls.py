@@ -7,7 +7,8 @@ import json
 import time
 
 from stepscope import words
-from stepscope.store import catalog, mirror
+from stepscope.remote import mirror
+from stepscope.store import catalog
 from stepscope.store.overview import Overview, overviews
 
 

@@ -18,7 +18,8 @@ from stepscope.errors import StepscopeError, describe, warn_once
 from stepscope.monitor.launch import MonitorLink, claim_succession, start_monitor
 from stepscope.probes import membership
 from stepscope.probes.console import ConsoleCapture
-from stepscope.store import layout, locations, outbox
+from stepscope.remote import locations, outbox
+from stepscope.store import layout
 from stepscope.store.events import EVENTS_FILE, EventLog
 from stepscope.store.layout import Host
 

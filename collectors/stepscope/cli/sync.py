@@ -8,10 +8,11 @@ from pathlib import Path
 
 from stepscope import words
 from stepscope.errors import StepscopeError
-from stepscope.store import layout, locations, outbox, remote
+from stepscope.remote import backends, locations, outbox
+from stepscope.remote.shipping import MissingRunError, Shipper
+from stepscope.store import layout
 from stepscope.store.layout import Host, host_folders
 from stepscope.store.record import RunRecord
-from stepscope.store.shipping import MissingRunError, Shipper
 
 NOT_DELIVERED = 1
 
@@ -46,7 +47,7 @@ def _sync(run: Path, store: str, insists: bool) -> bool:
         writers = {folder: outbox.writers(folder) for folder in host_folders(run)}
         record = RunRecord(run)
         at_work = [host for host in record.hosts.values() if _is_at_work(record, host)]
-        with remote.reaching(store, f"{run.name} stays in {run.parent}; try again later."):
+        with backends.reaching(store, f"{run.name} stays in {run.parent}; try again later."):
             for host in map(Host.read, writers):
                 is_final = all(host.folder != one.folder for one in at_work)
                 try:

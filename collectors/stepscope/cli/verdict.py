@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from stepscope import words
-from stepscope.store import locations
+from stepscope.remote import locations
 from stepscope.store.events import Event
 from stepscope.store.failures import Failure, find_failures
 from stepscope.store.overview import overview

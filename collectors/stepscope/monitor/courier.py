@@ -8,10 +8,10 @@ import time
 from collections.abc import Callable
 
 from stepscope.errors import StepscopeError
-from stepscope.store import outbox, remote
+from stepscope.remote import backends, outbox
+from stepscope.remote.shipping import MissingRunError, Shipper
 from stepscope.store.layout import Host
 from stepscope.store.record import RunRecord
-from stepscope.store.shipping import MissingRunError, Shipper
 
 POLL_SECONDS = 0.1
 RETRY_SECONDS = 2.0
@@ -79,7 +79,7 @@ class Courier:
     def _round(self, is_final: bool, may_be_last: bool) -> bool:
         self._round_began, self._is_shipping = time.monotonic(), True
         try:
-            with remote.reaching(self._store, self._consequence):
+            with backends.reaching(self._store, self._consequence):
                 try:
                     self._shipper.ship(is_final, may_be_last=may_be_last)
                 except MissingRunError as error:
@@ -111,7 +111,7 @@ class Courier:
             if self._is_shipping and silence > SILENCE_SECONDS:
                 cause = f"no answer in {SILENCE_SECONDS:.0f} s"
                 outbox.note_problem(
-                    self._host, remote.unreachable(self._store, cause, self._consequence)
+                    self._host, backends.unreachable(self._store, cause, self._consequence)
                 )
 
 

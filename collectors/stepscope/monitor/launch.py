@@ -13,7 +13,8 @@ from pathlib import Path
 
 from stepscope import settings
 from stepscope.monitor.exits import open_pidfd
-from stepscope.store import layout, outbox
+from stepscope.remote import outbox
+from stepscope.store import layout
 from stepscope.store.layout import Host
 
 LOG_FILE = "log.txt"

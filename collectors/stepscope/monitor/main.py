@@ -14,7 +14,7 @@ from stepscope.monitor.launch import (
     passed_descriptors,
 )
 from stepscope.monitor.loop import Monitor
-from stepscope.store import outbox
+from stepscope.remote import outbox
 from stepscope.store.layout import Host
 
 

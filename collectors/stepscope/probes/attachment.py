@@ -13,7 +13,8 @@ from stepscope.probes import crashes, membership, provenance
 from stepscope.probes.attendant import Attendant
 from stepscope.probes.console import ConsoleCapture
 from stepscope.probes.recorder import LEADER, Recorder
-from stepscope.store import layout, locations, outbox
+from stepscope.remote import locations, outbox
+from stepscope.store import layout
 from stepscope.store.layout import Host, PathLike
 
 # `finish` waits this long for the monitor, so that the run's folder is at rest afterwards.

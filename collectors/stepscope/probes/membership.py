@@ -13,7 +13,8 @@ from xxhash import xxh32_hexdigest
 import stepscope
 from stepscope import settings, system
 from stepscope.probes import provenance
-from stepscope.store import layout, locations
+from stepscope.remote import locations
+from stepscope.store import layout
 from stepscope.store.layout import Json, PathLike
 
 _HANDED_ON = (settings.EVIDENCE_MB, settings.STALL_SECONDS, settings.STALL_SIGNAL)

@@ -7,7 +7,8 @@ import os
 from pathlib import Path
 
 from stepscope.errors import StepscopeError, UsageError
-from stepscope.store import layout, locations, mirror
+from stepscope.remote import locations, mirror
+from stepscope.store import layout
 from stepscope.store.layout import Json, PathLike
 
 HOW_TO_RECORD = "Record one with `stepscope.watch(env)` or `stepscope run -- python train.py`"

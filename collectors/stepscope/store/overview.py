@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stepscope.errors import StepscopeError
-from stepscope.store import catalog, mirror
+from stepscope.remote import mirror
+from stepscope.store import catalog
 from stepscope.store.layout import Json
 from stepscope.store.record import RunRecord
 

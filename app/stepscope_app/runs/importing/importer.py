@@ -12,7 +12,8 @@ from typing import NamedTuple
 from xxhash import xxh3_64, xxh3_64_hexdigest
 
 from stepscope.errors import StepscopeError, UsageError
-from stepscope.store import layout, locations
+from stepscope.remote import locations
+from stepscope.store import layout
 from stepscope.store.layout import PathLike
 from stepscope_app.runs.importing import belonging
 from stepscope_app.runs.importing.assembly import assemble

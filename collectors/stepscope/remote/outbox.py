@@ -10,7 +10,8 @@ import time
 from pathlib import Path
 
 from stepscope.errors import StepscopeError
-from stepscope.store import layout, locations
+from stepscope.remote import locations
+from stepscope.store import layout
 from stepscope.store.layout import Host, Json
 
 _PROBLEM_FILE = ".store-problem"
@@ -102,11 +103,11 @@ def clear_delivered() -> None:
 
 
 def _is_in_store(hosts: list[Path], store: str) -> bool:
-    from stepscope.store import remote
+    from stepscope.remote import backends
 
     try:
-        with remote.reaching(store, ""):
-            target = remote.connect(store)
+        with backends.reaching(store, ""):
+            target = backends.connect(store)
             keys = ("/".join([*host.parts[-3:], layout.HEARTBEAT_FILE]) for host in hosts)
             return all(json.loads(target.get(key) or "{}").get("ended") for key in keys)
     except StepscopeError:

@@ -13,7 +13,8 @@ from typing import NamedTuple
 from xxhash import xxh3_64_intdigest
 
 from stepscope import system
-from stepscope.store import clocks, layout, remote, schema
+from stepscope.remote import backends
+from stepscope.store import clocks, layout, schema
 from stepscope.store.layout import Host, Json
 from stepscope.store.mapped import HEADER_BYTES, npy_header
 from stepscope.store.segments import InFlight, Segment, list_segments, read_live
@@ -48,7 +49,7 @@ class Shipper:
         self._host = host
         self._store = store
         self._run = host.folder.parents[1]
-        self._remote: remote.Folder | remote.Url | None = None
+        self._remote: backends.Folder | backends.Url | None = None
         self._sent: dict[Path, object] = {}
         self._rows_seen: dict[Path, int] = {}
         self._last_heartbeat: bytes | None = None
@@ -85,8 +86,8 @@ class Shipper:
         self._send_heartbeat(heartbeat, is_final, self.pause + time.monotonic() - began)
 
     @property
-    def _target(self) -> remote.Folder | remote.Url:
-        self._remote = self._remote or remote.connect(self._store)
+    def _target(self) -> backends.Folder | backends.Url:
+        self._remote = self._remote or backends.connect(self._store)
         return self._remote
 
     def _key(self, path: Path) -> str:

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from stepscope.errors import StepscopeError, describe
-from stepscope.store import clocks, layout, locations
+from stepscope.remote import locations
+from stepscope.store import clocks, layout
 from stepscope.store.mapped import write_atomically
 
 # Shipping retries by itself, so the client should soon give up.

@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PureWindowsPath
 
 from stepscope.errors import StepscopeError, warn_once
-from stepscope.store import layout, locations, remote
+from stepscope.remote import backends, locations
+from stepscope.store import layout
 from stepscope.store.mapped import write_atomically
 
 FRESH_SECONDS = 2.0
@@ -28,7 +29,7 @@ class Mirror:
     def __init__(self, url: str, folder: Path) -> None:
         self.url = url
         self._folder = folder
-        self._remote: remote.Url | None = None
+        self._remote: backends.Url | None = None
         self._due: dict[object, float] = {}
 
     def update_listing(self) -> None:
@@ -37,13 +38,13 @@ class Mirror:
     def update_run(self, name: str, with_rows: bool) -> None:
         self._when_due((name, with_rows), lambda store: self._fetch_run(store, name, with_rows))
 
-    def _when_due(self, task: object, fetch: Callable[[remote.Url], None]) -> None:
+    def _when_due(self, task: object, fetch: Callable[[backends.Url], None]) -> None:
         """Once a copy has been made, it is shown through an outage."""
         if time.monotonic() < self._due.get(task, 0):
             return
         try:
-            with remote.reaching(self.url, "Check the URL, the network and the credentials."):
-                self._remote = self._remote or remote.Url(self.url)
+            with backends.reaching(self.url, "Check the URL, the network and the credentials."):
+                self._remote = self._remote or backends.Url(self.url)
                 fetch(self._remote)
         except StepscopeError as error:
             if task not in self._due:
@@ -53,7 +54,7 @@ class Mirror:
         else:
             self._due[task] = time.monotonic() + FRESH_SECONDS
 
-    def _fetch_manifests(self, store: remote.Url) -> None:
+    def _fetch_manifests(self, store: backends.Url) -> None:
         names = set(filter(_is_plain, store.folders()))
         known = {run.name: run for run in layout.subfolders(self._folder)}
         young = {name for name, run in known.items() if _is_young(run)}
@@ -62,7 +63,7 @@ class Mirror:
         for name in set(known).difference(names):
             shutil.rmtree(known[name], ignore_errors=True)
 
-    def _fetch_run(self, store: remote.Url, name: str, with_rows: bool) -> None:
+    def _fetch_run(self, store: backends.Url, name: str, with_rows: bool) -> None:
         memory = self._folder / name / _VERSIONS_FILE
         have = layout.read_json(memory) or {}
         had = dict(have)
@@ -94,7 +95,7 @@ class Mirror:
         is_heartbeat = path.name == layout.HEARTBEAT_FILE
         return is_heartbeat and bool(layout.read_heartbeat(path.parent).get("ended"))
 
-    def _download(self, store: remote.Url, keys: Iterable[str]) -> list[str]:
+    def _download(self, store: backends.Url, keys: Iterable[str]) -> list[str]:
         def fetch(key: str) -> str | None:
             data = store.get(key)
             if data is None:

@@ -1,0 +1,1 @@
+"""A store that is elsewhere: uploading a run to it, and reading it through a local copy."""
