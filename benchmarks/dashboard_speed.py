@@ -17,7 +17,7 @@ import numpy as np
 import psutil
 from playwright.sync_api import sync_playwright
 
-from stepscope.store.overview import overviews
+from stepscope.runinfo.overview import overviews
 from stepscope_app.runs.data import RunData
 from stepscope_app.views.dashboard import Dashboard
 from stepscope_app.views.selection import Selection

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from stepscope.errors import UsageError, warn
-from stepscope.store import catalog
+from stepscope.runinfo import catalog
 from stepscope.store.layout import PathLike
 from stepscope.store.schema import Array
 from stepscope_app.findings import diagnosis

@@ -1,6 +1,6 @@
 """Diagnoses a run, and fails where a detector does."""
 
-from stepscope.store import catalog
+from stepscope.runinfo import catalog
 from stepscope_app.findings.diagnosis import diagnose
 from stepscope_app.runs.data import RunData
 

@@ -11,8 +11,8 @@ from mishaps import PORTABLE, ended_run, helpers_of, mishaps_of, program
 
 import nvml_stub
 import stepscope
-from stepscope.store import catalog
-from stepscope.store.record import RunRecord
+from stepscope.runinfo import catalog
+from stepscope.runinfo.record import RunRecord
 from support import STEPSCOPE, wait_for
 
 TRAIN = """

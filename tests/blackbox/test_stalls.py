@@ -7,8 +7,8 @@ import pytest
 from mishaps import PLACE, PORTABLE, ended_run, mishaps_of, program, the_finding
 
 import stepscope
-from stepscope.store import catalog
-from stepscope.store.record import RunRecord
+from stepscope.runinfo import catalog
+from stepscope.runinfo.record import RunRecord
 from support import wait_for
 
 SOON = "stepscope.start(stall_seconds=1)\n"

@@ -3,7 +3,7 @@
 import numpy as np
 
 import stepscope
-from stepscope.store import catalog
+from stepscope.runinfo import catalog
 from stepscope_app.findings.diagnosis import diagnose
 from stepscope_app.runs.data import RunData
 from support import SceneEnv, play

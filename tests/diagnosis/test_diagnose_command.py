@@ -6,7 +6,7 @@ import pytest
 from diagnosing import black, findings, frozen, record, spoilt_env
 
 import stepscope
-from stepscope.store import catalog
+from stepscope.runinfo import catalog
 from stepscope_app.findings import diagnosis
 from stepscope_app.findings.detectors import DETECTORS
 from stepscope_app.runs.data import RunData

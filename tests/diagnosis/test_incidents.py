@@ -13,7 +13,7 @@ FROZEN_WORLD = """
     import mmap, multiprocessing, time
     import numpy as np
     import stepscope
-    from stepscope.store import catalog
+    from stepscope.runinfo import catalog
     from stepscope_app.runs.data import RunData
     from support import scene, wait_for
 
@@ -183,7 +183,7 @@ def test_other_real_faults_of_a_renderer(programs, osmesa, store, fault, kind):
 LEAKING = """
     import mmap, os, time
     import stepscope
-    from stepscope.store import catalog
+    from stepscope.runinfo import catalog
     from stepscope_app.runs.data import RunData
     from support import SceneEnv, play, wait_for
 

@@ -3,7 +3,8 @@ import re
 import psutil
 
 from stepscope.errors import StepscopeError
-from stepscope.store import catalog, layout
+from stepscope.runinfo import catalog
+from stepscope.store import layout
 from stepscope_app.runs.data import RunData
 from support import ROOT
 

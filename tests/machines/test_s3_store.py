@@ -11,7 +11,7 @@ from shipping_support import OBEDIENT, order, recipe, seen_in
 
 import stepscope
 from stepscope.remote import mirror
-from stepscope.store.record import RunRecord
+from stepscope.runinfo.record import RunRecord
 from support import STEPSCOPE, Programs, cli, free_port, of_kind, wait_for
 
 STORE = "s3://experiments/runs"

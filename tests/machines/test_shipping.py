@@ -10,8 +10,9 @@ import stepscope
 from stepscope import system
 from stepscope.monitor.courier import Courier
 from stepscope.remote import backends, locations, outbox, shipping
-from stepscope.store import hosts, layout, schema
-from stepscope.store.record import RunRecord
+from stepscope.runinfo import hosts
+from stepscope.runinfo.record import RunRecord
+from stepscope.store import layout, schema
 from stepscope.store.segments import list_segments, read_live
 from stepscope.store.writer import SegmentWriter
 from stepscope_app.findings.remembered import recall, remember

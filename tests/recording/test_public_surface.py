@@ -12,7 +12,7 @@ from recording_support import record
 import stepscope
 from stepscope import settings
 from stepscope.cli.main import build_parser
-from stepscope.store.processes import STATUS_OF_END
+from stepscope.runinfo.processes import STATUS_OF_END
 from stepscope_app.findings.detectors import KINDS
 from stepscope_app.findings.model import SEVERITIES, Association
 from stepscope_app.run import Run

@@ -9,7 +9,7 @@ from recording_support import Script
 
 import nvml_stub
 import stepscope
-from stepscope.store.record import RunRecord
+from stepscope.runinfo.record import RunRecord
 from support import wait_for
 
 MIB = 1 << 20

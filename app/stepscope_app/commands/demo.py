@@ -10,7 +10,7 @@ import sys
 from stepscope import settings
 from stepscope.errors import StepscopeError
 from stepscope.remote import locations
-from stepscope.store import catalog
+from stepscope.runinfo import catalog
 from stepscope_app.commands import diagnose, serve
 from stepscope_app.findings.diagnosis import diagnose as find
 from stepscope_app.runs.data import RunData

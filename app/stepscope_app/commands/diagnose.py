@@ -13,8 +13,8 @@ import pandas as pd
 
 from stepscope import words
 from stepscope.errors import UsageError
-from stepscope.store import catalog
-from stepscope.store.stack_text import innermost_frames
+from stepscope.runinfo import catalog
+from stepscope.runinfo.stack_text import innermost_frames
 from stepscope_app.findings import verdict
 from stepscope_app.findings.diagnosis import Diagnosis, Thresholds, diagnose
 from stepscope_app.findings.model import INFO, SEVERITIES, Finding, spans_of

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from stepscope import words
 from stepscope.errors import StepscopeError
-from stepscope.store import catalog
+from stepscope.runinfo import catalog
 from stepscope.store.mapped import write_atomically
 from stepscope_app.runs.data import RunData
 from stepscope_app.views.report import report

@@ -6,7 +6,7 @@ import argparse
 import socket
 
 from stepscope.errors import StepscopeError
-from stepscope.store import catalog
+from stepscope.runinfo import catalog
 
 ADDRESS = "127.0.0.1"
 USUAL_PORT = 5006

@@ -8,8 +8,8 @@ from typing import Any
 
 from stepscope import words
 from stepscope.monitor.libraries import library_family
-from stepscope.store.failures import Failure, find_failures
-from stepscope.store.processes import Process
+from stepscope.runinfo.failures import Failure, find_failures
+from stepscope.runinfo.processes import Process
 from stepscope_app.findings import phrases, spans
 from stepscope_app.findings.model import ERROR, WARNING, Finding
 from stepscope_app.runs.data import RunData, until_refresh

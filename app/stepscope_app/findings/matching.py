@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from stepscope.runinfo.streams import Stream
 from stepscope.store import schema
 from stepscope.store.clocks import ROUNDING_SECONDS
 from stepscope.store.schema import Array, Columns
-from stepscope.store.streams import Stream
 from stepscope_app.findings.signals import LEAST_WAIT, LENGTH, Signal
 from stepscope_app.runs.data import RunData, until_refresh
 from stepscope_app.runs.grouping import select

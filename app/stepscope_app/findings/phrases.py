@@ -7,9 +7,9 @@ from typing import Any
 import pandas as pd
 
 from stepscope import words
-from stepscope.store.processes import Process
+from stepscope.runinfo.processes import Process
+from stepscope.runinfo.streams import Stream
 from stepscope.store.schema import Array
-from stepscope.store.streams import Stream
 from stepscope_app.runs import imported
 from stepscope_app.runs.data import RunData
 

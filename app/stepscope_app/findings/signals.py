@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from stepscope.runinfo.streams import Stream
 from stepscope.store import schema
 from stepscope.store.layout import Host
 from stepscope.store.schema import Array
-from stepscope.store.streams import Stream
 from stepscope_app.runs import event_tables
 from stepscope_app.runs.data import RunData, until_refresh
 from stepscope_app.runs.grouping import concatenate

@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
+from stepscope.runinfo.positions import Position
+from stepscope.runinfo.processes import Process
+from stepscope.runinfo.streams import Stream
 from stepscope.store.layout import Host
-from stepscope.store.positions import Position
-from stepscope.store.processes import Process
 from stepscope.store.schema import Array
-from stepscope.store.streams import Stream
 from stepscope_app.runs import places
 from stepscope_app.runs.data import RunData
 from stepscope_app.runs.grouping import runs

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from stepscope import rules
+from stepscope.runinfo.positions import Position
+from stepscope.runinfo.processes import Process
 from stepscope.store.events import Event
-from stepscope.store.positions import Position
-from stepscope.store.processes import Process
 from stepscope_app.findings import pauses
 from stepscope_app.runs import timing_digest as timing
 from stepscope_app.runs.data import RunData, until_refresh

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from stepscope.store.processes import Process
+from stepscope.runinfo.processes import Process
 from stepscope.store.schema import Array
 from stepscope_app.runs.data import RunData
 from stepscope_app.runs.grouping import begins_group, reduce_groups

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from stepscope.runinfo.processes import Process
+from stepscope.runinfo.record import RunRecord
 from stepscope.store import schema, sealing
 from stepscope.store.decode import decode
 from stepscope.store.frame_files import damaged_frame_files
 from stepscope.store.layout import Host
-from stepscope.store.processes import Process
-from stepscope.store.record import RunRecord
 from stepscope.store.schema import Array, Columns
 from stepscope.store.segments import (
     DamagedSegmentError,

@@ -13,13 +13,13 @@ import numpy as np
 import pandas as pd
 
 from stepscope.remote import mirror
+from stepscope.runinfo.processes import Process
+from stepscope.runinfo.record import RunRecord
+from stepscope.runinfo.streams import Stream
 from stepscope.store.decode import source_of
 from stepscope.store.layout import Host
-from stepscope.store.processes import Process
-from stepscope.store.record import RunRecord
 from stepscope.store.schema import Columns
 from stepscope.store.segments import empty_columns
-from stepscope.store.streams import Stream
 from stepscope_app.runs import merging
 from stepscope_app.runs import timing_digest as timing
 from stepscope_app.runs.calls_digest import digest_calls

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from stepscope.runinfo.processes import exception_line
+from stepscope.runinfo.record import RunRecord
 from stepscope.store.events import Event
-from stepscope.store.processes import exception_line
-from stepscope.store.record import RunRecord
 from stepscope_app.runs import timing_digest as timing
 from stepscope_app.runs.data import RunData, until_refresh
 

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from stepscope import words
+from stepscope.runinfo.imported import Imported
 from stepscope.store import schema
 from stepscope.store.clocks import ROUNDING_SECONDS
-from stepscope.store.imported import Imported
 from stepscope_app.runs.data import RunData, until_refresh
 
 # Lines without times of their own are microseconds apart, which makes no duration.

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stepscope.runinfo.processes import Process
+from stepscope.runinfo.streams import Stream
 from stepscope.store.clocks import ROUNDING_SECONDS
 from stepscope.store.layout import Host
-from stepscope.store.processes import Process
 from stepscope.store.schema import Columns
-from stepscope.store.streams import Stream
 from stepscope_app.runs.data import RunData, until_refresh
 from stepscope_app.runs.grouping import select
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope import words
-from stepscope.store.processes import Process
+from stepscope.runinfo.processes import Process
 from stepscope_app.runs import timing_digest as timing
 from stepscope_app.runs.data import RunData, until_refresh
 

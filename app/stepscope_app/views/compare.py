@@ -13,7 +13,7 @@ import numpy as np
 
 from stepscope import words
 from stepscope.errors import StepscopeError
-from stepscope.store import catalog
+from stepscope.runinfo import catalog
 from stepscope_app.findings.diagnosis import diagnose
 from stepscope_app.findings.model import INFO, Finding, spans_of
 from stepscope_app.runs.data import RunData

@@ -9,9 +9,9 @@ import pandas as pd
 from bokeh import events, models, palettes
 
 from stepscope import words
+from stepscope.runinfo.streams import Stream
 from stepscope.store import schema
 from stepscope.store.schema import Array
-from stepscope.store.streams import Stream
 from stepscope_app.findings.model import INFO, spans_of
 from stepscope_app.runs import timing_digest as timing
 from stepscope_app.views import markup, plots

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from stepscope import words
+from stepscope.runinfo.streams import Stream
 from stepscope.store import schema
 from stepscope.store.clocks import ROUNDING_SECONDS
-from stepscope.store.streams import Stream
 from stepscope_app.findings import clip_names
 from stepscope_app.findings.model import Finding
 from stepscope_app.runs import event_tables, frames, imported, places

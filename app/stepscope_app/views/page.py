@@ -12,7 +12,7 @@ import panel as pn
 
 from stepscope.errors import StepscopeError, describe
 from stepscope.remote import mirror
-from stepscope.store import catalog
+from stepscope.runinfo import catalog
 from stepscope.store.layout import Json
 from stepscope_app.runs.data import RunData
 from stepscope_app.views import access, link, markup

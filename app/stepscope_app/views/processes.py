@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from stepscope import words
-from stepscope.store.processes import Process
+from stepscope.runinfo.processes import Process
 from stepscope_app.runs.data import RunData
 from stepscope_app.views import markup
 from stepscope_app.views.markup import Html, tag

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 
 from stepscope import words
 from stepscope.errors import StepscopeError
-from stepscope.store.overview import Overview, overviews
+from stepscope.runinfo.overview import Overview, overviews
 from stepscope_app.findings.diagnosis import diagnose
 from stepscope_app.findings.model import SEVERITIES
 from stepscope_app.findings.remembered import digest, recall, remember

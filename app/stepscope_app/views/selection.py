@@ -11,7 +11,7 @@ import pandas as pd
 import param
 
 from stepscope.errors import StepscopeError
-from stepscope.store.streams import Stream
+from stepscope.runinfo.streams import Stream
 from stepscope_app.findings.diagnosis import Diagnosis, diagnose
 from stepscope_app.findings.model import INFO, Finding, spans_of
 from stepscope_app.findings.remembered import remember

@@ -8,8 +8,8 @@ import time
 
 from stepscope import words
 from stepscope.remote import mirror
-from stepscope.store import catalog
-from stepscope.store.overview import Overview, overviews
+from stepscope.runinfo import catalog
+from stepscope.runinfo.overview import Overview, overviews
 
 
 def main(options: argparse.Namespace) -> int:

@@ -10,9 +10,9 @@ from stepscope import words
 from stepscope.errors import StepscopeError
 from stepscope.remote import backends, locations, outbox
 from stepscope.remote.shipping import MissingRunError, Shipper
+from stepscope.runinfo.record import RunRecord
 from stepscope.store import layout
 from stepscope.store.layout import Host, host_folders
-from stepscope.store.record import RunRecord
 
 NOT_DELIVERED = 1
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from stepscope import words
 from stepscope.remote import locations
+from stepscope.runinfo.failures import Failure, find_failures
+from stepscope.runinfo.overview import overview
+from stepscope.runinfo.record import RunRecord
+from stepscope.runinfo.stack_text import innermost_frames
 from stepscope.store.events import Event
-from stepscope.store.failures import Failure, find_failures
-from stepscope.store.overview import overview
-from stepscope.store.record import RunRecord
-from stepscope.store.stack_text import innermost_frames
 
 LAST_LINES = 4
 

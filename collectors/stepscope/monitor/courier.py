@@ -10,8 +10,8 @@ from collections.abc import Callable
 from stepscope.errors import StepscopeError
 from stepscope.remote import backends, outbox
 from stepscope.remote.shipping import MissingRunError, Shipper
+from stepscope.runinfo.record import RunRecord
 from stepscope.store.layout import Host
-from stepscope.store.record import RunRecord
 
 POLL_SECONDS = 0.1
 RETRY_SECONDS = 2.0

@@ -16,10 +16,10 @@ from stepscope.monitor.headroom import Headroom
 from stepscope.monitor.sealer import Sealer
 from stepscope.monitor.stalls import StallWatch
 from stepscope.monitor.tree import ProcessTree
+from stepscope.runinfo.processes import LEADING_ROLES
 from stepscope.store import layout, schema
 from stepscope.store.events import EVENTS_FILE, EventLog
 from stepscope.store.layout import Host
-from stepscope.store.processes import LEADING_ROLES
 from stepscope.store.segments import list_segments
 from stepscope.store.writer import SegmentWriter
 from stepscope.system import now

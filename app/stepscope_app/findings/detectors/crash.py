@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from stepscope.store.stack_text import innermost_frame
+from stepscope.runinfo.stack_text import innermost_frame
 from stepscope_app.findings import failures
 from stepscope_app.findings.model import Finding
 from stepscope_app.runs.data import RunData

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from stepscope import words
+from stepscope.runinfo.failures import Failure
+from stepscope.runinfo.processes import Process
+from stepscope.runinfo.stack_text import innermost_frame
 from stepscope.store import schema
-from stepscope.store.failures import Failure
-from stepscope.store.processes import Process
-from stepscope.store.stack_text import innermost_frame
 from stepscope_app.findings import failures
 from stepscope_app.findings.model import Finding
 from stepscope_app.runs import imported, time_split

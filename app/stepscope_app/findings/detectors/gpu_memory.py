@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stepscope import words
-from stepscope.store.processes import Process
+from stepscope.runinfo.processes import Process
 from stepscope.store.schema import Array
 from stepscope_app.findings import phrases, spans, trends
 from stepscope_app.findings.gpus import Gpu, used_gpus

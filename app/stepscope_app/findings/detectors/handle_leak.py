@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope import words
-from stepscope.store.processes import Process
+from stepscope.runinfo.processes import Process
 from stepscope_app.findings import spans, trends
 from stepscope_app.findings.model import WARNING, Finding
 from stepscope_app.runs.data import RunData

@@ -14,12 +14,12 @@ import numpy as np
 
 from stepscope import words
 from stepscope.errors import StepscopeError
-from stepscope.store import catalog
+from stepscope.runinfo import catalog
+from stepscope.runinfo.imported import Imported
+from stepscope.runinfo.processes import exception_line
 from stepscope.store.console import first_mention
 from stepscope.store.events import Event
-from stepscope.store.imported import Imported
 from stepscope.store.layout import Json
-from stepscope.store.processes import exception_line
 from stepscope_app.findings import failures, phrases, spans
 from stepscope_app.findings.catalogue import HELP, Catalogue, KnownError, load_catalogue
 from stepscope_app.findings.model import INFO, WARNING, Finding

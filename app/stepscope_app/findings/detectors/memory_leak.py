@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stepscope import words
-from stepscope.store.processes import Process
+from stepscope.runinfo.processes import Process
 from stepscope.store.schema import Array
 from stepscope_app.findings import spans, trends
 from stepscope_app.findings.logged_memory import LoggedMemory, logged_memory

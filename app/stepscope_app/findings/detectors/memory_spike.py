@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope import words
-from stepscope.store.processes import Process
+from stepscope.runinfo.processes import Process
 from stepscope.store.schema import Array
 from stepscope_app.findings import phrases, spans, trends
 from stepscope_app.findings.model import INFO, WARNING, Finding

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stepscope import words
-from stepscope.store.stack_text import innermost_frame
+from stepscope.runinfo.stack_text import innermost_frame
 from stepscope_app.findings import failures, laps, pauses, phrases, spans
 from stepscope_app.findings.model import ERROR, INFO, WARNING, Finding
 from stepscope_app.findings.stalls import SAME_MOMENT_SECONDS, Stall, find_stalls

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stepscope import words
-from stepscope.store.streams import Stream
+from stepscope.runinfo.streams import Stream
 from stepscope_app.findings import phrases
 from stepscope_app.findings.model import WARNING, Finding
 from stepscope_app.runs import time_split

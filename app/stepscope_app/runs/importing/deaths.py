@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from stepscope.store.ends import SHELL_SIGNAL_BASE
+from stepscope.runinfo.ends import SHELL_SIGNAL_BASE
 from stepscope_app.runs.importing.facts import Trouble
 from stepscope_app.runs.importing.prefixes import Speaker
 

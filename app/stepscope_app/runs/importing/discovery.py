@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from stepscope.errors import StepscopeError
-from stepscope.store import catalog
+from stepscope.runinfo import catalog
 from stepscope_app.runs.importing import clip_files, clips, console, formats
 from stepscope_app.runs.importing.progress import Progress
 from stepscope_app.runs.importing.source import Source

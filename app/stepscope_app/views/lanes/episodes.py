@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from stepscope import words
+from stepscope.runinfo.streams import Stream
 from stepscope.store.schema import Columns
-from stepscope.store.streams import Stream
 from stepscope_app.findings.diagnosis import SPOILING_KINDS
 from stepscope_app.findings.model import INFO, spans_of
 from stepscope_app.runs import merging

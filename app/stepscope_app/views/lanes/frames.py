@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from stepscope.runinfo.streams import Stream
 from stepscope.store.schema import Array, Columns
-from stepscope.store.streams import Stream
 from stepscope_app.findings.model import spans_of
 from stepscope_app.runs.grouping import select, sorted_by
 from stepscope_app.views import plots

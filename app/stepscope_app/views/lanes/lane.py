@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 import numpy as np
 from bokeh import models
 
+from stepscope.runinfo.streams import Stream
 from stepscope.store.schema import Array, Columns
-from stepscope.store.streams import Stream
 from stepscope_app.findings.model import Finding
 from stepscope_app.runs.chunks import Chunk
 from stepscope_app.runs.data import RunData

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass
 
+from stepscope.runinfo.processes import Process
 from stepscope.store.decode import batch_stream
 from stepscope.store.events import Event
-from stepscope.store.processes import Process
 from stepscope.store.schema import MEMBER_BITS
 
 

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from stepscope.runinfo.processes import Process
+from stepscope.runinfo.streams import Stream
 from stepscope.store import schema
 from stepscope.store.decode import decode
 from stepscope.store.events import Event
-from stepscope.store.processes import Process
 from stepscope.store.segments import (
     DamagedSegmentError,
     InFlight,
@@ -20,7 +21,6 @@ from stepscope.store.segments import (
     read_live,
     read_sealed,
 )
-from stepscope.store.streams import Stream
 
 
 @dataclass(frozen=True)

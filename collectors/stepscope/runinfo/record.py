@@ -8,24 +8,24 @@ from pathlib import Path
 
 from stepscope import system, words
 from stepscope.errors import StepscopeError
-from stepscope.store import layout
-from stepscope.store.clocks import ROUNDING_SECONDS
-from stepscope.store.console import RunConsole, last_words
-from stepscope.store.ends import decide_end, run_status
-from stepscope.store.events import EVENTS_FILE, Event, EventTail
-from stepscope.store.hosts import Alignment, Hosts
-from stepscope.store.imported import Imported
-from stepscope.store.layout import Host, Json
-from stepscope.store.open_phases import read_open_phases
-from stepscope.store.positions import (
+from stepscope.runinfo.ends import decide_end, run_status
+from stepscope.runinfo.hosts import Alignment, Hosts
+from stepscope.runinfo.imported import Imported
+from stepscope.runinfo.positions import (
     Position,
     position_of_process,
     position_of_worker,
 )
-from stepscope.store.processes import Process
-from stepscope.store.roster import Roster
+from stepscope.runinfo.processes import Process
+from stepscope.runinfo.roster import Roster
+from stepscope.runinfo.streams import Stream, build_streams
+from stepscope.store import layout
+from stepscope.store.clocks import ROUNDING_SECONDS
+from stepscope.store.console import RunConsole, last_words
+from stepscope.store.events import EVENTS_FILE, Event, EventTail
+from stepscope.store.layout import Host, Json
+from stepscope.store.open_phases import read_open_phases
 from stepscope.store.segments import Segment, list_segments
-from stepscope.store.streams import Stream, build_streams
 
 # A process has just died, and its monitor is about to write down how.
 VERDICT_WAIT_SECONDS = 3.0

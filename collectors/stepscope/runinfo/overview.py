@@ -7,9 +7,9 @@ from pathlib import Path
 
 from stepscope.errors import StepscopeError
 from stepscope.remote import mirror
-from stepscope.store import catalog
+from stepscope.runinfo import catalog
+from stepscope.runinfo.record import RunRecord
 from stepscope.store.layout import Json
-from stepscope.store.record import RunRecord
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
+from stepscope.runinfo.processes import STATUS_OF_END, End, Process
 from stepscope.store import layout
 from stepscope.store.events import Event
-from stepscope.store.processes import STATUS_OF_END, End, Process
 
 # By number, because a run may be read on another system than the one that recorded it.
 _SIGNALS = {

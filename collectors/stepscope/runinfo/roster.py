@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from pathlib import Path
 
+from stepscope.runinfo.processes import Process
 from stepscope.store.events import Event
 from stepscope.store.layout import Host
-from stepscope.store.processes import Process
 
 _FACTS = {"parent": int, "name": str, "rank": str, "descriptor_limit": int}
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from stepscope.store.ends import meant_by
+from stepscope.runinfo.ends import meant_by
+from stepscope.runinfo.positions import Position
+from stepscope.runinfo.processes import End, Process, exception_line
+from stepscope.runinfo.record import RunRecord
 from stepscope.store.events import Event
-from stepscope.store.positions import Position
-from stepscope.store.processes import End, Process, exception_line
-from stepscope.store.record import RunRecord
 
 # What a process raises when another one has gone away.
 _LOST_CONNECTION = (

@@ -1,0 +1,1 @@
+"""What a run's files mean: its hosts, processes, streams, and how each of them ended."""
