@@ -7,7 +7,7 @@ import pytest
 from mishaps import PLACE, PORTABLE, ended_run, helpers_of, mishaps_of, program, the_finding
 
 import stepscope
-from stepscope.monitor.headroom import Headroom
+from stepscope.monitor.samplers.headroom import Headroom
 from support import wait_for
 
 both_ways = pytest.mark.parametrize("launcher", [False, True], ids=["plain", "launcher"])

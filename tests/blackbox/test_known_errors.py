@@ -7,7 +7,7 @@ from mishaps import ended_run, program
 
 import nvml_stub
 from stepscope import StepscopeError
-from stepscope.monitor.libraries import library_family
+from stepscope.monitor.samplers.libraries import library_family
 from stepscope_app.findings.catalogue import load_catalogue
 from support import cli, of_kind
 

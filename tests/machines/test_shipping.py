@@ -8,7 +8,7 @@ from shipping_support import OBEDIENT, monitors, order, recipe, seen_in
 
 import stepscope
 from stepscope import system
-from stepscope.monitor.courier import Courier
+from stepscope.monitor.uploader import Courier
 from stepscope.remote import backends, locations, outbox, shipping
 from stepscope.runinfo import hosts
 from stepscope.runinfo.record import RunRecord

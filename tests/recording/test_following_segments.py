@@ -8,7 +8,7 @@ import numpy as np
 import psutil
 import pytest
 
-from stepscope.monitor.usage import LinuxUsage, Usage
+from stepscope.monitor.samplers.usage import LinuxUsage, Usage
 from stepscope.store import schema, sealing
 from stepscope.store.decode import decode, decode_timing
 from stepscope.store.segments import SegmentTail, list_segments, read_live, read_sealed

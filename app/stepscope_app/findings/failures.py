@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from stepscope import words
-from stepscope.monitor.libraries import library_family
+from stepscope.monitor.samplers.libraries import library_family
 from stepscope.runinfo.failures import Failure, find_failures
 from stepscope.runinfo.processes import Process
 from stepscope_app.findings import phrases, spans

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from stepscope import system, words
 from stepscope.errors import StepscopeError
-from stepscope.monitor.headroom import Headroom
+from stepscope.monitor.samplers.headroom import Headroom
 from stepscope.probes import accelerator
 from stepscope.remote import backends, locations
 from stepscope.store import sealing
@@ -31,7 +31,7 @@ NVML_SECONDS = 10
 Check = Iterator[tuple[str, str]]
 
 _ASK_NVML = """
-from stepscope.monitor.nvml import NoGpuError, Nvml
+from stepscope.monitor.samplers.nvml import NoGpuError, Nvml
 try:
     nvml = Nvml()
     print("ok", ", ".join(nvml.identity(gpu)[1] for gpu in nvml.handles))

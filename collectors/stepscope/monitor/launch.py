@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stepscope import settings
-from stepscope.monitor.exits import open_pidfd
+from stepscope.monitor.samplers.exits import open_pidfd
 from stepscope.remote import outbox
 from stepscope.store import layout
 from stepscope.store.layout import Host

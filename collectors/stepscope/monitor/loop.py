@@ -11,8 +11,8 @@ import psutil
 
 from stepscope import system
 from stepscope.monitor.activity import Activity
-from stepscope.monitor.gpus import GpuSampler
-from stepscope.monitor.headroom import Headroom
+from stepscope.monitor.samplers.gpus import GpuSampler
+from stepscope.monitor.samplers.headroom import Headroom
 from stepscope.monitor.sealer import Sealer
 from stepscope.monitor.stalls import StallWatch
 from stepscope.monitor.tree import ProcessTree

@@ -5,8 +5,6 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from stepscope.monitor.courier import Courier
-from stepscope.monitor.headroom import Headroom
 from stepscope.monitor.launch import (
     SUCCESSION_PREFIX,
     claim_succession,
@@ -14,6 +12,8 @@ from stepscope.monitor.launch import (
     passed_descriptors,
 )
 from stepscope.monitor.loop import Monitor
+from stepscope.monitor.samplers.headroom import Headroom
+from stepscope.monitor.uploader import Courier
 from stepscope.remote import outbox
 from stepscope.store.layout import Host
 

@@ -13,7 +13,7 @@ import psutil
 
 from stepscope import rules, settings
 from stepscope.monitor.activity import Activity
-from stepscope.monitor.stacks import read_stack
+from stepscope.monitor.samplers.stacks import read_stack
 from stepscope.monitor.tree import ProcessTree
 from stepscope.store.events import EventLog
 from stepscope.system import now

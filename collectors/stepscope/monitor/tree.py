@@ -12,10 +12,10 @@ from pathlib import Path
 import psutil
 
 from stepscope import system
-from stepscope.monitor import exits
-from stepscope.monitor.headroom import Headroom
-from stepscope.monitor.libraries import library_size, loaded_libraries
-from stepscope.monitor.usage import usage_of
+from stepscope.monitor.samplers import exits
+from stepscope.monitor.samplers.headroom import Headroom
+from stepscope.monitor.samplers.libraries import library_size, loaded_libraries
+from stepscope.monitor.samplers.usage import usage_of
 from stepscope.probes.provenance import without_secrets
 from stepscope.store import schema
 from stepscope.store.events import EventLog

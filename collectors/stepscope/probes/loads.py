@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from stepscope.monitor.libraries import loaded_libraries
+from stepscope.monitor.samplers.libraries import loaded_libraries
 from stepscope.store.events import EventLog
 from stepscope.system import now
 

@@ -7,7 +7,7 @@ import threading
 import time
 from pathlib import Path
 
-from stepscope.monitor.nvml import NoGpuError, Nvml
+from stepscope.monitor.samplers.nvml import NoGpuError, Nvml
 from stepscope.store import schema
 from stepscope.store.events import EventLog
 from stepscope.store.writer import SegmentWriter

@@ -1,0 +1,1 @@
+"""The monitor's sources of figures, one a file."""
