@@ -29,7 +29,7 @@ __all__ = [
 if TYPE_CHECKING:
     from stepscope.probes.guard import Anomaly, AnomalyError
     from stepscope.probes.manual import stream
-    from stepscope.probes.recording import finish, start
+    from stepscope.probes.process.recording import finish, start
     from stepscope.probes.signals import log, mark, phase
     from stepscope.probes.watch import watch
 else:
@@ -38,8 +38,8 @@ else:
         "Anomaly": "guard",
         "AnomalyError": "guard",
         "stream": "manual",
-        "finish": "recording",
-        "start": "recording",
+        "finish": "process.recording",
+        "start": "process.recording",
         "log": "signals",
         "mark": "signals",
         "phase": "signals",

@@ -117,7 +117,7 @@ def test_a_kill_while_the_kernels_counter_rises_is_probably_for_memory(programs,
     process = programs.start(
         program("""
         import subprocess
-        from stepscope.probes import attachment
+        from stepscope.probes.process import attachment
         MONITOR = '''
         import pathlib, sys
         from stepscope.monitor import main

@@ -88,7 +88,7 @@ ACTORS = """
 import contextlib, ctypes, os, signal
 import stepscope
 from stepscope.integrations import ray_teardown
-from stepscope.probes import session
+from stepscope.probes.process import session
 from support import SceneEnv, wait_for
 
 @ray.remote

@@ -3,7 +3,7 @@ import re
 import duckdb
 
 import stepscope
-from stepscope.probes.provenance import ALLOWED_VARIABLES
+from stepscope.probes.process.provenance import ALLOWED_VARIABLES
 from stepscope.store import schema
 from stepscope.store.segments import empty_columns
 from support import ROOT, wait_for

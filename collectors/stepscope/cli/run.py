@@ -16,8 +16,8 @@ from types import FrameType
 from stepscope import settings, system
 from stepscope.errors import StepscopeError, describe, warn_once
 from stepscope.monitor.launch import MonitorLink, claim_succession, start_monitor
-from stepscope.probes import membership
-from stepscope.probes.console import ConsoleCapture
+from stepscope.probes.process import membership
+from stepscope.probes.process.console import ConsoleCapture
 from stepscope.remote import locations, outbox
 from stepscope.store import layout
 from stepscope.store.events import EVENTS_FILE, EventLog

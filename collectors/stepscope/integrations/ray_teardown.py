@@ -9,7 +9,7 @@ import threading
 from types import FrameType, ModuleType
 from typing import Any
 
-from stepscope.probes import session
+from stepscope.probes.process import session
 
 __all__: list[str] = []  # None of it is for users.
 

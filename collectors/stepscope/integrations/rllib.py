@@ -16,7 +16,7 @@ from ray.rllib.utils import force_list
 from stepscope import settings
 from stepscope.errors import UsageError
 from stepscope.integrations import ray_teardown
-from stepscope.probes import session
+from stepscope.probes.process import session
 from stepscope.probes.signals import log, phase
 from stepscope.probes.watch import watch
 

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from stepscope import settings
-from stepscope.probes import console, session
+from stepscope.probes.process import console, session
 
 
 def install() -> None:

@@ -9,8 +9,9 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from stepscope.probes import accelerator, crashes, session
+from stepscope.probes import accelerator
 from stepscope.probes.guard import Guard
+from stepscope.probes.process import crashes, session
 from stepscope.probes.source import Options, Source
 from stepscope.probes.track import Track
 from stepscope.store import schema

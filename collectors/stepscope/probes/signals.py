@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 from stepscope.errors import UsageError, warn_once
 from stepscope.probes.arrays import is_on_device, to_number
-from stepscope.probes.session import active_recorder, harmless, step_aside
+from stepscope.probes.process.session import active_recorder, harmless, step_aside
 from stepscope.store import schema
 from stepscope.system import now
 

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from stepscope.probes import arrays, env_kinds, session
+from stepscope.probes import arrays, env_kinds
 from stepscope.probes.probe import Probe
+from stepscope.probes.process import session
 from stepscope.probes.source import Options, Source
 from stepscope.probes.track import Track
 from stepscope.store import schema

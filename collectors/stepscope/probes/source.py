@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from stepscope.probes.recorder import Recorder
+from stepscope.probes.process.recorder import Recorder
 from stepscope.store import schema
 from stepscope.store.evidence import FrameRing
 from stepscope.store.schema import CALL_BYTES, Array

@@ -10,10 +10,11 @@ from typing import Any, TypeVar, cast
 
 from stepscope import settings
 from stepscope.errors import UsageError, warn_once
-from stepscope.probes import env_kinds, session
+from stepscope.probes import env_kinds
 from stepscope.probes.agents import AgentsProbe
 from stepscope.probes.guard import ACTIONS, Reaction
 from stepscope.probes.probe import Probe
+from stepscope.probes.process import session
 from stepscope.probes.proxy import Watched, make_proxy
 from stepscope.probes.quick import quick_calls
 from stepscope.probes.single import SingleProbe

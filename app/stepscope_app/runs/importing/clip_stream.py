@@ -6,7 +6,7 @@ import math
 import os
 from typing import Any, cast
 
-from stepscope.probes.recorder import Recorder
+from stepscope.probes.process.recorder import Recorder
 from stepscope.probes.source import Options, Source
 from stepscope.probes.track import Part, Track
 from stepscope.store import schema, sealing

@@ -11,8 +11,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from stepscope.probes.attendant import POLL_SECONDS
-from stepscope.probes.crashes import STACK_SIGNAL
+from stepscope.probes.process.crashes import STACK_SIGNAL
+from stepscope.probes.process.watchdog import POLL_SECONDS
 from stepscope.store import layout
 
 ANSWER_SECONDS = 3 * POLL_SECONDS

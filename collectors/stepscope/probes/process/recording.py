@@ -9,8 +9,8 @@ from types import TracebackType
 
 from stepscope import settings
 from stepscope.errors import UsageError
-from stepscope.probes import session
-from stepscope.probes.attachment import Attachment
+from stepscope.probes.process import session
+from stepscope.probes.process.attachment import Attachment
 from stepscope.store.layout import PathLike
 
 

@@ -12,7 +12,7 @@ from xxhash import xxh32_hexdigest
 
 import stepscope
 from stepscope import settings, system
-from stepscope.probes import provenance
+from stepscope.probes.process import provenance
 from stepscope.remote import locations
 from stepscope.store import layout
 from stepscope.store.layout import Json, PathLike

@@ -13,9 +13,9 @@ from pathlib import Path
 
 from stepscope import settings, system
 from stepscope.errors import describe, forget_warnings, warn_once
-from stepscope.probes import crashes, membership
-from stepscope.probes.attachment import Attachment
-from stepscope.probes.recorder import LEADER, WORKER, Recorder
+from stepscope.probes.process import crashes, membership
+from stepscope.probes.process.attachment import Attachment
+from stepscope.probes.process.recorder import LEADER, WORKER, Recorder
 from stepscope.store.layout import Json, PathLike
 
 # There the warning about forking with threads comes after the hooks, so ours must return later.

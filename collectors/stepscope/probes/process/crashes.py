@@ -17,7 +17,7 @@ from typing import Any
 
 from stepscope import settings
 from stepscope.errors import describe
-from stepscope.probes.recorder import Recorder
+from stepscope.probes.process.recorder import Recorder
 from stepscope.store import layout
 from stepscope.system import now
 

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 
 from stepscope import system
 from stepscope.errors import warn_once
-from stepscope.probes import loads
-from stepscope.probes.provenance import without_secrets
+from stepscope.probes.process import library_loads
+from stepscope.probes.process.provenance import without_secrets
 from stepscope.store import schema
 from stepscope.store.events import EVENTS_FILE, EventLog, id_of_name
 from stepscope.store.layout import Host
@@ -123,7 +123,7 @@ class Recorder:
 
     def sample_own_memory(self, at: int) -> None:
         if not self._rss:
-            loads.note_libraries(self.events)
+            library_loads.note_libraries(self.events)
         if self.at_next_reset is not None:
             errand, self.at_next_reset = self.at_next_reset, None
             errand()
@@ -145,7 +145,7 @@ class Recorder:
             self._collections.append(*row)
 
     def close(self) -> None:
-        loads.stop_noting()
+        library_loads.stop_noting()
         for source in list(self.sources):
             source.close(env_closed=False)
         with self._lock:

@@ -9,10 +9,10 @@ from pathlib import Path
 from stepscope import settings
 from stepscope.errors import warn_once
 from stepscope.monitor.launch import claim_succession, start_monitor
-from stepscope.probes import crashes, membership, provenance
-from stepscope.probes.attendant import Attendant
-from stepscope.probes.console import ConsoleCapture
-from stepscope.probes.recorder import LEADER, Recorder
+from stepscope.probes.process import crashes, membership, provenance
+from stepscope.probes.process.console import ConsoleCapture
+from stepscope.probes.process.recorder import LEADER, Recorder
+from stepscope.probes.process.watchdog import Attendant
 from stepscope.remote import locations, outbox
 from stepscope.store import layout
 from stepscope.store.layout import Host, PathLike
