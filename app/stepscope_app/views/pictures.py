@@ -8,7 +8,7 @@ import io
 import numpy as np
 from PIL import Image
 
-from stepscope.probes.image_layout import ImageLayout
+from stepscope.probes.observations.image_layout import ImageLayout
 from stepscope.store.schema import Array
 
 LARGEST_SIDE = 320

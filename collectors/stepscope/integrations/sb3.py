@@ -7,7 +7,7 @@ from typing import Any
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import KVWriter
 
-from stepscope.probes.arrays import to_number
+from stepscope.probes.observations.arrays import to_number
 from stepscope.probes.signals import OpenPhase, log
 
 __all__ = ["StepscopeCallback"]

@@ -12,9 +12,9 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from stepscope import system
-from stepscope.probes.images import ImageTrack
-from stepscope.probes.keeper import FrameKeeper
-from stepscope.probes.track import Track
+from stepscope.probes.observations.frame_retention import FrameKeeper
+from stepscope.probes.observations.images import ImageTrack
+from stepscope.probes.observations.track import Track
 from stepscope.store import schema
 from stepscope.store.writer import SegmentWriter
 

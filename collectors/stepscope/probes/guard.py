@@ -8,8 +8,8 @@ from typing import NamedTuple, Union
 
 from stepscope import rules
 from stepscope.errors import StepscopeError, warn
-from stepscope.probes.images import ImageTrack
-from stepscope.probes.track import Track
+from stepscope.probes.observations.images import ImageTrack
+from stepscope.probes.observations.track import Track
 from stepscope.store import schema
 
 ACTIONS = ("warn", "raise", "truncate")

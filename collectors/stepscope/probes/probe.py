@@ -11,9 +11,9 @@ from typing import Any
 
 from stepscope.probes import accelerator
 from stepscope.probes.guard import Guard
+from stepscope.probes.observations.source import Options, Source
+from stepscope.probes.observations.track import Track
 from stepscope.probes.process import crashes, session
-from stepscope.probes.source import Options, Source
-from stepscope.probes.track import Track
 from stepscope.store import schema
 from stepscope.system import now
 

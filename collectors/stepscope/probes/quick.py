@@ -15,8 +15,8 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from stepscope.probes import accelerator
+from stepscope.probes.observations.track import Track
 from stepscope.probes.process.recorder import SHORTEST_SAMPLED_EPISODE_NS
-from stepscope.probes.track import Track
 from stepscope.store import schema
 from stepscope.store.schema import CALL_BYTES, RESET, STEP
 from stepscope.system import now

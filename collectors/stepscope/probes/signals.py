@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
 from stepscope.errors import UsageError, warn_once
-from stepscope.probes.arrays import is_on_device, to_number
+from stepscope.probes.observations.arrays import is_on_device, to_number
 from stepscope.probes.process.session import active_recorder, harmless, step_aside
 from stepscope.store import schema
 from stepscope.system import now

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from stepscope.probes import arrays, env_kinds
+from stepscope.probes import env_kinds
 from stepscope.probes.env_kinds import NEXT_STEP, SAME_STEP
+from stepscope.probes.observations import arrays
+from stepscope.probes.observations.source import Options, Source
+from stepscope.probes.observations.track import Track
 from stepscope.probes.probe import Probe
-from stepscope.probes.source import Options, Source
-from stepscope.probes.track import Track
 from stepscope.probes.vector_rows import BatchRows, MemberRows, Outcome, VectorRows
 from stepscope.store import schema
 from stepscope.store.schema import Array

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from stepscope.probes import arrays
 from stepscope.probes.env_kinds import UNKNOWN
 from stepscope.probes.guard import Guard
-from stepscope.probes.source import Source
-from stepscope.probes.track import Track
+from stepscope.probes.observations import arrays
+from stepscope.probes.observations.source import Source
+from stepscope.probes.observations.track import Track
 from stepscope.store import schema
 from stepscope.store.schema import Array
 

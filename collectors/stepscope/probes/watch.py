@@ -13,12 +13,12 @@ from stepscope.errors import UsageError, warn_once
 from stepscope.probes import env_kinds
 from stepscope.probes.agents import AgentsProbe
 from stepscope.probes.guard import ACTIONS, Reaction
+from stepscope.probes.observations.source import Options
 from stepscope.probes.probe import Probe
 from stepscope.probes.process import session
 from stepscope.probes.proxy import Watched, make_proxy
 from stepscope.probes.quick import quick_calls
 from stepscope.probes.single import SingleProbe
-from stepscope.probes.source import Options
 from stepscope.probes.vector import VectorProbe
 
 Env = TypeVar("Env")

@@ -6,9 +6,9 @@ import math
 import os
 from typing import Any, cast
 
+from stepscope.probes.observations.source import Options, Source
+from stepscope.probes.observations.track import Part, Track
 from stepscope.probes.process.recorder import Recorder
-from stepscope.probes.source import Options, Source
-from stepscope.probes.track import Part, Track
 from stepscope.store import schema, sealing
 from stepscope.store.decode import UNKNOWN_GAP, decode
 from stepscope.store.evidence import EvidenceWriter

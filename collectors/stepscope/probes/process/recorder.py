@@ -24,7 +24,7 @@ from stepscope.store.writer import SegmentWriter
 from stepscope.system import now
 
 if TYPE_CHECKING:
-    from stepscope.probes.source import Source
+    from stepscope.probes.observations.source import Source
     from stepscope.store.evidence import EvidenceWriter
 
 LEADER = "leader"  # its end is the run's end

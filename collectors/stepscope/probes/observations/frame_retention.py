@@ -14,7 +14,7 @@ from stepscope.store import schema
 from stepscope.store.schema import Array
 
 if TYPE_CHECKING:
-    from stepscope.probes.track import Track
+    from stepscope.probes.observations.track import Track
 
 # A spell is looked at again each time it has lasted this many times longer. Each length has its
 # own allowance, so that hours of harmless flicker leave room for the real fault.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from stepscope.probes.image_layout import ImageLayout
+from stepscope.probes.observations.image_layout import ImageLayout
 from stepscope.store.schema import Array
 
 CONFIRMATIONS = 2

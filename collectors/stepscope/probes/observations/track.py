@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from stepscope.probes import arrays
-from stepscope.probes.image_layout import ImageLayout
-from stepscope.probes.images import ImageTrack
-from stepscope.probes.keeper import FrameKeeper
-from stepscope.probes.source import Source
+from stepscope.probes.observations import arrays
+from stepscope.probes.observations.frame_retention import FrameKeeper
+from stepscope.probes.observations.image_layout import ImageLayout
+from stepscope.probes.observations.images import ImageTrack
+from stepscope.probes.observations.source import Source
 from stepscope.store import schema
 from stepscope.store.schema import Array
 

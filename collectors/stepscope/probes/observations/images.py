@@ -9,16 +9,16 @@ from zlib import adler32
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from stepscope.probes import arrays
-from stepscope.probes.contrast import Contrast
-from stepscope.probes.image_layout import ImageLayout
-from stepscope.probes.keeper import FrameKeeper
-from stepscope.probes.stacks import Index, StackFinder
+from stepscope.probes.observations import arrays
+from stepscope.probes.observations.contrast import Contrast
+from stepscope.probes.observations.frame_retention import FrameKeeper
+from stepscope.probes.observations.frame_stacks import Index, StackFinder
+from stepscope.probes.observations.image_layout import ImageLayout
 from stepscope.store import schema
 from stepscope.store.schema import ROW, Array
 
 if TYPE_CHECKING:
-    from stepscope.probes.track import Track
+    from stepscope.probes.observations.track import Track
 
 _hash: Any = xxh3_64_intdigest
 _pack_frame = schema.ROWS["frames"].pack_into

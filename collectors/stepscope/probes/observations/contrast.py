@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from stepscope import rules
-from stepscope.probes.image_layout import ImageLayout
+from stepscope.probes.observations.image_layout import ImageLayout
 from stepscope.store.schema import Array
 
 # Some games draw different sprites on alternate frames, so one pair of pixels is not enough.

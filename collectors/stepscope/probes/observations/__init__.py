@@ -1,0 +1,1 @@
+"""Hashing, sketching and keeping what an env returns."""
