@@ -51,12 +51,12 @@ $(BIN)/python:
 	@touch $@
 
 # The other loggers stay out of the environment of the tests.
-.venv-peers/.installed: pyproject.toml collectors/stepscope/probes/_accelerator.c | $(BIN)/python
+.venv-peers/.installed: pyproject.toml collectors/stepscope/probes/envs/_accelerator.c | $(BIN)/python
 	$(BIN)/python -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet --editable ".[peers]"
 	@touch $@
 
 # The stem is the extra to install.
-.venv/.%: pyproject.toml collectors/stepscope/probes/_accelerator.c | $(BIN)/python
+.venv/.%: pyproject.toml collectors/stepscope/probes/envs/_accelerator.c | $(BIN)/python
 	$(BIN)/pip install --quiet --editable ".[$*]"
 	@touch $@

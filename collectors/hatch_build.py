@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-SOURCE = Path(__file__).parent / "stepscope" / "probes" / "_accelerator.c"
+SOURCE = Path(__file__).parent / "stepscope" / "probes" / "envs" / "_accelerator.c"
 LIBRARY = "_accelerator.abi3.so"
 
 
@@ -31,7 +31,7 @@ class AcceleratorHook(BuildHookInterface):
             # Any Python may try to load it, and does without it if that fails.
             platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
             build_data.update(pure_python=False, tag=f"py3-none-{platform}")
-            build_data["force_include"][str(library)] = f"stepscope/probes/{LIBRARY}"
+            build_data["force_include"][str(library)] = f"stepscope/probes/envs/{LIBRARY}"
 
     def finalize(self, version, build_data, artifact_path):
         self._scratch.cleanup()

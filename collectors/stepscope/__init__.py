@@ -27,17 +27,17 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from stepscope.probes.guard import Anomaly, AnomalyError
-    from stepscope.probes.manual import stream
+    from stepscope.probes.envs.anomalies import Anomaly, AnomalyError
+    from stepscope.probes.envs.manual import stream
     from stepscope.probes.process.recording import finish, start
     from stepscope.probes.signals import log, mark, phase
     from stepscope.probes.watch import watch
 else:
     # Loaded on first use, so that numpy is not imported before the program has configured it.
     _HOMES = {
-        "Anomaly": "guard",
-        "AnomalyError": "guard",
-        "stream": "manual",
+        "Anomaly": "envs.anomalies",
+        "AnomalyError": "envs.anomalies",
+        "stream": "envs.manual",
         "finish": "process.recording",
         "start": "process.recording",
         "log": "signals",

@@ -7,7 +7,7 @@ import pytest
 from recording_support import Script, drive
 
 import stepscope
-from stepscope.probes import accelerator, single
+from stepscope.probes.envs import accelerator, single
 from stepscope.store import mapped
 from support import scene
 

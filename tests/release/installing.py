@@ -65,4 +65,4 @@ class Install:
         return found != "None"
 
     def has_accelerator(self):
-        return self.evaluate("stepscope.probes.accelerator as it", "it.load()") != "None"
+        return self.evaluate("stepscope.probes.envs.accelerator as it", "it.load()") != "None"

@@ -16,7 +16,7 @@ from pathlib import Path
 from stepscope import system, words
 from stepscope.errors import StepscopeError
 from stepscope.monitor.samplers.headroom import Headroom
-from stepscope.probes import accelerator
+from stepscope.probes.envs import accelerator
 from stepscope.remote import backends, locations
 from stepscope.store import sealing
 from stepscope.store.mapped import can_map

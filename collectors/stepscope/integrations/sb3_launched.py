@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from stepscope.integrations.sb3 import StepscopeCallback
-from stepscope.probes.proxy import Watched
+from stepscope.probes.envs.proxy import Watched
 from stepscope.probes.watch import watch
 
 __all__: list[str] = []  # None of it is for users.

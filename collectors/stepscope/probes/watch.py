@@ -10,16 +10,16 @@ from typing import Any, TypeVar, cast
 
 from stepscope import settings
 from stepscope.errors import UsageError, warn_once
-from stepscope.probes import env_kinds
-from stepscope.probes.agents import AgentsProbe
-from stepscope.probes.guard import ACTIONS, Reaction
+from stepscope.probes.envs import env_kinds
+from stepscope.probes.envs.agents import AgentsProbe
+from stepscope.probes.envs.anomalies import ACTIONS, Reaction
+from stepscope.probes.envs.fast_path import quick_calls
+from stepscope.probes.envs.probe import Probe
+from stepscope.probes.envs.proxy import Watched, make_proxy
+from stepscope.probes.envs.single import SingleProbe
+from stepscope.probes.envs.vector import VectorProbe
 from stepscope.probes.observations.source import Options
-from stepscope.probes.probe import Probe
 from stepscope.probes.process import session
-from stepscope.probes.proxy import Watched, make_proxy
-from stepscope.probes.quick import quick_calls
-from stepscope.probes.single import SingleProbe
-from stepscope.probes.vector import VectorProbe
 
 Env = TypeVar("Env")
 

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from stepscope.probes import accelerator
-from stepscope.probes.guard import Guard
+from stepscope.probes.envs import accelerator
+from stepscope.probes.envs.anomalies import Guard
 from stepscope.probes.observations.source import Options, Source
 from stepscope.probes.observations.track import Track
 from stepscope.probes.process import crashes, session
@@ -231,7 +231,7 @@ def _quick_caller() -> Source | None:
     start = accelerator.call_in_flight()
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and not start:
-        if frame.f_globals.get("__name__") == "stepscope.probes.quick":
+        if frame.f_globals.get("__name__") == "stepscope.probes.envs.fast_path":
             start = frame.f_locals.get("start", 0)
         frame = frame.f_back
     recorder = session.active_recorder() if start else None

@@ -12,7 +12,7 @@ import operator
 from collections.abc import Callable, Hashable
 from typing import Any, cast
 
-from stepscope.probes.probe import Probe
+from stepscope.probes.envs.probe import Probe
 
 # Python looks these up on the type, so `__getattr__` never sees them.
 _SPECIAL_METHODS = (

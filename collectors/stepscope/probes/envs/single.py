@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from stepscope.probes import env_kinds
+from stepscope.probes.envs import env_kinds
+from stepscope.probes.envs.probe import Probe
 from stepscope.probes.observations import arrays
 from stepscope.probes.observations.source import Options, Source
 from stepscope.probes.observations.track import Track
-from stepscope.probes.probe import Probe
 from stepscope.probes.process import session
 from stepscope.store import schema
 from stepscope.store.schema import RESET, STEP

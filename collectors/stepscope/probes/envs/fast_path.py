@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from stepscope.probes import accelerator
+from stepscope.probes.envs import accelerator
 from stepscope.probes.observations.track import Track
 from stepscope.probes.process.recorder import SHORTEST_SAMPLED_EPISODE_NS
 from stepscope.store import schema
@@ -22,7 +22,7 @@ from stepscope.store.schema import CALL_BYTES, RESET, STEP
 from stepscope.system import now
 
 if TYPE_CHECKING:
-    from stepscope.probes.single import SingleProbe
+    from stepscope.probes.envs.single import SingleProbe
 
 _pack_step = schema.ORDINARY_STEP.pack_into
 _pack_call = schema.ROWS["calls"].pack_into

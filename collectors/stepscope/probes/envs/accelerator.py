@@ -19,7 +19,7 @@ from stepscope.store import schema
 from stepscope.store.writer import SegmentWriter
 
 if TYPE_CHECKING:
-    from stepscope.probes.single import SingleProbe
+    from stepscope.probes.envs.single import SingleProbe
 
 
 class Gate:
@@ -50,7 +50,7 @@ def load() -> ModuleType | None:
         return None
     indices = np.zeros(1, np.intp)
     try:
-        module = importlib.import_module("stepscope.probes._accelerator")
+        module = importlib.import_module("stepscope.probes.envs._accelerator")
         owners = Calls, Gate, SegmentWriter, Track, ImageTrack, FrameKeeper
         layouts = module.bind(*owners, indices, np.integer, np.ndarray.tobytes, xxh3_64_intdigest)
     except ImportError:

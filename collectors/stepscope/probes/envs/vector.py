@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from stepscope.probes import env_kinds
-from stepscope.probes.env_kinds import NEXT_STEP, SAME_STEP
+from stepscope.probes.envs import env_kinds
+from stepscope.probes.envs.env_kinds import NEXT_STEP, SAME_STEP
+from stepscope.probes.envs.probe import Probe
+from stepscope.probes.envs.vector_rows import BatchRows, MemberRows, Outcome, VectorRows
 from stepscope.probes.observations import arrays
 from stepscope.probes.observations.source import Options, Source
 from stepscope.probes.observations.track import Track
-from stepscope.probes.probe import Probe
-from stepscope.probes.vector_rows import BatchRows, MemberRows, Outcome, VectorRows
 from stepscope.store import schema
 from stepscope.store.schema import Array
 

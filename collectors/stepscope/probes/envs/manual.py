@@ -6,11 +6,11 @@ import contextlib
 from collections.abc import Callable, Iterator
 
 from stepscope.errors import UsageError
-from stepscope.probes.env_kinds import UNKNOWN
-from stepscope.probes.guard import Reaction
+from stepscope.probes.envs.anomalies import Reaction
+from stepscope.probes.envs.env_kinds import UNKNOWN
+from stepscope.probes.envs.single import SingleProbe
 from stepscope.probes.observations.source import Options
 from stepscope.probes.process import session
-from stepscope.probes.single import SingleProbe
 from stepscope.probes.watch import check_options
 from stepscope.store import schema
 from stepscope.system import now

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from stepscope.probes.env_kinds import UNKNOWN
-from stepscope.probes.guard import Guard
+from stepscope.probes.envs.anomalies import Guard
+from stepscope.probes.envs.env_kinds import UNKNOWN
 from stepscope.probes.observations import arrays
 from stepscope.probes.observations.source import Source
 from stepscope.probes.observations.track import Track

@@ -6,11 +6,11 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from stepscope.probes import env_kinds
+from stepscope.probes.envs import env_kinds
+from stepscope.probes.envs.probe import Probe
 from stepscope.probes.observations import arrays
 from stepscope.probes.observations.source import Options, Source
 from stepscope.probes.observations.track import Track
-from stepscope.probes.probe import Probe
 from stepscope.store import schema
 
 
