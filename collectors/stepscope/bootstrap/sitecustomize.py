@@ -18,7 +18,7 @@ def _run_the_users_own() -> None:
 
 def _record() -> None:
     try:
-        from stepscope.probes import autowatch
+        from stepscope.integrations import autowatch
     except Exception as error:
         if os.environ.get("_STEPSCOPE_LAUNCHER") == str(os.getppid()):
             print(
