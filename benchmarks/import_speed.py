@@ -13,7 +13,7 @@ from pathlib import Path
 
 MEASURE = """
 import json, resource, sys, time
-from stepscope_app.runs.importing.importer import import_paths
+from stepscope_app.importing.importer import import_paths
 
 began = time.process_time()
 import_paths([sys.argv[1]], sys.argv[2])

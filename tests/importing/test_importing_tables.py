@@ -20,7 +20,7 @@ from importing_support import (
 import stepscope
 from stepscope_app.commands.diagnose import as_json, as_text
 from stepscope_app.findings.diagnosis import diagnose
-from stepscope_app.runs.importing import source
+from stepscope_app.importing.common import source
 from support import ROOT, cli, faults, of_kind
 
 CLEAN = monitor([1.25] * 12)

@@ -9,9 +9,9 @@ from stepscope import words
 from stepscope_app.findings import verdict
 from stepscope_app.findings.diagnosis import diagnose
 from stepscope_app.findings.model import INFO
+from stepscope_app.importing.importer import import_paths
+from stepscope_app.importing.progress import ProgressLine
 from stepscope_app.runs.data import RunData
-from stepscope_app.runs.importing.importer import import_paths
-from stepscope_app.runs.importing.progress import ProgressLine
 
 
 def main(options: argparse.Namespace) -> int:

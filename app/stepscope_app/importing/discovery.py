@@ -1,0 +1,106 @@
+"""Finds the files that can be imported among the paths that a user names."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from stepscope.errors import StepscopeError
+from stepscope.runinfo import catalog
+from stepscope_app.importing import formats
+from stepscope_app.importing.common.source import Source
+from stepscope_app.importing.progress import Progress
+from stepscope_app.importing.readers.console import console
+from stepscope_app.importing.readers.video import clip_files, clips
+from stepscope_app.importing.survey import Survey, survey
+
+MOST_FILES = 2_000_000
+# Any text can pass for a console log, so in a folder only files that are named like one do.
+_LOG_SUFFIXES = ("", ".log", ".txt", ".out", ".err", ".stdout", ".stderr")
+_PACKED = (b"\x1f\x8b", b"PK\x03\x04", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")  # gzip to zstd
+
+
+def survey_all(paths: list[Path], progress: Progress) -> tuple[list[Survey], list[str]]:
+    """Also gives the names of the files that are left out."""
+    files = dict(_files(paths))
+    if not files:
+        raise StepscopeError(f"There is no file in {paths[0]}. {formats.known_formats()}")
+    common = Path(os.path.commonpath([path.parent for path in files]))
+    surveys, left_out = [], []
+    for path, is_named in files.items():
+        source = Source(path, path.relative_to(common).as_posix())
+        source.report = functools.partial(progress, f"Reading {source.name}")
+        found = _survey(source, is_named, is_alone=len(files) == 1)
+        if found is not None and found.has_content:
+            surveys.append(found)
+        elif is_named:
+            raise source.error(_why_not(source, found))
+        else:
+            left_out.append(source.name)
+    # A plot beside the logs would otherwise be a run of its own.
+    strays = set(clip_files.clips_among([one.source for one in surveys if one.format is clips])[1])
+    if any(one.format is not clips for one in surveys):
+        surveys = [one for one in surveys if one.source not in strays]
+        left_out += sorted(source.name for source in strays)
+    if not surveys:
+        raise StepscopeError(f"No file in {paths[0]} can be imported. {formats.known_formats()}")
+    return surveys, left_out
+
+
+def _files(paths: list[Path]) -> Iterator[tuple[Path, bool]]:
+    """Each with whether the user named it."""
+    count, seen = 0, set[str]()
+    for path in _unseen((Path(os.path.abspath(path)) for path in paths), seen):
+        if not path.is_dir():
+            path.stat()
+            if not path.is_file():
+                raise StepscopeError(f"{path} is no plain file. Save its content to one first.")
+            yield path, True
+        elif catalog.is_run(path):
+            raise StepscopeError(f"{path} is a stepscope run already: stepscope diagnose {path}")
+        for folder, folders, names in os.walk(path, followlinks=True):
+            inner = (Path(folder, one) for one in sorted(folders) if one[0] != ".")
+            folders[:] = [one.name for one in _unseen(inner, seen) if not catalog.is_run(one)]
+            if (count := count + len(names)) > MOST_FILES:
+                raise StepscopeError(f"{path} has over {MOST_FILES:,} files. Name a part of it.")
+            files = (Path(folder, one) for one in sorted(names) if one[0] != ".")
+            yield from ((file, False) for file in _unseen(files, seen) if file.is_file())
+
+
+def _unseen(paths: Iterable[Path], seen: set[str]) -> Iterator[Path]:
+    """A link such as `latest` must not count twice, or lead in a circle."""
+    for path in sorted(paths, key=Path.is_symlink):
+        if (real := os.path.realpath(path)) not in seen:
+            seen.add(real)
+            yield path
+
+
+def _survey(source: Source, is_named: bool, is_alone: bool) -> Survey | None:
+    if is_named or source.is_text:
+        source.check_size()
+    try:
+        format = formats.format_of(source)
+    except StepscopeError:  # A line that is too long, in a file that may be anything.
+        if is_named:
+            raise
+        return None
+    is_like_a_log = source.path.suffix.lower() in _LOG_SUFFIXES or source.path.suffix[-1].isdigit()
+    if format is None or (format is console and not (is_named or is_like_a_log)):
+        return None
+    source.check_size()
+    return survey(source, format, is_alone)
+
+
+def _why_not(source: Source, found: Survey | None) -> str:
+    if not source.size:
+        return "it is empty. Check that the program wrote to it."
+    if source.head.startswith(_PACKED):
+        return "it is compressed. Unpack it first."
+    if found is None or found.format is console:
+        return f"its format is unknown. {formats.known_formats()}"
+    if found.first_skipped is None:
+        return "it has no rows yet. Import it when the program has logged some."
+    line, reason = found.first_skipped
+    return f"none of its rows can be read. Look at line {line:,}: {reason}."

@@ -1,0 +1,57 @@
+"""One JSON object for each iteration, as in RLlib's `result.json`."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from stepscope_app.importing.common import frameworks
+from stepscope_app.importing.common.facts import Fact, Row, Skipped
+from stepscope_app.importing.common.source import Source
+
+NAME = "JSON lines"
+DESCRIPTION = "result.json and progress.json"
+
+LINES_TO_RECOGNISE = 5
+DEEPEST = 8
+
+
+def recognises(source: Source) -> bool:
+    if not source.is_text:
+        return False
+    with contextlib.closing(source.lines()) as lines:
+        first = itertools.islice(filter(str.strip, lines), LINES_TO_RECOGNISE)
+        return any(frameworks.identify(_values(line) or ()) for line in first)
+
+
+def read(source: Source) -> Iterator[Fact]:
+    framework = None
+    for number, line in enumerate(source.lines(), 1):
+        if line.strip():
+            values = _values(line)
+            framework = framework or frameworks.identify(values or ())
+            if values and framework:
+                yield Row(values, framework)
+            elif line.endswith(("\n", "\r")):
+                yield Skipped(number, "it is no JSON object with numbers")
+            else:
+                yield Skipped(number, "it is cut short")
+
+
+def _values(line: str) -> dict[str, float] | None:
+    try:
+        content = json.loads(line, parse_int=float)
+    except (ValueError, RecursionError):
+        return None
+    return dict(_flat(content, "", 0)) if isinstance(content, dict) else None
+
+
+def _flat(content: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, float]]:
+    for key, value in content.items():
+        if isinstance(value, float):
+            yield prefix + key, value
+        elif isinstance(value, dict) and depth < DEEPEST and prefix + key != "config":
+            yield from _flat(value, f"{prefix}{key}/", depth + 1)

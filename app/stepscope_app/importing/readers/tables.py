@@ -1,0 +1,172 @@
+"""Tables of episodes or iterations: `monitor.csv`, `progress.csv` and `progress.txt`."""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import itertools
+import math
+import re
+from collections.abc import Generator, Iterator
+from typing import NamedTuple
+
+from stepscope import words
+from stepscope_app.importing.common import frameworks, numbers
+from stepscope_app.importing.common.clock import LONGEST_SECONDS
+from stepscope_app.importing.common.facts import Begin, Episode, Fact, Note, Row, Skipped
+from stepscope_app.importing.common.source import LONGEST_LINE, Source
+
+NAME = "table"
+DESCRIPTION = "monitor.csv, progress.csv and progress.txt"
+
+# A title and empty rows may stand above the header.
+LINES_BEFORE_THE_HEADER = 50
+ROWS_THAT_TELL_THE_DECIMAL_MARK = 200
+LONGEST_EPISODE = 2**32 - 1
+_DELIMITERS = ",;\t|"
+_MONITOR_COLUMNS = ("r", "l", "t")
+_START = re.compile(r"t_start\W+(\d+(?:[.,]\d+)?)", re.IGNORECASE)
+_NO_VALUE = frozenset({"", "na", "n/a", "#n/a", "null", "none", "-"})
+# Settings, and lists of recent episodes.
+_NOT_MEASURED = ("config/", "hist_stats/")
+
+
+class _Header(NamedTuple):
+    names: list[str]
+    framework: frameworks.Framework | None  # None for a table of episodes
+
+
+def recognises(source: Source) -> bool:
+    return source.is_text and _delimiter(source) is not None
+
+
+def read(source: Source) -> Iterator[Fact]:
+    delimiter = _delimiter(source) or ","
+    mark = _decimal_mark(source, delimiter)
+    header: _Header | None = None
+    previous: Row | Episode | None = None
+    missing = 0
+    for line, cells, is_whole in _records(source, delimiter):
+        values = [numbers.to_number(cell, mark) for cell in cells]
+        if cells[0].lstrip().startswith("#") or header is None:
+            if start := _START.search(delimiter.join(cells)):
+                yield Begin(float(start[1].replace(",", ".")))
+            header = _header(cells) or header
+        elif values.count(None) == len(values) and (again := _header(cells)):
+            header = again
+        elif problem := _misfit(header, cells, values):
+            yield Skipped(line, problem if is_whole else "it is cut short")
+        elif (fact := _fact(header, values)) is None:
+            yield Skipped(line, "its reward, length or time is missing or impossible")
+        elif not is_whole and _goes_back(previous, fact):
+            yield Skipped(line, "it is cut short")
+        else:
+            missing += sum(value is not None and math.isnan(value) for value in values)
+            previous = fact
+            yield fact
+    if missing:
+        yield Note(f"{source.name} has {words.count(missing, 'missing value')} (NaN).")
+
+
+def _delimiter(source: Source) -> str | None:
+    with contextlib.closing(source.lines()) as lines:
+        for line in itertools.islice(filter(str.strip, lines), LINES_BEFORE_THE_HEADER):
+            for delimiter in (one for one in _DELIMITERS if one in line):
+                with contextlib.suppress(csv.Error):
+                    if _header(
+                        next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+                    ):
+                        return delimiter
+    return None
+
+
+def _header(cells: list[str]) -> _Header | None:
+    names = [cell.strip() for cell in cells]
+    while names and not names[-1]:
+        names.pop()
+    if set(_MONITOR_COLUMNS) <= {name.lower() for name in names}:
+        return _Header([name.lower() if len(name) == 1 else name for name in names], None)
+    # A console's table has one name and one number on a line.
+    has_numbers = any(numbers.to_number(name, ".") is not None for name in names)
+    framework = None if has_numbers else frameworks.identify(names)
+    return None if framework is None else _Header(names, framework)
+
+
+def _records(source: Source, delimiter: str) -> Generator[tuple[int, list[str], bool]]:
+    """The rows that are not empty: their first line, their cells, and whether they have an end."""
+    last_line = ""
+
+    def lines() -> Iterator[str]:
+        nonlocal last_line
+        for last_line in source.lines():  # noqa: UP028
+            yield last_line
+
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+    reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True)
+    first = 1
+    try:
+        for cells in reader:
+            is_whole = last_line.endswith(("\n", "\r"))
+            if reader.line_num > first and is_whole and '"' not in last_line:
+                raise csv.Error  # The file ended within a quotation.
+            if any(map(str.strip, cells)) and not cells[0].startswith("```"):
+                yield first, cells, is_whole
+            first = reader.line_num + 1
+    except csv.Error:
+        raise source.error(
+            f"a quotation mark in line {first:,} is never closed. Mend that line in a copy."
+        ) from None
+
+
+def _decimal_mark(source: Source, delimiter: str) -> str:
+    with contextlib.closing(_records(source, delimiter)) as records:
+        sample = itertools.islice(records, ROWS_THAT_TELL_THE_DECIMAL_MARK)
+        cells = (cell for _, row, _ in sample if not row[0].startswith("#") for cell in row)
+        try:
+            return numbers.decimal_mark(cells, delimiter)
+        except numbers.AmbiguousNumberError as error:
+            raise source.error(
+                f"{error} may have a decimal mark or a thousands mark, and no other number tells"
+                " which. Save it with commas between cells and points in numbers."
+            ) from None
+
+
+def _misfit(header: _Header, cells: list[str], values: list[float | None]) -> str | None:
+    wanted = len(header.names)
+    if len(cells) < wanted or any(map(str.strip, cells[wanted:])):
+        return f"it has {words.count(len(cells), 'cell')}, and the header {wanted:,}"
+    if values.count(None) == len(values):
+        return "it holds no number"
+    for name, cell, value in zip(header.names, cells, values, strict=False):
+        is_text = value is None and cell.strip().lower() not in _NO_VALUE
+        if is_text and header.framework and frameworks.plain(name) in header.framework.columns:
+            return f"its {name} is {cell[:30]!r}, which is no number"
+    return None
+
+
+def _fact(header: _Header, values: list[float | None]) -> Row | Episode | None:
+    known = {
+        name: value
+        for name, value in zip(header.names, values, strict=False)
+        if value is not None and name and not name.startswith(_NOT_MEASURED)
+    }
+    if header.framework is not None:
+        return Row(known, header.framework)
+    reward, length, elapsed = (known.pop(name, None) for name in _MONITOR_COLUMNS)
+    if reward is None or length is None or elapsed is None:
+        return None
+    is_sound = (
+        0 <= length <= LONGEST_EPISODE and length.is_integer() and 0 <= elapsed < LONGEST_SECONDS
+    )
+    return Episode(elapsed, int(length), reward, known) if is_sound else None
+
+
+def _goes_back(previous: Row | Episode | None, fact: Row | Episode) -> bool:
+    """A counter that has lost its last digits."""
+    if isinstance(previous, Episode) and isinstance(fact, Episode):
+        return fact.elapsed < previous.elapsed
+    if isinstance(previous, Row) and isinstance(fact, Row) and fact.framework:
+        before, now = (fact.framework.meanings(row.values) for row in (previous, fact))
+        counters = {"iteration", "steps", "elapsed", "stamp"} & before.keys() & now.keys()
+        return any(now[role] < before[role] for role in counters)
+    return False

@@ -1,0 +1,119 @@
+"""The scalars of a TensorBoard event file, through TensorBoard's own reader."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from stepscope import words
+from stepscope_app.importing.common import frameworks
+from stepscope_app.importing.common.facts import Begin, Fact, Note, Row
+from stepscope_app.importing.common.source import Source
+
+NAME = "TensorBoard"
+DESCRIPTION = "TensorBoard event files"
+
+ROWS_TO_FIND_THE_BEAT = 2000
+FEWEST_BEATS = 4
+# A record's length in 8 bytes and a checksum; then an event's first two fields, a time and more.
+_FIRST_RECORD = re.compile(rb"(?s)..\0{6}....(?:\x09.{8}|\x1a\x0dbrain\.Event)")
+_FRAMING_BYTES = 16
+
+_Group = tuple[int, float, dict[str, float]]  # a step, the time of its last value, and its values
+
+
+def recognises(source: Source) -> bool:
+    return _FIRST_RECORD.match(source.head) is not None
+
+
+def read(source: Source) -> Iterator[Fact]:
+    reader = _Reader(source)
+    groups = reader.groups()
+    first = list(itertools.islice(groups, ROWS_TO_FIND_THE_BEAT))
+    names = list(dict.fromkeys(name for _, _, values in first for name in values))
+    framework = frameworks.identify(names)
+    beat = (framework and framework.column("beat", names)) or _evenly_logged(first)
+    yield Begin(reader.began)
+    for step, stamp, values in itertools.chain(first, groups):
+        # Only of a known framework is it sure that TensorBoard's step counts those of the env.
+        yield Row(values, framework, stamp, beat in values, step if framework else None)
+    if reader.unread:
+        yield Note(
+            f"The last {words.size(reader.unread)} of {source.name} are cut short or damaged, and"
+            " were skipped."
+        )
+    if beat is not None and framework is None:
+        yield Note(f"Each value of {beat} in {source.name} is taken to end an iteration.")
+
+
+def _evenly_logged(groups: list[_Group]) -> str | None:
+    """A value that comes every so many steps marks iterations. An episode's return does not."""
+    steps = defaultdict(list)
+    for step, _, values in groups:
+        for name in values:
+            steps[name].append(step)
+    even = [
+        name
+        for name, own in steps.items()
+        if len(own) >= FEWEST_BEATS and len({b - a for a, b in itertools.pairwise(own)}) == 1
+    ]
+    return max(even, key=lambda name: len(steps[name]), default=None)
+
+
+class _Reader:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self.began: float | None = None
+        self.unread = source.size
+
+    def groups(self) -> Iterator[_Group]:
+        """The values that were logged in a row for one step."""
+        step, stamp, values = 0, 0.0, dict[str, float]()
+        for event in self._events():
+            self.began = self.began or event.wall_time
+            for value in event.summary.value:
+                if (number := _scalar(value)) is not None:
+                    if values and (event.step != step or value.tag in values):
+                        yield step, stamp, values
+                        values = {}
+                    step, stamp, values[value.tag] = event.step, event.wall_time, number
+        if values:
+            yield step, stamp, values
+
+    def _events(self) -> Iterator[Any]:
+        try:
+            from google.protobuf.message import DecodeError
+            from tensorboard.compat.proto.event_pb2 import Event
+            from tensorboard.compat.tensorflow_stub import errors, pywrap_tensorflow
+        except ImportError:
+            raise self._source.error(
+                "event files need TensorBoard's reader. Run: pip install tensorboard"
+            ) from None
+        # The reader that needs no TensorFlow, which would take seconds to load if it is installed.
+        records = pywrap_tensorflow.PyRecordReader_New(str(self._source.path.absolute()))
+        while self.unread > 0:
+            try:
+                records.GetNext()
+                event = Event.FromString(records.record())
+            except (errors.OpError, DecodeError):
+                return
+            self.unread = max(0, self.unread - len(records.record()) - _FRAMING_BYTES)
+            self._source.report(1 - self.unread / self._source.size)
+            yield event
+
+
+def _scalar(value: Any) -> float | None:
+    if value.HasField("simple_value"):
+        return float(value.simple_value)
+    if not value.HasField("tensor") or value.tensor.tensor_shape.dim:
+        return None
+    from tensorboard.util.tensor_util import make_ndarray
+
+    try:
+        array = make_ndarray(value.tensor)
+    except (TypeError, ValueError, KeyError):
+        return None
+    return float(array) if array.dtype.kind in "fiu" else None

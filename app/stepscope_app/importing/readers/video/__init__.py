@@ -1,0 +1,1 @@
+"""The reader of videos and of folders of images."""
