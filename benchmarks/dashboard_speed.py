@@ -18,7 +18,7 @@ import psutil
 from playwright.sync_api import sync_playwright
 
 from stepscope.runinfo.overview import overviews
-from stepscope_app.runs.data import RunData
+from stepscope_app.data.run_data import RunData
 from stepscope_app.views.dashboard import Dashboard
 from stepscope_app.views.selection import Selection
 from synthetic import SLOW_STEP_SECONDS, SyntheticRun

@@ -12,8 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.diagnosis import diagnose
-from stepscope_app.runs.data import RunData
 from synthetic import SyntheticRun
 
 ROUNDS = 3

@@ -13,11 +13,11 @@ from stepscope.errors import UsageError, warn
 from stepscope.runinfo import catalog
 from stepscope.store.layout import PathLike
 from stepscope.store.schema import Array
+from stepscope_app.data import event_tables, imported, kept_frames, time_split
+from stepscope_app.data.run_data import RunData
+from stepscope_app.data.sql import Database
 from stepscope_app.findings import diagnosis
 from stepscope_app.findings.model import Finding
-from stepscope_app.runs import event_tables, frames, imported, time_split
-from stepscope_app.runs.data import RunData
-from stepscope_app.runs.sql import Database
 
 Result = TypeVar("Result")
 
@@ -108,7 +108,7 @@ class Run:
         self, episode: int, step: int, stream: str | None = None, key: str | None = None
     ) -> Array | None:
         """The whole frame of a step, if it was kept. Frames around each onset are."""
-        return self._read(lambda data: frames.frame_at(data, episode, step, stream, key))
+        return self._read(lambda data: kept_frames.frame_at(data, episode, step, stream, key))
 
     def findings(
         self,

@@ -1,8 +1,8 @@
 """Diagnoses a run, and fails where a detector does."""
 
 from stepscope.runinfo import catalog
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.diagnosis import diagnose
-from stepscope_app.runs.data import RunData
 
 
 def findings_of(store, run="latest"):

@@ -6,7 +6,7 @@ from benchmarks.synthetic import SLOW_STEP_SECONDS, SyntheticRun
 
 import nvml_stub
 import stepscope
-from stepscope_app.runs.data import RunData
+from stepscope_app.data.run_data import RunData
 from stepscope_app.views import notebook
 from stepscope_app.views.selection import Selection
 from stepscope_app.views.timeline import Timeline

@@ -4,8 +4,8 @@ import numpy as np
 
 import stepscope
 from stepscope.runinfo import catalog
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.diagnosis import diagnose
-from stepscope_app.runs.data import RunData
 from support import SceneEnv, play
 
 

@@ -7,9 +7,9 @@ from diagnosing import black, findings, frozen, record, spoilt_env
 
 import stepscope
 from stepscope.runinfo import catalog
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import diagnosis
 from stepscope_app.findings.detectors import DETECTORS
-from stepscope_app.runs.data import RunData
 from support import STEPSCOPE, cli, places, play
 
 

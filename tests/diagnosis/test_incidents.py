@@ -14,7 +14,7 @@ FROZEN_WORLD = """
     import numpy as np
     import stepscope
     from stepscope.runinfo import catalog
-    from stepscope_app.runs.data import RunData
+    from stepscope_app.data.run_data import RunData
     from support import scene, wait_for
 
     def simulate(pipe):
@@ -184,7 +184,7 @@ LEAKING = """
     import mmap, os, time
     import stepscope
     from stepscope.runinfo import catalog
-    from stepscope_app.runs.data import RunData
+    from stepscope_app.data.run_data import RunData
     from support import SceneEnv, play, wait_for
 
     kept = []

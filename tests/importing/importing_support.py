@@ -3,8 +3,8 @@ import warnings
 
 import stepscope
 from stepscope_app.commands.diagnose import as_json
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.diagnosis import diagnose
-from stepscope_app.runs.data import RunData
 
 START = 1_700_000_000.5
 

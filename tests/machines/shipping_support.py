@@ -5,7 +5,7 @@ import psutil
 from stepscope.errors import StepscopeError
 from stepscope.runinfo import catalog
 from stepscope.store import layout
-from stepscope_app.runs.data import RunData
+from stepscope_app.data.run_data import RunData
 from support import ROOT
 
 # Plays as many episodes as each line of its input says, and answers when they are done.

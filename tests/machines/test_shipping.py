@@ -15,8 +15,8 @@ from stepscope.runinfo.record import RunRecord
 from stepscope.store import layout, schema
 from stepscope.store.segments import list_segments, read_live
 from stepscope.store.writer import SegmentWriter
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.remembered import recall, remember
-from stepscope_app.runs.data import RunData
 from support import SceneEnv, cli, faults, of_kind, play, wait_for
 
 

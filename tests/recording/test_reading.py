@@ -7,7 +7,7 @@ import pytest
 from recording_support import Walk, drive, record
 
 import stepscope
-from stepscope_app.runs.data import RunData
+from stepscope_app.data.run_data import RunData
 from support import ROOT, SceneEnv, cli, listed_with_steps, play, wait_for
 
 TRAINING = """

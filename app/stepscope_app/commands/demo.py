@@ -12,8 +12,8 @@ from stepscope.errors import StepscopeError
 from stepscope.remote import locations
 from stepscope.runinfo import catalog
 from stepscope_app.commands import diagnose, serve
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.diagnosis import diagnose as find
-from stepscope_app.runs.data import RunData
 
 
 def main(options: argparse.Namespace) -> int:

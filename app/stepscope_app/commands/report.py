@@ -9,7 +9,7 @@ from stepscope import words
 from stepscope.errors import StepscopeError
 from stepscope.runinfo import catalog
 from stepscope.store.mapped import write_atomically
-from stepscope_app.runs.data import RunData
+from stepscope_app.data.run_data import RunData
 from stepscope_app.views.report import report
 
 

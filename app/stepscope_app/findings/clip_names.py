@@ -8,8 +8,8 @@ from collections import Counter
 import pandas as pd
 
 from stepscope import words
+from stepscope_app.data.run_data import RunData, until_refresh
 from stepscope_app.findings.model import Finding, spans_of
-from stepscope_app.runs.data import RunData, until_refresh
 
 MOST_NAMED = 6
 

@@ -10,9 +10,9 @@ from stepscope import words
 from stepscope.monitor.samplers.libraries import library_family
 from stepscope.runinfo.failures import Failure, find_failures
 from stepscope.runinfo.processes import Process
+from stepscope_app.data.run_data import RunData, until_refresh
 from stepscope_app.findings import phrases, spans
 from stepscope_app.findings.model import ERROR, WARNING, Finding
-from stepscope_app.runs.data import RunData, until_refresh
 
 LAST_LINES = 20
 GIVING_UP_SECONDS = 3.0

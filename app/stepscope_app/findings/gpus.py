@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from stepscope.store.layout import Host
-from stepscope_app.runs.data import RunData
+from stepscope_app.data.run_data import RunData
 
 
 class Gpu(NamedTuple):

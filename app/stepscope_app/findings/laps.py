@@ -10,9 +10,9 @@ import pandas as pd
 
 from stepscope import words
 from stepscope.store.schema import Array
+from stepscope_app.data import imported
+from stepscope_app.data.run_data import RunData, until_refresh
 from stepscope_app.findings import beats, pauses
-from stepscope_app.runs import imported
-from stepscope_app.runs.data import RunData, until_refresh
 
 FEWEST_LAPS = 5
 # A lap is compared with this many around it, so that a slow-down is no row of spikes.

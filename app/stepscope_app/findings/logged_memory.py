@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from stepscope.store.schema import Array
-from stepscope_app.runs import imported
-from stepscope_app.runs.data import RunData
+from stepscope_app.data import imported
+from stepscope_app.data.run_data import RunData
 
 _PERCENT = re.compile(r"percent|pct|%", re.IGNORECASE)
 

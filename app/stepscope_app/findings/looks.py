@@ -11,9 +11,9 @@ import pandas as pd
 from stepscope import rules
 from stepscope.store.decode import source_of
 from stepscope.store.schema import SKETCH_POINTS, Array, Columns
-from stepscope_app.runs import frames_digest
-from stepscope_app.runs.data import RunData, until_refresh
-from stepscope_app.runs.frames_digest import MEASURES
+from stepscope_app.data.digests import frames_digest
+from stepscope_app.data.digests.frames_digest import MEASURES
+from stepscope_app.data.run_data import RunData, until_refresh
 
 # A change is of the same size as another from this share of it on.
 SAME_SIZE = 0.7

@@ -15,9 +15,9 @@ from stepscope.runinfo.streams import Stream
 from stepscope.store import schema
 from stepscope.store.clocks import ROUNDING_SECONDS
 from stepscope.store.schema import Array, Columns
+from stepscope_app.data.grouping import select
+from stepscope_app.data.run_data import RunData, until_refresh
 from stepscope_app.findings.signals import LEAST_WAIT, LENGTH, Signal
-from stepscope_app.runs.data import RunData, until_refresh
-from stepscope_app.runs.grouping import select
 
 MOST_CASES = 40
 CONTROL_STEPS_A_SIDE = 20

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from stepscope.store.schema import Array
+from stepscope_app.data import time_split
+from stepscope_app.data.digests import timing
+from stepscope_app.data.run_data import RunData, until_refresh
 from stepscope_app.findings import beats
-from stepscope_app.runs import time_split
-from stepscope_app.runs import timing_digest as timing
-from stepscope_app.runs.data import RunData, until_refresh
 
 WARM_UP, REGULAR, EXPLAINED, ODD = "warm-up", "regular", "explained", "odd"
 

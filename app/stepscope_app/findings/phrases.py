@@ -10,8 +10,8 @@ from stepscope import words
 from stepscope.runinfo.processes import Process
 from stepscope.runinfo.streams import Stream
 from stepscope.store.schema import Array
-from stepscope_app.runs import imported
-from stepscope_app.runs.data import RunData
+from stepscope_app.data import imported
+from stepscope_app.data.run_data import RunData
 
 # What this share of the cases does is called the rule.
 MOSTLY = 0.8

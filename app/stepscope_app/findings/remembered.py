@@ -8,9 +8,9 @@ from pathlib import Path
 from stepscope import __version__
 from stepscope.store import layout
 from stepscope.store.layout import Json
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import verdict
 from stepscope_app.findings.model import Finding, spans_of
-from stepscope_app.runs.data import RunData
 
 FOLDER = ".diagnosed"
 

@@ -12,9 +12,9 @@ from stepscope.runinfo.streams import Stream
 from stepscope.store import schema
 from stepscope.store.layout import Host
 from stepscope.store.schema import Array
-from stepscope_app.runs import event_tables
-from stepscope_app.runs.data import RunData, until_refresh
-from stepscope_app.runs.grouping import concatenate
+from stepscope_app.data import event_tables
+from stepscope_app.data.grouping import concatenate
+from stepscope_app.data.run_data import RunData, until_refresh
 
 LENGTH = "length"  # something that happens and takes time: a window has the longest of them
 COUNT = "count"  # something that happens: a window has their number

@@ -11,9 +11,9 @@ from stepscope.runinfo.processes import Process
 from stepscope.runinfo.streams import Stream
 from stepscope.store.layout import Host
 from stepscope.store.schema import Array
-from stepscope_app.runs import places
-from stepscope_app.runs.data import RunData
-from stepscope_app.runs.grouping import runs
+from stepscope_app.data import places
+from stepscope_app.data.grouping import runs
+from stepscope_app.data.run_data import RunData
 
 MOST_STRETCHES = 100
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.store.schema import Array
-from stepscope_app.runs.data import RunData, until_refresh
+from stepscope_app.data.run_data import RunData, until_refresh
 
 
 def by_group(data: RunData, rows: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:

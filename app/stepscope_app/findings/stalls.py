@@ -14,9 +14,9 @@ from stepscope import rules
 from stepscope.runinfo.positions import Position
 from stepscope.runinfo.processes import Process
 from stepscope.store.events import Event
+from stepscope_app.data.digests import timing
+from stepscope_app.data.run_data import RunData, until_refresh
 from stepscope_app.findings import pauses
-from stepscope_app.runs import timing_digest as timing
-from stepscope_app.runs.data import RunData, until_refresh
 
 # Two processes that stall within this many seconds of each other stall together.
 TOGETHER_SECONDS = 1.0

@@ -9,8 +9,8 @@ import pandas as pd
 
 from stepscope import rules
 from stepscope.store.schema import Array
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import spell_tables
-from stepscope_app.runs.data import RunData
 
 # The lengths of chance spells form an unbroken range: each is within this factor of a shorter one.
 ORDINARY_FACTOR = 1.4

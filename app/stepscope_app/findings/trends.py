@@ -9,8 +9,8 @@ import pandas as pd
 
 from stepscope.runinfo.processes import Process
 from stepscope.store.schema import Array
-from stepscope_app.runs.data import RunData
-from stepscope_app.runs.grouping import begins_group, reduce_groups
+from stepscope_app.data.grouping import begins_group, reduce_groups
+from stepscope_app.data.run_data import RunData
 
 BLOCKS = 8
 FEWEST_SAMPLES = 5

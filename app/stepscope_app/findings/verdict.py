@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from stepscope import words
+from stepscope_app.data import imported
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.model import INFO, Finding
-from stepscope_app.runs import imported
-from stepscope_app.runs.data import RunData
 
 
 def headline(data: RunData, findings: list[Finding]) -> str:

@@ -7,8 +7,8 @@ import shlex
 import time
 from typing import Any
 
-from stepscope_app.runs.data import RunData
-from stepscope_app.runs.hosts import describe_clocks
+from stepscope_app.data.hosts import describe_clocks
+from stepscope_app.data.run_data import RunData
 from stepscope_app.views import markup
 from stepscope_app.views.markup import Html, tag
 from stepscope_app.views.surface import Surface

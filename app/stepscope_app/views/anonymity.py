@@ -7,7 +7,7 @@ import getpass
 import re
 from collections.abc import Callable
 
-from stepscope_app.runs.data import RunData
+from stepscope_app.data.run_data import RunData
 
 _HOME = re.compile(r"[/\\](?:home|Users)[/\\]+([^/\\\s\"']+)")
 # A path's last part stays, since a traceback is useless without it. Quoted ones may hold spaces.

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from stepscope.store.schema import Array, Columns
-from stepscope_app.runs.data import RunData, until_refresh
-from stepscope_app.runs.imported import iterations
+from stepscope_app.data.imported import iterations
+from stepscope_app.data.run_data import RunData, until_refresh
 
 LABELS = {
     "time": "time since the start",

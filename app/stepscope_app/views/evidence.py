@@ -8,10 +8,10 @@ from stepscope import words
 from stepscope.runinfo.streams import Stream
 from stepscope.store import schema
 from stepscope.store.clocks import ROUNDING_SECONDS
+from stepscope_app.data import event_tables, imported, kept_frames, places
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import clip_names
 from stepscope_app.findings.model import Finding
-from stepscope_app.runs import event_tables, frames, imported, places
-from stepscope_app.runs.data import RunData
 from stepscope_app.views import markup, pictures
 from stepscope_app.views.cards import FRAME_KINDS, HALTING_KINDS
 from stepscope_app.views.markup import Html, tag
@@ -55,13 +55,13 @@ def _frames(
     key: object,
     count: int,
 ) -> Html | None:
-    keys = frames.image_keys(data, stream.id) if stream else {}
+    keys = kept_frames.image_keys(data, stream.id) if stream else {}
     if stream is None or not keys:
         return None
     number = keys.get(str(key), next(iter(keys.values())))
     before, after = (
         _with_pictures(side)
-        for side in frames.frames_around(data, stream.id, number, moment, count)
+        for side in kept_frames.frames_around(data, stream.id, number, moment, count)
     )
     film = before + after
     if not film:
@@ -95,7 +95,7 @@ def _frames(
     return tag(f".stack.frames.{finding.severity if finding else ''}", tag(".row", pair), strip)
 
 
-def _with_pictures(kept: list[frames.KeptFrame]) -> list[tuple[frames.KeptFrame, str]]:
+def _with_pictures(kept: list[kept_frames.KeptFrame]) -> list[tuple[kept_frames.KeptFrame, str]]:
     loaded = ((frame, frame.pixels()) for frame in kept)
     pictured = (
         (frame, pictures.data_uri(pixels)) for frame, pixels in loaded if pixels is not None
@@ -103,11 +103,11 @@ def _with_pictures(kept: list[frames.KeptFrame]) -> list[tuple[frames.KeptFrame,
     return [(frame, picture) for frame, picture in pictured if picture]
 
 
-def _place(frame: frames.KeptFrame) -> str:
+def _place(frame: kept_frames.KeptFrame) -> str:
     return f"episode {frame.episode:,}, step {frame.step:,}"
 
 
-def _figure(title: str, frame: frames.KeptFrame, picture: str) -> Html:
+def _figure(title: str, frame: kept_frames.KeptFrame, picture: str) -> Html:
     caption = tag("figcaption", tag("b", title), tag("br"), _place(frame))
     return tag("figure", tag("img", src=picture, alt=f"{title}: {_place(frame)}"), caption)
 

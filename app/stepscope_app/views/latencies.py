@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from stepscope import words
-from stepscope_app.runs import time_split
-from stepscope_app.runs.data import RunData
+from stepscope_app.data import time_split
+from stepscope_app.data.run_data import RunData
 from stepscope_app.views import markup, plots
 from stepscope_app.views.markup import Html, tag
 from stepscope_app.views.surface import Surface

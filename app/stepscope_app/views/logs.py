@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from stepscope import words
-from stepscope_app.runs import event_tables
+from stepscope_app.data import event_tables
 from stepscope_app.views import markup
 from stepscope_app.views.markup import tag
 from stepscope_app.views.surface import Surface

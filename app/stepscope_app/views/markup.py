@@ -7,7 +7,7 @@ import html
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from stepscope_app.runs.data import RunData
+from stepscope_app.data.run_data import RunData
 
 STYLE = Path(__file__).with_name("style.css").read_text()
 BEHAVIOUR = Path(__file__).with_name("behaviour.js").read_text()

@@ -12,7 +12,7 @@ from typing import Any
 import panel as pn
 
 from stepscope.errors import StepscopeError, UsageError
-from stepscope_app.runs.data import RunData
+from stepscope_app.data.run_data import RunData
 from stepscope_app.views.dashboard import TABS, Dashboard
 from stepscope_app.views.findings_list import FindingsList, Verdict
 from stepscope_app.views.inspector import Inspector

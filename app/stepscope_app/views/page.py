@@ -14,7 +14,7 @@ from stepscope.errors import StepscopeError, describe
 from stepscope.remote import mirror
 from stepscope.runinfo import catalog
 from stepscope.store.layout import Json
-from stepscope_app.runs.data import RunData
+from stepscope_app.data.run_data import RunData
 from stepscope_app.views import access, link, markup
 from stepscope_app.views.dashboard import Dashboard
 from stepscope_app.views.markup import STYLE, Content, tag

@@ -11,8 +11,8 @@ from bokeh import models
 from bokeh.models.widgets.markups import Div
 from bokeh.plotting import figure
 
-from stepscope_app.runs import time_split
-from stepscope_app.runs.data import RunData
+from stepscope_app.data import time_split
+from stepscope_app.data.run_data import RunData
 from stepscope_app.views.markup import STYLE, Html, shown
 
 # After Okabe and Ito.

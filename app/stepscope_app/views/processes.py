@@ -9,7 +9,7 @@ from typing import Any
 
 from stepscope import words
 from stepscope.runinfo.processes import Process
-from stepscope_app.runs.data import RunData
+from stepscope_app.data.run_data import RunData
 from stepscope_app.views import markup
 from stepscope_app.views.markup import Html, tag
 from stepscope_app.views.surface import Surface

@@ -12,11 +12,11 @@ import param
 
 from stepscope.errors import StepscopeError
 from stepscope.runinfo.streams import Stream
+from stepscope_app.data import imported, places
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.diagnosis import Diagnosis, diagnose
 from stepscope_app.findings.model import INFO, Finding, spans_of
 from stepscope_app.findings.remembered import remember
-from stepscope_app.runs import imported, places
-from stepscope_app.runs.data import RunData
 
 AXES = ("time", "step", "episode")
 # A live run is diagnosed again after this many times as long as that took the last time.

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import panel as pn
 
-from stepscope_app.runs.data import RunData
+from stepscope_app.data.run_data import RunData
 from stepscope_app.views.selection import Selection
 
 CARD = {

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from stepscope import words
+from stepscope_app.data.digests import calls_digest
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import spans
 from stepscope_app.findings.model import INFO, Finding
-from stepscope_app.runs import calls_digest
-from stepscope_app.runs.data import RunData
 
 ADVICE = "Some envs do this on purpose. Copy each observation before you store or stack it."
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import pandas as pd
 
 from stepscope import rules
+from stepscope_app.data.digests import frames_digest
+from stepscope_app.data.run_data import RunData, until_refresh
 from stepscope_app.findings import clip_names, looks, phrases, spans, spell_tables
 from stepscope_app.findings.model import ERROR, INFO, Finding
-from stepscope_app.runs import frames_digest
-from stepscope_app.runs.data import RunData, until_refresh
 
 ADVICE = (
     "Look at the frames on both sides of the onset. Black frames from an offscreen renderer mostly"

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from stepscope.store.schema import SKETCH_POINTS, Array, Columns
+from stepscope_app.data import event_tables
+from stepscope_app.data.digests import frames_digest, merging
+from stepscope_app.data.grouping import concatenate
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import clip_names, looks, phrases, spans, spell_tables
 from stepscope_app.findings.detectors.blank_frames import blank_spells
 from stepscope_app.findings.model import ERROR, INFO, WARNING, Finding
-from stepscope_app.runs import event_tables, frames_digest, merging
-from stepscope_app.runs.data import RunData
-from stepscope_app.runs.grouping import concatenate
 
 NOISE, STRIDE, HALF_DRAWN = range(3)
 STATES = {NOISE: "noisy", STRIDE: "sheared", HALF_DRAWN: "half-drawn"}

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from stepscope import words
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import spans, trends
 from stepscope_app.findings.model import INFO, WARNING, Finding
-from stepscope_app.runs.data import RunData
 
 OWN_ADVICE = (
     "Use fewer workers, or fewer threads in each: set OMP_NUM_THREADS=1 and"

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from stepscope import words
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import clip_names, phrases, spans
 from stepscope_app.findings.model import INFO, WARNING, Finding
-from stepscope_app.runs.data import RunData
 
 ENV_ADVICE = (
     "They add no experience to each other. Give each env its own seed, and check that none is"

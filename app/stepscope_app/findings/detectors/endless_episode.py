@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import spans, spell_tables
 from stepscope_app.findings.model import INFO, WARNING, Finding
-from stepscope_app.runs.data import RunData
 
 ADVICE = "Check that the env can still reach its end from this state, and wrap it in a time limit."
 

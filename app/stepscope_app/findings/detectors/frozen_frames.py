@@ -11,11 +11,11 @@ import pandas as pd
 
 from stepscope import rules
 from stepscope.store.schema import SAME_ACTION, Array
+from stepscope_app.data.digests import calls_digest, frames_digest
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import clip_names, looks, phrases, spans, spell_tables, stillness
 from stepscope_app.findings.detectors.blank_frames import blank_spells
 from stepscope_app.findings.model import ERROR, INFO, WARNING, Finding
-from stepscope_app.runs import calls_digest, frames_digest
-from stepscope_app.runs.data import RunData
 
 ADVICE = (
     "The env goes on while its picture does not. Look for a renderer that lost its scene or ran"

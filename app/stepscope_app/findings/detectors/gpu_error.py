@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from stepscope.store.events import Event
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import phrases, spans
 from stepscope_app.findings.gpus import gpu_name, used_gpus
 from stepscope_app.findings.model import ERROR, INFO, Finding
-from stepscope_app.runs.data import RunData
 
 XID_ADVICE = (
     "The driver does not say which process it hit. Look the number up in NVIDIA's Xid catalogue,"

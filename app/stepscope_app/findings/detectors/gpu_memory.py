@@ -10,10 +10,10 @@ import numpy as np
 from stepscope import words
 from stepscope.runinfo.processes import Process
 from stepscope.store.schema import Array
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import phrases, spans, trends
 from stepscope_app.findings.gpus import Gpu, used_gpus
 from stepscope_app.findings.model import INFO, WARNING, Finding
-from stepscope_app.runs.data import RunData
 
 GROWTH_ADVICE = (
     "Look for tensors that are kept with their graph, and for renderers that are made anew and"

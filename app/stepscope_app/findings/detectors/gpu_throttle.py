@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from stepscope import words
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import spans
 from stepscope_app.findings.gpus import used_gpus
 from stepscope_app.findings.model import INFO, WARNING, Finding
-from stepscope_app.runs.data import RunData
 
 POWER_CAP = 0x4
 REASONS = {

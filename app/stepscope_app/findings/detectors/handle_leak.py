@@ -10,9 +10,9 @@ import pandas as pd
 
 from stepscope import words
 from stepscope.runinfo.processes import Process
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import spans, trends
 from stepscope_app.findings.model import WARNING, Finding
-from stepscope_app.runs.data import RunData
 
 ADVICE = (
     "Close each env, viewer, pipe and pool that you make. Envs that are made anew for each"

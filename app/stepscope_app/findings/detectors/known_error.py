@@ -20,11 +20,11 @@ from stepscope.runinfo.processes import exception_line
 from stepscope.store.console import first_mention
 from stepscope.store.events import Event
 from stepscope.store.layout import Json
+from stepscope_app.data import event_tables
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import failures, phrases, spans
 from stepscope_app.findings.catalogue import HELP, Catalogue, KnownError, load_catalogue
 from stepscope_app.findings.model import INFO, WARNING, Finding
-from stepscope_app.runs import event_tables
-from stepscope_app.runs.data import RunData
 
 UNKNOWN_ADVICE = f"The catalogue does not know this line. To add it, see {HELP}."
 _LOGGED_ERROR = re.compile(r"\b(ERROR|FATAL|CRITICAL)\b|\b[A-Z]\w+(Error|Exception): ")

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from stepscope import words
+from stepscope_app.data.run_data import RunData
+from stepscope_app.data.time_split import IN_THE_ENV
 from stepscope_app.findings import laps, pauses, phrases, spans
 from stepscope_app.findings.model import INFO, WARNING, Finding
 from stepscope_app.findings.stalls import is_stall
-from stepscope_app.runs.data import RunData
-from stepscope_app.runs.time_split import IN_THE_ENV
 
 ADVICE = "Zoom in on one in the dashboard to see what else happened just then."
 GAP_ADVICE = (

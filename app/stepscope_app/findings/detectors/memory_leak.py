@@ -11,10 +11,10 @@ import numpy as np
 from stepscope import words
 from stepscope.runinfo.processes import Process
 from stepscope.store.schema import Array
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import spans, trends
 from stepscope_app.findings.logged_memory import LoggedMemory, logged_memory
 from stepscope_app.findings.model import ERROR, INFO, WARNING, Finding
-from stepscope_app.runs.data import RunData
 
 LEAK_ADVICE = (
     "Until the leak is found, restart the env or its process now and then. Renderers and physics"

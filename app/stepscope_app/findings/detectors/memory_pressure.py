@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from stepscope import words
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import phrases, spans
 from stepscope_app.findings.logged_memory import logged_memory
 from stepscope_app.findings.model import ERROR, WARNING, Finding
-from stepscope_app.runs.data import RunData
 
 ADVICE = (
     "Simulators drop or freeze frames when memory is short, and the kernel kills the largest"

@@ -12,10 +12,10 @@ import pandas as pd
 from stepscope import words
 from stepscope.runinfo.processes import Process
 from stepscope.store.schema import Array
+from stepscope_app.data.grouping import runs
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import phrases, spans, trends
 from stepscope_app.findings.model import INFO, WARNING, Finding
-from stepscope_app.runs.data import RunData
-from stepscope_app.runs.grouping import runs
 
 ADVICE = "Size the machine for the peak, not for the usual level."
 MOST_OCCURRENCES = 200

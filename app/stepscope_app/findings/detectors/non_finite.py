@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from stepscope import words
+from stepscope_app.data.digests import calls_digest
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import phrases, spans
 from stepscope_app.findings.model import ERROR, INFO, WARNING, Finding
-from stepscope_app.runs import calls_digest
-from stepscope_app.runs.data import RunData
 
 ADVICE = "Later ones follow from the first. Look at the actions and the physics just before it."
 DEPTH_ADVICE = (

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import pandas as pd
 
 from stepscope import words
+from stepscope_app.data.digests import calls_digest
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import clip_names, phrases, spans
 from stepscope_app.findings.model import ERROR, INFO, Finding
-from stepscope_app.runs import calls_digest
-from stepscope_app.runs.data import RunData
 
 ADVICE = (
     "Simulators return an empty or odd frame when a request fails. Check it where it enters the"

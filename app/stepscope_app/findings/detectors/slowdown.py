@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from stepscope import words
+from stepscope_app.data.digests import timing
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import lap_trends, laps, spans, trends
 from stepscope_app.findings.model import INFO, WARNING, Finding
-from stepscope_app.runs import timing_digest as timing
-from stepscope_app.runs.data import RunData
 
 ADVICE = (
     "Look for something that grows: a list that is searched, objects left in the scene, memory that"

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import clip_names, phrases, spans, spell_tables
 from stepscope_app.findings.model import INFO, WARNING, Finding
-from stepscope_app.runs.data import RunData
 
 ADVICE = (
     "The sensors are read before the simulator has drawn the new state. Render or step the"

@@ -10,10 +10,10 @@ from typing import Any
 
 from stepscope import words
 from stepscope.runinfo.stack_text import innermost_frame
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import failures, laps, pauses, phrases, spans
 from stepscope_app.findings.model import ERROR, INFO, WARNING, Finding
 from stepscope_app.findings.stalls import SAME_MOMENT_SECONDS, Stall, find_stalls
-from stepscope_app.runs.data import RunData
 
 ADVICE = {
     "busy": "The process is computing. The stack shows the loop that it is in.",

@@ -10,11 +10,11 @@ import numpy as np
 
 from stepscope import words
 from stepscope.runinfo.streams import Stream
+from stepscope_app.data import time_split
+from stepscope_app.data.digests import timing
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import phrases
 from stepscope_app.findings.model import WARNING, Finding
-from stepscope_app.runs import time_split
-from stepscope_app.runs import timing_digest as timing
-from stepscope_app.runs.data import RunData
 
 ADVICE = (
     "A vector env is as slow as its slowest member. Compare this one's scene, CPU and host with"

@@ -10,10 +10,10 @@ import pandas as pd
 from stepscope import words
 from stepscope.runinfo.streams import Stream
 from stepscope.store.schema import Columns
+from stepscope_app.data.digests import merging
+from stepscope_app.data.grouping import concatenate, select
 from stepscope_app.findings.diagnosis import SPOILING_KINDS
 from stepscope_app.findings.model import INFO, spans_of
-from stepscope_app.runs import merging
-from stepscope_app.runs.grouping import concatenate, select
 from stepscope_app.views import plots
 from stepscope_app.views.cards import HALTING_KINDS
 from stepscope_app.views.lanes.findings import marks

@@ -9,9 +9,9 @@ import pandas as pd
 
 from stepscope import words
 from stepscope.store import schema
-from stepscope_app.runs import event_tables
-from stepscope_app.runs.data import RunData
-from stepscope_app.runs.grouping import select, sorted_by
+from stepscope_app.data import event_tables
+from stepscope_app.data.grouping import select, sorted_by
+from stepscope_app.data.run_data import RunData
 from stepscope_app.views import plots
 from stepscope_app.views.lanes.lane import Lane, Scene, fill_lines, stacked
 

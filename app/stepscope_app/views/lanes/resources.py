@@ -9,7 +9,7 @@ import pandas as pd
 from bokeh import models
 
 from stepscope.store.schema import Array, Columns
-from stepscope_app.runs.grouping import runs, select, sorted_by
+from stepscope_app.data.grouping import runs, select, sorted_by
 from stepscope_app.views import plots
 from stepscope_app.views.lanes.findings import marks
 from stepscope_app.views.lanes.lane import Lane, Scene, coloured, fill_lines, stacked

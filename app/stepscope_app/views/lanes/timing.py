@@ -7,9 +7,9 @@ import numpy as np
 from stepscope import words
 from stepscope.store import schema
 from stepscope.store.schema import Array, Columns
-from stepscope_app.runs import time_split
-from stepscope_app.runs import timing_digest as timing
-from stepscope_app.runs.grouping import begins_group, select
+from stepscope_app.data import time_split
+from stepscope_app.data.digests import timing
+from stepscope_app.data.grouping import begins_group, select
 from stepscope_app.views import plots
 from stepscope_app.views.lanes.lane import Lane, Scene, coloured, stacked
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from stepscope.store import schema
 from stepscope.store.schema import SKETCH_POINTS, Array, Columns
-from stepscope_app.runs.calls_digest import fingerprints
-from stepscope_app.runs.chunks import Digest
-from stepscope_app.runs.grouping import (
+from stepscope_app.data.chunks import Digest
+from stepscope_app.data.digests.calls_digest import fingerprints
+from stepscope_app.data.grouping import (
     begins_group,
     bounds,
     concatenate,

@@ -13,9 +13,9 @@ from stepscope.errors import StepscopeError
 from stepscope.store import schema
 from stepscope.store.sealing import to_arrow
 from stepscope.store.segments import empty_columns
-from stepscope_app.runs import event_tables
-from stepscope_app.runs.data import RunData
-from stepscope_app.runs.grouping import concatenate
+from stepscope_app.data import event_tables
+from stepscope_app.data.grouping import concatenate
+from stepscope_app.data.run_data import RunData
 
 _VISIBLE = "(s.hidden_from IS NULL OR r.time / 1e9 < s.hidden_from)"
 _CALL_COLUMNS = f"""

@@ -12,7 +12,7 @@ from stepscope import words
 from stepscope.runinfo.imported import Imported
 from stepscope.store import schema
 from stepscope.store.clocks import ROUNDING_SECONDS
-from stepscope_app.runs.data import RunData, until_refresh
+from stepscope_app.data.run_data import RunData, until_refresh
 
 # Lines without times of their own are microseconds apart, which makes no duration.
 SHORTEST_RUN_SECONDS = 0.01

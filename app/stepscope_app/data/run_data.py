@@ -20,13 +20,16 @@ from stepscope.store.decode import source_of
 from stepscope.store.layout import Host
 from stepscope.store.schema import Columns
 from stepscope.store.segments import empty_columns
-from stepscope_app.runs import merging
-from stepscope_app.runs import timing_digest as timing
-from stepscope_app.runs.calls_digest import digest_calls
-from stepscope_app.runs.chunks import Chunk, Chunks, Digest
-from stepscope_app.runs.frames_digest import digest_frames
-from stepscope_app.runs.grouping import concatenate, select
-from stepscope_app.runs.signals_digest import digest_episodes, digest_samples, digest_signals
+from stepscope_app.data.chunks import Chunk, Chunks, Digest
+from stepscope_app.data.digests import merging, timing
+from stepscope_app.data.digests.calls_digest import digest_calls
+from stepscope_app.data.digests.frames_digest import digest_frames
+from stepscope_app.data.digests.signals_digest import (
+    digest_episodes,
+    digest_samples,
+    digest_signals,
+)
+from stepscope_app.data.grouping import concatenate, select
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

@@ -12,8 +12,8 @@ from stepscope.store.clocks import ROUNDING_SECONDS
 from stepscope.store.decode import source_of
 from stepscope.store.layout import Host
 from stepscope.store.schema import Array
-from stepscope_app.runs.data import RunData, until_refresh
-from stepscope_app.runs.grouping import select
+from stepscope_app.data.grouping import select
+from stepscope_app.data.run_data import RunData, until_refresh
 
 # Seconds on each side of a moment, widened until frames turn up.
 _SEARCH_WIDTHS = (2.0, 30.0, 600.0)

@@ -6,9 +6,9 @@ import numpy as np
 
 from stepscope.store import schema
 from stepscope.store.schema import Array, Columns
-from stepscope_app.runs import timing_digest as timing
-from stepscope_app.runs.chunks import Digest
-from stepscope_app.runs.grouping import (
+from stepscope_app.data.chunks import Digest
+from stepscope_app.data.digests import timing
+from stepscope_app.data.grouping import (
     as_dict,
     begins_group,
     bounds,

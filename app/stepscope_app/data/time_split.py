@@ -7,8 +7,8 @@ import pandas as pd
 
 from stepscope import words
 from stepscope.runinfo.processes import Process
-from stepscope_app.runs import timing_digest as timing
-from stepscope_app.runs.data import RunData, until_refresh
+from stepscope_app.data.digests import timing
+from stepscope_app.data.run_data import RunData, until_refresh
 
 OTHER = "other"
 IN_THE_ENV = ("step", "reset", "render")

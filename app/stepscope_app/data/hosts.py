@@ -6,7 +6,7 @@ import time
 
 from stepscope import words
 from stepscope.store.layout import Host
-from stepscope_app.runs.data import RunData
+from stepscope_app.data.run_data import RunData
 
 MOST_HOSTS_NAMED = 8
 

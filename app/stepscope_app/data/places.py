@@ -11,8 +11,8 @@ from stepscope.runinfo.streams import Stream
 from stepscope.store.clocks import ROUNDING_SECONDS
 from stepscope.store.layout import Host
 from stepscope.store.schema import Columns
-from stepscope_app.runs.data import RunData, until_refresh
-from stepscope_app.runs.grouping import select
+from stepscope_app.data.grouping import select
+from stepscope_app.data.run_data import RunData, until_refresh
 
 
 class Place(NamedTuple):

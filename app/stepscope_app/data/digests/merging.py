@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.store.schema import Array, Columns
-from stepscope_app.runs.grouping import begins_group, bounds, reduce_groups, sorted_by
+from stepscope_app.data.grouping import begins_group, bounds, reduce_groups, sorted_by
 
 _SUMMED = ("length", "reward", "repeats", "blanks", "count", "fingerprint")
 _LARGEST = ("lacks_reward", "widest")

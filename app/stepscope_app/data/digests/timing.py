@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from stepscope.store.schema import Array, Columns
-from stepscope_app.runs.grouping import begins_group, bounds, reduce_groups
+from stepscope_app.data.grouping import begins_group, bounds, reduce_groups
 
 # Where time is spent. A phase's place is the id of its name.
 STEP, RESET, RENDER, GAP = 0, 1, 2, 3

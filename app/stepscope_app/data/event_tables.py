@@ -11,8 +11,8 @@ import pandas as pd
 from stepscope.runinfo.processes import exception_line
 from stepscope.runinfo.record import RunRecord
 from stepscope.store.events import Event
-from stepscope_app.runs import timing_digest as timing
-from stepscope_app.runs.data import RunData, until_refresh
+from stepscope_app.data.digests import timing
+from stepscope_app.data.run_data import RunData, until_refresh
 
 Row = tuple[Any, ...]
 
