@@ -17,7 +17,7 @@ from stepscope_app.data import event_tables, imported, kept_frames, time_split
 from stepscope_app.data.run_data import RunData
 from stepscope_app.data.sql import Database
 from stepscope_app.findings import diagnosis
-from stepscope_app.findings.model import Finding
+from stepscope_app.findings.common.model import Finding
 
 Result = TypeVar("Result")
 

@@ -50,7 +50,7 @@ else:
         if name == "Finding":  # Not in `__all__`, since it needs the full install.
             from stepscope.reading import import_reader
 
-            return import_reader("findings.model").Finding
+            return import_reader("findings.common.model").Finding
         if name not in _HOMES:
             raise AttributeError(f"module 'stepscope' has no attribute {name!r}")
         globals()[name] = getattr(importlib.import_module(f"stepscope.probes.{_HOMES[name]}"), name)

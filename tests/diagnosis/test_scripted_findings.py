@@ -6,8 +6,8 @@ from benchmarks.accuracy import scenarios
 from benchmarks.accuracy.scripted import MB, Script, train
 from diagnosing import findings, signals
 
+from stepscope_app.findings.common.model import basis_of
 from stepscope_app.findings.detectors import DETECTORS
-from stepscope_app.findings.model import basis_of
 from support import ROOT, places
 
 

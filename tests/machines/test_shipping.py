@@ -16,7 +16,7 @@ from stepscope.store import layout, schema
 from stepscope.store.segments import list_segments, read_live
 from stepscope.store.writer import SegmentWriter
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings.remembered import recall, remember
+from stepscope_app.findings.verdict_cache import recall, remember
 from support import SceneEnv, cli, faults, of_kind, play, wait_for
 
 

@@ -14,8 +14,8 @@ from stepscope import settings
 from stepscope.cli.main import build_parser
 from stepscope.runinfo.processes import STATUS_OF_END
 from stepscope_app.data.run_data import RunData
+from stepscope_app.findings.common.model import SEVERITIES, Association
 from stepscope_app.findings.detectors import KINDS
-from stepscope_app.findings.model import SEVERITIES, Association
 from stepscope_app.run import Run
 from stepscope_app.views import link, notebook
 from stepscope_app.views.dashboard import TABS

@@ -19,9 +19,9 @@ from stepscope_app.data import imported, time_split
 from stepscope_app.data.hosts import describe_clocks
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import verdict
+from stepscope_app.findings.common.model import INFO, SEVERITIES, Finding, spans_of
 from stepscope_app.findings.diagnosis import Diagnosis, Thresholds, diagnose
-from stepscope_app.findings.model import INFO, SEVERITIES, Finding, spans_of
-from stepscope_app.findings.remembered import remember
+from stepscope_app.findings.verdict_cache import remember
 
 FOLLOW_SECONDS = 1.0
 SHOWN_OCCURRENCES = 3

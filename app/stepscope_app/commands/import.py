@@ -8,8 +8,8 @@ import shlex
 from stepscope import words
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import verdict
+from stepscope_app.findings.common.model import INFO
 from stepscope_app.findings.diagnosis import diagnose
-from stepscope_app.findings.model import INFO
 from stepscope_app.importing.importer import import_paths
 from stepscope_app.importing.progress import ProgressLine
 

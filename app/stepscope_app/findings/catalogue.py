@@ -12,7 +12,7 @@ from typing import Any
 
 from stepscope import settings
 from stepscope.errors import StepscopeError
-from stepscope_app.findings.model import SEVERITIES, WARNING
+from stepscope_app.findings.common.model import SEVERITIES, WARNING
 
 FILE_NAME = "known-errors.toml"
 HELP = "docs/hangs-and-deaths.md"

@@ -11,9 +11,9 @@ import pandas as pd
 from stepscope.errors import StepscopeError, UsageError, describe
 from stepscope_app.data.hosts import describe_silence
 from stepscope_app.data.run_data import RunData, until_refresh
-from stepscope_app.findings.associations import associate
+from stepscope_app.findings.associations.significance import associate
+from stepscope_app.findings.common.model import INFO, SEVERITIES, Finding, spans_of
 from stepscope_app.findings.detectors import DETECTORS
-from stepscope_app.findings.model import INFO, SEVERITIES, Finding, spans_of
 
 SPOILING_KINDS = (
     "blank_frames", "frozen_frames", "corrupt_frames", "stale_reset", "shape_change", "non_finite",

@@ -9,7 +9,7 @@ import pandas as pd
 
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import laps
-from stepscope_app.findings.trends import PACE_BLOCKS, SLOW_FACTOR, is_gradual
+from stepscope_app.findings.common.trends import PACE_BLOCKS, SLOW_FACTOR, is_gradual
 
 FEWEST_LAPS = 9
 # The pace is taken for each step if more than this share of the laps give their steps.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from stepscope import words
 from stepscope_app.data import imported
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings.model import INFO, Finding
+from stepscope_app.findings.common.model import INFO, Finding
 
 
 def headline(data: RunData, findings: list[Finding]) -> str:

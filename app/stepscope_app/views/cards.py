@@ -7,8 +7,8 @@ from stepscope_app.data import imported
 from stepscope_app.data.hosts import clock_figure
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import verdict
+from stepscope_app.findings.common.model import Finding, spans_of
 from stepscope_app.findings.diagnosis import Diagnosis, diagnose
-from stepscope_app.findings.model import Finding, spans_of
 from stepscope_app.views import markup
 from stepscope_app.views.markup import STYLE, Html, tag
 

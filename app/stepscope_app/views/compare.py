@@ -15,8 +15,8 @@ from stepscope import words
 from stepscope.errors import StepscopeError
 from stepscope.runinfo import catalog
 from stepscope_app.data.run_data import RunData
+from stepscope_app.findings.common.model import INFO, Finding, spans_of
 from stepscope_app.findings.diagnosis import diagnose
-from stepscope_app.findings.model import INFO, Finding, spans_of
 from stepscope_app.views import markup, plots
 from stepscope_app.views.axis import LABELS, axis_of
 from stepscope_app.views.cards import kind_name

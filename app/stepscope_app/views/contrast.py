@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from bokeh import models
 
-from stepscope_app.findings.model import Association, Finding, basis_of
+from stepscope_app.findings.common.model import Association, Finding, basis_of
 from stepscope_app.views import markup, plots
 from stepscope_app.views.cards import finding_name
 from stepscope_app.views.markup import tag

@@ -13,7 +13,7 @@ from stepscope.runinfo.streams import Stream
 from stepscope.store import schema
 from stepscope.store.schema import Array
 from stepscope_app.data.digests import timing
-from stepscope_app.findings.model import INFO, spans_of
+from stepscope_app.findings.common.model import INFO, spans_of
 from stepscope_app.views import markup, plots
 from stepscope_app.views.markup import tag
 from stepscope_app.views.surface import Surface

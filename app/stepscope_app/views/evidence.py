@@ -10,8 +10,8 @@ from stepscope.store import schema
 from stepscope.store.clocks import ROUNDING_SECONDS
 from stepscope_app.data import event_tables, imported, kept_frames, places
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import clip_names
-from stepscope_app.findings.model import Finding
+from stepscope_app.findings.common import clip_names
+from stepscope_app.findings.common.model import Finding
 from stepscope_app.views import markup, pictures
 from stepscope_app.views.cards import FRAME_KINDS, HALTING_KINDS
 from stepscope_app.views.markup import Html, tag

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from stepscope_app.findings.model import spans_of
+from stepscope_app.findings.common.model import spans_of
 from stepscope_app.views import markup
 from stepscope_app.views.cards import finding_name
 from stepscope_app.views.evidence import evidence

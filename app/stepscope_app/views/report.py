@@ -15,8 +15,8 @@ from bokeh.resources import Resources
 from stepscope import __version__, words
 from stepscope_app.data import imported, places
 from stepscope_app.data.run_data import RunData
+from stepscope_app.findings.common.model import Finding, spans_of
 from stepscope_app.findings.diagnosis import diagnose
-from stepscope_app.findings.model import Finding, spans_of
 from stepscope_app.views import markup
 from stepscope_app.views.about import about_card
 from stepscope_app.views.anonymity import anonymizer

@@ -11,9 +11,9 @@ from stepscope import words
 from stepscope.errors import StepscopeError
 from stepscope.runinfo.overview import Overview, overviews
 from stepscope_app.data.run_data import RunData
+from stepscope_app.findings.common.model import SEVERITIES
 from stepscope_app.findings.diagnosis import diagnose
-from stepscope_app.findings.model import SEVERITIES
-from stepscope_app.findings.remembered import digest, recall, remember
+from stepscope_app.findings.verdict_cache import digest, recall, remember
 from stepscope_app.views import markup
 from stepscope_app.views.cards import status_badge
 from stepscope_app.views.markup import Content, Html, button, tag

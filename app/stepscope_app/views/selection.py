@@ -14,9 +14,9 @@ from stepscope.errors import StepscopeError
 from stepscope.runinfo.streams import Stream
 from stepscope_app.data import imported, places
 from stepscope_app.data.run_data import RunData
+from stepscope_app.findings.common.model import INFO, Finding, spans_of
 from stepscope_app.findings.diagnosis import Diagnosis, diagnose
-from stepscope_app.findings.model import INFO, Finding, spans_of
-from stepscope_app.findings.remembered import remember
+from stepscope_app.findings.verdict_cache import remember
 
 AXES = ("time", "step", "episode")
 # A live run is diagnosed again after this many times as long as that took the last time.

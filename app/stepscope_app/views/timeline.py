@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from bokeh import events, models
 
-from stepscope_app.findings.model import spans_of
+from stepscope_app.findings.common.model import spans_of
 from stepscope_app.views import markup, plots
 from stepscope_app.views.axis import Axis, axis_of, units_of
 from stepscope_app.views.lanes.events import ScalarLane, scalar_names

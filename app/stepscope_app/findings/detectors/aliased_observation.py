@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from stepscope import words
 from stepscope_app.data.digests import calls_digest
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import spans
-from stepscope_app.findings.model import INFO, Finding
+from stepscope_app.findings.common import locate
+from stepscope_app.findings.common.model import INFO, Finding
 
 ADVICE = "Some envs do this on purpose. Copy each observation before you store or stack it."
 
@@ -38,5 +38,5 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
             INFO,
             summary,
             ADVICE,
-            spans.of_streams(data, rows, next(iter(keys), None)),
+            locate.of_streams(data, rows, next(iter(keys), None)),
         )

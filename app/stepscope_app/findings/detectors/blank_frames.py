@@ -10,8 +10,9 @@ import pandas as pd
 from stepscope import rules
 from stepscope_app.data.digests import frames_digest
 from stepscope_app.data.run_data import RunData, until_refresh
-from stepscope_app.findings import clip_names, looks, phrases, spans, spell_tables
-from stepscope_app.findings.model import ERROR, INFO, Finding
+from stepscope_app.findings import looks, spell_tables
+from stepscope_app.findings.common import clip_names, locate, phrases
+from stepscope_app.findings.common.model import ERROR, INFO, Finding
 
 ADVICE = (
     "Look at the frames on both sides of the onset. Black frames from an offscreen renderer mostly"
@@ -59,7 +60,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         if len(rows):
             summary = phrases.pattern(data, rows, _look(rows))
             evidence = {"spoilt_share": phrases.spoilt_share(data, rows)}
-            occurrences = spans.of_streams(data, rows)
+            occurrences = locate.of_streams(data, rows)
             finding = Finding("blank_frames", severity, summary, advice, occurrences, evidence)
             yield clip_names.named(data, finding)
 

@@ -13,9 +13,10 @@ from stepscope_app.data import event_tables
 from stepscope_app.data.digests import frames_digest, merging
 from stepscope_app.data.grouping import concatenate
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import clip_names, looks, phrases, spans, spell_tables
+from stepscope_app.findings import looks, spell_tables
+from stepscope_app.findings.common import clip_names, locate, phrases
+from stepscope_app.findings.common.model import ERROR, INFO, WARNING, Finding
 from stepscope_app.findings.detectors.blank_frames import blank_spells
-from stepscope_app.findings.model import ERROR, INFO, WARNING, Finding
 
 NOISE, STRIDE, HALF_DRAWN = range(3)
 STATES = {NOISE: "noisy", STRIDE: "sheared", HALF_DRAWN: "half-drawn"}
@@ -82,7 +83,7 @@ def _findings(data: RunData, limits: Limits) -> Iterator[Finding]:
         if len(rows):
             reported = pd.concat([reported, rows]) if len(reported) else rows
             summary = phrases.pattern(data, rows, STATES[state])
-            occurrences, evidence = spans.of_streams(data, rows), {"look": STATES[state]}
+            occurrences, evidence = locate.of_streams(data, rows), {"look": STATES[state]}
             yield Finding("corrupt_frames", severity, summary, ADVICE[state], occurrences, evidence)
     new_looks = _new_looks(data, reported, limits)
     if len(new_looks):
@@ -182,7 +183,7 @@ def _garbled(data: RunData, known: list[pd.DataFrame], limits: Limits) -> Iterat
     if len(rows):
         subject = phrases.frames_of(phrases.image_names(data, rows))
         summary = f"{subject} jump to a new and rougher look, {phrases.episode_share(data, rows)}."
-        occurrences, evidence = spans.of_streams(data, rows), {"look": "rougher"}
+        occurrences, evidence = locate.of_streams(data, rows), {"look": "rougher"}
         yield Finding("corrupt_frames", INFO, summary, GARBLED_ADVICE, occurrences, evidence)
 
 
@@ -216,7 +217,7 @@ def _new_look_finding(data: RunData, onsets: pd.DataFrame) -> Finding:
         f"{phrases.frames_of(phrases.image_names(data, rows))} take on a new look just as another"
         f" env {' or '.join(verbs)} in the same process, {phrases.episode_share(data, rows)}."
     )
-    occurrences, evidence = spans.of_streams(data, rows), {"look": "new"}
+    occurrences, evidence = locate.of_streams(data, rows), {"look": "new"}
     return Finding("corrupt_frames", WARNING, summary, NEW_LOOK_ADVICE, occurrences, evidence)
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from stepscope import words
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import spans, trends
-from stepscope_app.findings.model import INFO, WARNING, Finding
+from stepscope_app.findings.common import locate, trends
+from stepscope_app.findings.common.model import INFO, WARNING, Finding
 
 OWN_ADVICE = (
     "Use fewer workers, or fewer threads in each: set OMP_NUM_THREADS=1 and"
@@ -62,7 +62,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         )
         severity = WARNING if is_own and percent >= limits.warning_percent else INFO
         occurrences = [
-            spans.at_moment(data, first, last, process)
+            locate.at_moment(data, first, last, process)
             for process, (_, first, last) in waits.items()
         ]
         yield Finding(

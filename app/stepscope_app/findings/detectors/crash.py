@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from stepscope.runinfo.stack_text import innermost_frame
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import failures
-from stepscope_app.findings.model import Finding
+from stepscope_app.findings.common import failures
+from stepscope_app.findings.common.model import Finding
 
 ADVICE = "The fault is in native code. The stack shows the Python call that led there."
 NO_STACK_ADVICE = (

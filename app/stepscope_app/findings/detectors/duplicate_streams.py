@@ -10,8 +10,8 @@ import pandas as pd
 
 from stepscope import words
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import clip_names, phrases, spans
-from stepscope_app.findings.model import INFO, WARNING, Finding
+from stepscope_app.findings.common import clip_names, locate, phrases
+from stepscope_app.findings.common.model import INFO, WARNING, Finding
 
 ENV_ADVICE = (
     "They add no experience to each other. Give each env its own seed, and check that none is"
@@ -55,7 +55,9 @@ def _envs(data: RunData, limits: Limits) -> Iterator[Finding]:
         f"{phrases.names_of(streams)} give the very same observations,"
         f" {phrases.episode_share(data, twins, names=False)}."
     )
-    yield Finding("duplicate_streams", severity, summary, ENV_ADVICE, spans.of_streams(data, twins))
+    yield Finding(
+        "duplicate_streams", severity, summary, ENV_ADVICE, locate.of_streams(data, twins)
+    )
 
 
 def _cameras(data: RunData, limits: Limits) -> Iterator[Finding]:
@@ -70,7 +72,7 @@ def _cameras(data: RunData, limits: Limits) -> Iterator[Finding]:
     if len(twins):
         names = words.listing(phrases.image_names(data, twins))
         summary = f"{names} give the very same frames, {phrases.episode_share(data, twins)}."
-        occurrences = spans.of_streams(data, twins)
+        occurrences = locate.of_streams(data, twins)
         yield Finding("duplicate_streams", WARNING, summary, CAMERA_ADVICE, occurrences)
 
 

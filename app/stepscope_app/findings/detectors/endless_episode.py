@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import spans, spell_tables
-from stepscope_app.findings.model import INFO, WARNING, Finding
+from stepscope_app.findings import spell_tables
+from stepscope_app.findings.common import locate
+from stepscope_app.findings.common.model import INFO, WARNING, Finding
 
 ADVICE = "Check that the env can still reach its end from this state, and wrap it in a time limit."
 
@@ -56,5 +57,5 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
             INFO if ended_by_itself else WARNING,
             summary,
             ADVICE,
-            spans.of_streams(data, rows),
+            locate.of_streams(data, rows),
         )

@@ -14,8 +14,8 @@ from stepscope.runinfo.stack_text import innermost_frame
 from stepscope.store import schema
 from stepscope_app.data import imported, time_split
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import failures
-from stepscope_app.findings.model import Finding
+from stepscope_app.findings.common import failures
+from stepscope_app.findings.common.model import Finding
 
 ADVICE = "Start from this traceback: it is from the process in which the exception began."
 NO_TRACEBACK_ADVICE = "It left no traceback, so the exit was asked for. Its last lines may say why."

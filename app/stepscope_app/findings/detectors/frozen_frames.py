@@ -13,9 +13,10 @@ from stepscope import rules
 from stepscope.store.schema import SAME_ACTION, Array
 from stepscope_app.data.digests import calls_digest, frames_digest
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import clip_names, looks, phrases, spans, spell_tables, stillness
+from stepscope_app.findings import looks, spell_tables, stillness
+from stepscope_app.findings.common import clip_names, locate, phrases
+from stepscope_app.findings.common.model import ERROR, INFO, WARNING, Finding
 from stepscope_app.findings.detectors.blank_frames import blank_spells
-from stepscope_app.findings.model import ERROR, INFO, WARNING, Finding
 
 ADVICE = (
     "The env goes on while its picture does not. Look for a renderer that lost its scene or ran"
@@ -99,7 +100,7 @@ def _finding(data: RunData, spells: pd.DataFrame, severity: str) -> Finding:
         summary += " It is the same picture each time."
     advice = NOTE_ADVICE if severity == INFO else ADVICE
     evidence = {"spoilt_share": phrases.spoilt_share(data, spells)}
-    occurrences = spans.of_streams(data, spells)
+    occurrences = locate.of_streams(data, spells)
     return Finding("frozen_frames", severity, summary, advice, occurrences, evidence)
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from stepscope.store.events import Event
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import phrases, spans
+from stepscope_app.findings.common import locate, phrases
+from stepscope_app.findings.common.model import ERROR, INFO, Finding
 from stepscope_app.findings.gpus import gpu_name, used_gpus
-from stepscope_app.findings.model import ERROR, INFO, Finding
 
 XID_ADVICE = (
     "The driver does not say which process it hit. Look the number up in NVIDIA's Xid catalogue,"
@@ -37,7 +37,8 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         groups.setdefault((event["host"], event.get("gpu", 0), event.get("xid")), []).append(event)
     for (host, number, xid), events in groups.items():
         occurrences = [
-            spans.at_moment(data, event["time"], event["time"], host=host) for event in events[:100]
+            locate.at_moment(data, event["time"], event["time"], host=host)
+            for event in events[:100]
         ]
         what = "stopped answering the driver" if xid is None else f"reported Xid {xid}"
         what += f" ({MEANINGS[xid]})" if xid in MEANINGS else ""
@@ -56,7 +57,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
             {"xid": xid},
         )
     for event in [event for event in data.record.events("gpu_status") if event.get("hanging")][:1]:
-        occurrence = spans.at_moment(data, event["time"], event["time"], host=event["host"])
+        occurrence = locate.at_moment(data, event["time"], event["time"], host=event["host"])
         summary = (
             f"NVML stopped answering {phrases.when(data, occurrence)}, so GPU figures are missing."
         )

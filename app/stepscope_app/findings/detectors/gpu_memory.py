@@ -11,9 +11,9 @@ from stepscope import words
 from stepscope.runinfo.processes import Process
 from stepscope.store.schema import Array
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import phrases, spans, trends
+from stepscope_app.findings.common import locate, phrases, trends
+from stepscope_app.findings.common.model import INFO, WARNING, Finding
 from stepscope_app.findings.gpus import Gpu, used_gpus
-from stepscope_app.findings.model import INFO, WARNING, Finding
 
 GROWTH_ADVICE = (
     "Look for tensors that are kept with their graph, and for renderers that are made anew and"
@@ -59,7 +59,7 @@ def _growing(
     left = max(0.0, total - growth.level) / growth.rate if np.isfinite(total) else None
     if left is not None:
         summary += f" At this rate it runs out in {words.duration(left)}."
-    occurrence = spans.at_moment(data, growth.start, growth.end, process, gpu.host)
+    occurrence = locate.at_moment(data, growth.start, growth.end, process, gpu.host)
     evidence = {"bytes_per_second": growth.rate, "seconds_left": left}
     return Finding("gpu_memory", WARNING, summary, GROWTH_ADVICE, [occurrence], evidence)
 
@@ -68,7 +68,7 @@ def _full(
     data: RunData, gpu: Gpu, times: Array, used: Array, total: float, limits: Limits
 ) -> Finding:
     is_full = used >= limits.full_share * total
-    occurrence = spans.at_moment(data, times[is_full][0], times[is_full][-1], host=gpu.host)
+    occurrence = locate.at_moment(data, times[is_full][0], times[is_full][-1], host=gpu.host)
     summary = (
         f"The memory of {gpu.name} is nearly used up: {words.size(used.max())} of"
         f" {words.size(total)}, first {phrases.when(data, occurrence)}."

@@ -9,9 +9,9 @@ import numpy as np
 
 from stepscope import words
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import spans
+from stepscope_app.findings.common import locate
+from stepscope_app.findings.common.model import INFO, WARNING, Finding
 from stepscope_app.findings.gpus import used_gpus
-from stepscope_app.findings.model import INFO, WARNING, Finding
 
 POWER_CAP = 0x4
 REASONS = {
@@ -45,7 +45,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         if not masks:
             continue
         is_throttled = bits & sum(masks) != 0
-        occurrences = spans.while_true(data, times, is_throttled, gpu.host)
+        occurrences = locate.while_true(data, times, is_throttled, gpu.host)
         hottest = gpu.samples["temperature"].max()
         summary = (
             f"{gpu.name} is slowed by {words.listing([REASONS[mask] for mask in masks])} for"

@@ -11,8 +11,8 @@ import pandas as pd
 from stepscope import words
 from stepscope.runinfo.processes import Process
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import spans, trends
-from stepscope_app.findings.model import WARNING, Finding
+from stepscope_app.findings.common import locate, trends
+from stepscope_app.findings.common.model import WARNING, Finding
 
 ADVICE = (
     "Close each env, viewer, pipe and pool that you make. Envs that are made anew for each"
@@ -75,7 +75,7 @@ def _finding(
     if left is not None:
         summary += f" At this rate they meet the limit of {limit:,} in {words.duration(left)}."
     occurrences = [
-        spans.at_moment(data, one.start, one.end, owner) for owner, one in growths.items()
+        locate.at_moment(data, one.start, one.end, owner) for owner, one in growths.items()
     ]
     return Finding(
         "handle_leak",

@@ -10,8 +10,8 @@ import numpy as np
 from stepscope import words
 from stepscope.runinfo.processes import Process
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import failures
-from stepscope_app.findings.model import Finding
+from stepscope_app.findings.common import failures
+from stepscope_app.findings.common.model import Finding
 
 ADVICE = {
     "out_of_memory": "Use fewer envs or smaller buffers, or ask for more memory. The kernel's log"

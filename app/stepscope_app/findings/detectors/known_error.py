@@ -22,9 +22,9 @@ from stepscope.store.events import Event
 from stepscope.store.layout import Json
 from stepscope_app.data import event_tables
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import failures, phrases, spans
 from stepscope_app.findings.catalogue import HELP, Catalogue, KnownError, load_catalogue
-from stepscope_app.findings.model import INFO, WARNING, Finding
+from stepscope_app.findings.common import failures, locate, phrases
+from stepscope_app.findings.common.model import INFO, WARNING, Finding
 
 UNKNOWN_ADVICE = f"The catalogue does not know this line. To add it, see {HELP}."
 _LOGGED_ERROR = re.compile(r"\b(ERROR|FATAL|CRITICAL)\b|\b[A-Z]\w+(Error|Exception): ")
@@ -155,13 +155,13 @@ def _finding(
 def _occurrence(data: RunData, line: Event) -> dict[str, Any]:
     moment = line["time"]
     if line.get("position"):
-        return spans.at_position(line["process"], line["position"], moment, moment)
+        return locate.at_position(line["process"], line["position"], moment, moment)
     # A call that never returned has no row.
     for failure in failures.causes(data):
         at = failure.position
         if failure.is_fatal and at and at.in_flight and at.since <= moment < failure.time + 1:
-            return spans.at_position(failure.process, at, moment, moment)
-    return spans.at_moment(data, moment, moment, line.get("process"), line["host"])
+            return locate.at_position(failure.process, at, moment, moment)
+    return locate.at_moment(data, moment, moment, line.get("process"), line["host"])
 
 
 def _preceding(data: RunData, moment: float, limits: Limits) -> list[str]:

@@ -12,8 +12,9 @@ import pandas as pd
 from stepscope import words
 from stepscope_app.data.run_data import RunData
 from stepscope_app.data.time_split import IN_THE_ENV
-from stepscope_app.findings import laps, pauses, phrases, spans
-from stepscope_app.findings.model import INFO, WARNING, Finding
+from stepscope_app.findings import laps, pauses
+from stepscope_app.findings.common import locate, phrases
+from stepscope_app.findings.common.model import INFO, WARNING, Finding
 from stepscope_app.findings.stalls import is_stall
 
 ADVICE = "Zoom in on one in the dashboard to see what else happened just then."
@@ -112,10 +113,10 @@ def _seconds_lost(spikes: pd.DataFrame) -> float:
 
 def _occurrences(data: RunData, rows: pd.DataFrame, name: str) -> pd.DataFrame:
     if not name.startswith("phase:"):
-        return spans.of_streams(data, rows.assign(first_step=rows["step"], last_step=rows["step"]))
+        return locate.of_streams(data, rows.assign(first_step=rows["step"], last_step=rows["step"]))
     return pd.DataFrame(
         [
-            spans.at_moment(data, row.start, row.end, data.writers()[row.source][1], key=name)
+            locate.at_moment(data, row.start, row.end, data.writers()[row.source][1], key=name)
             for row in rows.head(MOST_OCCURRENCES_OF_A_PHASE).itertuples()
         ],
         dtype=object,

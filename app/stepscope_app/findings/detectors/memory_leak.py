@@ -12,9 +12,9 @@ from stepscope import words
 from stepscope.runinfo.processes import Process
 from stepscope.store.schema import Array
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import spans, trends
+from stepscope_app.findings.common import locate, trends
+from stepscope_app.findings.common.model import ERROR, INFO, WARNING, Finding
 from stepscope_app.findings.logged_memory import LoggedMemory, logged_memory
-from stepscope_app.findings.model import ERROR, INFO, WARNING, Finding
 
 LEAK_ADVICE = (
     "Until the leak is found, restart the env or its process now and then. Renderers and physics"
@@ -85,7 +85,7 @@ def _logged_growth(data: RunData, memory: LoggedMemory, limits: Limits) -> Findi
     is_soon = left is not None and left < limits.logged_horizon * np.ptp(times)
     factor = LARGE_PERCENT_FACTOR if memory.is_percent else LARGE_AMOUNT_FACTOR
     is_large = growth.amount >= factor * least
-    occurrence = spans.at_moment(data, growth.start, growth.end, key=memory.name)
+    occurrence = locate.at_moment(data, growth.start, growth.end, key=memory.name)
     severity = WARNING if is_soon or is_large else INFO
     evidence = {"logged": memory.name, "seconds_left": left}
     return Finding("memory_leak", severity, summary, BUFFER_ADVICE, [occurrence], evidence)
@@ -107,7 +107,7 @@ def _finding(data: RunData, leaks: list[_Leak], limits: Limits) -> Finding:
         summary += f" At this rate memory runs out in {words.duration(left)}."
     is_urgent = left is not None and left < limits.urgent_seconds
     severity = INFO if is_buffer else ERROR if is_urgent else WARNING
-    occurrences = [spans.at_moment(data, one.start, one.end, owner) for owner, one, *_ in leaks]
+    occurrences = [locate.at_moment(data, one.start, one.end, owner) for owner, one, *_ in leaks]
     evidence = {"bytes_per_second": growth.rate, "seconds_left": left}
     advice = BUFFER_ADVICE if is_buffer else LEAK_ADVICE
     return Finding("memory_leak", severity, summary, advice, occurrences, evidence)

@@ -9,9 +9,9 @@ import numpy as np
 
 from stepscope import words
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import phrases, spans
+from stepscope_app.findings.common import locate, phrases
+from stepscope_app.findings.common.model import ERROR, WARNING, Finding
 from stepscope_app.findings.logged_memory import logged_memory
-from stepscope_app.findings.model import ERROR, WARNING, Finding
 
 ADVICE = (
     "Simulators drop or freeze frames when memory is short, and the kernel kills the largest"
@@ -38,7 +38,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         is_short = available < np.minimum(limits.warning_share * total, limits.plenty_bytes)
         if not is_short.any():
             continue
-        occurrences = spans.while_true(data, times, is_short, hosts[name])
+        occurrences = locate.while_true(data, times, is_short, hosts[name])
         lowest = int(available.argmin())
         summary = (
             f"Memory on {name} is nearly used up: {words.size(available[lowest])} of"
@@ -70,7 +70,7 @@ def _logged(data: RunData, limits: Limits) -> Iterator[Finding]:
         is_short = memory.is_percent & (memory.values >= 100 * (1 - limits.warning_share))
         if is_short.any():
             (host,) = data.record.hosts.values()
-            occurrences = spans.while_true(data, memory.times, is_short, host)
+            occurrences = locate.while_true(data, memory.times, is_short, host)
             summary = (
                 f"Memory is nearly used up: the logged {memory.name} reaches"
                 f" {memory.shown(memory.values.max())}, first {phrases.when(data, occurrences[0])}."

@@ -14,8 +14,8 @@ from stepscope.runinfo.processes import Process
 from stepscope.store.schema import Array
 from stepscope_app.data.grouping import runs
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import phrases, spans, trends
-from stepscope_app.findings.model import INFO, WARNING, Finding
+from stepscope_app.findings.common import locate, phrases, trends
+from stepscope_app.findings.common.model import INFO, WARNING, Finding
 
 ADVICE = "Size the machine for the peak, not for the usual level."
 MOST_OCCURRENCES = 200
@@ -70,7 +70,7 @@ def _lowest_lately(times: Array, values: Array, seconds: float) -> Array:
 def _finding(data: RunData, highest_first: list[_Spike], limits: Limits) -> Finding:
     process, _, _, peak, level = highest_first[0]
     occurrences = [
-        spans.at_moment(data, spike.start, spike.end, spike.process)
+        locate.at_moment(data, spike.start, spike.end, spike.process)
         for spike in highest_first[:MOST_OCCURRENCES]
     ]
     count = len(highest_first)

@@ -12,8 +12,8 @@ import pandas as pd
 from stepscope import words
 from stepscope_app.data.digests import calls_digest
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import phrases, spans
-from stepscope_app.findings.model import ERROR, INFO, WARNING, Finding
+from stepscope_app.findings.common import locate, phrases
+from stepscope_app.findings.common.model import ERROR, INFO, WARNING, Finding
 
 ADVICE = "Later ones follow from the first. Look at the actions and the physics just before it."
 DEPTH_ADVICE = (
@@ -57,7 +57,7 @@ def _imported_rewards(data: RunData) -> Iterator[Finding]:
             f"The reward is not finite in {len(rows):,} of {words.count(len(episodes), 'episode')},"
             f" first in episode {rows['episode'].iloc[0]:,}."
         )
-        occurrences = spans.of_streams(data, rows[["stream", "episode", "start", "end"]], "reward")
+        occurrences = locate.of_streams(data, rows[["stream", "episode", "start", "end"]], "reward")
         yield Finding("non_finite", ERROR, summary, ADVICE, occurrences)
 
 
@@ -79,7 +79,7 @@ def _observations(data: RunData, nan: pd.DataFrame, infinity: pd.DataFrame) -> I
 def _finding(data: RunData, rows: pd.DataFrame, severity: str, sentence: str, key: str) -> Finding:
     summary = f"{sentence} {phrases.episode_share(data, rows)}."
     advice = DEPTH_ADVICE if severity == INFO else ADVICE
-    return Finding("non_finite", severity, summary, advice, spans.of_streams(data, rows, key))
+    return Finding("non_finite", severity, summary, advice, locate.of_streams(data, rows, key))
 
 
 def _logged_values(data: RunData, limits: Limits) -> Iterator[Finding]:
@@ -99,7 +99,7 @@ def _logged_values(data: RunData, limits: Limits) -> Iterator[Finding]:
     for severity, parts in by_severity.items():
         rows = pd.concat(parts).sort_values("start")
         occurrences = [
-            spans.at_moment(data, row.start, row.end, data.writers()[row.source][1], key=row.text)
+            locate.at_moment(data, row.start, row.end, data.writers()[row.source][1], key=row.text)
             for row in rows.head(MOST_METRIC_OCCURRENCES).itertuples()
         ]
         names = rows["text"].unique().tolist()

@@ -10,8 +10,8 @@ import pandas as pd
 from stepscope import words
 from stepscope_app.data.digests import calls_digest
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import clip_names, phrases, spans
-from stepscope_app.findings.model import ERROR, INFO, Finding
+from stepscope_app.findings.common import clip_names, locate, phrases
+from stepscope_app.findings.common.model import ERROR, INFO, Finding
 
 ADVICE = (
     "Simulators return an empty or odd frame when a request fails. Check it where it enters the"
@@ -46,7 +46,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         summary = f"{subject} changes its shape{how}, {phrases.episode_share(data, rows)}."
         is_by_design = _is_by_design(data, rows, changes, limits)
         severity, advice = (INFO, NOTE_ADVICE) if is_by_design else (ERROR, ADVICE)
-        occurrences = spans.of_streams(data, rows, key)
+        occurrences = locate.of_streams(data, rows, key)
         evidence = {"changes": changes}
         finding = Finding("shape_change", severity, summary, advice, occurrences, evidence)
         yield clip_names.named(data, finding)

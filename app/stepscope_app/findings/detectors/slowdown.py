@@ -12,8 +12,9 @@ import pandas as pd
 from stepscope import words
 from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import lap_trends, laps, spans, trends
-from stepscope_app.findings.model import INFO, WARNING, Finding
+from stepscope_app.findings import lap_trends, laps
+from stepscope_app.findings.common import locate, trends
+from stepscope_app.findings.common.model import INFO, WARNING, Finding
 
 ADVICE = (
     "Look for something that grows: a list that is searched, objects left in the scene, memory that"
@@ -71,7 +72,7 @@ def _finding(data: RunData, name: str, changes: list[_Change], limits: Limits) -
     )
     writers, streams = data.writers(), data.record.streams
     occurrences = [
-        spans.at_moment(data, start, end, writers[source][1], stream=streams.get(source))
+        locate.at_moment(data, start, end, writers[source][1], stream=streams.get(source))
         for source, start, end, *_ in changes
     ]
     is_harmful = late >= limits.warning_factor * early and lost >= limits.harmful_seconds

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import pandas as pd
 
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import clip_names, phrases, spans, spell_tables
-from stepscope_app.findings.model import INFO, WARNING, Finding
+from stepscope_app.findings import spell_tables
+from stepscope_app.findings.common import clip_names, locate, phrases
+from stepscope_app.findings.common.model import INFO, WARNING, Finding
 
 ADVICE = (
     "The sensors are read before the simulator has drawn the new state. Render or step the"
@@ -54,7 +55,7 @@ def _finding(data: RunData, episodes: pd.DataFrame, severity: str) -> Finding:
         f"reset() returns the last {'frame' if 'key' in resets else 'observation'} of the episode"
         f" before, {phrases.episode_share(data, resets)}."
     )
-    return Finding("stale_reset", severity, summary, ADVICE, spans.of_streams(data, resets))
+    return Finding("stale_reset", severity, summary, ADVICE, locate.of_streams(data, resets))
 
 
 def _judge(episodes: pd.DataFrame, limits: Limits) -> pd.DataFrame:

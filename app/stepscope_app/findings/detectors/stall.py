@@ -11,8 +11,9 @@ from typing import Any
 from stepscope import words
 from stepscope.runinfo.stack_text import innermost_frame
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import failures, laps, pauses, phrases, spans
-from stepscope_app.findings.model import ERROR, INFO, WARNING, Finding
+from stepscope_app.findings import laps, pauses
+from stepscope_app.findings.common import failures, locate, phrases
+from stepscope_app.findings.common.model import ERROR, INFO, WARNING, Finding
 from stepscope_app.findings.stalls import SAME_MOMENT_SECONDS, Stall, find_stalls
 
 ADVICE = {
@@ -61,7 +62,7 @@ def _logged_dumps(data: RunData) -> Iterator[Finding]:
     dumps = data.record.events("dump")
     if dumps:
         occurrences = [
-            spans.at_moment(data, one["time"], one["time"], one["process"]) for one in dumps
+            locate.at_moment(data, one["time"], one["time"], one["process"]) for one in dumps
         ]
         stack, is_last_word = str(dumps[-1].get("stack")), not dumps[-1].get("outlived")
         summary = (
@@ -174,5 +175,5 @@ def _advice(state: str, stack: str) -> str:
 def _occurrence(data: RunData, stall: Stall, end: float) -> dict[str, Any]:
     process = stall.stuck_workers[0].process if stall.stuck_workers else stall.process
     if stall.position is None:
-        return spans.at_moment(data, stall.start, end, process)
-    return spans.at_position(process, stall.position, stall.start, end)
+        return locate.at_moment(data, stall.start, end, process)
+    return locate.at_position(process, stall.position, stall.start, end)

@@ -13,8 +13,8 @@ from stepscope.runinfo.streams import Stream
 from stepscope_app.data import time_split
 from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import phrases
-from stepscope_app.findings.model import WARNING, Finding
+from stepscope_app.findings.common import phrases
+from stepscope_app.findings.common.model import WARNING, Finding
 
 ADVICE = (
     "A vector env is as slow as its slowest member. Compare this one's scene, CPU and host with"

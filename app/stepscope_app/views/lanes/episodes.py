@@ -12,8 +12,8 @@ from stepscope.runinfo.streams import Stream
 from stepscope.store.schema import Columns
 from stepscope_app.data.digests import merging
 from stepscope_app.data.grouping import concatenate, select
+from stepscope_app.findings.common.model import INFO, spans_of
 from stepscope_app.findings.diagnosis import SPOILING_KINDS
-from stepscope_app.findings.model import INFO, spans_of
 from stepscope_app.views import plots
 from stepscope_app.views.cards import HALTING_KINDS
 from stepscope_app.views.lanes.findings import marks

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.store.schema import Array, Columns
-from stepscope_app.findings.model import INFO, Finding, spans_of
+from stepscope_app.findings.common.model import INFO, Finding, spans_of
 from stepscope_app.views import plots
 from stepscope_app.views.cards import finding_name
 from stepscope_app.views.lanes.lane import Lane, Scene, coloured, stacked

@@ -7,7 +7,7 @@ import numpy as np
 from stepscope.runinfo.streams import Stream
 from stepscope.store.schema import Array, Columns
 from stepscope_app.data.grouping import select, sorted_by
-from stepscope_app.findings.model import spans_of
+from stepscope_app.findings.common.model import spans_of
 from stepscope_app.views import plots
 from stepscope_app.views.cards import FRAME_KINDS
 from stepscope_app.views.lanes.findings import marks

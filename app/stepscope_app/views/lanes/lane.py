@@ -15,7 +15,7 @@ from stepscope_app.data.chunks import Chunk
 from stepscope_app.data.digests.timing import BINS_A_SEGMENT
 from stepscope_app.data.grouping import begins_group, bounds, concatenate, reduce_groups, select
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings.model import Finding
+from stepscope_app.findings.common.model import Finding
 from stepscope_app.views import markup, plots
 from stepscope_app.views.axis import Axis
 

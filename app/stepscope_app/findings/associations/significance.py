@@ -13,10 +13,10 @@ import numpy as np
 from stepscope import words
 from stepscope.store.schema import Array
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import matching
-from stepscope_app.findings.matching import Matched
-from stepscope_app.findings.model import Association, Basis, Finding, basis_of, spans_of
-from stepscope_app.findings.signals import COUNT, LENGTH, LEVEL, Signal, signals_around
+from stepscope_app.findings.associations import matching
+from stepscope_app.findings.associations.matching import Matched
+from stepscope_app.findings.associations.signals import COUNT, LENGTH, LEVEL, Signal, signals_around
+from stepscope_app.findings.common.model import Association, Basis, Finding, basis_of, spans_of
 
 # The chance of any false association for one finding. It is divided among the signals.
 SIGNIFICANCE = 0.01

@@ -9,7 +9,7 @@ import pandas as pd
 
 from stepscope import words
 from stepscope_app.data.run_data import RunData, until_refresh
-from stepscope_app.findings.model import Finding, spans_of
+from stepscope_app.findings.common.model import Finding, spans_of
 
 MOST_NAMED = 6
 

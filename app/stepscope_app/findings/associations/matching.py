@@ -17,7 +17,7 @@ from stepscope.store.clocks import ROUNDING_SECONDS
 from stepscope.store.schema import Array, Columns
 from stepscope_app.data.grouping import select
 from stepscope_app.data.run_data import RunData, until_refresh
-from stepscope_app.findings.signals import LEAST_WAIT, LENGTH, Signal
+from stepscope_app.findings.associations.signals import LEAST_WAIT, LENGTH, Signal
 
 MOST_CASES = 40
 CONTROL_STEPS_A_SIDE = 20

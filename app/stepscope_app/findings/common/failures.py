@@ -11,8 +11,8 @@ from stepscope.monitor.samplers.libraries import library_family
 from stepscope.runinfo.failures import Failure, find_failures
 from stepscope.runinfo.processes import Process
 from stepscope_app.data.run_data import RunData, until_refresh
-from stepscope_app.findings import phrases, spans
-from stepscope_app.findings.model import ERROR, WARNING, Finding
+from stepscope_app.findings.common import locate, phrases
+from stepscope_app.findings.common.model import ERROR, WARNING, Finding
 
 LAST_LINES = 20
 GIVING_UP_SECONDS = 3.0
@@ -42,7 +42,7 @@ def finding(
     process = first.process
     phases = [name for name, _ in data.record.open_phases(process)] if first.is_fatal else []
     occurrences = [
-        spans.at_position(failure.process, failure.position, failure.time, failure.time)
+        locate.at_position(failure.process, failure.position, failure.time, failure.time)
         for failure in failures
     ]
     evidence |= {

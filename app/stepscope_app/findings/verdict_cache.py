@@ -10,7 +10,7 @@ from stepscope.store import layout
 from stepscope.store.layout import Json
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import verdict
-from stepscope_app.findings.model import Finding, spans_of
+from stepscope_app.findings.common.model import Finding, spans_of
 
 FOLDER = ".diagnosed"
 
