@@ -8,7 +8,7 @@ from mishaps import ended_run, program
 import nvml_stub
 from stepscope import StepscopeError
 from stepscope.monitor.samplers.libraries import library_family
-from stepscope_app.findings.catalogue import load_catalogue
+from stepscope_app.findings.detectors.failures.catalogue import load_catalogue
 from support import cli, of_kind
 
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import pandas as pd
 
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import spell_tables
 from stepscope_app.findings.common import clip_names, locate, phrases
 from stepscope_app.findings.common.model import INFO, WARNING, Finding
+from stepscope_app.findings.detectors.observations import span_tables
 
 ADVICE = (
     "The sensors are read before the simulator has drawn the new state. Render or step the"
@@ -33,7 +33,7 @@ class Limits:
 
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
-    images = spell_tables.image_episodes(data)
+    images = span_tables.image_episodes(data)
     states = data.episodes()[~data.episodes()["stream"].isin(images["stream"].unique())]
     for episodes in (images[images["first_step"] == 0], states.assign(count=states["length"] + 1)):
         # Clips are cut from a run anywhere, so one may well begin where another ends.
@@ -41,7 +41,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         if not episodes["is_stale"].any():
             continue
         stale = pd.concat(
-            _judge(rows, limits) for _, _, rows in spell_tables.by_group(data, episodes)
+            _judge(rows, limits) for _, _, rows in span_tables.by_group(data, episodes)
         )
         if stale["is_sure"].any():
             yield _finding(data, stale[stale["is_sure"]], WARNING)

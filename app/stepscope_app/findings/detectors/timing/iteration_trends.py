@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import laps
 from stepscope_app.findings.common.trends import PACE_BLOCKS, SLOW_FACTOR, is_gradual
+from stepscope_app.findings.detectors.timing import iterations
 
 FEWEST_LAPS = 9
 # The pace is taken for each step if more than this share of the laps give their steps.
@@ -28,7 +28,7 @@ class Slowing(NamedTuple):
     is_warm_up: bool  # It came in one go, where learning may have begun.
 
 
-def slowing(data: RunData, own: laps.Laps, factor: float) -> Slowing | None:
+def slowing(data: RunData, own: iterations.Laps, factor: float) -> Slowing | None:
     rows = own.rows.assign(seconds=own.rows["seconds"].mask(own.rows["is_odd"], own.rows["usual"]))
     has_steps = bool((rows["steps"] > 0).mean() > COUNTED_SHARE)
     rows = rows[rows["steps"] > 0] if has_steps else rows.assign(steps=1.0)
@@ -55,7 +55,7 @@ def slowing(data: RunData, own: laps.Laps, factor: float) -> Slowing | None:
     return Slowing(slow, early, late, lost, has_steps, is_warm_up)
 
 
-def _may_begin_learning(data: RunData, own: laps.Laps, slow: pd.DataFrame) -> bool:
+def _may_begin_learning(data: RunData, own: iterations.Laps, slow: pd.DataFrame) -> bool:
     """A table of iterations shows the first loss. One of episodes has only the count of steps."""
     if own.stream is None:
         logged = data.part("signals", "metrics").groupby("name")["start"].min()

@@ -12,7 +12,7 @@ from stepscope import words
 from stepscope.store.schema import Array
 from stepscope_app.data import imported
 from stepscope_app.data.run_data import RunData, until_refresh
-from stepscope_app.findings import beats, pauses
+from stepscope_app.findings.detectors.timing import pauses, periods
 
 FEWEST_LAPS = 5
 # A lap is compared with this many around it, so that a slow-down is no row of spikes.
@@ -120,7 +120,7 @@ def _is_regular(excess: Array, progress: Array, laps: int) -> Array:
     is_regular = np.zeros(len(excess), bool)
     for members in pauses.of_like_length(excess):
         is_common = len(members) >= max(pauses.FEWEST_COMMON, pauses.COMMON_SHARE * laps)
-        is_on_beat = beats.on_rough_beat(progress[members], BEAT_TOLERANCE)
-        is_alike = excess[members] <= beats.LONGEST_FACTOR * np.median(excess[members])
+        is_on_beat = periods.on_rough_beat(progress[members], BEAT_TOLERANCE)
+        is_alike = excess[members] <= periods.LONGEST_FACTOR * np.median(excess[members])
         is_regular[members] = (is_common | is_on_beat) & is_alike
     return is_regular

@@ -11,7 +11,7 @@ from stepscope import words
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import locate
 from stepscope_app.findings.common.model import INFO, WARNING, Finding
-from stepscope_app.findings.gpus import used_gpus
+from stepscope_app.findings.detectors.resources.gpus import used_gpus
 
 POWER_CAP = 0x4
 REASONS = {

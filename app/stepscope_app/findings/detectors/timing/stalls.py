@@ -16,7 +16,7 @@ from stepscope.runinfo.processes import Process
 from stepscope.store.events import Event
 from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData, until_refresh
-from stepscope_app.findings import pauses
+from stepscope_app.findings.detectors.timing import pauses
 
 # Two processes that stall within this many seconds of each other stall together.
 TOGETHER_SECONDS = 1.0

@@ -12,9 +12,9 @@ import pandas as pd
 from stepscope import words
 from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import lap_trends, laps
 from stepscope_app.findings.common import locate, trends
 from stepscope_app.findings.common.model import INFO, WARNING, Finding
+from stepscope_app.findings.detectors.timing import iteration_trends, iterations
 
 ADVICE = (
     "Look for something that grows: a list that is searched, objects left in the scene, memory that"
@@ -48,7 +48,9 @@ class _Change(NamedTuple):
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     if data.record.imported is not None:
-        yield from filter(None, (_slower_laps(data, own, limits) for own in laps.laps_of(data)))
+        yield from filter(
+            None, (_slower_laps(data, own, limits) for own in iterations.laps_of(data))
+        )
         return
     bins = pd.concat([data.part(table, "bins") for table in ("calls", "signals")])
     found: dict[str, list[_Change]] = {}
@@ -116,8 +118,8 @@ def _steps_a_wait(data: RunData, bins: pd.DataFrame) -> float:
     return max(1.0, float(steps.sum() / bins["count"].sum()))
 
 
-def _slower_laps(data: RunData, own: laps.Laps, limits: Limits) -> Finding | None:
-    slowing = lap_trends.slowing(data, own, limits.note_factor)
+def _slower_laps(data: RunData, own: iterations.Laps, limits: Limits) -> Finding | None:
+    slowing = iteration_trends.slowing(data, own, limits.note_factor)
     if slowing is None:
         return None
     slow, early, late, lost, has_steps, is_warm_up = slowing

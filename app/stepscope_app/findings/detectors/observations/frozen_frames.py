@@ -13,10 +13,10 @@ from stepscope import rules
 from stepscope.store.schema import SAME_ACTION, Array
 from stepscope_app.data.digests import calls_digest, frames_digest
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import looks, spell_tables, stillness
 from stepscope_app.findings.common import clip_names, locate, phrases
 from stepscope_app.findings.common.model import ERROR, INFO, WARNING, Finding
-from stepscope_app.findings.detectors.blank_frames import blank_spells
+from stepscope_app.findings.detectors.observations import baselines, span_tables, stillness
+from stepscope_app.findings.detectors.observations.blank_frames import blank_spells
 
 ADVICE = (
     "The env goes on while its picture does not. Look for a renderer that lost its scene or ran"
@@ -61,18 +61,16 @@ class Limits:
 
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
-    images = spell_tables.image_episodes(data)
+    images = span_tables.image_episodes(data)
     still = data.frame_spells()
-    still = spell_tables.apart_from(
-        still[still["state"] == frames_digest.STILL], blank_spells(data)
-    )
+    still = span_tables.apart_from(still[still["state"] == frames_digest.STILL], blank_spells(data))
     yield from _findings(data, still, images, limits)
 
     still = data.call_spells()
     has_images = still["stream"].isin(images["stream"].unique())
     still = still[(still["problem"] == calls_digest.STILL) & ~has_images]
     episodes = data.episodes()
-    episodes = episodes.assign(is_over=spell_tables.is_over(data), count=episodes["length"] + 1)
+    episodes = episodes.assign(is_over=span_tables.is_over(data), count=episodes["length"] + 1)
     yield from _findings(data, still, episodes, limits)
 
 
@@ -81,11 +79,11 @@ def _findings(
 ) -> Iterator[Finding]:
     if not (still["count"] >= limits.frames).any():
         return
-    still = spell_tables.within_episodes(still, episodes, lead=1)
-    pools = {(group, name): rows for group, name, rows in spell_tables.by_group(data, episodes)}
+    still = span_tables.within_episodes(still, episodes, lead=1)
+    pools = {(group, name): rows for group, name, rows in span_tables.by_group(data, episodes)}
     judged = pd.concat(
         rows.assign(verdict=_verdicts(data, rows, pools[group, name], limits))
-        for group, name, rows in spell_tables.by_group(data, still)
+        for group, name, rows in span_tables.by_group(data, still)
     )
     for severities in ([ERROR, WARNING], [INFO]):
         rows = judged[judged["verdict"].isin(severities)]
@@ -145,7 +143,7 @@ def _earns_meanwhile(data: RunData, spells: pd.DataFrame, habits: stillness.Habi
     longer = spells[spells["count"] >= 2 * habits.ordinary]
     verdicts = {}
     for spell in longer.nlargest(MOST_CHECKED_BY_REWARD, "count").itertuples():
-        rewards = spell_tables.rewards_during(data, spell)
+        rewards = span_tables.rewards_during(data, spell)
         verdicts[spell.Index] = len(rewards) > 1 or (habits.never_repeats and rewards.any())
     return pd.Series(verdicts, dtype=bool)
 
@@ -158,7 +156,7 @@ def _repeats_one_action(data: RunData, spells: pd.DataFrame) -> pd.Series:
         flags = frames["flags"][(frames["stream"] == spell.stream) & (frames["key"] == spell.key)]
         other_actions = np.count_nonzero(flags & SAME_ACTION == 0)
         is_monotonous = other_actions <= STUCK_OTHER_ACTIONS * len(flags) + 1
-        return bool(is_monotonous) and len(spell_tables.rewards_during(data, spell)) <= 1
+        return bool(is_monotonous) and len(span_tables.rewards_during(data, spell)) <= 1
 
     longest = spells.nlargest(MOST_CHECKED_BY_REWARD, "count")
     checked = pd.Series(
@@ -190,7 +188,9 @@ def _with_first_frame(data: RunData, spells: pd.DataFrame) -> pd.DataFrame:
     if "key" in spells:
         jumps = spells[~from_reset & (spells["previous_jump"] >= NEW_PICTURE_LEVELS)]
         for spell in jumps.itertuples():
-            usual = looks.usual_change(data, spell.stream, spell.key, False, spell.previous_jump)
+            usual = baselines.usual_change(
+                data, spell.stream, spell.key, False, spell.previous_jump
+            )
             if spell.previous_jump >= NEW_PICTURE_FACTOR * usual:
                 start[spell.Index] = spell.previous_time
                 first_step[spell.Index] -= 1

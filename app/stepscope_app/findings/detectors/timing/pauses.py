@@ -9,7 +9,7 @@ from stepscope.store.schema import Array
 from stepscope_app.data import time_split
 from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData, until_refresh
-from stepscope_app.findings import beats
+from stepscope_app.findings.detectors.timing import periods
 
 WARM_UP, REGULAR, EXPLAINED, ODD = "warm-up", "regular", "explained", "odd"
 
@@ -84,7 +84,7 @@ def _sorts(slow: pd.DataFrame, histogram: pd.DataFrame, place: int) -> Array:
         is_regular = _is_common(typical, len(members), histogram) | _on_rough_beats(
             slow.iloc[members], place
         )
-        sort[members[is_regular & (seconds[members] <= beats.LONGEST_FACTOR * typical)]] = REGULAR
+        sort[members[is_regular & (seconds[members] <= periods.LONGEST_FACTOR * typical)]] = REGULAR
     is_leading = (nth == np.arange(len(nth))) & (len(slow) < histogram["count"].sum())
     is_each_step = place in (timing.STEP, timing.RENDER, timing.GAP)
     sort[(nth < (WARM_UP_CALLS if is_each_step else 1)) | is_leading] = WARM_UP
@@ -101,9 +101,9 @@ def _is_common(typical: float, kept: int, histogram: pd.DataFrame) -> bool:
 
 
 def _on_rough_beats(slow: pd.DataFrame, place: int) -> Array:
-    found = beats.on_rough_beat(slow["start"].to_numpy(), TIME_TOLERANCE)
+    found = periods.on_rough_beat(slow["start"].to_numpy(), TIME_TOLERANCE)
     if place == timing.GAP_BEFORE_RESET:
-        found |= beats.on_rough_beat(slow["steps_before"].to_numpy(), EPISODE_END_TOLERANCE)
+        found |= periods.on_rough_beat(slow["steps_before"].to_numpy(), EPISODE_END_TOLERANCE)
     return found
 
 
@@ -113,8 +113,8 @@ def _on_exact_beats(data: RunData, source: int, slow: pd.DataFrame) -> Array:
     for floor in BEAT_FLOORS:
         for counts, total in _counters(data, source, slow):
             rows = np.flatnonzero((seconds >= floor) & ~found & (counts >= 0))
-            if len(rows) >= beats.FEWEST_BEATS:
-                found[rows] = beats.on_exact_beats(counts[rows], seconds[rows], total)
+            if len(rows) >= periods.FEWEST_BEATS:
+                found[rows] = periods.on_exact_beats(counts[rows], seconds[rows], total)
     return found
 
 

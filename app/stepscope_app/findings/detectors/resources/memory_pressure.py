@@ -11,7 +11,7 @@ from stepscope import words
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import locate, phrases
 from stepscope_app.findings.common.model import ERROR, WARNING, Finding
-from stepscope_app.findings.logged_memory import logged_memory
+from stepscope_app.findings.detectors.resources.logged_memory import logged_memory
 
 ADVICE = (
     "Simulators drop or freeze frames when memory is short, and the kernel kills the largest"

@@ -13,10 +13,10 @@ from stepscope_app.data import event_tables
 from stepscope_app.data.digests import frames_digest, merging
 from stepscope_app.data.grouping import concatenate
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import looks, spell_tables
 from stepscope_app.findings.common import clip_names, locate, phrases
 from stepscope_app.findings.common.model import ERROR, INFO, WARNING, Finding
-from stepscope_app.findings.detectors.blank_frames import blank_spells
+from stepscope_app.findings.detectors.observations import baselines, span_tables
+from stepscope_app.findings.detectors.observations.blank_frames import blank_spells
 
 NOISE, STRIDE, HALF_DRAWN = range(3)
 STATES = {NOISE: "noisy", STRIDE: "sheared", HALF_DRAWN: "half-drawn"}
@@ -97,20 +97,20 @@ def _odd_spells(data: RunData, limits: Limits) -> pd.DataFrame:
     bounds = _bounds(data, limits)
     found = [
         frames_digest.spells(state, rows, mask)
-        for rows in looks.suspicious_frames(data, lambda maxima: _may_be_bad(maxima, bounds))
+        for rows in baselines.suspicious_frames(data, lambda maxima: _may_be_bad(maxima, bounds))
         for state, mask in _states(rows, bounds).items()
     ]
     if not found:
         return data.frame_spells().iloc[:0]
     spells = merging.merge_spells(concatenate(found), ["state", "stream", "key"])
-    spells = spell_tables.apart_from(spells, blank_spells(data))
-    return spell_tables.within_episodes(spells, spell_tables.image_episodes(data))
+    spells = span_tables.apart_from(spells, blank_spells(data))
+    return span_tables.within_episodes(spells, span_tables.image_episodes(data))
 
 
 def _is_sure(data: RunData, spells: pd.DataFrame, state: int, limits: Limits) -> pd.Series:
     if state == NOISE:
         return pd.Series(True, spells.index)
-    is_dark = looks.is_among(spells, looks.dark_images(data))
+    is_dark = baselines.is_among(spells, baselines.dark_images(data))
     brief = np.where(is_dark, limits.brief_frames_when_dark, limits.brief_frames)
     # A scene drifts into a new shape; a fault is there from one frame to the next.
     is_whole = spells["from_reset"] & spells["to_end"]
@@ -123,8 +123,8 @@ def _bounds(data: RunData, limits: Limits) -> pd.DataFrame:
 
     They come from low quantiles, which hold even when most of the frames are bad.
     """
-    usual = looks.quantiles(data, 0.15)
-    spread = looks.quantiles(data, 0.3) - looks.quantiles(data, 0.03)
+    usual = baselines.quantiles(data, 0.15)
+    spread = baselines.quantiles(data, 0.3) - baselines.quantiles(data, 0.03)
     rough = QUARTERS * limits.rough_margin + limits.rough_factor * usual + 2 * spread
     bounds = np.minimum(rough, QUARTERS * limits.pure_noise)[["rough_across", "rough_down"]]
     high = usual + 2 * spread
@@ -133,7 +133,7 @@ def _bounds(data: RunData, limits: Limits) -> pd.DataFrame:
     bounds["slant"] = limits.shear_factor * slant.clip(0.75, 1.5)
     points = limits.unpainted_share * SKETCH_POINTS
     bounds["unpainted"] = usual["unpainted"] + points + 4 * spread["unpainted"]
-    return bounds.where(looks.is_picture(data).reindex(bounds.index), np.inf, axis=0)
+    return bounds.where(baselines.is_picture(data).reindex(bounds.index), np.inf, axis=0)
 
 
 def _may_be_bad(maxima: pd.DataFrame, bounds: pd.DataFrame) -> bool:
@@ -172,13 +172,13 @@ def _garbled(data: RunData, known: list[pd.DataFrame], limits: Limits) -> Iterat
     abrupt = data.part("frames", "abrupt")
     is_rougher = abrupt["rough_down"] > GARBLED_FACTOR * abrupt["rough_down_before"] + QUARTERS / 2
     rows = abrupt[is_rougher & (abrupt["change"] >= GARBLED_LEVELS) & ~abrupt["begins_episode"]]
-    rows = rows[looks.is_among(rows, looks.pictures(data))] if len(rows) else rows
+    rows = rows[baselines.is_among(rows, baselines.pictures(data))] if len(rows) else rows
     for spells in known:  # The frame after a known fault is its recovery.
-        rows = spell_tables.apart_from(rows, spells.assign(count=spells["count"] + 1))
+        rows = span_tables.apart_from(rows, spells.assign(count=spells["count"] + 1))
     rows = _unusually_large(data, rows.nlargest(MOST_GARBLED, "change"), limits)
     if rows.empty:
         return
-    rows = looks.until_next_jump(abrupt, rows, spell_tables.image_episodes(data))
+    rows = baselines.until_next_jump(abrupt, rows, span_tables.image_episodes(data))
     rows = rows[rows["last_step"] - rows["first_step"] >= limits.brief_frames]
     if len(rows):
         subject = phrases.frames_of(phrases.image_names(data, rows))
@@ -205,13 +205,13 @@ def _new_looks(data: RunData, reported: pd.DataFrame, limits: Limits) -> pd.Data
             found.append(
                 rows[first < stop].assign(event=own["kind"].to_numpy()[first[first < stop]])
             )
-    return spell_tables.apart_from(_unusually_large(data, pd.concat(found), limits), reported)
+    return span_tables.apart_from(_unusually_large(data, pd.concat(found), limits), reported)
 
 
 def _new_look_finding(data: RunData, onsets: pd.DataFrame) -> Finding:
     verbs = [verb for kind, verb in ENV_EVENTS.items() if (onsets["event"] == kind).any()]
-    rows = looks.until_next_jump(
-        data.part("frames", "abrupt"), onsets, spell_tables.image_episodes(data)
+    rows = baselines.until_next_jump(
+        data.part("frames", "abrupt"), onsets, span_tables.image_episodes(data)
     )
     summary = (
         f"{phrases.frames_of(phrases.image_names(data, rows))} take on a new look just as another"
@@ -224,7 +224,7 @@ def _new_look_finding(data: RunData, onsets: pd.DataFrame) -> Finding:
 def _unusually_large(data: RunData, abrupt: pd.DataFrame, limits: Limits) -> pd.DataFrame:
     abrupt = abrupt[abrupt["change"] >= limits.new_look_levels]
     usual = [
-        looks.usual_change(data, row.stream, row.key, row.begins_episode, row.change)
+        baselines.usual_change(data, row.stream, row.key, row.begins_episode, row.change)
         for row in abrupt.itertuples()
     ]
     return abrupt[abrupt["change"] >= limits.new_look_factor * np.array(usual)]

@@ -10,7 +10,7 @@ import pandas as pd
 from stepscope import rules
 from stepscope.store.schema import Array
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import spell_tables
+from stepscope_app.findings.detectors.observations import span_tables
 
 # The lengths of chance spells form an unbroken range: each is within this factor of a shorter one.
 ORDINARY_FACTOR = 1.4
@@ -80,7 +80,7 @@ def _count_alike(lengths: Array, among: Array) -> Array:
 def _longest_tune(data: RunData, recurring: pd.DataFrame) -> int:
     """A pause that most episodes have, always as long, and during which nothing is earned."""
     for spell in recurring.nlargest(1, "count").itertuples():
-        if not spell_tables.rewards_during(data, spell).any():
+        if not span_tables.rewards_during(data, spell).any():
             return int(spell.count)
     return 0
 

@@ -11,10 +11,10 @@ from typing import Any
 from stepscope import words
 from stepscope.runinfo.stack_text import innermost_frame
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import laps, pauses
 from stepscope_app.findings.common import failures, locate, phrases
 from stepscope_app.findings.common.model import ERROR, INFO, WARNING, Finding
-from stepscope_app.findings.stalls import SAME_MOMENT_SECONDS, Stall, find_stalls
+from stepscope_app.findings.detectors.timing import iterations, pauses
+from stepscope_app.findings.detectors.timing.stalls import SAME_MOMENT_SECONDS, Stall, find_stalls
 
 ADVICE = {
     "busy": "The process is computing. The stack shows the loop that it is in.",
@@ -47,7 +47,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
 
 
 def _stalled_laps(data: RunData) -> Iterator[Finding]:
-    for own in laps.laps_of(data):
+    for own in iterations.laps_of(data):
         rows = own.rows[own.rows["is_stall"]]
         if len(rows):
             evidence = {"call": own.noun, "seconds": rows["seconds"].max(), "stack": None}

@@ -10,9 +10,9 @@ import pandas as pd
 from stepscope import rules
 from stepscope_app.data.digests import frames_digest
 from stepscope_app.data.run_data import RunData, until_refresh
-from stepscope_app.findings import looks, spell_tables
 from stepscope_app.findings.common import clip_names, locate, phrases
 from stepscope_app.findings.common.model import ERROR, INFO, Finding
+from stepscope_app.findings.detectors.observations import baselines, span_tables
 
 ADVICE = (
     "Look at the frames on both sides of the onset. Black frames from an offscreen renderer mostly"
@@ -44,14 +44,14 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     spells = blank_spells(data)
     if spells.empty:
         return
-    episodes = spell_tables.image_episodes(data)
-    spells = spell_tables.within_episodes(spells, episodes)
+    episodes = span_tables.image_episodes(data)
+    spells = span_tables.within_episodes(spells, episodes)
     totals = {
-        (group, name): len(rows) for group, name, rows in spell_tables.by_group(data, episodes)
+        (group, name): len(rows) for group, name, rows in span_tables.by_group(data, episodes)
     }
     is_fault = pd.concat(
         _is_fault(data, rows, totals[group, name], limits)
-        for group, name, rows in spell_tables.by_group(data, spells)
+        for group, name, rows in span_tables.by_group(data, spells)
     ).sort_index()
     for rows, severity, advice in (
         (spells[is_fault], ERROR, ADVICE),
@@ -74,13 +74,13 @@ def blank_spells(data: RunData) -> pd.DataFrame:
     )
     if flat.empty:
         return blank
-    flat = flat[looks.is_among(flat, looks.pictures(data))]
-    rich = looks.rich_images(data, RICH_POINTS).difference(looks.dark_images(data))
-    rich = rich.union(looks.rich_images(data, RICH_POINTS_WHEN_DARK))
+    flat = flat[baselines.is_among(flat, baselines.pictures(data))]
+    rich = baselines.rich_images(data, RICH_POINTS).difference(baselines.dark_images(data))
+    rich = rich.union(baselines.rich_images(data, RICH_POINTS_WHEN_DARK))
     glances = (flat["count"] < GLANCE_FRAMES).groupby([flat["stream"], flat["key"]])
     is_from_reset = (flat["first_step"] <= 1) & ~clip_names.is_among_other_sizes(data, flat)
     has_lost_scene = (
-        looks.is_among(flat, rich)
+        baselines.is_among(flat, rich)
         & (glances.transform("mean") <= MOST_GLANCES)
         & (flat["is_sudden"] | is_from_reset)
     )
@@ -90,7 +90,7 @@ def blank_spells(data: RunData) -> pd.DataFrame:
 def _is_only_grain(data: RunData, flat: pd.DataFrame) -> pd.Series:
     """Noise never gives the same frame twice, as a dim or symbolic scene does."""
     images = data.frame_episodes().groupby(["stream", "key"])["repeats"].sum()
-    never_repeats = looks.is_among(flat, images.index[images == 0])
+    never_repeats = baselines.is_among(flat, images.index[images == 0])
     return flat["is_grainy"] & (flat["is_sudden"] | (never_repeats & (flat["first_step"] <= 1)))
 
 
@@ -121,7 +121,7 @@ def _transition_frames(data: RunData, passing: pd.DataFrame, episodes: int, limi
     affected = len(alike.drop_duplicates(["stream", "episode"]))
     if len(alike) < 3 or affected < limits.transition_share * episodes:
         return 0
-    pays = spell_tables.rewards_during(data, next(alike.itertuples())).any()
+    pays = span_tables.rewards_during(data, next(alike.itertuples())).any()
     return 0 if pays else int(alike["count"].max())
 
 

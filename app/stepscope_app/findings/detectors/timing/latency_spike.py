@@ -12,10 +12,10 @@ import pandas as pd
 from stepscope import words
 from stepscope_app.data.run_data import RunData
 from stepscope_app.data.time_split import IN_THE_ENV
-from stepscope_app.findings import laps, pauses
 from stepscope_app.findings.common import locate, phrases
 from stepscope_app.findings.common.model import INFO, WARNING, Finding
-from stepscope_app.findings.stalls import is_stall
+from stepscope_app.findings.detectors.timing import iterations, pauses
+from stepscope_app.findings.detectors.timing.stalls import is_stall
 
 ADVICE = "Zoom in on one in the dashboard to see what else happened just then."
 GAP_ADVICE = (
@@ -68,10 +68,10 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
 
 
 def _slow_laps(data: RunData, limits: Limits) -> Iterator[Finding]:
-    for own in laps.laps_of(data):
+    for own in iterations.laps_of(data):
         rows = own.rows[own.rows["is_odd"] & ~own.rows["is_stall"]]
         if len(rows):
-            is_harmful = laps.lost(rows) >= limits.harmful_share * own.rows["seconds"].sum()
+            is_harmful = iterations.lost(rows) >= limits.harmful_share * own.rows["seconds"].sum()
             # Many slow episodes are the learner's updates, which such a file does not show.
             is_harmful &= own.noun != "episode" or len(rows) < limits.beats_in_the_env
             yield Finding(
@@ -80,7 +80,7 @@ def _slow_laps(data: RunData, limits: Limits) -> Iterator[Finding]:
                 own.describe(data, rows),
                 LAP_ADVICE,
                 own.occurrences(data, rows.nlargest(MOST_OCCURRENCES, "seconds")),
-                {"place": own.noun, "count": len(rows), "lost_seconds": laps.lost(rows)},
+                {"place": own.noun, "count": len(rows), "lost_seconds": iterations.lost(rows)},
             )
 
 

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings import spell_tables
 from stepscope_app.findings.common import locate
 from stepscope_app.findings.common.model import INFO, WARNING, Finding
+from stepscope_app.findings.detectors.observations import span_tables
 
 ADVICE = "Check that the env can still reach its end from this state, and wrap it in a time limit."
 
@@ -27,13 +27,13 @@ class Limits:
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     episodes = data.episodes()
-    episodes = episodes.assign(is_over=spell_tables.is_over(data) | bool(data.record.imported))[
+    episodes = episodes.assign(is_over=span_tables.is_over(data) | bool(data.record.imported))[
         episodes["length"] > 0
     ]
     if episodes.empty or episodes["length"].max() < limits.fewest_steps:
         return
     found = []
-    for _, _, rows in spell_tables.by_group(data, episodes):
+    for _, _, rows in span_tables.by_group(data, episodes):
         rows = rows.sort_values("end")
         earlier = rows["length"].where(rows["is_over"], 0).cummax().shift(fill_value=0)
         is_long = rows["length"] >= np.maximum(limits.fewest_steps, limits.factor * earlier)

@@ -10,7 +10,7 @@ from stepscope.store.events import Event
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import locate, phrases
 from stepscope_app.findings.common.model import ERROR, INFO, Finding
-from stepscope_app.findings.gpus import gpu_name, used_gpus
+from stepscope_app.findings.detectors.resources.gpus import gpu_name, used_gpus
 
 XID_ADVICE = (
     "The driver does not say which process it hit. Look the number up in NVIDIA's Xid catalogue,"

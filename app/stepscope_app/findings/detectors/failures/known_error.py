@@ -22,9 +22,14 @@ from stepscope.store.events import Event
 from stepscope.store.layout import Json
 from stepscope_app.data import event_tables
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings.catalogue import HELP, Catalogue, KnownError, load_catalogue
 from stepscope_app.findings.common import failures, locate, phrases
 from stepscope_app.findings.common.model import INFO, WARNING, Finding
+from stepscope_app.findings.detectors.failures.catalogue import (
+    HELP,
+    Catalogue,
+    KnownError,
+    load_catalogue,
+)
 
 UNKNOWN_ADVICE = f"The catalogue does not know this line. To add it, see {HELP}."
 _LOGGED_ERROR = re.compile(r"\b(ERROR|FATAL|CRITICAL)\b|\b[A-Z]\w+(Error|Exception): ")

@@ -13,7 +13,7 @@ from stepscope.store.schema import Array
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import locate, phrases, trends
 from stepscope_app.findings.common.model import INFO, WARNING, Finding
-from stepscope_app.findings.gpus import Gpu, used_gpus
+from stepscope_app.findings.detectors.resources.gpus import Gpu, used_gpus
 
 GROWTH_ADVICE = (
     "Look for tensors that are kept with their graph, and for renderers that are made anew and"

@@ -14,7 +14,7 @@ from stepscope.store.schema import Array
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import locate, trends
 from stepscope_app.findings.common.model import ERROR, INFO, WARNING, Finding
-from stepscope_app.findings.logged_memory import LoggedMemory, logged_memory
+from stepscope_app.findings.detectors.resources.logged_memory import LoggedMemory, logged_memory
 
 LEAK_ADVICE = (
     "Until the leak is found, restart the env or its process now and then. Renderers and physics"

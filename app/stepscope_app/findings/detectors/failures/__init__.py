@@ -1,0 +1,1 @@
+"""Crashes, kills, exceptions and error lines."""

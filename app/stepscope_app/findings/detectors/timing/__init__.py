@@ -1,0 +1,1 @@
+"""Faults of time: stalls, spikes, slow-downs and stragglers."""
