@@ -19,8 +19,8 @@ from playwright.sync_api import sync_playwright
 
 from stepscope.runinfo.overview import overviews
 from stepscope_app.data.run_data import RunData
+from stepscope_app.views.base.selection import Selection
 from stepscope_app.views.dashboard import Dashboard
-from stepscope_app.views.selection import Selection
 from synthetic import SLOW_STEP_SECONDS, SyntheticRun
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))

@@ -133,7 +133,7 @@ class Run:
         return notebook.notebook_view(self._selection, name)
 
     def _repr_html_(self) -> str:
-        from stepscope_app.views.cards import run_card
+        from stepscope_app.views.base.cards import run_card
 
         return self._read(run_card)
 

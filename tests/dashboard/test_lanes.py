@@ -8,7 +8,7 @@ import nvml_stub
 import stepscope
 from stepscope_app.data.run_data import RunData
 from stepscope_app.views import notebook
-from stepscope_app.views.selection import Selection
+from stepscope_app.views.base.selection import Selection
 from stepscope_app.views.timeline import Timeline
 from support import SceneEnv, play, wait_for
 

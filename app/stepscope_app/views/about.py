@@ -9,10 +9,10 @@ from typing import Any
 
 from stepscope_app.data.hosts import describe_clocks
 from stepscope_app.data.run_data import RunData
-from stepscope_app.views import markup
-from stepscope_app.views.markup import Html, tag
-from stepscope_app.views.surface import Surface
-from stepscope_app.views.view import View
+from stepscope_app.views.base import markup
+from stepscope_app.views.base.markup import Html, tag
+from stepscope_app.views.base.surface import Surface
+from stepscope_app.views.base.view import View
 
 LONGEST_TEXT = 20_000
 

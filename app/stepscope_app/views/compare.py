@@ -17,13 +17,13 @@ from stepscope.runinfo import catalog
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common.model import INFO, Finding, spans_of
 from stepscope_app.findings.diagnosis import diagnose
-from stepscope_app.views import markup, plots
-from stepscope_app.views.axis import LABELS, axis_of
-from stepscope_app.views.cards import kind_name
-from stepscope_app.views.markup import button, tag
-from stepscope_app.views.selection import toggled
-from stepscope_app.views.surface import Surface
-from stepscope_app.views.view import View, column, plot_pane
+from stepscope_app.views.base import figures, markup
+from stepscope_app.views.base.axis import LABELS, axis_of
+from stepscope_app.views.base.cards import kind_name
+from stepscope_app.views.base.markup import button, tag
+from stepscope_app.views.base.selection import toggled
+from stepscope_app.views.base.surface import Surface
+from stepscope_app.views.base.view import View, column, plot_pane
 
 RUNS_AT_FIRST = 4
 MOST_RUNS_LISTED = 200
@@ -103,16 +103,22 @@ class Compare(View):
         self._outlines: dict[Path, Outline] = {}
         self._unit = "time"
         self._controls = Surface(unit=self._align, toggle=self._toggle)
-        self._plot = plots.new_figure(1, y_range=(1, 0))
+        self._plot = figures.new_figure(1, y_range=(1, 0))
         self._plot.min_border_left = 190
         self._lives, self._marks = (
-            plots.source("right", "y"),
-            plots.source("x", "y", "colour", "size", "text"),
+            figures.source("right", "y"),
+            figures.source("x", "y", "colour", "size", "text"),
         )
         self._plot.hbar(
-            "y", 0.5, "right", source=self._lives, color=plots.GREY, fill_alpha=0.2, line_color=None
+            "y",
+            0.5,
+            "right",
+            source=self._lives,
+            color=figures.GREY,
+            fill_alpha=0.2,
+            line_color=None,
         )
-        plots.add_tooltip(
+        figures.add_tooltip(
             self._plot,
             self._plot.scatter(
                 "x",
@@ -168,10 +174,10 @@ class Compare(View):
         )
 
     def _draw_plot(self, outlines: list[Outline]) -> None:
-        plots.label_rows(self._plot, [outline.label for outline in outlines], 30, longest=28)
-        plots.set_x_unit(self._plot, self._unit)
+        figures.label_rows(self._plot, [outline.label for outline in outlines], 30, longest=28)
+        figures.set_x_unit(self._plot, self._unit)
         self._plot.xaxis.axis_label = LABELS[self._unit]
-        plots.fill(
+        figures.fill(
             self._lives,
             {
                 "right": [one.length[self._unit] for one in outlines],
@@ -182,7 +188,7 @@ class Compare(View):
             (
                 x,
                 row,
-                plots.SEVERITY_COLOURS[finding.severity],
+                figures.SEVERITY_COLOURS[finding.severity],
                 7 if index else 16,
                 finding.summary[:200] if not index else kind_name(finding.kind),
             )
@@ -192,7 +198,7 @@ class Compare(View):
                 onsets[self._unit][:: 1 + len(onsets[self._unit]) // MOST_MARKS].tolist()
             )
         ]
-        plots.fill(
+        figures.fill(
             self._marks,
             dict(zip(self._marks.data, map(list, zip(*marks, strict=True)), strict=False)),
         )

@@ -8,11 +8,11 @@ import numpy as np
 from bokeh import models
 
 from stepscope_app.findings.common.model import Association, Finding, basis_of
-from stepscope_app.views import markup, plots
-from stepscope_app.views.cards import finding_name
-from stepscope_app.views.markup import tag
-from stepscope_app.views.surface import Surface
-from stepscope_app.views.view import View, column, plot_pane
+from stepscope_app.views.base import figures, markup
+from stepscope_app.views.base.cards import finding_name
+from stepscope_app.views.base.markup import tag
+from stepscope_app.views.base.surface import Surface
+from stepscope_app.views.base.view import View, column, plot_pane
 
 MOST_DOTS = 600
 _UNITS = {"s": "seconds", "bytes": "bytes", "%": "percent"}
@@ -20,21 +20,21 @@ _UNITS = {"s": "seconds", "bytes": "bytes", "%": "percent"}
 
 def association_plot(association: Association) -> Any:
     basis = basis_of(association)
-    plot = plots.new_figure(1, y_range=(1.5, -0.5))
-    plots.label_rows(
+    plot = figures.new_figure(1, y_range=(1.5, -0.5))
+    figures.label_rows(
         plot,
         [f"affected ({len(basis.affected):,})", f"healthy ({len(basis.healthy):,})"],
         34,
     )
-    plot.xaxis.formatter = plots.formatter(_UNITS.get(basis.unit, "number"))
+    plot.xaxis.formatter = figures.formatter(_UNITS.get(basis.unit, "number"))
     if not basis.unit:
         plot.xaxis.axis_label = (
             "value" if association.signal.startswith("metric:") else "times just before"
         )
     random = np.random.default_rng(0)
     for row, values, colour, size in (
-        (0, basis.affected, plots.VERMILION, 8),
-        (1, basis.healthy, plots.BLUE, 6),
+        (0, basis.affected, figures.VERMILION, 8),
+        (1, basis.healthy, figures.BLUE, 6),
     ):
         shown = (
             np.sort(values)[np.unique(np.linspace(0, len(values) - 1, MOST_DOTS).astype(int))]
@@ -77,7 +77,7 @@ class Contrast(View):
             parts = []
             for finding, association in pairs:
                 parts.append(
-                    plots.caption(
+                    figures.caption(
                         tag("p", tag("b", f"{finding_name(finding)}. "), association.summary)
                     )
                 )

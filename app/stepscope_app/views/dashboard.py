@@ -7,8 +7,10 @@ from typing import Any
 import panel as pn
 import param
 
-from stepscope_app.views import markup
 from stepscope_app.views.about import About
+from stepscope_app.views.base import markup
+from stepscope_app.views.base.surface import Surface
+from stepscope_app.views.base.view import CARD, View, column
 from stepscope_app.views.compare import Compare
 from stepscope_app.views.contrast import Contrast
 from stepscope_app.views.episode_map import EpisodeMap
@@ -18,9 +20,7 @@ from stepscope_app.views.latencies import Latencies
 from stepscope_app.views.logs import Logs
 from stepscope_app.views.processes import Processes
 from stepscope_app.views.runs_table import RunsTable
-from stepscope_app.views.surface import Surface
 from stepscope_app.views.timeline import Timeline
-from stepscope_app.views.view import CARD, View, column
 
 TABS: dict[str, tuple[str, type[View]]] = {
     "episodes": ("Episode map", EpisodeMap),

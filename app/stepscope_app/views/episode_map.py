@@ -14,10 +14,10 @@ from stepscope.store import schema
 from stepscope.store.schema import Array
 from stepscope_app.data.digests import timing
 from stepscope_app.findings.common.model import INFO, spans_of
-from stepscope_app.views import markup, plots
-from stepscope_app.views.markup import tag
-from stepscope_app.views.surface import Surface
-from stepscope_app.views.view import View, column, plot_pane
+from stepscope_app.views.base import figures, markup
+from stepscope_app.views.base.markup import tag
+from stepscope_app.views.base.surface import Surface
+from stepscope_app.views.base.view import View, column, plot_pane
 
 MOST_CELLS_A_SIDE = 400
 # With more steps than this, only the slow ones are read for the latency colours.
@@ -26,11 +26,11 @@ MOST_STREAMS_LISTED = 500
 # In rising order of harm: a cell that holds several shows the worst.
 STATES = {
     "healthy": "#80889355",
-    "note": plots.SKY,
-    "other fault": plots.YELLOW,
-    "corrupt": plots.PINK,
-    "frozen": plots.BLUE,
-    "blank": plots.VERMILION,
+    "note": figures.SKY,
+    "other fault": figures.YELLOW,
+    "corrupt": figures.PINK,
+    "frozen": figures.BLUE,
+    "blank": figures.VERMILION,
 }
 _STATE_OF_KIND = {
     "blank_frames": "blank", "frozen_frames": "frozen", "corrupt_frames": "corrupt",
@@ -44,7 +44,7 @@ class EpisodeMap(View):
     def build(self) -> Any:
         self._colouring = "state"
         self._controls = Surface(colouring=self._colour_by, stream=self._choose_stream)
-        self._plot = plots.new_figure(
+        self._plot = figures.new_figure(
             300,
             x_range=(0, 1),
             y_range=(1, 0),
@@ -53,7 +53,7 @@ class EpisodeMap(View):
         )
         self._plot.yaxis[0].ticker.update(desired_num_ticks=6, min_interval=1)
         self._plot.grid.visible = False
-        self._cells = plots.source("image", "dw", "dh")
+        self._cells = figures.source("image", "dw", "dh")
         by_state = models.LinearColorMapper(
             palette=list(STATES.values()), low=-0.5, high=len(STATES) - 0.5, nan_color="#00000000"
         )

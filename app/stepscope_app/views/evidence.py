@@ -12,9 +12,9 @@ from stepscope_app.data import event_tables, imported, kept_frames, places
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import clip_names
 from stepscope_app.findings.common.model import Finding
-from stepscope_app.views import markup, pictures
-from stepscope_app.views.cards import FRAME_KINDS, HALTING_KINDS
-from stepscope_app.views.markup import Html, tag
+from stepscope_app.views.base import markup, pictures
+from stepscope_app.views.base.cards import FRAME_KINDS, HALTING_KINDS
+from stepscope_app.views.base.markup import Html, tag
 
 FILM_FRAMES_A_SIDE = 5
 LINES_BEFORE, LINES_AFTER = 4, 2

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from stepscope_app.views import markup
-from stepscope_app.views.cards import finding_card, verdict_card
-from stepscope_app.views.markup import tag
-from stepscope_app.views.surface import Surface
-from stepscope_app.views.view import View
+from stepscope_app.views.base import markup
+from stepscope_app.views.base.cards import finding_card, verdict_card
+from stepscope_app.views.base.markup import tag
+from stepscope_app.views.base.surface import Surface
+from stepscope_app.views.base.view import View
 
 
 class Verdict(View):

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from stepscope_app.findings.common.model import spans_of
-from stepscope_app.views import markup
-from stepscope_app.views.cards import finding_name
+from stepscope_app.views.base import markup
+from stepscope_app.views.base.cards import finding_name
+from stepscope_app.views.base.markup import Content, button, tag
+from stepscope_app.views.base.surface import Surface
+from stepscope_app.views.base.view import View
 from stepscope_app.views.evidence import evidence
-from stepscope_app.views.markup import Content, button, tag
-from stepscope_app.views.surface import Surface
-from stepscope_app.views.view import View
 
 
 class Inspector(View):

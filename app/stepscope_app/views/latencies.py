@@ -7,10 +7,10 @@ from typing import Any
 from stepscope import words
 from stepscope_app.data import time_split
 from stepscope_app.data.run_data import RunData
-from stepscope_app.views import markup, plots
-from stepscope_app.views.markup import Html, tag
-from stepscope_app.views.surface import Surface
-from stepscope_app.views.view import View
+from stepscope_app.views.base import figures, markup
+from stepscope_app.views.base.markup import Html, tag
+from stepscope_app.views.base.surface import Surface
+from stepscope_app.views.base.view import View
 
 MOST_ROWS = 100
 _COLUMNS = ("total", "median", "p90", "p99", "p99.9", "longest")
@@ -24,7 +24,7 @@ def latency_card(data: RunData) -> Html:
     total = sum(split.values())
     if time_split.percentiles(data).empty:
         return markup.empty("No call, phase or iteration was timed in this run.")
-    colours = plots.wait_colours(data, list(split))
+    colours = figures.wait_colours(data, list(split))
     shares = (
         tag("", style=f"flex:{seconds / total};background:{colours[name]}", title=name)
         for name, seconds in split.items()

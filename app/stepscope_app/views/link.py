@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from urllib.parse import urlencode
 
-from stepscope_app.views.selection import AXES, Selection
+from stepscope_app.views.base.selection import AXES, Selection
 
 Query = dict[str, list[str]]
 

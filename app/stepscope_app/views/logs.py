@@ -8,10 +8,10 @@ import numpy as np
 
 from stepscope import words
 from stepscope_app.data import event_tables
-from stepscope_app.views import markup
-from stepscope_app.views.markup import tag
-from stepscope_app.views.surface import Surface
-from stepscope_app.views.view import View, column
+from stepscope_app.views.base import markup
+from stepscope_app.views.base.markup import tag
+from stepscope_app.views.base.surface import Surface
+from stepscope_app.views.base.view import View, column
 
 SHOWN_LINES = 300
 NO_CONSOLE = (

@@ -13,13 +13,13 @@ import panel as pn
 
 from stepscope.errors import StepscopeError, UsageError
 from stepscope_app.data.run_data import RunData
+from stepscope_app.views.base.markup import STYLE
+from stepscope_app.views.base.selection import Selection
+from stepscope_app.views.base.view import CARD, View, column
 from stepscope_app.views.dashboard import TABS, Dashboard
 from stepscope_app.views.findings_list import FindingsList, Verdict
 from stepscope_app.views.inspector import Inspector
-from stepscope_app.views.markup import STYLE
-from stepscope_app.views.selection import Selection
 from stepscope_app.views.timeline import Timeline
-from stepscope_app.views.view import CARD, View, column
 
 VIEWS: dict[str, type[View]] = {
     "dashboard": Dashboard,

@@ -14,11 +14,11 @@ from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common.model import SEVERITIES
 from stepscope_app.findings.diagnosis import diagnose
 from stepscope_app.findings.verdict_cache import digest, recall, remember
-from stepscope_app.views import markup
-from stepscope_app.views.cards import status_badge
-from stepscope_app.views.markup import Content, Html, button, tag
-from stepscope_app.views.surface import Surface
-from stepscope_app.views.view import View
+from stepscope_app.views.base import markup
+from stepscope_app.views.base.cards import status_badge
+from stepscope_app.views.base.markup import Content, Html, button, tag
+from stepscope_app.views.base.surface import Surface
+from stepscope_app.views.base.view import View
 
 # One click diagnoses runs for about this long.
 DIAGNOSING_SECONDS = 5.0

@@ -8,16 +8,16 @@ import numpy as np
 from bokeh import events, models
 
 from stepscope_app.findings.common.model import spans_of
-from stepscope_app.views import markup, plots
-from stepscope_app.views.axis import Axis, axis_of, units_of
+from stepscope_app.views.base import figures, markup
+from stepscope_app.views.base.axis import Axis, axis_of, units_of
+from stepscope_app.views.base.markup import button, tag
+from stepscope_app.views.base.selection import AXES, toggled
+from stepscope_app.views.base.surface import Surface
+from stepscope_app.views.base.view import CARD, View, column, plot_pane
 from stepscope_app.views.lanes.events import ScalarLane, scalar_names
 from stepscope_app.views.lanes.findings import FindingsLane, Minimap
 from stepscope_app.views.lanes.lane import Lane, Scene
 from stepscope_app.views.lanes.stack import LaneStack
-from stepscope_app.views.markup import button, tag
-from stepscope_app.views.selection import AXES, toggled
-from stepscope_app.views.surface import Surface
-from stepscope_app.views.view import CARD, View, column, plot_pane
 
 SHORTEST_WINDOW_SECONDS = 1e-4
 
@@ -49,14 +49,14 @@ class Timeline(View):
         self._drawn: object = None
         self._minimap = Minimap(models.Range1d(start=0, end=1))
         self._minimap.plot.margin = (0, 0, 8, 0)
-        self._window = plots.source("left", "right")
+        self._window = figures.source("left", "right")
         self._minimap.plot.quad(
             "left",
             "right",
             1,
             -1,
             source=self._window,
-            color=plots.BLUE,
+            color=figures.BLUE,
             fill_alpha=0.15,
             line_width=1.5,
         )
@@ -90,7 +90,7 @@ class Timeline(View):
             scene = Scene(self.data, self._axis, window[0], window[1], selection.findings, stream)
             self.stack.draw(scene, selection.axis)
             self._minimap.draw(Scene(self.data, self._axis, *whole, selection.findings))
-            plots.fill(
+            figures.fill(
                 self._window,
                 {"left": scene.edges[:1], "right": scene.edges[-1:]} if selection.window else {},
             )

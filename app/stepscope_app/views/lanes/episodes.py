@@ -14,8 +14,8 @@ from stepscope_app.data.digests import merging
 from stepscope_app.data.grouping import concatenate, select
 from stepscope_app.findings.common.model import INFO, spans_of
 from stepscope_app.findings.diagnosis import SPOILING_KINDS
-from stepscope_app.views import plots
-from stepscope_app.views.cards import HALTING_KINDS
+from stepscope_app.views.base import figures
+from stepscope_app.views.base.cards import HALTING_KINDS
 from stepscope_app.views.lanes.findings import marks
 from stepscope_app.views.lanes.lane import Lane, Scene, coloured, stacked
 
@@ -23,7 +23,7 @@ MOST_ROWS = 8
 ROW_HEIGHT = 16
 # With more episodes than this in a row, they are drawn as one bar.
 MOST_BOXES = 300
-_SHADES = np.array([plots.GREY, "#a9b0ba"])
+_SHADES = np.array([figures.GREY, "#a9b0ba"])
 
 
 def troubled_first(scene: Scene) -> list[Stream]:
@@ -55,13 +55,15 @@ class EpisodesLane(Lane):
         shown = len(streams) if len(streams) <= MOST_ROWS else MOST_ROWS - 1
         self._streams = streams[:shown]
         folded = [f"{len(streams) - shown:,} others"] if shown < len(streams) else []
-        plots.label_rows(self.plot, [stream.name for stream in self._streams] + folded, ROW_HEIGHT)
+        figures.label_rows(
+            self.plot, [stream.name for stream in self._streams] + folded, ROW_HEIGHT
+        )
         row_of = {stream.id: min(row, shown) for row, stream in enumerate(streams)}
 
         parts = [self._row(scene, stream, row) for row, stream in enumerate(self._streams)]
         if folded:
             parts.append(_activity(scene, {stream.source for stream in streams[shown:]}, shown))
-        plots.fill(self._episodes, stacked(parts))
+        figures.fill(self._episodes, stacked(parts))
 
         faults = []
         for finding in reversed(scene.findings.values()):
@@ -70,11 +72,11 @@ class EpisodesLane(Lane):
                 rows = spans["stream_id"].astype("int64").map(row_of).fillna(shown).to_numpy(float)
                 faults.append(
                     coloured(
-                        marks(scene, spans, rows, 0.36), plots.SEVERITY_COLOURS[finding.severity]
+                        marks(scene, spans, rows, 0.36), figures.SEVERITY_COLOURS[finding.severity]
                     )
                 )
-        plots.fill(self._faults, stacked(faults))
-        self.set_heading("Episodes", {"with a fault": plots.VERMILION} if faults else {})
+        figures.fill(self._faults, stacked(faults))
+        self.set_heading("Episodes", {"with a fault": figures.VERMILION} if faults else {})
 
     def _row(self, scene: Scene, stream: Stream, row: int) -> Columns:
         episodes = _episodes_in_sight(scene, stream)
@@ -124,6 +126,6 @@ def _activity(scene: Scene, sources: set[int], row: int) -> Columns:
     )
     boxes = coloured(
         marks(scene, pd.DataFrame({"start": starts, "end": ends}, dtype=float), row, 0.36),
-        plots.GREY,
+        figures.GREY,
     )
     return {**boxes, "text": np.full(len(boxes["left"]), "Too many episodes to tell apart", object)}

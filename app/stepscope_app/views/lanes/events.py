@@ -12,18 +12,18 @@ from stepscope.store import schema
 from stepscope_app.data import event_tables
 from stepscope_app.data.grouping import select, sorted_by
 from stepscope_app.data.run_data import RunData
-from stepscope_app.views import plots
+from stepscope_app.views.base import figures
 from stepscope_app.views.lanes.lane import Lane, Scene, fill_lines, stacked
 
 ROW_HEIGHT = 13
 _ROWS = {
-    "console": (("console",), plots.GREY),
-    "marks": (("mark",), plots.BLUE),
-    "forks": (("fork",), plots.PINK),
-    "gc": (("gc",), plots.GREY),
-    "envs": (("env_opened", "env_closed"), plots.GREEN),
-    "errors": (("exception", "xid"), plots.VERMILION),
-    "ends": (("process_end",), plots.ORANGE),
+    "console": (("console",), figures.GREY),
+    "marks": (("mark",), figures.BLUE),
+    "forks": (("fork",), figures.PINK),
+    "gc": (("gc",), figures.GREY),
+    "envs": (("env_opened", "env_closed"), figures.GREEN),
+    "errors": (("exception", "xid"), figures.VERMILION),
+    "ends": (("process_end",), figures.ORANGE),
 }
 _WORDS = {
     "fork": "fork",
@@ -35,7 +35,7 @@ _WORDS = {
 
 class EventsLane(Lane):
     def build(self) -> None:
-        self._ticks = plots.source("x", "y", "colour", "text")
+        self._ticks = figures.source("x", "y", "colour", "text")
         ticks = self.plot.scatter(
             "x",
             "y",
@@ -46,7 +46,7 @@ class EventsLane(Lane):
             line_width=2,
             color="colour",
         )
-        plots.add_tooltip(self.plot, ticks)
+        figures.add_tooltip(self.plot, ticks)
 
     def draw(self, scene: Scene) -> None:
         events, console = event_tables.events(scene.data), event_tables.console(scene.data)
@@ -57,12 +57,12 @@ class EventsLane(Lane):
         rows = {name: found for name, found in rows.items() if len(found)}
         if self.show(bool(rows)):
             self.set_heading("Events")
-            plots.label_rows(self.plot, list(rows), ROW_HEIGHT)
+            figures.label_rows(self.plot, list(rows), ROW_HEIGHT)
             parts = [
                 _ticks(scene, found, row, _ROWS[name][1])
                 for row, (name, found) in enumerate(rows.items())
             ]
-            plots.fill(self._ticks, stacked(parts))
+            figures.fill(self._ticks, stacked(parts))
 
 
 def _ticks(scene: Scene, events: pd.DataFrame, row: int, colour: str) -> dict[str, Any]:
@@ -100,11 +100,11 @@ class ScalarLane(Lane):
 
     def build(self) -> None:
         self._line = self.add_lines()
-        self._dots = plots.source("x", "y", "text")
-        plots.add_tooltip(
-            self.plot, self.plot.scatter("x", "y", source=self._dots, size=3, color=plots.BLUE)
+        self._dots = figures.source("x", "y", "text")
+        figures.add_tooltip(
+            self.plot, self.plot.scatter("x", "y", source=self._dots, size=3, color=figures.BLUE)
         )
-        self.plot.yaxis.formatter = plots.formatter("number")
+        self.plot.yaxis.formatter = figures.formatter("number")
         self.set_heading(self._name, note="logged")
 
     def draw(self, scene: Scene) -> None:
@@ -124,9 +124,9 @@ class ScalarLane(Lane):
             }
         points = sorted_by(select(points, np.abs(points["value"]) < 1e300), "time")
         xs, ys = scene.line(points["time"], points["value"])
-        fill_lines(self._line, {self._name: (xs, ys)}, {self._name: plots.BLUE})
+        fill_lines(self._line, {self._name: (xs, ys)}, {self._name: figures.BLUE})
         few = {"x": xs, "y": ys, "text": [words.number(y) for y in ys]} if len(xs) <= 200 else {}
-        plots.fill(self._dots, few)
+        figures.fill(self._dots, few)
         if len(ys):
             margin = 0.12 * (np.ptp(ys) or abs(ys[0]) or 1)
             self.plot.y_range.update(start=ys.min() - margin, end=ys.max() + margin)

@@ -7,8 +7,8 @@ import pandas as pd
 
 from stepscope.store.schema import Array, Columns
 from stepscope_app.findings.common.model import INFO, Finding, spans_of
-from stepscope_app.views import plots
-from stepscope_app.views.cards import finding_name
+from stepscope_app.views.base import figures
+from stepscope_app.views.base.cards import finding_name
 from stepscope_app.views.lanes.lane import Lane, Scene, coloured, stacked
 
 ROW_HEIGHT = 14
@@ -33,7 +33,8 @@ def marks(scene: Scene, spans: pd.DataFrame, row: Array | float, half_height: fl
 
 def finding_marks(scene: Scene, finding: Finding, row: float, half_height: float) -> Columns:
     boxes = coloured(
-        marks(scene, spans_of(finding), row, half_height), plots.SEVERITY_COLOURS[finding.severity]
+        marks(scene, spans_of(finding), row, half_height),
+        figures.SEVERITY_COLOURS[finding.severity],
     )
     return {**boxes, "text": np.full(len(boxes["left"]), finding_name(finding), object)}
 
@@ -52,13 +53,13 @@ class FindingsLane(Lane):
                 "Findings",
                 {
                     name: colour
-                    for name, colour in plots.SEVERITY_COLOURS.items()
+                    for name, colour in figures.SEVERITY_COLOURS.items()
                     if name in severities
                 },
             )
-            plots.label_rows(self.plot, [finding_name(one) for one in findings], ROW_HEIGHT)
+            figures.label_rows(self.plot, [finding_name(one) for one in findings], ROW_HEIGHT)
             parts = [finding_marks(scene, one, row, 0.3) for row, one in enumerate(findings)]
-            plots.fill(self._boxes, stacked(parts))
+            figures.fill(self._boxes, stacked(parts))
 
 
 class Minimap(Lane):
@@ -78,4 +79,4 @@ class Minimap(Lane):
     def draw(self, scene: Scene) -> None:
         self.plot.x_range.update(start=scene.edges[0], end=scene.edges[-1])
         faults = [one for one in reversed(scene.findings.values()) if one.severity != INFO]
-        plots.fill(self._boxes, stacked([finding_marks(scene, one, 0, 0.55) for one in faults]))
+        figures.fill(self._boxes, stacked([finding_marks(scene, one, 0, 0.55) for one in faults]))

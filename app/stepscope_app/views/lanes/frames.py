@@ -8,13 +8,13 @@ from stepscope.runinfo.streams import Stream
 from stepscope.store.schema import Array, Columns
 from stepscope_app.data.grouping import select, sorted_by
 from stepscope_app.findings.common.model import spans_of
-from stepscope_app.views import plots
-from stepscope_app.views.cards import FRAME_KINDS
+from stepscope_app.views.base import figures
+from stepscope_app.views.base.cards import FRAME_KINDS
 from stepscope_app.views.lanes.findings import marks
 from stepscope_app.views.lanes.lane import Lane, Scene, coloured, fill_lines, stacked
 
 CHANGE = "change from the frame before"
-_IMAGE_COLOURS = (plots.BLUE, plots.PINK, plots.ORANGE, plots.SKY, plots.YELLOW)
+_IMAGE_COLOURS = (figures.BLUE, figures.PINK, figures.ORANGE, figures.SKY, figures.YELLOW)
 
 
 class FramesLane(Lane):
@@ -38,7 +38,7 @@ class FramesLane(Lane):
             own = select(levels, levels["key"] == key)
             name = "brightness" if len(keys) == 1 else scene.data.image_name(stream.id, key)
             lines[name] = _held(scene, own["time"], own["brightness"])
-        colours = dict(zip(lines, (plots.GREEN, *_IMAGE_COLOURS), strict=False))
+        colours = dict(zip(lines, (figures.GREEN, *_IMAGE_COLOURS), strict=False))
         top = max(16.0, fill_lines(self._levels, lines, colours))
         self.plot.y_range.update(start=-0.08 * top, end=1.12 * top)
         self.set_heading(
@@ -52,10 +52,10 @@ class FramesLane(Lane):
                 own_spans = spans[spans["stream_id"].eq(stream.id).fillna(False)]
                 faults.append(
                     coloured(
-                        marks(scene, own_spans, 0, 300), plots.SEVERITY_COLOURS[finding.severity]
+                        marks(scene, own_spans, 0, 300), figures.SEVERITY_COLOURS[finding.severity]
                     )
                 )
-        plots.fill(self._faults, stacked(faults))
+        figures.fill(self._faults, stacked(faults))
 
 
 def _held(scene: Scene, times: Array, values: Array) -> tuple[Array, Array]:

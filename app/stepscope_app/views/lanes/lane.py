@@ -16,8 +16,8 @@ from stepscope_app.data.digests.timing import BINS_A_SEGMENT
 from stepscope_app.data.grouping import begins_group, bounds, concatenate, reduce_groups, select
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common.model import Finding
-from stepscope_app.views import markup, plots
-from stepscope_app.views.axis import Axis
+from stepscope_app.views.base import figures, markup
+from stepscope_app.views.base.axis import Axis
 
 COLUMNS = 600
 # A range with more calls than this is drawn from the digests' bins instead of from the rows.
@@ -100,8 +100,8 @@ class Lane:
     y_axis_type: ClassVar[str] = "linear"
 
     def __init__(self, x_range: Any) -> None:
-        self.heading = plots.caption()
-        self.plot = plots.new_figure(
+        self.heading = figures.caption()
+        self.plot = figures.new_figure(
             self.height,
             x_range=x_range,
             y_range=models.Range1d(start=0.1, end=1),
@@ -121,7 +121,7 @@ class Lane:
         return None
 
     def set_heading(self, title: str, keys: dict[str, str] | None = None, note: str = "") -> None:
-        plots.set_caption(self.heading, markup.legend(title, (keys or {}).items(), note))
+        figures.set_caption(self.heading, markup.legend(title, (keys or {}).items(), note))
 
     def show(self, has_data: bool, keeps_heading: bool = False) -> bool:
         self.plot.visible, self.heading.visible = has_data, has_data or keeps_heading
@@ -130,7 +130,7 @@ class Lane:
     def add_boxes(self, alpha: float, has_tooltip: bool = False) -> Any:
         """Their outline keeps even the narrowest one a pixel wide."""
         tooltip = ["text"] if has_tooltip else []
-        boxes = plots.source("left", "right", "bottom", "top", "colour", *tooltip)
+        boxes = figures.source("left", "right", "bottom", "top", "colour", *tooltip)
         renderer = self.plot.quad(
             "left",
             "right",
@@ -142,15 +142,15 @@ class Lane:
             line_alpha=min(1, alpha + 0.2),
         )
         if has_tooltip:
-            plots.add_tooltip(self.plot, renderer)
+            figures.add_tooltip(self.plot, renderer)
         return boxes
 
     def add_lines(self, **style: Any) -> Any:
-        lines = plots.source("xs", "ys", "colour", "text")
+        lines = figures.source("xs", "ys", "colour", "text")
         renderer = self.plot.multi_line(
             "xs", "ys", source=lines, color="colour", line_width=1.5, **style
         )
-        plots.add_tooltip(self.plot, renderer)
+        figures.add_tooltip(self.plot, renderer)
         return lines
 
 
@@ -183,7 +183,7 @@ def fill_lines(
 ) -> float:
     """Gives the highest value."""
     xs, ys = ([line[axis] for line in lines.values()] for axis in (0, 1))
-    plots.fill(
+    figures.fill(
         target,
         {"xs": xs, "ys": ys, "colour": [colours[name] for name in lines], "text": list(lines)},
     )

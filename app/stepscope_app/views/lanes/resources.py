@@ -10,11 +10,11 @@ from bokeh import models
 
 from stepscope.store.schema import Array, Columns
 from stepscope_app.data.grouping import runs, select, sorted_by
-from stepscope_app.views import plots
+from stepscope_app.views.base import figures
 from stepscope_app.views.lanes.findings import marks
 from stepscope_app.views.lanes.lane import Lane, Scene, coloured, fill_lines, stacked
 
-MOST_PROCESSES = len(plots.SERIES_COLOURS)
+MOST_PROCESSES = len(figures.SERIES_COLOURS)
 # Seconds. A line enters from the last sample before the range.
 REACH = 5.0
 _THROTTLED = 0x8 | 0x20 | 0x40 | 0x80
@@ -48,18 +48,18 @@ def _process_lines(scene: Scene, column: str) -> tuple[Lines, dict[str, str], st
         if len(series) > len(lines)
         else ""
     )
-    return lines, dict(zip(lines, plots.SERIES_COLOURS, strict=False)), note
+    return lines, dict(zip(lines, figures.SERIES_COLOURS, strict=False)), note
 
 
 class MemoryLane(Lane):
     def build(self) -> None:
         self._processes = self.add_lines()
-        self.plot.yaxis.formatter = plots.formatter("bytes")
+        self.plot.yaxis.formatter = figures.formatter("bytes")
         self._free_range = models.Range1d(start=0, end=1)
         self.plot.extra_y_ranges = {"free": self._free_range}
-        right = models.LinearAxis(y_range_name="free", formatter=plots.formatter("bytes"))
+        right = models.LinearAxis(y_range_name="free", formatter=figures.formatter("bytes"))
         right.ticker = models.BasicTicker(desired_num_ticks=3)
-        plots.style_axis(right)
+        figures.style_axis(right)
         self.plot.add_layout(right, "right")
         self._free = self.add_lines(y_range_name="free", line_dash="dashed", line_alpha=0.8)
 
@@ -76,10 +76,10 @@ class MemoryLane(Lane):
             for host, _, rows in _series(scene, "hosts", None)
         }
         self._free_range.end = 1.25 * max(
-            1e6, fill_lines(self._free, free, dict.fromkeys(free, plots.GREY))
+            1e6, fill_lines(self._free, free, dict.fromkeys(free, figures.GREY))
         )
         self.set_heading(
-            "Memory", colours | ({"free (right axis)": plots.GREY} if free else {}), note
+            "Memory", colours | ({"free (right axis)": figures.GREY} if free else {}), note
         )
 
 
@@ -88,7 +88,7 @@ class CpuLane(Lane):
 
     def build(self) -> None:
         self._processes = self.add_lines()
-        self.plot.yaxis.formatter = plots.formatter("percent")
+        self.plot.yaxis.formatter = figures.formatter("percent")
 
     def draw(self, scene: Scene) -> None:
         lines, colours, _ = _process_lines(scene, "cpu")
@@ -107,7 +107,7 @@ class GpuLane(Lane):
         self._use = self.add_lines()
         self._memory = self.add_lines(line_dash="dashed")
         self.plot.y_range.update(start=0, end=108)
-        self.plot.yaxis.formatter = plots.formatter("percent")
+        self.plot.yaxis.formatter = figures.formatter("percent")
 
     def draw(self, scene: Scene) -> None:
         gpus = list(_series(scene, "gpus", "gpu"))
@@ -125,13 +125,13 @@ class GpuLane(Lane):
             is_slowed = np.nan_to_num(rows["throttle"]).astype(np.int64) & _THROTTLED != 0
             first, last = runs(is_slowed, np.arange(len(is_slowed)) == 0)
             spans = pd.DataFrame({"start": rows["time"][first], "end": rows["time"][last]})
-            throttled.append(coloured(marks(scene, spans, 50, 60), plots.VERMILION))
+            throttled.append(coloured(marks(scene, spans, 50, 60), figures.VERMILION))
         colours = {
-            name: plots.SERIES_COLOURS[index % MOST_PROCESSES] for index, name in enumerate(use)
+            name: figures.SERIES_COLOURS[index % MOST_PROCESSES] for index, name in enumerate(use)
         }
         fill_lines(self._use, use, colours)
         fill_lines(self._memory, memory, colours)
-        plots.fill(self._throttled, stacked(throttled))
+        figures.fill(self._throttled, stacked(throttled))
         self.set_heading(
-            "GPU", {**colours, "throttled": plots.VERMILION}, "use solid, memory dashed"
+            "GPU", {**colours, "throttled": figures.VERMILION}, "use solid, memory dashed"
         )

@@ -8,8 +8,8 @@ from typing import Any
 from bokeh import models
 from bokeh.models.annotations.geometry import Span
 
-from stepscope_app.views import plots
-from stepscope_app.views.axis import LABELS
+from stepscope_app.views.base import figures
+from stepscope_app.views.base.axis import LABELS
 from stepscope_app.views.lanes.episodes import EpisodesLane
 from stepscope_app.views.lanes.events import EventsLane
 from stepscope_app.views.lanes.findings import FindingsLane
@@ -31,8 +31,8 @@ class LaneStack:
         self.x_range = models.Range1d(start=0, end=1, name="timeline_range")
         self.lanes: list[Lane] = []
         self._on_add = on_add
-        self._crosshair = Span(dimension="height", line_color=plots.GREY, line_alpha=0.7)
-        self._cursor = plots.source("x")
+        self._crosshair = Span(dimension="height", line_color=figures.GREY, line_alpha=0.7)
+        self._cursor = figures.source("x")
         self._unit = ""
         self._rulers = [self._new_ruler("above"), self._new_ruler("below")]
         self.layout = models.Column(children=list(self._rulers), sizing_mode="stretch_width")
@@ -48,7 +48,7 @@ class LaneStack:
         box = models.BoxZoomTool(dimensions="width")
         plot.add_tools(zoom, box, models.CrosshairTool(overlay=self._crosshair))
         plot.toolbar.update(active_drag=box, active_scroll=zoom)
-        plot.vspan(x="x", source=self._cursor, line_color=plots.BLUE, line_dash=[3, 3])
+        plot.vspan(x="x", source=self._cursor, line_color=figures.BLUE, line_dash=[3, 3])
         self.lanes.append(lane)
         self._arrange()
         if self._on_add is not None:
@@ -65,20 +65,20 @@ class LaneStack:
         if unit != self._unit:
             self._unit = unit
             for ruler in self._rulers:
-                plots.set_x_unit(ruler, unit)
+                figures.set_x_unit(ruler, unit)
             self._rulers[-1].xaxis.axis_label = LABELS[unit]
         for lane in self.lanes:
             lane.draw(scene)
 
     def place_cursor(self, x: float | None) -> None:
-        plots.fill(self._cursor, {"x": [] if x is None else [x]})
+        figures.fill(self._cursor, {"x": [] if x is None else [x]})
 
     def _arrange(self) -> None:
         parts = [part for lane in self.lanes for part in (lane.heading, lane.plot)]
         self.layout.children = [self._rulers[0], *parts, self._rulers[1]]
 
     def _new_ruler(self, side: str) -> Any:
-        ruler = plots.new_figure(1, x_range=self.x_range, y_range=(0, 1), x_axis_location=side)
+        ruler = figures.new_figure(1, x_range=self.x_range, y_range=(0, 1), x_axis_location=side)
         ruler.update(min_border_top=0, min_border_bottom=0)
         ruler.yaxis.visible = ruler.grid.visible = False
         ruler.scatter([], [])  # Bokeh warns of a plot that has nothing to draw.

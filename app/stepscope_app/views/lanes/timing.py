@@ -10,7 +10,7 @@ from stepscope.store.schema import Array, Columns
 from stepscope_app.data import time_split
 from stepscope_app.data.digests import timing
 from stepscope_app.data.grouping import begins_group, select
-from stepscope_app.views import plots
+from stepscope_app.views.base import figures
 from stepscope_app.views.lanes.lane import Lane, Scene, coloured, stacked
 
 _CALL_PLACES = {schema.STEP: timing.STEP, schema.RESET: timing.RESET, schema.RENDER: timing.RENDER}
@@ -102,15 +102,15 @@ class LatencyLane(Lane):
 
     def build(self) -> None:
         self._bands = self.add_boxes(0.15)
-        self._peaks = plots.source("x", "until", "y", "colour", "text")
+        self._peaks = figures.source("x", "until", "y", "colour", "text")
         self.plot.segment(
             "x", "y", "until", "y", source=self._peaks, color="colour", line_width=1.5
         )
         dots = self.plot.scatter(
             "x", "y", source=self._peaks, color="colour", size=3, line_color=None
         )
-        plots.add_tooltip(self.plot, dots)
-        self.plot.yaxis.formatter = plots.formatter("seconds")
+        figures.add_tooltip(self.plot, dots)
+        self.plot.yaxis.formatter = figures.formatter("seconds")
         self.plot.yaxis[0].ticker.desired_num_ticks = 4
 
     def draw(self, scene: Scene) -> None:
@@ -120,7 +120,7 @@ class LatencyLane(Lane):
         ):
             return
         # The legend names the whole after its parts.
-        colours = plots.wait_colours(
+        colours = figures.wait_colours(
             scene.data, sorted(by_name, key=lambda name: name == "iteration")
         )
         self.set_heading("Latency", colours, "shortest to longest")
@@ -151,8 +151,8 @@ class LatencyLane(Lane):
                 }
             )
         boxes = stacked(bands)
-        plots.fill(self._bands, boxes)
-        plots.fill(self._peaks, stacked(peaks))
+        figures.fill(self._bands, boxes)
+        figures.fill(self._peaks, stacked(peaks))
         if boxes and len(boxes["top"]):
             low, high = boxes["bottom"].min() / 1.5, boxes["top"].max() * 2
             self.plot.y_range.update(start=min(low, high / 200), end=high)
@@ -162,7 +162,7 @@ class TimeSplitLane(Lane):
     height = 36
 
     def build(self) -> None:
-        self._shares = plots.source("left", "right", "bottom", "top", "colour")
+        self._shares = figures.source("left", "right", "bottom", "top", "colour")
         self.plot.quad(
             "left",
             "right",
@@ -173,7 +173,7 @@ class TimeSplitLane(Lane):
         )
         self.plot.y_range.update(start=0, end=100)
         self.plot.yaxis.ticker = [0, 100]
-        self.plot.yaxis.formatter = plots.formatter("percent")
+        self.plot.yaxis.formatter = figures.formatter("percent")
 
     def draw(self, scene: Scene) -> None:
         rows = waits(scene)
@@ -190,7 +190,7 @@ class TimeSplitLane(Lane):
         spent = {name: _seconds_in(own, times) for name, own in by_name.items()}
         total = np.maximum(_process_seconds(scene, rows, times), sum(spent.values()))
         spent["other"] = total - sum(spent.values())
-        colours = plots.wait_colours(scene.data, list(spent))
+        colours = figures.wait_colours(scene.data, list(spent))
         self.set_heading("Time split", colours)
         bottom, parts = np.zeros(SHARE_COLUMNS), []
         for name, seconds in spent.items():
@@ -198,7 +198,7 @@ class TimeSplitLane(Lane):
             boxes = {"left": edges[:-1], "right": edges[1:], "bottom": bottom, "top": top}
             parts.append(coloured(select(boxes, top > bottom + 0.1), colours[name]))
             bottom = top
-        plots.fill(self._shares, stacked(parts))
+        figures.fill(self._shares, stacked(parts))
 
 
 def _seconds_in(rows: Columns, times: Array) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import panel as pn
 
 from stepscope_app.data.run_data import RunData
-from stepscope_app.views.selection import Selection
+from stepscope_app.views.base.selection import Selection
 
 CARD = {
     "background": "var(--ss-panel)",

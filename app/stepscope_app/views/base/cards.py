@@ -9,8 +9,8 @@ from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import verdict
 from stepscope_app.findings.common.model import Finding, spans_of
 from stepscope_app.findings.diagnosis import Diagnosis, diagnose
-from stepscope_app.views import markup
-from stepscope_app.views.markup import STYLE, Html, tag
+from stepscope_app.views.base import markup
+from stepscope_app.views.base.markup import STYLE, Html, tag
 
 _TONES = {"running": "good", "finished": "", "imported": "", "interrupted": "warning"}
 MOST_PROBLEMS = 3

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import param
 from panel.reactive import ReactiveHTML
 
-from stepscope_app.views.markup import BEHAVIOUR, STYLE, Content, join
+from stepscope_app.views.base.markup import BEHAVIOUR, STYLE, Content, join
 
 _SHOW = """
 const scrolled = [...root.querySelectorAll(".scroll")].map((element) => element.scrollTop)

@@ -13,7 +13,7 @@ from bokeh.plotting import figure
 
 from stepscope_app.data import time_split
 from stepscope_app.data.run_data import RunData
-from stepscope_app.views.markup import STYLE, Html, shown
+from stepscope_app.views.base.markup import STYLE, Html, shown
 
 # After Okabe and Ito.
 BLUE, SKY, GREEN, YELLOW = "#2f86c9", "#56b4e9", "#009e73", "#c9b800"
