@@ -7,19 +7,19 @@ from typing import Any
 import panel as pn
 import param
 
-from stepscope_app.views.about import About
 from stepscope_app.views.base import markup
 from stepscope_app.views.base.surface import Surface
 from stepscope_app.views.base.view import CARD, View, column
-from stepscope_app.views.compare import Compare
-from stepscope_app.views.contrast import Contrast
-from stepscope_app.views.episode_map import EpisodeMap
-from stepscope_app.views.findings_list import FindingsList, Verdict
-from stepscope_app.views.inspector import Inspector
-from stepscope_app.views.latencies import Latencies
-from stepscope_app.views.logs import Logs
-from stepscope_app.views.processes import Processes
-from stepscope_app.views.runs_table import RunsTable
+from stepscope_app.views.panels.about import About
+from stepscope_app.views.panels.compare import Compare
+from stepscope_app.views.panels.contrast import Contrast
+from stepscope_app.views.panels.episode_map import EpisodeMap
+from stepscope_app.views.panels.findings_list import FindingsList, Verdict
+from stepscope_app.views.panels.inspector import Inspector
+from stepscope_app.views.panels.latencies import Latencies
+from stepscope_app.views.panels.logs import Logs
+from stepscope_app.views.panels.processes import Processes
+from stepscope_app.views.panels.runs_table import RunsTable
 from stepscope_app.views.timeline import Timeline
 
 TABS: dict[str, tuple[str, type[View]]] = {

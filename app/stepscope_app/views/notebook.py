@@ -17,8 +17,8 @@ from stepscope_app.views.base.markup import STYLE
 from stepscope_app.views.base.selection import Selection
 from stepscope_app.views.base.view import CARD, View, column
 from stepscope_app.views.dashboard import TABS, Dashboard
-from stepscope_app.views.findings_list import FindingsList, Verdict
-from stepscope_app.views.inspector import Inspector
+from stepscope_app.views.panels.findings_list import FindingsList, Verdict
+from stepscope_app.views.panels.inspector import Inspector
 from stepscope_app.views.timeline import Timeline
 
 VIEWS: dict[str, type[View]] = {

@@ -17,15 +17,12 @@ from stepscope_app.data import imported, places
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common.model import Finding, spans_of
 from stepscope_app.findings.diagnosis import diagnose
-from stepscope_app.views.about import about_card
 from stepscope_app.views.anonymity import anonymizer
 from stepscope_app.views.base import markup
 from stepscope_app.views.base.axis import axis_of
 from stepscope_app.views.base.cards import finding_card, verdict_card
 from stepscope_app.views.base.markup import BEHAVIOUR, STYLE, Html, tag
 from stepscope_app.views.base.selection import close_up, keyed
-from stepscope_app.views.contrast import association_plot
-from stepscope_app.views.evidence import evidence
 from stepscope_app.views.lanes.events import ScalarLane
 from stepscope_app.views.lanes.findings import FindingsLane
 from stepscope_app.views.lanes.frames import FramesLane
@@ -33,8 +30,11 @@ from stepscope_app.views.lanes.lane import Lane, Scene
 from stepscope_app.views.lanes.resources import MemoryLane
 from stepscope_app.views.lanes.stack import ALL_LANES, LaneStack
 from stepscope_app.views.lanes.timing import LatencyLane
-from stepscope_app.views.latencies import latency_card
-from stepscope_app.views.processes import process_card
+from stepscope_app.views.panels.about import about_card
+from stepscope_app.views.panels.contrast import association_plot
+from stepscope_app.views.panels.evidence import evidence
+from stepscope_app.views.panels.latencies import latency_card
+from stepscope_app.views.panels.processes import process_card
 
 LARGEST_BYTES = 9_500_000
 # Findings that are listed, findings with a close-up, and frames on each side of an onset. A report

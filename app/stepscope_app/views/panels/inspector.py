@@ -10,7 +10,7 @@ from stepscope_app.views.base.cards import finding_name
 from stepscope_app.views.base.markup import Content, button, tag
 from stepscope_app.views.base.surface import Surface
 from stepscope_app.views.base.view import View
-from stepscope_app.views.evidence import evidence
+from stepscope_app.views.panels.evidence import evidence
 
 
 class Inspector(View):

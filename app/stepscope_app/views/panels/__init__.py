@@ -1,0 +1,1 @@
+"""The views beside the timeline, one a file."""
