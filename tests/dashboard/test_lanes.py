@@ -9,7 +9,7 @@ import stepscope
 from stepscope_app.data.run_data import RunData
 from stepscope_app.views import notebook
 from stepscope_app.views.base.selection import Selection
-from stepscope_app.views.timeline import Timeline
+from stepscope_app.views.timeline.timeline import Timeline
 from support import SceneEnv, play, wait_for
 
 

@@ -20,7 +20,7 @@ from stepscope_app.views.panels.latencies import Latencies
 from stepscope_app.views.panels.logs import Logs
 from stepscope_app.views.panels.processes import Processes
 from stepscope_app.views.panels.runs_table import RunsTable
-from stepscope_app.views.timeline import Timeline
+from stepscope_app.views.timeline.timeline import Timeline
 
 TABS: dict[str, tuple[str, type[View]]] = {
     "episodes": ("Episode map", EpisodeMap),

@@ -19,7 +19,7 @@ from stepscope_app.views.base.view import CARD, View, column
 from stepscope_app.views.dashboard import TABS, Dashboard
 from stepscope_app.views.panels.findings_list import FindingsList, Verdict
 from stepscope_app.views.panels.inspector import Inspector
-from stepscope_app.views.timeline import Timeline
+from stepscope_app.views.timeline.timeline import Timeline
 
 VIEWS: dict[str, type[View]] = {
     "dashboard": Dashboard,

@@ -23,18 +23,18 @@ from stepscope_app.views.base.axis import axis_of
 from stepscope_app.views.base.cards import finding_card, verdict_card
 from stepscope_app.views.base.markup import BEHAVIOUR, STYLE, Html, tag
 from stepscope_app.views.base.selection import close_up, keyed
-from stepscope_app.views.lanes.events import ScalarLane
-from stepscope_app.views.lanes.findings import FindingsLane
-from stepscope_app.views.lanes.frames import FramesLane
-from stepscope_app.views.lanes.lane import Lane, Scene
-from stepscope_app.views.lanes.resources import MemoryLane
-from stepscope_app.views.lanes.stack import ALL_LANES, LaneStack
-from stepscope_app.views.lanes.timing import LatencyLane
 from stepscope_app.views.panels.about import about_card
 from stepscope_app.views.panels.contrast import association_plot
 from stepscope_app.views.panels.evidence import evidence
 from stepscope_app.views.panels.latencies import latency_card
 from stepscope_app.views.panels.processes import process_card
+from stepscope_app.views.timeline.events import ScalarLane
+from stepscope_app.views.timeline.findings import FindingsLane
+from stepscope_app.views.timeline.frames import FramesLane
+from stepscope_app.views.timeline.lane import Lane, Scene
+from stepscope_app.views.timeline.resources import MemoryLane
+from stepscope_app.views.timeline.stack import ALL_LANES, LaneStack
+from stepscope_app.views.timeline.timing import LatencyLane
 
 LARGEST_BYTES = 9_500_000
 # Findings that are listed, findings with a close-up, and frames on each side of an onset. A report

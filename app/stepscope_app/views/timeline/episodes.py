@@ -16,8 +16,8 @@ from stepscope_app.findings.common.model import INFO, spans_of
 from stepscope_app.findings.diagnosis import SPOILING_KINDS
 from stepscope_app.views.base import figures
 from stepscope_app.views.base.cards import HALTING_KINDS
-from stepscope_app.views.lanes.findings import marks
-from stepscope_app.views.lanes.lane import Lane, Scene, coloured, stacked
+from stepscope_app.views.timeline.findings import marks
+from stepscope_app.views.timeline.lane import Lane, Scene, coloured, stacked
 
 MOST_ROWS = 8
 ROW_HEIGHT = 16

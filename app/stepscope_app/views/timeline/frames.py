@@ -10,8 +10,8 @@ from stepscope_app.data.grouping import select, sorted_by
 from stepscope_app.findings.common.model import spans_of
 from stepscope_app.views.base import figures
 from stepscope_app.views.base.cards import FRAME_KINDS
-from stepscope_app.views.lanes.findings import marks
-from stepscope_app.views.lanes.lane import Lane, Scene, coloured, fill_lines, stacked
+from stepscope_app.views.timeline.findings import marks
+from stepscope_app.views.timeline.lane import Lane, Scene, coloured, fill_lines, stacked
 
 CHANGE = "change from the frame before"
 _IMAGE_COLOURS = (figures.BLUE, figures.PINK, figures.ORANGE, figures.SKY, figures.YELLOW)

@@ -10,13 +10,13 @@ from bokeh.models.annotations.geometry import Span
 
 from stepscope_app.views.base import figures
 from stepscope_app.views.base.axis import LABELS
-from stepscope_app.views.lanes.episodes import EpisodesLane
-from stepscope_app.views.lanes.events import EventsLane
-from stepscope_app.views.lanes.findings import FindingsLane
-from stepscope_app.views.lanes.frames import FramesLane
-from stepscope_app.views.lanes.lane import Lane, Scene
-from stepscope_app.views.lanes.resources import CpuLane, GpuLane, MemoryLane
-from stepscope_app.views.lanes.timing import LatencyLane, TimeSplitLane
+from stepscope_app.views.timeline.episodes import EpisodesLane
+from stepscope_app.views.timeline.events import EventsLane
+from stepscope_app.views.timeline.findings import FindingsLane
+from stepscope_app.views.timeline.frames import FramesLane
+from stepscope_app.views.timeline.lane import Lane, Scene
+from stepscope_app.views.timeline.resources import CpuLane, GpuLane, MemoryLane
+from stepscope_app.views.timeline.timing import LatencyLane, TimeSplitLane
 
 ALL_LANES = (
     FindingsLane, EpisodesLane, LatencyLane, TimeSplitLane, FramesLane, MemoryLane, CpuLane,

@@ -13,7 +13,7 @@ from stepscope_app.data import event_tables
 from stepscope_app.data.grouping import select, sorted_by
 from stepscope_app.data.run_data import RunData
 from stepscope_app.views.base import figures
-from stepscope_app.views.lanes.lane import Lane, Scene, fill_lines, stacked
+from stepscope_app.views.timeline.lane import Lane, Scene, fill_lines, stacked
 
 ROW_HEIGHT = 13
 _ROWS = {

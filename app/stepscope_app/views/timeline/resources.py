@@ -11,8 +11,8 @@ from bokeh import models
 from stepscope.store.schema import Array, Columns
 from stepscope_app.data.grouping import runs, select, sorted_by
 from stepscope_app.views.base import figures
-from stepscope_app.views.lanes.findings import marks
-from stepscope_app.views.lanes.lane import Lane, Scene, coloured, fill_lines, stacked
+from stepscope_app.views.timeline.findings import marks
+from stepscope_app.views.timeline.lane import Lane, Scene, coloured, fill_lines, stacked
 
 MOST_PROCESSES = len(figures.SERIES_COLOURS)
 # Seconds. A line enters from the last sample before the range.

@@ -11,7 +11,7 @@ from stepscope_app.data import time_split
 from stepscope_app.data.digests import timing
 from stepscope_app.data.grouping import begins_group, select
 from stepscope_app.views.base import figures
-from stepscope_app.views.lanes.lane import Lane, Scene, coloured, stacked
+from stepscope_app.views.timeline.lane import Lane, Scene, coloured, stacked
 
 _CALL_PLACES = {schema.STEP: timing.STEP, schema.RESET: timing.RESET, schema.RENDER: timing.RENDER}
 _FIELDS = ("source", "place", "start", "end", "low", "high", "total")

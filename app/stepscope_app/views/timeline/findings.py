@@ -9,7 +9,7 @@ from stepscope.store.schema import Array, Columns
 from stepscope_app.findings.common.model import INFO, Finding, spans_of
 from stepscope_app.views.base import figures
 from stepscope_app.views.base.cards import finding_name
-from stepscope_app.views.lanes.lane import Lane, Scene, coloured, stacked
+from stepscope_app.views.timeline.lane import Lane, Scene, coloured, stacked
 
 ROW_HEIGHT = 14
 

@@ -14,10 +14,10 @@ from stepscope_app.views.base.markup import button, tag
 from stepscope_app.views.base.selection import AXES, toggled
 from stepscope_app.views.base.surface import Surface
 from stepscope_app.views.base.view import CARD, View, column, plot_pane
-from stepscope_app.views.lanes.events import ScalarLane, scalar_names
-from stepscope_app.views.lanes.findings import FindingsLane, Minimap
-from stepscope_app.views.lanes.lane import Lane, Scene
-from stepscope_app.views.lanes.stack import LaneStack
+from stepscope_app.views.timeline.events import ScalarLane, scalar_names
+from stepscope_app.views.timeline.findings import FindingsLane, Minimap
+from stepscope_app.views.timeline.lane import Lane, Scene
+from stepscope_app.views.timeline.stack import LaneStack
 
 SHORTEST_WINDOW_SECONDS = 1e-4
 
