@@ -2,6 +2,6 @@
 
 import sys
 
-from stepscope_app.views.page import serve_page
+from stepscope_app.views.server.page import serve_page
 
 serve_page(sys.argv[1:])

@@ -17,9 +17,10 @@ from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common.model import SEVERITIES, Association
 from stepscope_app.findings.detectors import KINDS
 from stepscope_app.run import Run
-from stepscope_app.views import link, notebook
+from stepscope_app.views import notebook
 from stepscope_app.views.base.selection import AXES, Selection
 from stepscope_app.views.dashboard import TABS
+from stepscope_app.views.server import link
 from support import ROOT, SceneEnv, cli, listed_with_steps
 
 NAMES = """Anomaly AnomalyError StepscopeError StepscopeWarning finish import_runs log mark

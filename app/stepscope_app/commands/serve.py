@@ -15,7 +15,7 @@ USUAL_PORT = 5006
 def main(options: argparse.Namespace) -> int:
     import panel as pn
 
-    from stepscope_app.views.page import page
+    from stepscope_app.views.server.page import page
 
     store = catalog.open_store(options.store)
     catalog.list_runs(store)  # An unreadable store is better told here than in a browser.

@@ -15,13 +15,13 @@ from stepscope.remote import mirror
 from stepscope.runinfo import catalog
 from stepscope.store.layout import Json
 from stepscope_app.data.run_data import RunData
-from stepscope_app.views import access, link
 from stepscope_app.views.base import markup
 from stepscope_app.views.base.markup import STYLE, Content, tag
 from stepscope_app.views.base.selection import Selection
 from stepscope_app.views.base.surface import Surface
 from stepscope_app.views.base.view import column
 from stepscope_app.views.dashboard import Dashboard
+from stepscope_app.views.server import access, link
 
 REFRESH_MILLISECONDS = 1000
 LISTING_SECONDS = 3.0
