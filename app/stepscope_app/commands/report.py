@@ -10,7 +10,7 @@ from stepscope.errors import StepscopeError
 from stepscope.runinfo import catalog
 from stepscope.store.mapped import write_atomically
 from stepscope_app.data.run_data import RunData
-from stepscope_app.views.report import report
+from stepscope_app.views.report.document import report
 
 
 def main(options: argparse.Namespace) -> int:

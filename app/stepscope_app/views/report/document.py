@@ -17,7 +17,6 @@ from stepscope_app.data import imported, places
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common.model import Finding, spans_of
 from stepscope_app.findings.diagnosis import diagnose
-from stepscope_app.views.anonymity import anonymizer
 from stepscope_app.views.base import markup
 from stepscope_app.views.base.axis import axis_of
 from stepscope_app.views.base.cards import finding_card, verdict_card
@@ -28,6 +27,7 @@ from stepscope_app.views.panels.contrast import association_plot
 from stepscope_app.views.panels.evidence import evidence
 from stepscope_app.views.panels.latencies import latency_card
 from stepscope_app.views.panels.processes import process_card
+from stepscope_app.views.report.anonymity import anonymizer
 from stepscope_app.views.timeline.events import ScalarLane
 from stepscope_app.views.timeline.findings import FindingsLane
 from stepscope_app.views.timeline.frames import FramesLane
