@@ -24,8 +24,8 @@ from stepscope_app.views.dashboard import Dashboard
 from synthetic import SLOW_STEP_SECONDS, SyntheticRun
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from browsing import BROWSER_FLAGS, drawn, wait_until_listening
 from support import free_port
+from support.browsing import BROWSER_FLAGS, drawn, wait_until_listening
 
 SHORT, LONG = 10_000, 10_000_000
 RUNS_IN_A_STORE = 500

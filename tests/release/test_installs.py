@@ -8,8 +8,8 @@ import pytest
 from installing import Install, call
 from playwright.sync_api import expect
 
-from browsing import finding, wait_until_listening
 from support import free_port
+from support.browsing import finding, wait_until_listening
 
 pytestmark = pytest.mark.timeout(1800)  # with the downloads
 

@@ -1,0 +1,105 @@
+"""The catalogue of known errors, a user's additions to it, and `stepscope doctor`."""
+
+import os
+
+import pytest
+
+from stepscope import StepscopeError
+from stepscope.monitor.samplers.libraries import library_family
+from stepscope_app.findings.detectors.failures.catalogue import load_catalogue
+from support import cli, nvml_stub, of_kind
+from support.mishaps import ended_run, program
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("WARNING: Nan, Inf or huge value in QACC at DOF 3.", "unstable-physics"),
+        ("OSError: [Errno 24] Too many open files", "open-files"),
+        ("RuntimeError: time-out of 2000ms while waiting for the simulator", "carla-timeout"),
+        ("mujoco.FatalError: gladLoadGL error", "glad"),
+        ("of distribution Normal(...) to satisfy the constraint Real(), but", "nan-in-policy"),
+        ("episode 12, td error 0.3", None),
+    ],
+)
+def test_a_line_finds_its_entry(store, line, name):
+    entry = load_catalogue(store).match(line)
+    assert (entry and entry.id) == name
+
+
+def say(programs, store, lines):
+    source = f"""
+    stepscope.start(console=True)
+    def complain(frame, episode, step):
+        if episode >= 2 and step == 5:
+            for line in {lines!r}:
+                print(line.format(episode), file=sys.stderr)
+            wait_for(lambda: is_recorded(line.format(episode), "console/*"))
+    play(stepscope.watch(SceneEnv(tamper=complain)), 6)
+    """
+    programs.run(program(source))
+    return of_kind(ended_run(store), "known_error")
+
+
+def test_repeats_fold_into_one_finding_with_their_first_step(programs, store):
+    (finding,) = say(programs, store, ["Nan, Inf or huge value in QACC at DOF {}."])
+    assert "appears 4 times, first" in finding.summary and "episode 2, step 5" in finding.summary
+    assert "simulation became unstable" in finding.summary and "actions" in finding.advice
+
+
+def test_unknown_errors_that_repeat_are_grouped_and_metrics_are_not(programs, store):
+    lines = ["td error: 0.{}", "mean_error {}", "0 failed of {}", "ERROR: lost packet {}"]
+    (finding,) = say(programs, store, lines)
+    assert finding.summary.startswith('"ERROR: lost packet 2" appears 4 times')
+
+
+def test_a_user_extends_the_catalogue(programs, store):
+    store.mkdir()
+    entry = "[arm]\npattern = 'joint \\d is hot'\ncause = 'The arm is hot.'\nadvice = 'Rest it.'"
+    (store / "known-errors.toml").write_text(entry)
+    (finding,) = say(programs, store, ["joint {} is hot"])
+    assert finding.summary.endswith("The arm is hot.") and finding.advice == "Rest it."
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["[a", "a = 1", "[a]\npattern = '('\ncause = 'x'", "[a]\npattern = 'x'\ncause = 1",
+     "[a]\npattern = 'x'\ncause = 'x'\ncolour = 'red'",
+     "[a]\npattern = 'x'\ncause = 'x'\nseverity = 'dire'"],
+)  # fmt: skip
+def test_a_wrong_catalogue_gets_one_line(tmp_path, store, monkeypatch, text):
+    (tmp_path / "mine.toml").write_text(text)
+    monkeypatch.setenv("STEPSCOPE_KNOWN_ERRORS", str(tmp_path / "mine.toml"))
+    with pytest.raises(StepscopeError, match=r"mine\.toml") as raised:
+        load_catalogue(store)
+    assert "\n" not in str(raised.value) and "__init__" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("path", "family"),
+    [
+        ("/env/torch/lib/libgomp-a34b3233.so.1", "openmp"),
+        (r"C:\env\Library\bin\libiomp5md.dll", "openmp"),
+        ("/env/numpy.libs/libscipy_openblas64_-ff651d7f.so", "blas"),
+        ("/usr/lib/libOSMesa.so.8", "gl"),
+        ("/usr/lib/libglib-2.0.so.0", None),
+    ],
+)
+def test_libraries_are_sorted_into_families(path, family):
+    assert library_family(path) == family
+
+
+def test_doctor_checks_each_topic_and_leaves_nothing(store, compiler, tmp_path):
+    env = {**os.environ, **nvml_stub.build(compiler, tmp_path), "MUJOCO_GL": ""}
+    result = cli("doctor", env=env)
+    topics = {line.split()[1] for line in result.stdout.splitlines()}
+    assert (result.returncode, topics) == (0, {"store", "NVML", "GL", "limits", "install"})
+    assert "Stub GPU" in result.stdout and not store.exists()
+
+
+def test_doctor_names_problems(tmp_path):
+    (tmp_path / "file").touch()
+    env = {**os.environ, "MUJOCO_GL": "egl", "PYOPENGL_PLATFORM": "osmesa"}
+    result = cli("doctor", "--store", tmp_path / "file" / "runs", env=env)
+    problems = [line.split()[1] for line in result.stdout.splitlines() if "PROBLEM" in line]
+    assert (result.returncode, problems) == (1, ["store", "GL"])

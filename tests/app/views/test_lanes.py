@@ -1,0 +1,116 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+from benchmarks.accuracy.scripted import Env, Script, train
+from benchmarks.synthetic import SLOW_STEP_SECONDS, SyntheticRun
+
+import stepscope
+from stepscope_app.data.run_data import RunData
+from stepscope_app.views import notebook
+from stepscope_app.views.base.selection import Selection
+from stepscope_app.views.timeline.timeline import Timeline
+from support import SceneEnv, nvml_stub, play, wait_for
+
+
+def lane(timeline, name):
+    return next(one for one in timeline.stack.lanes if type(one).__name__ == name)
+
+
+def column(timeline, name, field):
+    sources = {renderer.data_source for renderer in lane(timeline, name).plot.renderers}
+    values = [value for source in sources for value in source.data.get(field, [])]
+    return np.hstack(values)
+
+
+def timeline_of(path):
+    selection = Selection(RunData(path))
+    selection.refresh()
+    return selection, Timeline(selection)
+
+
+@pytest.mark.parametrize("axis", ["time", "step", "episode"])
+def test_one_slow_step_is_drawn_at_every_zoom(store, axis):
+    run = SyntheticRun(store, "long").add(400_000, slow_step=234_567).finish()
+    selection, timeline = timeline_of(run.path)
+    selection.change(axis=axis)
+    moment = stepscope.open_run().sql("select time from steps order by duration desc").iloc[0, 0]
+    for width in (None, 6.0, 1.0, 0.01):
+        selection.change(window=width and (moment - width, moment + width))
+        peaks = column(timeline, "LatencyLane", "y")
+        assert peaks.max() == pytest.approx(SLOW_STEP_SECONDS)
+        assert len(peaks) < 3000
+    if axis == "step":
+        assert column(timeline, "LatencyLane", "x")[peaks.argmax()] == pytest.approx(234_567, abs=2)
+
+
+def test_a_phase_has_one_colour_in_all_lanes(store):
+    script = Script(store)
+    env = Env(script)
+    for _ in range(5):
+        with script.inside("collect"):
+            train(script, 1, 20, env)
+        script.phase("update", 0.3)
+    _, timeline = timeline_of(script.finish())
+    sources = (one.data_source.data for one in lane(timeline, "LatencyLane").plot.renderers)
+    peaks = next(source for source in sources if {"text", "until"} <= set(source))
+    names = (text.partition(":")[0] for text in peaks["text"])
+    colours = dict(zip(names, peaks["colour"], strict=True))
+    assert colours["update"] != colours["collect"]
+    shown = {colours[name] for name in ("step", "reset", "update", "gap")}
+    assert set(column(timeline, "TimeSplitLane", "colour")) == shown
+
+
+def test_troubled_streams_come_first_and_the_rest_fold():
+    def make(index):
+        return SceneEnv(tamper=lambda frame, episode, step: frame * (index != 37 or episode != 1))
+
+    with stepscope.start() as recording:
+        envs = stepscope.watch(
+            gym.vector.SyncVectorEnv([lambda i=i: make(i) for i in range(40)]), "train"
+        )
+        envs.reset(seed=0)
+        for _ in range(65):
+            envs.step(np.zeros(40, int))
+    _, timeline = timeline_of(recording.path)
+    labels = lane(timeline, "EpisodesLane").plot.tags
+    assert labels == ["train/37", *(f"train/{index}" for index in range(6)), "33 others"]
+
+
+@pytest.mark.parametrize("kind", ["empty", "manual", "batch", "live"])
+def test_every_view_draws_every_sort_of_run(kind):
+    stepscope.start()
+    if kind == "manual":
+        stream = stepscope.stream("loop")
+        stream.reset()
+        stream.step(object())
+    elif kind == "batch":
+        envs = stepscope.watch(gym.make_vec("CartPole-v1", num_envs=300))
+        envs.reset(seed=0)
+        for _ in range(30):
+            envs.step(np.zeros(300, int))
+    elif kind == "live":
+        play(stepscope.watch(SceneEnv()), 2)
+    if kind != "live":
+        stepscope.finish()
+    run = stepscope.open_run()
+    for name in notebook.VIEWS:
+        assert run.view(name).get_root().references()
+    assert run.name in run._repr_html_()
+    with pytest.raises(stepscope.StepscopeError, match="Choose from: dashboard"):
+        run.view("nonsense")
+
+
+def test_the_gpu_lane_shows_each_gpu_and_its_throttling(programs, compiler, tmp_path):
+    driver = nvml_stub.build(compiler, tmp_path)
+    source = "import stepscope; stepscope.start(); print(flush=True); input()"
+    trainer = programs.start(
+        source, env={**driver, "NVML_STUB_GPUS": "2", "NVML_STUB_THROTTLE": "64"}
+    )
+    trainer.stdout.readline()
+    run = stepscope.open_run()
+    wait_for(lambda: len(run.gpus()) >= 8)
+    trainer.communicate("\n")
+    _, timeline = timeline_of(run.path)
+    assert set(column(timeline, "GpuLane", "text")) == {"GPU 0", "GPU 1"}
+    assert 25.0 in column(timeline, "GpuLane", "ys")  # a quarter of the memory
+    assert len(column(timeline, "GpuLane", "left")) == 2

@@ -1,0 +1,102 @@
+import contextlib
+import re
+
+import psutil
+import pytest
+from playwright.sync_api import expect
+
+from support import STEPSCOPE, free_port, wait_for
+from support.browsing import (
+    drawn,
+    finding,
+    numbers,
+    point_in,
+    visible_range,
+    wait_until_listening,
+)
+
+PONG_LOOP = """
+    import ale_py, gymnasium as gym, numpy as np, stepscope, sys
+
+    gym.register_envs(ale_py)
+
+    class Blackout(gym.ObservationWrapper):
+        is_black = False
+
+        def observation(self, frame):
+            return np.zeros_like(frame) if self.is_black else frame
+
+    camera = Blackout(gym.make("ALE/Pong-v5"))
+    env = stepscope.watch(camera, name="train")
+    for episode, black_from in enumerate(sys.stdin):
+        camera.is_black = False
+        env.reset(seed=episode)
+        for step in range(1, 101):
+            camera.is_black = step >= int(black_from)
+            env.step(step % 6)
+"""
+
+
+def play_episode(loop, black_from=1000):
+    loop.stdin.write(f"{black_from}\n")
+    loop.stdin.flush()
+
+
+def drag_to_zoom(page):
+    """Whether it took: a lane that appears meanwhile can move the one that was aimed at."""
+    page.mouse.move(*point_in(page, "LatencyLane", 0.3))
+    page.mouse.down()
+    page.mouse.move(*point_in(page, "LatencyLane", 0.6), steps=5)
+    page.mouse.up()
+    with contextlib.suppress(AssertionError):
+        expect(page).to_have_url(re.compile("from="), timeout=10_000)
+    return "from=" in page.url
+
+
+def test_steps_arrive_and_black_frames_are_reported_at_their_step(programs, serve, visit):
+    page = visit(serve())
+    expect(page.get_by_text("No runs yet")).to_be_visible()
+    expect(page.get_by_text("stepscope.watch(env)")).to_be_visible()
+
+    loop = programs.start(PONG_LOOP)
+    play_episode(loop)
+    expect(page.locator(".figures")).to_contain_text("100 steps")
+    expect(page.locator(".verdict .badge")).to_contain_text("live")
+
+    # The user zooms in, and the zoom outlives the updates.
+    expect(numbers(page, "Step").or_(numbers(page, "After step"))).to_have_text("100")
+    wait_for(lambda: drag_to_zoom(page))
+    zoomed = visible_range(page)
+
+    play_episode(loop)
+    play_episode(loop, black_from=57)
+    play_episode(loop)
+    expect(page.locator(".figures")).to_contain_text("400 steps")
+    expect(finding(page, "Blank frames")).to_contain_text("episode 2, step 57")
+    assert visible_range(page) == pytest.approx(zoomed, abs=1e-3)
+
+    finding(page, "Blank frames").click()
+    expect(page.locator("figure", has_text="First bad frame")).to_contain_text("episode 2, step 57")
+    expect(page.locator("figure", has_text="Last good frame")).to_contain_text("episode 2, step 56")
+    wait_for(lambda: visible_range(page)[0] > zoomed[0])
+    assert len(drawn(page, "FindingsLane", "left")) >= 1
+
+    loop.stdin.close()
+    expect(page.locator(".verdict .badge")).to_have_text("finished")
+
+
+def test_stepscope_serve_listens_on_loopback_only(programs, visit):
+    port = free_port()
+    server = programs.command([*STEPSCOPE, "serve", "--no-browser", "--port", port])
+    wait_until_listening(server, port)
+    listening = [
+        one.laddr.ip
+        for one in psutil.Process(server.pid).net_connections()
+        if one.status == "LISTEN"
+    ]
+    assert listening == ["127.0.0.1"]
+    expect(visit(f"http://127.0.0.1:{port}/").get_by_text("No runs yet")).to_be_visible()
+
+    second = programs.command([*STEPSCOPE, "serve", "--no-browser", "--port", port])
+    assert "Choose another with --port" in second.communicate()[1]
+    assert second.returncode == 2

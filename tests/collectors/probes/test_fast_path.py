@@ -1,0 +1,167 @@
+"""The hot path writes what the careful path writes."""
+
+import sys
+
+import numpy as np
+import pytest
+
+import stepscope
+from stepscope.probes.envs import accelerator, single
+from stepscope.store import mapped
+from support import scene
+from support.recording import Script, drive
+
+CALLS = """SELECT episode, step, reward, terminated, truncated, hash, flags, kind
+    FROM _calls JOIN _streams s ON s.id = _calls.stream WHERE s.stream = ? ORDER BY time"""
+FRAMES = "SELECT * EXCLUDE (stream, time) FROM frames WHERE stream = ? ORDER BY time"
+FLAGS = """SELECT flags, repeats, sketch FROM _frames JOIN _streams s ON s.id = _frames.stream
+    WHERE s.stream = ? ORDER BY time"""
+
+
+@pytest.fixture(autouse=True, params=["accelerated", "pure"])
+def implementation(request, monkeypatch):
+    if request.param == "pure":
+        monkeypatch.setattr(accelerator, "load", lambda: None)
+    else:
+        request.getfixturevalue("compiler")
+        assert accelerator.load() is not None, "install stepscope anew, to build its accelerator"
+
+
+def numbers(call):
+    odd = {50: [np.nan, 0], 90: [np.inf, 0], 130: [3e38, 1], 170: [1, 2, 3]}
+    return np.array(odd.get(call % 200, [call, -call]), np.float32)
+
+
+def pictures(call):
+    moment = call % 200
+    if 40 <= moment < 50:
+        return np.zeros((24, 24, 3), np.uint8)
+    if moment == 150:
+        return scene(call, 24)[::-1]
+    return scene(call - moment + 100 if 100 <= moment < 120 else call, 20 if moment == 170 else 24)
+
+
+def reward(call):
+    return {30: None, 60: np.float32(2), 70: np.nan, 80: np.ones(2)}.get(call % 200, call)
+
+
+@pytest.mark.parametrize("observe", [numbers, pictures])
+def test_both_paths_give_the_same_rows_across_segments(observe, monkeypatch):
+    steps = 3500  # into the third segment
+    drive(stepscope.watch(Script(observe, 37, reward), "quick"), steps)
+    monkeypatch.setattr(single, "CAREFUL_FIRST_STEPS", steps + 1)
+    drive(stepscope.watch(Script(observe, 37, reward), "careful"), steps)
+    run = stepscope.open_run()
+    rows = run.steps()
+    assert rows["transitions"].sum() == 2 * steps and rows["gap"].isna().sum() == 2
+    for query in (CALLS, FRAMES):
+        quick, careful = (run.sql(query, [name]) for name in ("quick", "careful"))
+        assert quick.equals(careful), quick.head(300).compare(careful.head(300))
+
+
+@pytest.mark.parametrize(
+    "observe", [lambda call: np.full(4, call / 2), lambda call: scene(call // 3)]
+)
+def test_an_ordinary_step_calls_no_more_than_it_must(observe):
+    observations = [observe(call) for call in range(300)]
+    env = stepscope.watch(Script(observations.__getitem__))
+    drive(env, 50)
+    calls = []
+
+    def note(frame, event, function):
+        if event == "call" and "stepscope" in frame.f_globals["__name__"]:
+            calls[-1] += 1
+
+    sys.setprofile(note)
+    try:
+        for _ in range(200):
+            calls.append(0)
+            env.step(0)
+    finally:
+        sys.setprofile(None)
+    assert np.median(calls) <= (2 if accelerator.load() else 3)
+
+
+def test_a_store_that_cannot_be_mapped_gets_the_same_rows(monkeypatch):
+    stepscope.start()
+    drive(stepscope.watch(Script(pictures, 37, reward), "mapped"), 500)
+    monkeypatch.setattr(mapped, "can_map", lambda folder: False)
+    drive(stepscope.watch(Script(pictures, 37, reward), "written"), 500)
+    run = stepscope.open_run()
+    assert len(run.steps()) == 2 * 514
+    for query in (CALLS, FRAMES):
+        assert run.sql(query, ["mapped"]).equals(run.sql(query, ["written"]))
+
+
+def test_both_paths_flag_the_same_actions_of_repeats(monkeypatch):
+    actions = [0, 0, np.int64(0), 1, np.uint8(1), True, 0.5, np.ones(1, int), 2**70, None] * 3 + [1]
+    for name in ("quick", "careful"):
+        env = stepscope.watch(Script(lambda call: scene(call // 3)), name)
+        env.reset()
+        for action in actions * 20:
+            env.step(action)
+        monkeypatch.setattr(single, "CAREFUL_FIRST_STEPS", 10**6)
+    run = stepscope.open_run()
+    assert len(run.sql(FRAMES, ["quick"])) == 621
+    quick, careful = (run.sql(FLAGS, [name]) for name in ("quick", "careful"))
+    assert quick.equals(careful) and set(quick["flags"]) == {0, 32}
+
+
+def test_times_add_up():
+    drive(stepscope.watch(Script(numbers, 7)), 600)
+    steps = stepscope.open_run().steps()
+    expected = (steps["time"] + steps["duration"]).shift() + steps["gap"]
+    assert np.abs(expected - steps["time"])[1:].max() < 2e-6
+
+
+def test_a_step_holds_on_to_nothing_that_it_was_given():
+    frames, action = [scene(call) for call in range(8)], object()
+    envs = [
+        stepscope.watch(Script(lambda call: frames[call // 2 % 8], 10**6)),
+        stepscope.watch(Script(lambda call: np.full(4, call), 10**6)),
+    ]
+
+    def held_after(steps):
+        for env in envs:
+            for _ in range(steps):
+                env.step(action)
+        return sys.getallocatedblocks(), sum(map(sys.getrefcount, [action, True, None, *frames]))
+
+    for env in envs:
+        env.reset()
+    before, after = held_after(4000), held_after(8000)
+    assert np.abs(np.subtract(after, before)).max() < 2000
+
+
+@pytest.mark.parametrize("error", [ValueError("bad action"), KeyboardInterrupt()])
+def test_what_the_env_raises_passes_through_and_is_recorded(error):
+    def observe(call):
+        if call == 30:
+            raise error
+        return np.zeros(3)
+
+    env = stepscope.watch(Script(observe, 100))
+    env.reset()
+    for _ in range(29):
+        env.step(action=0)
+    with pytest.raises(type(error)) as raised:
+        env.step(0)
+    assert raised.value is error and raised.traceback[-1].name == "observe"
+    with pytest.raises(TypeError, match="action"):
+        env.step()
+    env.step(0)
+    run = stepscope.open_run()
+    assert run.steps().transitions.sum() == 30
+    assert ("exception" in set(run.events().kind)) == isinstance(error, Exception)
+
+
+def test_an_env_that_is_first_called_inside_a_quick_step_counts_once():
+    inner = stepscope.watch(Script(lambda call: np.zeros(2), 1000), "inner")
+
+    def observe(call):
+        if call >= 20:
+            inner.reset() if call == 20 else inner.step(0)
+        return np.zeros(3)
+
+    drive(stepscope.watch(Script(observe, 1000), "outer"), 60)
+    assert stepscope.open_run().steps().stream.value_counts().to_dict() == {"outer": 61}

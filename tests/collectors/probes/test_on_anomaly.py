@@ -1,0 +1,95 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import stepscope
+from stepscope import rules
+from support import SceneEnv, places
+from support.diagnosing import black, frozen, only_alarm, record, spoilt_env
+
+SPELLS = [(1, 20, 60), (3, 5, 40)]
+
+
+def floats(env):
+    return gym.wrappers.TransformObservation(env, lambda frame: frame / 255, None)
+
+
+@pytest.mark.parametrize(
+    ("look", "kind", "delay"),
+    [
+        (black, "blank_frames", 0),
+        (lambda frame, held: np.full_like(frame, 90), "blank_frames", 0),
+        (lambda frame, held: frame[1:], "shape_change", 0),
+        (lambda frame, held: frame * np.nan, "non_finite", 0),
+        (frozen, "frozen_frames", rules.FROZEN_FLOOR - 1),
+    ],
+)
+def test_a_callback_hears_of_each_onset_that_is_recorded(look, kind, delay):
+    heard = []
+    record(floats(spoilt_env(look, SPELLS)), on_anomaly=heard.append)
+    assert [(one.kind, one.stream, one.episode, one.step) for one in heard] == [
+        (kind, "train", episode, first + delay) for episode, first, _ in places(only_alarm(kind))
+    ]
+    assert len(heard) == len(SPELLS)
+
+
+def test_noise_from_the_first_frame_is_blank_at_once():
+    random, heard = np.random.default_rng(0), []
+    env = SceneEnv(tamper=lambda frame, *_: random.integers(0, 6, frame.shape, np.uint8))
+    record(env, episodes=1, on_anomaly=heard.append)
+    assert [(one.kind, one.step) for one in heard] == [("blank_frames", 0)]
+
+
+def test_a_stream_that_repeats_frames_is_given_longer():
+    heard = []
+    env = spoilt_env(frozen, [(0, 10, 12), (1, 20, 150)], length=150)
+    record(env, episodes=2, on_anomaly=heard.append)
+    assert [(one.episode, one.step) for one in heard] == [(1, 19 + rules.FROZEN_FLOOR_WITH_REPEATS)]
+
+
+def test_a_healthy_run_is_not_heard_of():
+    heard = []
+    record(spoilt_env(frozen, [(episode, 0, 3) for episode in range(6)]), on_anomaly=heard.append)
+    assert heard == []
+
+
+def test_warn(capfd, recwarn):
+    record(spoilt_env(black, SPELLS), on_anomaly="warn")
+    said = capfd.readouterr().err + "".join(str(one.message) for one in recwarn)
+    assert said.count("is blank") == 2
+    assert "observation is blank in train, episode 1, step 20" in said
+
+
+def test_raise_comes_after_the_step_is_recorded():
+    with pytest.raises(stepscope.AnomalyError) as raised:
+        record(spoilt_env(black, SPELLS), on_anomaly="raise")
+    assert raised.value.anomaly[:5] == ("blank_frames", "train", "observation", 1, 20)
+    assert stepscope.open_run().steps().iloc[-1][["episode", "step"]].tolist() == [1, 20]
+
+
+def test_truncate_ends_the_episode_and_the_run_shows_why():
+    record(spoilt_env(black, SPELLS), on_anomaly="truncate")
+    episodes = stepscope.open_run().episodes()
+    assert episodes["length"].tolist() == [60, 20, 60, 5, 60, 60]
+    assert episodes["truncated"].all()
+    assert places(only_alarm("blank_frames")) == [(1, 20, 20), (3, 5, 5)]
+
+
+def test_a_freeze_that_was_truncated_is_still_a_finding():
+    record(spoilt_env(frozen, SPELLS), on_anomaly="truncate")
+    assert places(only_alarm("frozen_frames")) == [(1, 20, 27), (3, 5, 12)]
+
+
+def test_a_vector_env_says_which_of_its_envs():
+    heard = []
+    makers = [SceneEnv, lambda: spoilt_env(black, [(0, 9, 60)])]
+    env = stepscope.watch(gym.vector.SyncVectorEnv(makers), "train", on_anomaly=heard.append)
+    env.reset(seed=0)
+    for _ in range(30):
+        env.step(env.action_space.sample())
+    assert [(one.stream, one.env_index, one.step) for one in heard] == [("train/1", 1, 9)]
+
+
+def test_an_unknown_reaction_is_refused():
+    with pytest.raises(stepscope.StepscopeError, match="Pass a callable"):
+        stepscope.watch(SceneEnv(), on_anomaly="explode")

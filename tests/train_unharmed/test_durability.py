@@ -1,0 +1,116 @@
+"""A run opens after a kill at any moment, and after damage to any of its files."""
+
+import contextlib
+import io
+import json
+import runpy
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+import stepscope
+from stepscope.cli.main import main
+from stepscope.cli.verdict import verdict
+from stepscope.store.segments import list_segments, read_live
+from support import ROOT, Programs
+from support.mishaps import ended_run, program
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*is not whole")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_kill_loses_no_step(tmp_path, seed):
+    kill_once = runpy.run_path(ROOT / "benchmarks" / "sigkill.py")["kill_once"]
+    assert kill_once(seed, tmp_path)["steps"] > 0
+
+
+def test_a_segment_that_a_kill_left_unused_is_no_damage(tmp_path):
+    (tmp_path / "calls-100000-000001.npy").write_bytes(bytes(16_384))
+    live = read_live(*list_segments(tmp_path))
+    assert (len(live.rows), live.damage) == (0, None)
+
+
+@pytest.fixture(scope="module")
+def wreck(tmp_path_factory):
+    """A run with every kind of file, and its steps."""
+    source = """
+    def tamper(frame, episode, step):
+        if (episode, step) == (24, 5):
+            segfault()
+        return frame * 0 if episode == 20 and step > 8 else None
+    env = stepscope.watch(SceneEnv(tamper=tamper), name="train")
+    wait_for_monitor()
+    for episode in range(25):
+        with stepscope.phase("rollout"):
+            play(env, 1, episode)
+        stepscope.log(loss=1 / (1 + episode))
+        stepscope.mark("checkpoint")
+        print("ERROR: lost packet", episode)
+    """
+    folder = tmp_path_factory.mktemp("wreck")
+    with Programs(folder) as programs:
+        programs.run(program(source), launcher=True, env={"STEPSCOPE_DIR": str(folder / "store")})
+    run = ended_run(folder / "store")
+    return run.path, run.steps()
+
+
+def damaged(content, how, place, noise):
+    at = int(place * (len(content) - 1))
+    if how == "overwrite":
+        return content[:at] + noise + content[at + len(noise) :]
+    return content[:at] if how == "cut" else None
+
+
+TABLES = ("episodes", "phases", "metrics", "resources", "processes", "console", "events")
+KINDS = [
+    "manifest.json", "hosts/*/host.json", "hosts/*/heartbeat.json", "hosts/*/*/events.jsonl",
+    "hosts/*/console/*", "hosts/*/*/calls-*.npy", "hosts/*/*/calls-*.parquet",
+    "hosts/*/*/[fsrh]*.parquet", "hosts/*/*/ring-*", "hosts/*/evidence/*", "hosts/*/*/crash.txt",
+    "hosts/*/*/open-phases.npy",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@settings(max_examples=3, phases=[Phase.generate])
+@given(
+    which=st.integers(0, 10),
+    how=st.sampled_from(["cut", "overwrite", "delete"]),
+    place=st.integers(0, 1000).map(lambda thousandths: (thousandths * 0.618) % 1),
+    noise=st.binary(min_size=1, max_size=64),
+)
+def test_damage_costs_only_what_it_touches(wreck, kind, which, how, place, noise):
+    original, whole = wreck
+    with tempfile.TemporaryDirectory() as folder:
+        copy = shutil.copytree(original, Path(folder, original.name))
+        paths = sorted(copy.glob(kind))
+        path = paths[which % len(paths)]
+        before = path.read_bytes()
+        after = damaged(before, how, place, noise)
+        path.unlink() if after is None else path.write_bytes(after)
+
+        run = stepscope.open_run(copy)
+        for table in TABLES:
+            getattr(run, table)()
+        with contextlib.suppress(stepscope.StepscopeError):
+            run.frame(20, 9), run.frame(24, 4)
+        steps, status = run.steps(), run.status
+        with contextlib.redirect_stdout(io.StringIO()) as output:
+            assert (main(["diagnose", str(copy), "--json"]), bool(verdict(copy))) == (0, True)
+        problems = " ".join(json.loads(output.getvalue())["problems"])
+
+    assert "The check for" not in problems and status != "running"
+    found, expected = (set(zip(one["episode"], one["step"], strict=True)) for one in (steps, whole))
+    lost = expected - found
+    if not path.name.startswith("calls-"):
+        assert not lost and len(steps) == len(whole)
+    elif path.suffix == ".npy" and how == "overwrite":
+        assert len(lost) <= 3  # the rows that 64 bytes can touch
+    else:
+        assert found and (not lost or path.name.partition(".")[0] in problems)
+    is_checked = path.suffix == ".parquet" or (how == "cut" and path.suffix in (".npy", ".json"))
+    if is_checked and after not in (None, before) and path.name != "open-phases.npy":
+        assert path.name in problems
