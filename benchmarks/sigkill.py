@@ -31,7 +31,7 @@ import sys, time
 import gymnasium, numpy, stepscope
 from stepscope.store import writer
 
-writer.LARGEST_SEGMENT_BYTES = writer.FIRST_SEGMENT_BYTES
+writer.MAX_SEGMENT_BYTES = writer.FIRST_SEGMENT_BYTES
 returned = numpy.memmap(sys.argv[1], numpy.int64, "r+", shape=1)
 env = gymnasium.make("CartPole-v1")
 env = stepscope.watch(gymnasium.wrappers.TransformReward(env, lambda _: float(returned[0])))

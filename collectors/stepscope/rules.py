@@ -10,7 +10,7 @@ BLANK_CONTRAST_LOSS = 8
 BLANK_CONTRAST_LOSS_OF_DEPTH = 64
 
 # Pixels. In a smaller image each pixel is a cell of a grid, and unlike its neighbours by nature.
-SMALLEST_PICTURE = 24 * 24
+MIN_PICTURE_PIXELS = 24 * 24
 
 # Steps. A stream that has never shown the same frame twice is frozen after this many repeats.
 FROZEN_FLOOR = 8

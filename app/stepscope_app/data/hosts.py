@@ -8,7 +8,7 @@ from stepscope import words
 from stepscope.store.layout import Host
 from stepscope_app.data.run_data import RunData
 
-MOST_HOSTS_NAMED = 8
+MAX_HOSTS_NAMED = 8
 
 
 def describe_silence(data: RunData, host: Host) -> str:
@@ -38,7 +38,7 @@ def describe_clocks(data: RunData) -> list[str]:
     (first, _), *others = data.record.alignments()
     others.sort(key=lambda one: -float("inf") if one.uncertainty is None else -one.uncertainty)
     sentences = []
-    for host, uncertainty in others[:MOST_HOSTS_NAMED]:
+    for host, uncertainty in others[:MAX_HOSTS_NAMED]:
         if uncertainty is None:
             state = "could not be compared with"
         elif host.correction:

@@ -15,7 +15,7 @@ from stepscope.store.clocks import ROUNDING_SECONDS
 from stepscope_app.data.run_data import RunData, until_refresh
 
 # Lines without times of their own are microseconds apart, which makes no duration.
-SHORTEST_RUN_SECONDS = 0.01
+MIN_RUN_SECONDS = 0.01
 _MEMORY = re.compile(r"(?<![a-z])(v?ram|mem|memory|rss)(?![a-z])", re.IGNORECASE)
 _NO_AMOUNT_IN_USE = re.compile(r"replay|buffer|size|len|capacity|total|free|avail|loss", re.I)
 
@@ -45,7 +45,7 @@ def figures(imported: Imported) -> list[str]:
     }
     found = [words.count(count, noun) for noun, count in counts.items() if count is not None]
     seconds = imported.end - imported.start
-    if imported.is_timed and seconds >= SHORTEST_RUN_SECONDS:
+    if imported.is_timed and seconds >= MIN_RUN_SECONDS:
         found.append(words.duration(seconds))
     return found
 

@@ -16,7 +16,7 @@ from stepscope_app.importing.readers.console import console
 from stepscope_app.importing.readers.video import clip_files, clips
 from stepscope_app.importing.survey import Survey, survey
 
-MOST_FILES = 2_000_000
+MAX_FILES = 2_000_000
 # Any text can pass for a console log, so in a folder only files that are named like one do.
 _LOG_SUFFIXES = ("", ".log", ".txt", ".out", ".err", ".stdout", ".stderr")
 _PACKED = (b"\x1f\x8b", b"PK\x03\x04", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")  # gzip to zstd
@@ -63,8 +63,8 @@ def _files(paths: list[Path]) -> Iterator[tuple[Path, bool]]:
         for folder, folders, names in os.walk(path, followlinks=True):
             inner = (Path(folder, one) for one in sorted(folders) if one[0] != ".")
             folders[:] = [one.name for one in _unseen(inner, seen) if not catalog.is_run(one)]
-            if (count := count + len(names)) > MOST_FILES:
-                raise StepscopeError(f"{path} has over {MOST_FILES:,} files. Name a part of it.")
+            if (count := count + len(names)) > MAX_FILES:
+                raise StepscopeError(f"{path} has over {MAX_FILES:,} files. Name a part of it.")
             files = (Path(folder, one) for one in sorted(names) if one[0] != ".")
             yield from ((file, False) for file in _unseen(files, seen) if file.is_file())
 

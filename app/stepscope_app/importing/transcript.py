@@ -9,20 +9,20 @@ from pathlib import PurePosixPath
 
 from stepscope import words
 from stepscope.store import schema
-from stepscope_app.importing.common.clock import LONGEST_SECONDS, Clock, Lap
+from stepscope_app.importing.common.clock import MAX_SECONDS, Clock, Lap
 from stepscope_app.importing.common.facts import Begin, Episode, Line, Note, Row, Skipped, Trouble
 from stepscope_app.importing.common.frameworks import TUNE_PREFIX
 from stepscope_app.importing.common.writer import Rows, RunWriter, nanoseconds
 from stepscope_app.importing.survey import Survey
 from stepscope_app.importing.troubles import Troubles
 
-MOST_NAMES = 10_000
+MAX_NAMES = 10_000
 SKIPPED_ROWS_NAMED = 3
 RECENT_LINES = 5000
 # Lines that share a time, or have none, are set this far apart to keep their order.
 TICK_SECONDS = 1e-6
 # Means of parts that fill less of an iteration than this are of something shorter.
-LEAST_SHARE_OF_MEANS = 0.5
+MIN_SHARE_OF_MEANS = 0.5
 ITERATION = "iteration"
 
 
@@ -139,7 +139,7 @@ class Transcript:
         at, names = nanoseconds(moment), self._shared.names
         for name, value in values.items():
             name = name.removeprefix(TUNE_PREFIX)
-            if name not in self._taken and (name in names or len(names) < MOST_NAMES):
+            if name not in self._taken and (name in names or len(names) < MAX_NAMES):
                 names.add(name)
                 self._signals.append(
                     at, at, value, self._writer.name_id(name), 0, 0, 0, schema.METRIC
@@ -150,7 +150,7 @@ class Transcript:
         seconds = lap.seconds
         if seconds is None and parts and row.framework and not row.framework.has_averaged_parts:
             seconds = sum(parts.values())
-        seconds = seconds if self._shared.is_timed and (seconds or 0) < LONGEST_SECONDS else None
+        seconds = seconds if self._shared.is_timed and (seconds or 0) < MAX_SECONDS else None
         start = self._note(max(0.0, end - (seconds or 0.0)))
         first, last = nanoseconds(start), nanoseconds(start) + nanoseconds(seconds or 0.0)
         flags = schema.NO_DURATION if seconds is None else 0
@@ -165,7 +165,7 @@ class Transcript:
             self._phase(ITERATION, first, last, 0)
             total = sum(parts.values())
             if row.framework and row.framework.has_averaged_parts:
-                parts = parts if total >= LEAST_SHARE_OF_MEANS * seconds else {}
+                parts = parts if total >= MIN_SHARE_OF_MEANS * seconds else {}
             for name, part in parts.items():
                 length = nanoseconds(part * seconds / max(seconds, total))
                 self._phase(name, first, first + length, 1)

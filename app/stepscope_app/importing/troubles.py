@@ -11,9 +11,9 @@ from stepscope_app.importing.common.facts import Trouble
 from stepscope_app.importing.common.writer import ProcessWriter, RunWriter, nanoseconds
 
 # The first and the last this many: a loop that fails for ever says nothing new.
-MOST_KEPT = 100
+MAX_KEPT = 100
 ENDING_SECONDS = 120
-LONGEST_STACK = 20_000
+MAX_STACK_CHARS = 20_000
 
 
 class Troubles:
@@ -24,16 +24,16 @@ class Troubles:
         self._found: list[tuple[float, Trouble]] = []
         self._outlived: dict[float, bool] = {}  # whether the program had to start again
         self._first_heard: float | None = None  # since the latest
-        self._lately_heard: deque[float] = deque(maxlen=MOST_KEPT)
+        self._lately_heard: deque[float] = deque(maxlen=MAX_KEPT)
 
     def add(self, trouble: Trouble, moment: float) -> None:
         if trouble.pid is not None and any(
             _is_same(trouble, earlier) and then not in self._outlived
-            for then, earlier in self._found[-MOST_KEPT:]
+            for then, earlier in self._found[-MAX_KEPT:]
         ):
             return  # Ray shows a worker's exception in its output, and again in the driver's.
-        if len(self._found) >= 2 * MOST_KEPT:
-            self._outlived.pop(self._found.pop(MOST_KEPT)[0], None)
+        if len(self._found) >= 2 * MAX_KEPT:
+            self._outlived.pop(self._found.pop(MAX_KEPT)[0], None)
         self._found.append((moment, trouble))
         # A traceback is known to be whole only some lines after its end.
         later = [one for one in self._lately_heard if one > moment]
@@ -98,14 +98,14 @@ def _write_exception(
         nanoseconds(moment),
         type=trouble.type or "an exception",
         message=trouble.message[:1000] if trouble.type else "its traceback is cut short",
-        traceback=trouble.stack[-LONGEST_STACK:],
+        traceback=trouble.stack[-MAX_STACK_CHARS:],
         where="thread" if is_survived or trouble.kind == "thread" else "uncaught",
         identity=number,
     )
 
 
 def _write_hang(process: ProcessWriter, trouble: Trouble, moment: float, has_ended: bool) -> None:
-    at, stack = nanoseconds(moment), trouble.stack[:LONGEST_STACK]
+    at, stack = nanoseconds(moment), trouble.stack[:MAX_STACK_CHARS]
     process.events.write("dump", at, stack=stack, text=trouble.message, outlived=has_ended)
 
 
@@ -115,7 +115,7 @@ def _write_death(process: ProcessWriter, accounts: list[tuple[float, Trouble]]) 
     moment = accounts[0][0]
     if dumps:
         moment, dump = max(dumps, key=lambda one: ('File "' in one[1].stack, one[0]))
-        stack = dump.stack[:LONGEST_STACK].encode(errors="replace")
+        stack = dump.stack[:MAX_STACK_CHARS].encode(errors="replace")
         (process.folder / layout.CRASH_FILE).write_bytes(stack)
     codes = [one.code for then, one in accounts if then >= moment and one.code is not None]
     is_out_of_memory = any(one.is_out_of_memory for _, one in accounts)

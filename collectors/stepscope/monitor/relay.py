@@ -11,7 +11,7 @@ import threading
 from pathlib import Path
 
 from stepscope.monitor.launch import outlast_the_job, passed_descriptors
-from stepscope.store.console import LONGEST_LINE, ConsoleWriter
+from stepscope.store.console import MAX_LINE_CHARS, ConsoleWriter
 from stepscope.store.layout import Host
 from stepscope.system import now
 
@@ -49,7 +49,7 @@ class _Lines:
         at = now()
         with self._lock, contextlib.suppress(OSError):
             for line in lines:
-                text = plain_text(line.decode(errors="replace"))[:LONGEST_LINE]
+                text = plain_text(line.decode(errors="replace"))[:MAX_LINE_CHARS]
                 if text and self._writer is not None:
                     self._writer.write(at, channel, text)
 
@@ -72,10 +72,10 @@ def _relay(channel: str, source: int, destination: int, lines: _Lines) -> None:
         if not data:
             break
         *complete, unfinished = (unfinished + data).split(b"\n")
-        if len(unfinished) > 4 * LONGEST_LINE:
+        if len(unfinished) > 4 * MAX_LINE_CHARS:
             if b"\r" not in unfinished:
                 complete.append(unfinished)
-            unfinished = unfinished[-LONGEST_LINE:] if b"\r" in unfinished else b""
+            unfinished = unfinished[-MAX_LINE_CHARS:] if b"\r" in unfinished else b""
         lines.add(channel, complete)
         _write_all(destination, data)
     lines.add(channel, [unfinished])

@@ -25,7 +25,7 @@ from stepscope.system import now
 _UNKNOWN = (math.nan,) * 4
 # Where the system does not tell of a new library, a process is asked less often as it ages.
 LIBRARY_CHECK_AGE_DIVISOR = 2
-LONGEST_LIBRARY_CHECK_NS = 30_000_000_000
+MAX_LIBRARY_CHECK_NS = 30_000_000_000
 
 
 class Followed:
@@ -70,7 +70,7 @@ class Followed:
         if now() < self._next_library_check:
             return False
         pause = (now() - self.seen_at) // LIBRARY_CHECK_AGE_DIVISOR
-        self._next_library_check = now() + min(pause, LONGEST_LIBRARY_CHECK_NS)
+        self._next_library_check = now() + min(pause, MAX_LIBRARY_CHECK_NS)
         return True
 
 

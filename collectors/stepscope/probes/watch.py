@@ -24,7 +24,7 @@ from stepscope.probes.process import session
 Env = TypeVar("Env")
 
 # Planners copy an env for every rollout, and each recorded copy costs files.
-MOST_RECORDED_COPIES = 64
+MAX_RECORDED_COPIES = 64
 _copies = itertools.count()
 
 
@@ -98,7 +98,7 @@ def travelling_options(options: Options) -> dict[str, Any]:
 
 
 def watch_copy(env: Any, options: Options) -> Any:
-    return _proxy(env, options) if next(_copies) < MOST_RECORDED_COPIES else env
+    return _proxy(env, options) if next(_copies) < MAX_RECORDED_COPIES else env
 
 
 def _check_env(env: object) -> None:

@@ -17,7 +17,7 @@ from stepscope.store.mapped import write_atomically
 FRESH_SECONDS = 2.0
 RETRY_SECONDS = 20.0
 DOWNLOADS_AT_ONCE = 8
-MOST_LISTINGS = 3
+MAX_LISTINGS = 3
 # Its program may give a run its name this long after the launcher has created it.
 YOUNG_SECONDS = 600
 _VERSIONS_FILE = ".mirrored"
@@ -67,7 +67,7 @@ class Mirror:
         memory = self._folder / name / _VERSIONS_FILE
         have = layout.read_json(memory) or {}
         had = dict(have)
-        for _ in range(MOST_LISTINGS):
+        for _ in range(MAX_LISTINGS):
             there = {key: repr(one) for key, one in store.files(name).items() if _is_plain(key)}
             wanted = [
                 key

@@ -20,11 +20,11 @@ from stepscope.store.mapped import HEADER_BYTES, npy_header
 from stepscope.store.segments import InFlight, Segment, list_segments, read_live
 
 ROUND_SECONDS = 5.0
-LONGEST_PAUSE_SECONDS = 60.0
+MAX_PAUSE_SECONDS = 60.0
 # A file that grows is sent whole each time, so large rounds are spaced to stay under this rate.
 BYTES_A_SECOND = 1_000_000
 # Rows are held in memory in loads of this size: after an outage, hours of them may wait.
-LARGEST_LOAD_BYTES = 8_000_000
+MAX_LOAD_BYTES = 8_000_000
 # Some call is nearly always in flight. One that is older than this may be where a hang began.
 NOTABLE_CALL_NS = 1_000_000_000
 # A clock that shows whole seconds is read until one of them has been seen to turn.
@@ -82,7 +82,7 @@ class Shipper:
             self._send(parcel)
         self._remove_replaced()
         wanted_pause = self._resent_bytes / BYTES_A_SECOND
-        self.pause = min(max(ROUND_SECONDS, wanted_pause), LONGEST_PAUSE_SECONDS)
+        self.pause = min(max(ROUND_SECONDS, wanted_pause), MAX_PAUSE_SECONDS)
         self._send_heartbeat(heartbeat, is_final, self.pause + time.monotonic() - began)
 
     @property
@@ -154,7 +154,7 @@ class Shipper:
         for parcel in self._changed_segments(folder, is_final):
             load.append(parcel)
             is_moving |= parcel.grows and parcel.path.name.startswith("frames-")
-            if sum(len(one.data) for one in load) >= LARGEST_LOAD_BYTES:
+            if sum(len(one.data) for one in load) >= MAX_LOAD_BYTES:
                 self._send_rows(folder, load, with_files)
                 load = []
         self._send_rows(folder, load, with_files)

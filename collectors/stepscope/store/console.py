@@ -14,8 +14,8 @@ from stepscope.store.layout import CONSOLE_FOLDER, Host, host_folders
 
 DEFAULT_BUDGET_MB = 32
 # Characters. The rest of a line is not kept.
-LONGEST_LINE = 4000
-_LONGEST_DUMP_LINES = 500
+MAX_LINE_CHARS = 4000
+_MAX_DUMP_LINES = 500
 _PARTS = 16
 _KEPT_FIRST_PARTS = 4
 _STAMP = re.compile(rb'"at":(\d+)')
@@ -61,7 +61,7 @@ def first_mention(run: Path, text: str) -> float | None:
 def last_words(lines: list[Event], host: Host, since: float, until: float, count: int) -> list[str]:
     """A fault handler's dump is the stack, and left out."""
     said = [one["text"] for one in lines if one["host"] == host and since <= one["time"] <= until]
-    recent = said[-count - _LONGEST_DUMP_LINES :]
+    recent = said[-count - _MAX_DUMP_LINES :]
     dumps = [index for index, text in enumerate(recent) if text.startswith("Fatal Python error")]
     return recent[: dumps[-1] if dumps else None][-count:]
 

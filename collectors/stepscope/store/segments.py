@@ -26,10 +26,10 @@ _ONE_READ_NAMES = 200
 # Changes that fall within one tick of a file system's clock leave a folder the same time stamp.
 _FINE_CLOCK_TICK_SECONDS = 0.05
 _COARSE_CLOCK_TICK_SECONDS = 2.0
-_SHORTEST_SPAN_ROWS = 128
-_LARGEST_KIND = {"calls": schema.ANCHOR, "signals": schema.GC}
+_MIN_SPAN_ROWS = 128
+_MAX_KIND = {"calls": schema.ANCHOR, "signals": schema.GC}
 # No run lasts 2^56 ns (over two years): a row further than that from its neighbours is garbage.
-_LONGEST_RUN_NS = 1 << 56
+_MAX_RUN_NS = 1 << 56
 
 
 class DamagedSegmentError(Exception):
@@ -190,7 +190,7 @@ def empty_columns(table: str) -> Columns:
 
 def _span(file: io.FileIO, table: str, first_row: int) -> int:
     """A number of rows from `first_row` on whose last one is not written."""
-    row_bytes, count = schema.ROWS[table].size, _SHORTEST_SPAN_ROWS
+    row_bytes, count = schema.ROWS[table].size, _MIN_SPAN_ROWS
     while True:
         file.seek(HEADER_BYTES + (first_row + count) * row_bytes - 1)
         if not any(file.read(1)):
@@ -204,7 +204,7 @@ def _header(table: str, capacity: int) -> bytes:
 
 
 def _is_written(kinds: Array, table: str) -> Array:
-    written: Array = (kinds != schema.EMPTY) & (kinds <= _LARGEST_KIND.get(table, schema.ROW))
+    written: Array = (kinds != schema.EMPTY) & (kinds <= _MAX_KIND.get(table, schema.ROW))
     return written
 
 
@@ -224,7 +224,7 @@ def _is_plainly_intact(rows: Array, table: str) -> bool:
     starts = rows["start"]
     ends = rows["end"] if "end" in (rows.dtype.names or ()) else starts
     earliest, latest = int(starts.min()), int(ends.max())
-    is_in_range = 0 < earliest <= latest < min(earliest + _LONGEST_RUN_NS, 1 << 62)
+    is_in_range = 0 < earliest <= latest < min(earliest + _MAX_RUN_NS, 1 << 62)
     return is_in_range and not np.count_nonzero(ends < starts)
 
 
@@ -234,11 +234,9 @@ def _is_plausible(rows: Array) -> Array:
         return np.ones(0, bool)
     middle = int(np.sort(starts[:: max(1, len(rows) // 64)])[min(len(rows), 64) // 2])
     middle = min(max(middle, 0), 1 << 62)
-    plausible: Array = (starts > max(0, middle - _LONGEST_RUN_NS)) & (
-        starts < middle + _LONGEST_RUN_NS
-    )
+    plausible: Array = (starts > max(0, middle - _MAX_RUN_NS)) & (starts < middle + _MAX_RUN_NS)
     if "end" in (rows.dtype.names or ()):
-        plausible &= (rows["end"] >= starts) & (rows["end"] < middle + _LONGEST_RUN_NS)
+        plausible &= (rows["end"] >= starts) & (rows["end"] < middle + _MAX_RUN_NS)
     return plausible
 
 

@@ -14,7 +14,7 @@ from stepscope.store.mapped import HEADER_BYTES, RecordFile
 # Segments start small, since many streams are short, and grow, so that long runs have few files.
 FIRST_SEGMENT_BYTES = 16 << 10
 GROWTH = 8
-LARGEST_SEGMENT_BYTES = 4 << 20
+MAX_SEGMENT_BYTES = 4 << 20
 # Written pages leave the RSS this often, so that the recorder never looks like a leak.
 WINDOW_BYTES = 256 << 10
 _MADV_POPULATE_WRITE = 23  # since Linux 5.14
@@ -110,7 +110,7 @@ class SegmentWriter:
         self._file, self.buffer, self.mapped = file, file.buffer, file.mapped
         self.words = memoryview(file.buffer).cast("q")
         self._sequence += 1
-        self._size = min(self._size * GROWTH, LARGEST_SEGMENT_BYTES)
+        self._size = min(self._size * GROWTH, MAX_SEGMENT_BYTES)
         self.offset = HEADER_BYTES
         self.limit = self._end = HEADER_BYTES + (rows - 1) * self.row_bytes
         if last_end is not None:

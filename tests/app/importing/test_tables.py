@@ -79,8 +79,8 @@ def test_skipped_rows_are_counted_and_shown(tmp_path, last):
     ],
 )
 def test_a_refusal_names_its_cause_and_leaves_nothing(tmp_path, store, monkeypatch, content, cause):
-    monkeypatch.setattr(source, "LONGEST_LINE", 2000)
-    monkeypatch.setattr(source, "LARGEST_FILE_BYTES", 10_000)
+    monkeypatch.setattr(source, "MAX_LINE_CHARS", 2000)
+    monkeypatch.setattr(source, "MAX_FILE_BYTES", 10_000)
     good = write(tmp_path / "good" / "monitor.csv", CLEAN)
     with pytest.raises(stepscope.StepscopeError, match=cause):
         stepscope.import_runs(good, write(tmp_path / "bad.csv", content))

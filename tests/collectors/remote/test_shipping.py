@@ -294,7 +294,7 @@ def test_a_backlog_of_unsealed_rows_is_sent_as_it_is_read(host, store, monkeypat
         return read_live(*arguments, **options)
 
     monkeypatch.setattr(shipping, "read_live", count_and_read)
-    monkeypatch.setattr(shipping, "LARGEST_LOAD_BYTES", 1)
+    monkeypatch.setattr(shipping, "MAX_LOAD_BYTES", 1)
     shipping.Shipper(host, str(store)).ship(is_final=True)
     assert arrived == [0, 1, 2, 3]
     (folder,) = {path.parent for path in store.rglob("hosts-*")}

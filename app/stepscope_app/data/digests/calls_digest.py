@@ -22,7 +22,7 @@ from stepscope_app.data.grouping import (
 
 # What a run of flagged steps is about.
 NAN, INFINITY, REWARD, RESHAPED, ALIASED, STILL = range(6)
-FEWEST_CALLS_A_BIN = 8
+MIN_CALLS_A_BIN = 8
 
 
 def digest_calls(calls: Columns, source: int, before: Digest | None) -> Digest:
@@ -49,7 +49,7 @@ def _digest_timing(calls: Columns, source: int, before: Digest | None) -> Digest
     counted = {"steps": is_step, "calls": is_step | has_reset}
     for name, counts in counted.items():
         facts[f"{name}_before"] = totals[name][0] + np.cumsum(counts) - counts
-    bin_of = np.arange(len(first)) // max(FEWEST_CALLS_A_BIN, len(first) // timing.BINS_A_SEGMENT)
+    bin_of = np.arange(len(first)) // max(MIN_CALLS_A_BIN, len(first) // timing.BINS_A_SEGMENT)
     parts, waits, is_knot = [], totals["waits"].copy(), begins_group(bin_of)
     for place, mask in _places(calls, first, is_step, has_reset).items():
         rows = np.flatnonzero(mask)

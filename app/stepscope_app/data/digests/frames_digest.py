@@ -22,7 +22,7 @@ from stepscope_app.data.grouping import (
 # What a spell of frames is. A flat one is not blank all over, but its sketch shows nothing.
 BLANK, STILL, FLAT = range(3)
 BINS_A_SEGMENT = 128
-MOST_ABRUPT_ROWS = 64
+MAX_ABRUPT_ROWS = 64
 # Levels of 255. One sharp edge then counts no more than a patch of noise.
 ROUGHNESS_CLIP = 32
 # A jump changes a sketch by this many levels, and this many times more than each frame before it.
@@ -32,7 +32,7 @@ JUMP_HISTORY = 4
 # Levels. A point of a sketch is a detail if it is this far from the background's colour.
 DETAIL_LEVELS = 16
 # Points of a flat sketch that may be details: a counter or a cursor can fall on a few.
-MOST_DETAILS_WHEN_FLAT = 3
+MAX_DETAILS_WHEN_FLAT = 3
 # What `measure` gives for each frame, as whole numbers from 0 to 255. The change comes last.
 MEASURES = ("rough_across", "rough_down", "unpainted", "black", "detail", "change")
 
@@ -83,7 +83,7 @@ def digest_frames(frames: Columns, source: int, before: Digest | None) -> Digest
     rows, tail = measure(frames, before)
     is_blank, is_picture = rows["is_blank"], ~rows["shows_nothing"]
     is_still = rows["is_repeat"] & is_picture & ~rows["begins_episode"]
-    is_flat = (rows["detail"] <= MOST_DETAILS_WHEN_FLAT) & is_picture
+    is_flat = (rows["detail"] <= MAX_DETAILS_WHEN_FLAT) & is_picture
     is_flat &= rows["flags"] & schema.HAS_INF == 0
     masks = {BLANK: is_blank, STILL: is_still, FLAT: is_flat}
     return {
@@ -184,7 +184,7 @@ def _abrupt(rows: Columns) -> Columns:
         np.flatnonzero(rows["begins_episode"]),
         np.flatnonzero(~rows["begins_episode"]),
     ):
-        largest = candidates[np.argsort(change[candidates], kind="stable")[-MOST_ABRUPT_ROWS:]]
+        largest = candidates[np.argsort(change[candidates], kind="stable")[-MAX_ABRUPT_ROWS:]]
         chosen.append(largest[change[largest] > 0])
     picked = np.sort(np.concatenate(chosen))
     return {

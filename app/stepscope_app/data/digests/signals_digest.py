@@ -21,7 +21,7 @@ from stepscope_app.data.grouping import (
 )
 
 # Up to this many phases or values of one name in a segment are each a bin of their own.
-MOST_BINS = 1024
+MAX_BINS = 1024
 # Samples are thinned to about this many a segment, and to those around each jump.
 SAMPLES_A_SEGMENT = 4000
 JUMPS = {"rss": 2e6, "memory": 2e6, "memory_used": 2e6, "available": 50e6, "throttle": 0}
@@ -34,7 +34,7 @@ def digest_signals(signals: Columns, source: int, before: Digest | None) -> Dige
     parts = []
     for place in np.union1d(waits["place"], [timing.GC]).tolist():
         rows = np.flatnonzero(waits["place"] == place)
-        bin_of = np.arange(len(rows)) // (1 + len(rows) // MOST_BINS)
+        bin_of = np.arange(len(rows)) // (1 + len(rows) // MAX_BINS)
         start, length = seconds(waits["time"][rows]), seconds(waits["duration"][rows])
         part = timing.digest_waits(source, place, start, length, bin_of, {}, rows)
         part["slow"]["nth"] = part["slow"]["nth"] + counts.get(place, 0)
@@ -56,7 +56,7 @@ def _metrics(rows: Columns) -> Digest:
     begins = begins_group(names)
     first, last = bounds(begins)
     nth = np.arange(len(names)) - np.repeat(first, last - first + 1)
-    size = np.repeat(1 + (last - first) // MOST_BINS, last - first + 1)
+    size = np.repeat(1 + (last - first) // MAX_BINS, last - first + 1)
     finite = np.where(np.isfinite(value), value, np.nan)
     first, last = bounds(begins_group(names, nth // size))
     bad_first, bad_last = runs(np.isnan(finite), begins)

@@ -23,16 +23,16 @@ PLACE_NAMES = {
 BINS_A_SEGMENT = 128
 BUCKETS_AN_OCTAVE = 8
 # Waits that are kept one by one: the longest few, if they stand out or are long by any measure.
-MOST_SLOW_ROWS = 512
+MAX_SLOW_ROWS = 512
 SLOW_FACTOR = 3
 SLOW_FLOOR_SECONDS = 1e-3
 LONG_SECONDS = 0.2
-SHORTEST_SECONDS = 1e-8
+MIN_SECONDS = 1e-8
 
 
 def bucket_seconds(bucket: Array) -> Array:
     """The middle of a histogram bucket."""
-    middle: Array = SHORTEST_SECONDS * 2 ** ((bucket + 0.5) / BUCKETS_AN_OCTAVE)
+    middle: Array = MIN_SECONDS * 2 ** ((bucket + 0.5) / BUCKETS_AN_OCTAVE)
     return middle
 
 
@@ -40,7 +40,7 @@ def digest_waits(
     source: int, place: int, start: Array, length: Array, bin_of: Array, facts: Columns, rows: Array
 ) -> dict[str, Columns]:
     """`facts[name][rows[i]]` describes wait `i`, and is kept with it if it is slow."""
-    octaves = np.log2(np.maximum(length, SHORTEST_SECONDS) / SHORTEST_SECONDS)
+    octaves = np.log2(np.maximum(length, MIN_SECONDS) / MIN_SECONDS)
     first, last = bounds(begins_group(bin_of))
     count = last - first + 1
     bins = {
@@ -51,7 +51,7 @@ def digest_waits(
         "low": reduce_groups(np.minimum, length, first),
         "high": reduce_groups(np.maximum, length, first),
         # The geometric mean, which a few spikes hardly move.
-        "typical": SHORTEST_SECONDS * 2 ** (reduce_groups(np.add, octaves, first) / count),
+        "typical": MIN_SECONDS * 2 ** (reduce_groups(np.add, octaves, first) / count),
     }
     buckets = (octaves * BUCKETS_AN_OCTAVE).astype(np.intp)
     counts = np.bincount(buckets)
@@ -61,8 +61,8 @@ def digest_waits(
     slow = np.flatnonzero(
         length >= min(max(SLOW_FLOOR_SECONDS, SLOW_FACTOR * median), LONG_SECONDS)
     )
-    if len(slow) > MOST_SLOW_ROWS:
-        slow = np.sort(slow[np.argpartition(length[slow], -MOST_SLOW_ROWS)[-MOST_SLOW_ROWS:]])
+    if len(slow) > MAX_SLOW_ROWS:
+        slow = np.sort(slow[np.argpartition(length[slow], -MAX_SLOW_ROWS)[-MAX_SLOW_ROWS:]])
     slow_rows = {"start": start[slow], "seconds": length[slow], "nth": slow}
     slow_rows.update({name: values[rows[slow]] for name, values in facts.items()})
     parts = {"bins": bins, "histogram": histogram, "slow": slow_rows}

@@ -17,9 +17,9 @@ from stepscope.store.clocks import ROUNDING_SECONDS
 from stepscope.store.schema import Array, Columns
 from stepscope_app.data.grouping import select
 from stepscope_app.data.run_data import RunData, until_refresh
-from stepscope_app.findings.associations.signals import LEAST_WAIT, LENGTH, Signal
+from stepscope_app.findings.associations.signals import LENGTH, MIN_WAIT, Signal
 
-MOST_CASES = 40
+MAX_CASES = 40
 CONTROL_STEPS_A_SIDE = 20
 CONTROL_EPISODES_A_SIDE = 8
 # Healthy steps before a lone onset, against which it may be called unusual.
@@ -99,7 +99,7 @@ class _Moments:
         windows = np.append(self._onset, controls)
         times, gaps = self._calls["time"] / 1e9, np.maximum(self._calls["gap"], 0) / 1e9
         # A gap ends as its call begins, which for a call of no length is also the window's edge.
-        gap = Signal("gap", "a gap", LENGTH, times - ROUNDING_SECONDS, gaps, "s", LEAST_WAIT)
+        gap = Signal("gap", "a gap", LENGTH, times - ROUNDING_SECONDS, gaps, "s", MIN_WAIT)
         return Matched(self._stream, self._starts[windows], self._ends[windows], gap, is_balanced)
 
 
@@ -131,7 +131,7 @@ def episodes(data: RunData, spans: pd.DataFrame) -> list[Matched]:
 
 def _spread(count: int) -> list[int]:
     """Which of this many cases are looked at."""
-    return [int(position) for position in np.linspace(0, count - 1, min(count, MOST_CASES)).round()]
+    return [int(position) for position in np.linspace(0, count - 1, min(count, MAX_CASES)).round()]
 
 
 @until_refresh

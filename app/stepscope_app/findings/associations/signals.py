@@ -20,11 +20,11 @@ LENGTH = "length"  # something that happens and takes time: a window has the lon
 COUNT = "count"  # something that happens: a window has their number
 LEVEL = "level"  # something that is sampled: a window has the median, or the sample before it
 
-MOST_CONSOLE_LINES = 50
+MAX_CONSOLE_LINES = 50
 # Differences that are worth a sentence: seconds, percent of a core, and bytes.
-LEAST_WAIT = 0.002
-LEAST_CPU = 30
-LEAST_PROCESS_MEMORY, LEAST_GPU_MEMORY, LEAST_HOST_MEMORY = 10e6, 50e6, 200e6
+MIN_WAIT = 0.002
+MIN_CPU = 30
+MIN_PROCESS_MEMORY, MIN_GPU_MEMORY, MIN_HOST_MEMORY = 10e6, 50e6, 200e6
 
 _VARIES = re.compile(r"0x[0-9a-fA-F]+|-?\d+(\.\d+)?")
 _EVENT_NOUNS = {
@@ -99,7 +99,7 @@ def _of_rows(kind: int, name: str, rows: pd.DataFrame) -> Signal:
     if kind == schema.GC:
         return Signal("gc", "a garbage collection", LENGTH, times, seconds, "s")
     noun = f"{'an' if name[:1].lower() in 'aeiou' else 'a'} {name}"
-    return Signal(f"phase:{name}", noun, LENGTH, times, seconds, "s", LEAST_WAIT)
+    return Signal(f"phase:{name}", noun, LENGTH, times, seconds, "s", MIN_WAIT)
 
 
 @until_refresh
@@ -119,7 +119,7 @@ def _events(data: RunData, stream: Stream) -> list[Signal]:
         text = rows["text"].iloc[0]
         found.append(_instants(f"mark:{text}", f"the mark {text}", rows["time"]))
     templates = lines["text"].str.replace(_VARIES, "#", regex=True)
-    for template in templates.value_counts().index[:MOST_CONSOLE_LINES]:
+    for template in templates.value_counts().index[:MAX_CONSOLE_LINES]:
         rows = lines[templates == template]
         found.append(
             _instants(
@@ -138,15 +138,15 @@ def _sampled(data: RunData, host: Host) -> list[Signal]:
     found = []
     for process, rows in data.process_samples().items():
         if process.host == host and len(rows) > 2:
-            found.append(_memory(process.title, rows, "rss", LEAST_PROCESS_MEMORY))
+            found.append(_memory(process.title, rows, "rss", MIN_PROCESS_MEMORY))
             found.append(_cpu(process.title, rows))
     hosts, gpus = (
         rows[rows["host"] == host.name] for rows in (data.samples("hosts"), data.samples("gpus"))
     )
     hosts = hosts.assign(used=hosts["total"] - hosts["available"])
-    found += [_memory(host.name, hosts, "used", LEAST_HOST_MEMORY), _cpu(host.name, hosts)]
+    found += [_memory(host.name, hosts, "used", MIN_HOST_MEMORY), _cpu(host.name, hosts)]
     for gpu, rows in gpus.groupby("gpu"):
-        found.append(_memory(f"GPU {gpu}", rows, "memory_used", LEAST_GPU_MEMORY, "gpu_memory"))
+        found.append(_memory(f"GPU {gpu}", rows, "memory_used", MIN_GPU_MEMORY, "gpu_memory"))
     return found
 
 
@@ -157,7 +157,7 @@ def _memory(
 
 
 def _cpu(owner: str, rows: pd.DataFrame) -> Signal:
-    return Signal("cpu", f"the CPU use of {owner}", LEVEL, *_known(rows, "cpu"), "%", LEAST_CPU)
+    return Signal("cpu", f"the CPU use of {owner}", LEVEL, *_known(rows, "cpu"), "%", MIN_CPU)
 
 
 def _known(rows: pd.DataFrame, column: str) -> tuple[Array, Array]:

@@ -21,7 +21,7 @@ from stepscope_app.findings.common.model import Association, Basis, Finding, bas
 # The chance of any false association for one finding. It is divided among the signals.
 SIGNIFICANCE = 0.01
 # A difference must show in this share of the cases, so that "follows" is true of the fault.
-LEAST_SHARE = 0.5
+MIN_SHARE = 0.5
 # A wait is longer than usual at this factor.
 LONGER_FACTOR = 1.5
 # A level differs if it is this many median deviations from that of the controls.
@@ -29,13 +29,13 @@ LEVEL_DEVIATIONS = 1.5
 # Something that happens is worth naming only if at most this share of healthy moments has it.
 RARE_SHARE = 0.25
 # For a lone onset no test has any power, so a signal must exceed all of this many controls by far.
-FEWEST_LONE_CONTROLS = 30
+MIN_LONE_CONTROLS = 30
 LONE_FACTOR = 3.0
 LONE_SECONDS = 0.02
 # A phase that lasts this share of a gap says what the gap is.
 FILLING_SHARE = 0.5
-FEWEST_CASES = 3
-MOST_ASSOCIATIONS = 5
+MIN_CASES = 3
+MAX_ASSOCIATIONS = 5
 _RANK_STEPS = 20
 
 # The kinds that have an onset, and the signals that would only repeat the finding itself.
@@ -72,14 +72,14 @@ def associate(data: RunData, finding: Finding) -> list[Association]:
     own = _own_signals(finding)
     onsets = len(spans.drop_duplicates(["stream_id", "start"]))
     comparisons = []
-    if onsets >= FEWEST_CASES and finding.kind != "known_error":
+    if onsets >= MIN_CASES and finding.kind != "known_error":
         comparisons = _compare(data, matching.onsets(data, spans), "onset", onsets)
         if finding.kind in _SPOILS_EPISODES:
             episodes = len(spans.drop_duplicates(["stream_id", "episode"]))
             comparisons += _compare(data, matching.episodes(data, spans), "episode", episodes)
     found = _significant([one for one in comparisons if one.signal.name not in own])
     # A fault that has stayed, in episode after episode, has only one onset.
-    if max((len(one.sets) for one in comparisons), default=0) < FEWEST_CASES:
+    if max((len(one.sets) for one in comparisons), default=0) < MIN_CASES:
         lone = _compare(data, matching.first_onset(data, spans), "onset", onsets)
         found = [one for one in map(_unusual, lone) if one is not None and one.signal not in own]
     return _without_repeats(found)
@@ -181,13 +181,13 @@ def _event_sentence(comparison: _Comparison) -> str | None:
     usual = float(np.median(signal.values))
     is_long = cases >= max(LONGER_FACTOR * usual, usual + signal.least_difference)
     is_long &= cases > np.quantile(controls, 1 - RARE_SHARE)
-    if signal.sort == LENGTH and is_long.mean() >= LEAST_SHARE:
+    if signal.sort == LENGTH and is_long.mean() >= MIN_SHARE:
         return (
             f"{_how_many(is_long, comparison, 'follow')} {signal.noun} of about"
             f" {words.duration(np.median(cases[is_long]))} (usually {words.duration(usual)})."
         )
     healthy_share = (controls > 0).mean()
-    if (cases > 0).mean() >= LEAST_SHARE and healthy_share <= RARE_SHARE:
+    if (cases > 0).mean() >= MIN_SHARE and healthy_share <= RARE_SHARE:
         healthy = f"{words.percent(healthy_share)} of the" if healthy_share else "none of the"
         return (
             f"{_how_many(cases > 0, comparison, 'follow')} {signal.noun}, against {healthy}"
@@ -205,7 +205,7 @@ def _level_sentence(comparison: _Comparison, sign: int) -> str | None:
     ]
     least = max(signal.least_difference, LEVEL_DEVIATIONS * np.median(deviations))
     differs = sign * (comparison.cases - healthy) > least
-    if differs.mean() < LEAST_SHARE:
+    if differs.mean() < MIN_SHARE:
         return None
     return (
         f"{_how_many(differs, comparison, 'come')} with a {'high' if sign > 0 else 'low'} in"
@@ -218,7 +218,7 @@ def _level_sentence(comparison: _Comparison, sign: int) -> str | None:
 def _unusual(comparison: _Comparison) -> Association | None:
     """For a lone onset."""
     case, controls = comparison.cases[0], comparison.controls
-    if len(controls) < FEWEST_LONE_CONTROLS or case <= controls.max():
+    if len(controls) < MIN_LONE_CONTROLS or case <= controls.max():
         return None
     what = _beyond_all_before(comparison.signal, case, controls)
     subject = "The first onset" if comparison.total > 1 else "It"
@@ -254,7 +254,7 @@ def _without_repeats(found: list[Association]) -> list[Association]:
     phases = [one for name, one in first_of_each.items() if name.startswith("phase:")]
     if gap and any(_length(phase) >= FILLING_SHARE * _length(gap) for phase in phases):
         del first_of_each["gap"]
-    return list(first_of_each.values())[:MOST_ASSOCIATIONS]
+    return list(first_of_each.values())[:MAX_ASSOCIATIONS]
 
 
 def _length(association: Association) -> float:

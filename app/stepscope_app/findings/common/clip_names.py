@@ -11,7 +11,7 @@ from stepscope import words
 from stepscope_app.data.run_data import RunData, until_refresh
 from stepscope_app.findings.common.model import Finding, spans_of
 
-MOST_NAMED = 6
+MAX_NAMED = 6
 
 
 @until_refresh
@@ -43,7 +43,7 @@ def named(data: RunData, finding: Finding) -> Finding:
     clips = [names(data)[one] for one in places.itertuples(False, None) if one in names(data)]
     if clips:
         subject = "clip is" if len(clips) == 1 else "clips are"
-        finding.summary += f" The {subject} {words.listing(clips, MOST_NAMED)}."
+        finding.summary += f" The {subject} {words.listing(clips, MAX_NAMED)}."
         finding.evidence["clips"] = clips
         finding.advice = re.sub(r" `watch\(.*", "", finding.advice)  # There is no loop to react.
     return finding

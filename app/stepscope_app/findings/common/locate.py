@@ -15,7 +15,7 @@ from stepscope_app.data import places
 from stepscope_app.data.grouping import runs
 from stepscope_app.data.run_data import RunData
 
-MOST_STRETCHES = 100
+MAX_STRETCHES = 100
 
 
 def of_streams(data: RunData, rows: pd.DataFrame, key: str | None = None) -> pd.DataFrame:
@@ -61,7 +61,7 @@ def at_moment(
 
 def while_true(data: RunData, times: Array, mask: Array, host: Host) -> list[dict[str, Any]]:
     """An occurrence for each stretch of a host's samples in which the mask holds."""
-    first, last = (times[rows[:MOST_STRETCHES]] for rows in runs(mask))
+    first, last = (times[rows[:MAX_STRETCHES]] for rows in runs(mask))
     return [at_moment(data, start, end, host=host) for start, end in zip(first, last, strict=True)]
 
 

@@ -16,7 +16,7 @@ from stepscope_app.data.run_data import RunData
 # What this share of the cases does is called the rule.
 MOSTLY = 0.8
 # A percentage of fewer episodes says no more than the two counts do.
-FEWEST_FOR_A_PERCENTAGE = 10
+MIN_FOR_A_PERCENTAGE = 10
 
 
 def names_of(streams: list[Stream], most: int = 4) -> str:
@@ -41,7 +41,7 @@ def episode_share(data: RunData, spells: pd.DataFrame, names: bool = True) -> st
     earliest = spells[spells["start"] == spells["start"].min()]
     episode, step = int(earliest["episode"].iloc[0]), int(earliest["first_step"].iloc[0])
     text = f"in {affected:,} of {words.count(total, 'episode')}"
-    text += f" ({words.percent(affected / total)})" if total >= FEWEST_FOR_A_PERCENTAGE else ""
+    text += f" ({words.percent(affected / total)})" if total >= MIN_FOR_A_PERCENTAGE else ""
     if names and len(data.record.streams) > 1:
         streams = [data.stream(stream) for stream in spells["stream"].unique().tolist()]
         text += f", in {names_of(streams, 3)}"

@@ -13,7 +13,7 @@ from stepscope_app.data.grouping import begins_group, reduce_groups
 from stepscope_app.data.run_data import RunData
 
 BLOCKS = 8
-FEWEST_SAMPLES = 5
+MIN_SAMPLES = 5
 # Programs load and allocate as they start.
 WARM_UP_SHARE = 0.2
 # Seconds that a process with no env is given for that, if it begins while the run is at work.
@@ -27,7 +27,7 @@ JUMP_SHARE = 0.5
 # calls gives one sample in this many seconds.
 LOADING_SECONDS = 10
 # With fewer resets, a rate is given for each step.
-FEWEST_RESETS = 3
+MIN_RESETS = 3
 # A pace is judged in this many blocks. One counts as slow from this factor on.
 PACE_BLOCKS = 10
 SLOW_FACTOR = 1.5
@@ -50,9 +50,7 @@ def steady_growth(times: Array, values: Array, least: float) -> Growth | None:
     """Growth of at least `least` that still goes on: over the whole run, or else its later part."""
     for skipped in (WARM_UP_SHARE, 0.5, 0.75):
         later = times >= times[0] + skipped * np.ptp(times) if len(times) else times > 0
-        growth = (
-            _growth(times[later], values[later], least) if later.sum() >= FEWEST_SAMPLES else None
-        )
+        growth = _growth(times[later], values[later], least) if later.sum() >= MIN_SAMPLES else None
         if growth is not None:
             return growth
     return None

@@ -9,8 +9,8 @@ from stepscope_app.importing.common.facts import Row
 from stepscope_app.importing.common.writer import LAST_SECOND
 
 # Larger figures are garbage, and would overflow a row.
-LONGEST_SECONDS = 1e9
-LARGEST_COUNT = 1e18
+MAX_SECONDS = 1e9
+MAX_COUNT = 1e18
 
 
 class Lap(NamedTuple):
@@ -66,7 +66,7 @@ class Clock:
     def row(self, row: Row) -> Lap | None:
         """Move on to the row's time. If it ends an iteration, describe that."""
         meant = row.framework.meanings(row.values) if row.framework else {}
-        meant = {role: value for role, value in meant.items() if 0 <= value < LARGEST_COUNT}
+        meant = {role: value for role, value in meant.items() if 0 <= value < MAX_COUNT}
         if row.steps is not None and row.steps >= 0:
             meant.setdefault("steps", row.steps)
         if not row.is_iteration:
@@ -86,7 +86,7 @@ class Clock:
 
     def _move(self, meant: dict[str, float], stamp: float | None, is_restart: bool) -> float | None:
         seconds, elapsed = (
-            meant[role] if meant.get(role, LONGEST_SECONDS) < LONGEST_SECONDS else None
+            meant[role] if meant.get(role, MAX_SECONDS) < MAX_SECONDS else None
             for role in ("duration", "elapsed")
         )
         if seconds is None and elapsed is not None:

@@ -18,7 +18,7 @@ _GROUPED = {
 }
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _PLAIN = re.compile(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf|infinity)", re.I | re.A)
-LONGEST_NUMBER = 400
+MAX_NUMBER = 400
 
 
 class AmbiguousNumberError(Exception):
@@ -27,7 +27,7 @@ class AmbiguousNumberError(Exception):
 
 def decimal_mark(cells: Iterable[str], delimiter: str) -> str:
     """By the cells that can be read only one way."""
-    short = [cell.strip() for cell in cells if len(cell) <= LONGEST_NUMBER]
+    short = [cell.strip() for cell in cells if len(cell) <= MAX_NUMBER]
     points, commas = (sum(map(bool, map(_ONLY_DECIMAL[mark].fullmatch, short))) for mark in ".,")
     if points or commas:
         return "," if commas > points else "."
@@ -39,7 +39,7 @@ def decimal_mark(cells: Iterable[str], delimiter: str) -> str:
 
 def to_number(cell: str, mark: str) -> float | None:
     """None for an empty cell and for text."""
-    if len(cell) > LONGEST_NUMBER:
+    if len(cell) > MAX_NUMBER:
         return None
     cell = cell.strip()
     if mark == "." and _PLAIN.fullmatch(cell):

@@ -11,8 +11,8 @@ from pathlib import Path
 from stepscope import words
 from stepscope.errors import StepscopeError
 
-LARGEST_FILE_BYTES = 50_000_000_000
-LONGEST_LINE = 20_000_000
+MAX_FILE_BYTES = 50_000_000_000
+MAX_LINE_CHARS = 20_000_000
 HEAD_BYTES = 4096
 LINES_BETWEEN_REPORTS = 2000
 
@@ -37,8 +37,8 @@ class Source:
         return StepscopeError(f"Cannot import {self.path}: {problem}")
 
     def check_size(self) -> None:
-        if self.size > LARGEST_FILE_BYTES:
-            limit = words.size(LARGEST_FILE_BYTES)
+        if self.size > MAX_FILE_BYTES:
+            limit = words.size(MAX_FILE_BYTES)
             raise self.error(f"it has {words.size(self.size)}, and the limit is {limit}. Split it.")
 
     @property
@@ -62,10 +62,10 @@ class Source:
         """Each with its own end: LF, CRLF or CR. Only the last can be without one."""
         with open(self.path, "rb") as raw:
             text = io.TextIOWrapper(raw, self.encoding, "replace", newline="")
-            for number, line in enumerate(iter(lambda: text.readline(LONGEST_LINE + 1), ""), 1):
-                if len(line) > LONGEST_LINE:
+            for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARS + 1), ""), 1):
+                if len(line) > MAX_LINE_CHARS:
                     raise self.error(
-                        f"line {number:,} is longer than the limit of {LONGEST_LINE:,} characters."
+                        f"line {number:,} is longer than the limit of {MAX_LINE_CHARS:,} characters."
                         " Remove that line from a copy."
                     )
                 if number % LINES_BETWEEN_REPORTS == 0:

@@ -16,7 +16,7 @@ NAME = "JSON lines"
 DESCRIPTION = "result.json and progress.json"
 
 LINES_TO_RECOGNISE = 5
-DEEPEST = 8
+MAX_DEPTH = 8
 
 
 def recognises(source: Source) -> bool:
@@ -53,5 +53,5 @@ def _flat(content: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[st
     for key, value in content.items():
         if isinstance(value, float):
             yield prefix + key, value
-        elif isinstance(value, dict) and depth < DEEPEST and prefix + key != "config":
+        elif isinstance(value, dict) and depth < MAX_DEPTH and prefix + key != "config":
             yield from _flat(value, f"{prefix}{key}/", depth + 1)

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from stepscope import words
 from stepscope_app.importing.common import frameworks, numbers
-from stepscope_app.importing.common.clock import LONGEST_SECONDS
+from stepscope_app.importing.common.clock import MAX_SECONDS
 from stepscope_app.importing.common.facts import Begin, Episode, Fact, Note, Row, Skipped
-from stepscope_app.importing.common.source import LONGEST_LINE, Source
+from stepscope_app.importing.common.source import MAX_LINE_CHARS, Source
 
 NAME = "table"
 DESCRIPTION = "monitor.csv, progress.csv and progress.txt"
@@ -22,7 +22,7 @@ DESCRIPTION = "monitor.csv, progress.csv and progress.txt"
 # A title and empty rows may stand above the header.
 LINES_BEFORE_THE_HEADER = 50
 ROWS_THAT_TELL_THE_DECIMAL_MARK = 200
-LONGEST_EPISODE = 2**32 - 1
+MAX_EPISODE = 2**32 - 1
 _DELIMITERS = ",;\t|"
 _MONITOR_COLUMNS = ("r", "l", "t")
 _START = re.compile(r"t_start\W+(\d+(?:[.,]\d+)?)", re.IGNORECASE)
@@ -101,7 +101,7 @@ def _records(source: Source, delimiter: str) -> Generator[tuple[int, list[str], 
         for last_line in source.lines():  # noqa: UP028
             yield last_line
 
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
     reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True)
     first = 1
     try:
@@ -155,9 +155,7 @@ def _fact(header: _Header, values: list[float | None]) -> Row | Episode | None:
     reward, length, elapsed = (known.pop(name, None) for name in _MONITOR_COLUMNS)
     if reward is None or length is None or elapsed is None:
         return None
-    is_sound = (
-        0 <= length <= LONGEST_EPISODE and length.is_integer() and 0 <= elapsed < LONGEST_SECONDS
-    )
+    is_sound = 0 <= length <= MAX_EPISODE and length.is_integer() and 0 <= elapsed < MAX_SECONDS
     return Episode(elapsed, int(length), reward, known) if is_sound else None
 
 

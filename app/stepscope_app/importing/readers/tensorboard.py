@@ -17,7 +17,7 @@ NAME = "TensorBoard"
 DESCRIPTION = "TensorBoard event files"
 
 ROWS_TO_FIND_THE_BEAT = 2000
-FEWEST_BEATS = 4
+MIN_REPEATS = 4
 # A record's length in 8 bytes and a checksum; then an event's first two fields, a time and more.
 _FIRST_RECORD = re.compile(rb"(?s)..\0{6}....(?:\x09.{8}|\x1a\x0dbrain\.Event)")
 _FRAMING_BYTES = 16
@@ -58,7 +58,7 @@ def _evenly_logged(groups: list[_Group]) -> str | None:
     even = [
         name
         for name, own in steps.items()
-        if len(own) >= FEWEST_BEATS and len({b - a for a, b in itertools.pairwise(own)}) == 1
+        if len(own) >= MIN_REPEATS and len({b - a for a, b in itertools.pairwise(own)}) == 1
     ]
     return max(even, key=lambda name: len(steps[name]), default=None)
 

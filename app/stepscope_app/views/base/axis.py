@@ -17,7 +17,7 @@ LABELS = {
     "episode": "episodes since the start",
 }
 # Up to this many episodes, each one's start is placed exactly.
-MOST_EXACT_EPISODES = 20_000
+MAX_EXACT_EPISODES = 20_000
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def axis_of(data: RunData, unit: str) -> Axis:
     if unit == "time" or not len(times) or not counts[-1]:
         reach = 10 * (end - start) + 60
         return Axis(np.array([start - reach, end + reach]), np.array([-reach, end - start + reach]))
-    if unit == "episode" and counts[-1] <= MOST_EXACT_EPISODES:
+    if unit == "episode" and counts[-1] <= MAX_EXACT_EPISODES:
         times = np.append(np.sort(data.episodes()["start"].to_numpy()), times[-1])
         counts = np.arange(len(times))
     times, counts = (

@@ -13,7 +13,7 @@ from stepscope_app.views.base import markup
 from stepscope_app.views.base.markup import STYLE, Html, tag
 
 _TONES = {"running": "good", "finished": "", "imported": "", "interrupted": "warning"}
-MOST_PROBLEMS = 3
+MAX_PROBLEMS = 3
 FRAME_KINDS = ("blank_frames", "frozen_frames", "corrupt_frames", "stale_reset", "shape_change")
 HALTING_KINDS = ("crash", "killed", "exception", "stall")
 
@@ -41,7 +41,7 @@ def verdict_card(data: RunData, diagnosis: Diagnosis | None) -> Html:
         "Looking for faults…" if diagnosis is None else verdict.headline(data, diagnosis.findings)
     )
     problems = diagnosis.problems if diagnosis else []
-    more = [f"{len(problems) - MOST_PROBLEMS} more."] if len(problems) > MOST_PROBLEMS else []
+    more = [f"{len(problems) - MAX_PROBLEMS} more."] if len(problems) > MAX_PROBLEMS else []
     return markup.join(
         tag(
             ".verdict",
@@ -49,7 +49,7 @@ def verdict_card(data: RunData, diagnosis: Diagnosis | None) -> Html:
             tag("h1", headline),
             tag("span.figures", " · ".join(figures(data))),
         ),
-        tag(".notice", " ".join(["This run is not whole.", *problems[:MOST_PROBLEMS], *more]))
+        tag(".notice", " ".join(["This run is not whole.", *problems[:MAX_PROBLEMS], *more]))
         if problems
         else None,
         tag(".notice.calm", " ".join(limits))

@@ -25,7 +25,7 @@ _PHASE_COLOURS = (ORANGE, SKY, YELLOW, VERMILION)
 
 LEFT_MARGIN = 132
 RIGHT_MARGIN = 56
-LONGEST_LABEL = 22
+MAX_LABEL_CHARS = 22
 _HOUR = 3600
 _FONT = "Inter, system-ui, sans-serif"
 
@@ -131,7 +131,7 @@ def style_axis(axis: Any) -> None:
 
 
 def label_rows(
-    plot: Any, labels: Sequence[str], row_height: int, longest: int = LONGEST_LABEL
+    plot: Any, labels: Sequence[str], row_height: int, longest: int = MAX_LABEL_CHARS
 ) -> None:
     """Rows count from the top. Their labels go through a formatter, which reads no TeX in them."""
     names = [shown(label) for label in labels]

@@ -11,9 +11,9 @@ from PIL import Image
 from stepscope.probes.observations.image_layout import ImageLayout
 from stepscope.store.schema import Array
 
-LARGEST_SIDE = 320
+MAX_SIDE = 320
 # Bytes. A picture that PNG cannot shrink below this is a photograph, and becomes a JPEG.
-LARGEST_PNG = 30_000
+MAX_PNG_BYTES = 30_000
 
 
 def data_uri(frame: Array) -> str | None:
@@ -23,10 +23,10 @@ def data_uri(frame: Array) -> str | None:
     pixels = layout.as_planes(frame)[-1]
     pixels = pixels[..., :3] if layout.channels in (3, 4) else pixels.max(axis=-1)
     image = Image.fromarray(np.ascontiguousarray(_as_bytes(pixels)))
-    image.thumbnail((LARGEST_SIDE, LARGEST_SIDE))
+    image.thumbnail((MAX_SIDE, MAX_SIDE))
     content, kind = io.BytesIO(), "png"
     image.save(content, kind)
-    if content.tell() > LARGEST_PNG:
+    if content.tell() > MAX_PNG_BYTES:
         content, kind = io.BytesIO(), "jpeg"
         image.save(content, kind, quality=80)
     return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"

@@ -14,7 +14,7 @@ from stepscope_app.views.base.markup import Html, tag
 from stepscope_app.views.base.surface import Surface
 from stepscope_app.views.base.view import View
 
-LONGEST_TEXT = 20_000
+MAX_TEXT_CHARS = 20_000
 
 
 def about_card(data: RunData) -> Html:
@@ -50,7 +50,7 @@ def about_card(data: RunData) -> Html:
         "Packages": pairs("packages", " "),
     }
     rows = (
-        tag("tr", tag("td.tight.soft", name), tag("td", str(value)[:LONGEST_TEXT]))
+        tag("tr", tag("td.tight.soft", name), tag("td", str(value)[:MAX_TEXT_CHARS]))
         for name, value in facts.items()
         if value
     )

@@ -26,8 +26,8 @@ from stepscope_app.views.base.surface import Surface
 from stepscope_app.views.base.view import View, column, plot_pane
 
 RUNS_AT_FIRST = 4
-MOST_RUNS_LISTED = 200
-MOST_MARKS = 400
+MAX_RUNS_LISTED = 200
+MAX_MARKS = 400
 # First onsets within this share of each other are at the same age.
 SAME_AGE_SHARE = 0.15
 UNITS = {"time": "By age", "step": "By step"}
@@ -92,11 +92,11 @@ class Compare(View):
             run for run in catalog.list_runs(own.parent) if "error" not in run[1] and run[0] != own
         ]
         self._others = {
-            path.name: (path, _label(manifest)) for path, manifest in runs[:MOST_RUNS_LISTED]
+            path.name: (path, _label(manifest)) for path, manifest in runs[:MAX_RUNS_LISTED]
         }
         namesakes = [
             path.name
-            for path, manifest in runs[:MOST_RUNS_LISTED]
+            for path, manifest in runs[:MAX_RUNS_LISTED]
             if manifest["name"] == self.data.record.name
         ]
         self._chosen = (namesakes or list(self._others))[: RUNS_AT_FIRST - 1]
@@ -195,7 +195,7 @@ class Compare(View):
             for row, outline in enumerate(outlines)
             for finding, onsets in reversed(outline.findings)
             for index, x in enumerate(
-                onsets[self._unit][:: 1 + len(onsets[self._unit]) // MOST_MARKS].tolist()
+                onsets[self._unit][:: 1 + len(onsets[self._unit]) // MAX_MARKS].tolist()
             )
         ]
         figures.fill(

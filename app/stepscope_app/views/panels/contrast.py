@@ -14,7 +14,7 @@ from stepscope_app.views.base.markup import tag
 from stepscope_app.views.base.surface import Surface
 from stepscope_app.views.base.view import View, column, plot_pane
 
-MOST_DOTS = 600
+MAX_DOTS = 600
 _UNITS = {"s": "seconds", "bytes": "bytes", "%": "percent"}
 
 
@@ -37,7 +37,7 @@ def association_plot(association: Association) -> Any:
         (1, basis.healthy, figures.BLUE, 6),
     ):
         shown = (
-            np.sort(values)[np.unique(np.linspace(0, len(values) - 1, MOST_DOTS).astype(int))]
+            np.sort(values)[np.unique(np.linspace(0, len(values) - 1, MAX_DOTS).astype(int))]
             if values
             else np.zeros(0)
         )

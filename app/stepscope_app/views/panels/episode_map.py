@@ -19,10 +19,10 @@ from stepscope_app.views.base.markup import tag
 from stepscope_app.views.base.surface import Surface
 from stepscope_app.views.base.view import View, column, plot_pane
 
-MOST_CELLS_A_SIDE = 400
+MAX_CELLS_A_SIDE = 400
 # With more steps than this, only the slow ones are read for the latency colours.
-MOST_STEPS_READ = 500_000
-MOST_STREAMS_LISTED = 500
+MAX_STEPS_READ = 500_000
+MAX_STREAMS_LISTED = 500
 # In rising order of harm: a cell that holds several shows the worst.
 STATES = {
     "healthy": "#80889355",
@@ -98,7 +98,7 @@ class EpisodeMap(View):
             for one in self.data.record.streams.values()
             if not (one.is_hidden or one.is_batch)
         ]
-        listed = {name: name for name in [*names[:MOST_STREAMS_LISTED], stream.name]}
+        listed = {name: name for name in [*names[:MAX_STREAMS_LISTED], stream.name]}
         self._controls.display(
             tag(
                 ".row.pad",
@@ -138,7 +138,7 @@ class EpisodeMap(View):
 
     def _paint_latency(self, grid: _Grid, stream: Stream, episodes: pd.DataFrame) -> markup.Html:
         """Each call's own time and the gap before it."""
-        if episodes["length"].sum() <= MOST_STEPS_READ:
+        if episodes["length"].sum() <= MAX_STEPS_READ:
             calls = self.data.rows(
                 "calls", episodes["start"].min(), episodes["end"].max(), stream.source
             )
@@ -197,7 +197,7 @@ class _Grid:
     """Episodes by steps, shrunk to a size that can be sent. A cell keeps its largest value."""
 
     def __init__(self, episodes: int, steps: int) -> None:
-        shape = min(episodes, MOST_CELLS_A_SIDE), min(steps, MOST_CELLS_A_SIDE)
+        shape = min(episodes, MAX_CELLS_A_SIDE), min(steps, MAX_CELLS_A_SIDE)
         self._scale = shape[0] / episodes, shape[1] / steps
         self.cells = np.full(shape, np.nan, np.float32)
 

@@ -18,7 +18,7 @@ from stepscope_app.views.base.markup import Html, tag
 
 FILM_FRAMES_A_SIDE = 5
 LINES_BEFORE, LINES_AFTER = 4, 2
-LONGEST_STACK = 20_000
+MAX_STACK_CHARS = 20_000
 # A line that is stamped this soon after a moment was printed by then.
 LINE_DELAY_SECONDS = 0.05
 
@@ -37,7 +37,7 @@ def evidence(
         tag("p", tag("b", "What to do. "), markup.with_code(finding.advice))
         if finding and finding.advice
         else None,
-        tag("pre", stack[-LONGEST_STACK:]) if stack else None,
+        tag("pre", stack[-MAX_STACK_CHARS:]) if stack else None,
         _lines_around(data, moment),
     ]
     return tag(

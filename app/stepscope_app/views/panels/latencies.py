@@ -12,7 +12,7 @@ from stepscope_app.views.base.markup import Html, tag
 from stepscope_app.views.base.surface import Surface
 from stepscope_app.views.base.view import View
 
-MOST_ROWS = 100
+MAX_ROWS = 100
 _COLUMNS = ("total", "median", "p90", "p99", "p99.9", "longest")
 
 
@@ -40,7 +40,7 @@ def latency_card(data: RunData) -> Html:
             tag("td.tight", f"{row['count']:,}"),
             (tag("td.tight", words.duration(row[name])) for name in _COLUMNS),
         )
-        for row in time_split.percentiles(data).head(MOST_ROWS).to_dict("records")
+        for row in time_split.percentiles(data).head(MAX_ROWS).to_dict("records")
     )
     return markup.join(
         tag(".stack.pad", markup.legend("Where the time went", keys), tag(".share", shares))

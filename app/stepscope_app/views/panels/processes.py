@@ -15,7 +15,7 @@ from stepscope_app.views.base.markup import Html, tag
 from stepscope_app.views.base.surface import Surface
 from stepscope_app.views.base.view import View
 
-MOST_ROWS = 500
+MAX_ROWS = 500
 _TONES = {"running": "good", "clean": "", "unknown": "", "terminated": "", "interrupted": "warning"}
 
 
@@ -70,7 +70,7 @@ def process_card(data: RunData) -> Html:
             data_value=end.time,
         )
 
-    rows = [row(*entry) for entry in islice(_tree(data), MOST_ROWS)]
+    rows = [row(*entry) for entry in islice(_tree(data), MAX_ROWS)]
     left_out = len(data.record.processes) - len(rows)
     return markup.join(
         markup.table(["Process", "Pid", "Lived", "Peak memory", "End", "Command"], rows)

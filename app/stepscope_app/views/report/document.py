@@ -36,7 +36,7 @@ from stepscope_app.views.timeline.resources import MemoryLane
 from stepscope_app.views.timeline.stack import ALL_LANES, LaneStack
 from stepscope_app.views.timeline.timing import LatencyLane
 
-LARGEST_BYTES = 9_500_000
+MAX_BYTES = 9_500_000
 # Findings that are listed, findings with a close-up, and frames on each side of an onset. A report
 # that comes out too large is made again with the next of these.
 DETAILS = ((200, 16, 3), (100, 6, 1), (30, 2, 1), (10, 0, 1))
@@ -51,7 +51,7 @@ def report(data: RunData, anonymize: bool = False) -> str:
         context.run(markup.scrub.set, anonymizer(data))
     for detail in DETAILS:
         page = context.run(_Report(data, *detail).page)
-        if len(page.encode(errors="replace")) < LARGEST_BYTES:
+        if len(page.encode(errors="replace")) < MAX_BYTES:
             break
     return page
 

@@ -25,7 +25,7 @@ from stepscope_app.views.server import access, link
 
 REFRESH_MILLISECONDS = 1000
 LISTING_SECONDS = 3.0
-MOST_RUNS_IN_PICKER = 200
+MAX_RUNS_IN_PICKER = 200
 _LINKED = ["finding", "occurrence", "moment", "stream", "window", "axis", "scalars"]
 
 
@@ -137,7 +137,7 @@ class _Page:
 
     def _show_bar(self) -> None:
         names = [
-            *list(self._runs)[:MOST_RUNS_IN_PICKER],
+            *list(self._runs)[:MAX_RUNS_IN_PICKER],
             *([self._wanted] if self._wanted in self._runs else []),
         ]
         options = {name: _label(self._runs[name][1]) for name in names}

@@ -19,10 +19,10 @@ from stepscope_app.views.base.cards import HALTING_KINDS
 from stepscope_app.views.timeline.findings import marks
 from stepscope_app.views.timeline.lane import Lane, Scene, coloured, stacked
 
-MOST_ROWS = 8
+MAX_ROWS = 8
 ROW_HEIGHT = 16
 # With more episodes than this in a row, they are drawn as one bar.
-MOST_BOXES = 300
+MAX_BOXES = 300
 _SHADES = np.array([figures.GREY, "#a9b0ba"])
 
 
@@ -52,7 +52,7 @@ class EpisodesLane(Lane):
         streams = troubled_first(scene)
         if not self.show(bool(streams)):
             return
-        shown = len(streams) if len(streams) <= MOST_ROWS else MOST_ROWS - 1
+        shown = len(streams) if len(streams) <= MAX_ROWS else MAX_ROWS - 1
         self._streams = streams[:shown]
         folded = [f"{len(streams) - shown:,} others"] if shown < len(streams) else []
         figures.label_rows(
@@ -107,7 +107,7 @@ def _episodes_in_sight(scene: Scene, stream: Stream) -> pd.DataFrame | None:
             own = select(chunk.digest["episodes"], chunk.digest["episodes"]["stream"] == stream.id)
             found.append(own)
             count += len(scene.visible(own)["start"])
-            if count > MOST_BOXES:
+            if count > MAX_BOXES:
                 return None
     episodes = merging.merge_episodes(
         concatenate(found or [scene.data.parts(table, "episodes", 0, 0)]), ["stream"]

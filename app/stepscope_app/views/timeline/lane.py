@@ -21,7 +21,7 @@ from stepscope_app.views.base.axis import Axis
 
 COLUMNS = 600
 # A range with more calls than this is drawn from the digests' bins instead of from the rows.
-MOST_ROWS = 150_000
+MAX_ROWS = 150_000
 NARROW_COLUMNS = 8
 
 
@@ -59,7 +59,7 @@ class Scene:
         """Whether so few rows are in sight that they can be read one by one."""
         progress = self.data.parts("calls", "progress", self.start, self.end)
         is_inside = (progress["time"] >= self.start) & (progress["time"] <= self.end)
-        return bool(progress["steps"][is_inside].sum() <= MOST_ROWS)
+        return bool(progress["steps"][is_inside].sum() <= MAX_ROWS)
 
     def visible(self, rows: Columns) -> Columns:
         return select(rows, (rows["end"] >= self.start) & (rows["start"] <= self.end))

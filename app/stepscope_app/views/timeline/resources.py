@@ -14,7 +14,7 @@ from stepscope_app.views.base import figures
 from stepscope_app.views.timeline.findings import marks
 from stepscope_app.views.timeline.lane import Lane, Scene, coloured, fill_lines, stacked
 
-MOST_PROCESSES = len(figures.SERIES_COLOURS)
+MAX_PROCESSES = len(figures.SERIES_COLOURS)
 # Seconds. A line enters from the last sample before the range.
 REACH = 5.0
 _THROTTLED = 0x8 | 0x20 | 0x40 | 0x80
@@ -41,7 +41,7 @@ def _process_lines(scene: Scene, column: str) -> tuple[Lines, dict[str, str], st
     series = sorted(_series(scene, "resources", "pid"), key=lambda one: -one[2]["rss"].max())
     lines = {
         titles.get((host, pid), str(pid)): scene.line(rows["time"], rows[column].astype(float))
-        for host, pid, rows in sorted(series[:MOST_PROCESSES], key=lambda one: one[:2])
+        for host, pid, rows in sorted(series[:MAX_PROCESSES], key=lambda one: one[:2])
     }
     note = (
         f"{len(series) - len(lines):,} smaller ones are left out"
@@ -127,7 +127,7 @@ class GpuLane(Lane):
             spans = pd.DataFrame({"start": rows["time"][first], "end": rows["time"][last]})
             throttled.append(coloured(marks(scene, spans, 50, 60), figures.VERMILION))
         colours = {
-            name: figures.SERIES_COLOURS[index % MOST_PROCESSES] for index, name in enumerate(use)
+            name: figures.SERIES_COLOURS[index % MAX_PROCESSES] for index, name in enumerate(use)
         }
         fill_lines(self._use, use, colours)
         fill_lines(self._memory, memory, colours)

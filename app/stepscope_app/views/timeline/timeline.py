@@ -19,7 +19,7 @@ from stepscope_app.views.timeline.findings import FindingsLane, Minimap
 from stepscope_app.views.timeline.lane import Lane, Scene
 from stepscope_app.views.timeline.stack import LaneStack
 
-SHORTEST_WINDOW_SECONDS = 1e-4
+MIN_WINDOW_SECONDS = 1e-4
 
 
 class Timeline(View):
@@ -177,6 +177,6 @@ class Timeline(View):
         is_whole = start <= first and end >= last
         self._drawn = None  # The browser has moved the range, even if the selection stays.
         self.selection.change(
-            window=None if is_whole else (start, max(end, start + SHORTEST_WINDOW_SECONDS))
+            window=None if is_whole else (start, max(end, start + MIN_WINDOW_SECONDS))
         )
         self.redraw()

@@ -15,9 +15,9 @@ from stepscope_app.views.timeline.lane import Lane, Scene, coloured, stacked
 
 _CALL_PLACES = {schema.STEP: timing.STEP, schema.RESET: timing.RESET, schema.RENDER: timing.RENDER}
 _FIELDS = ("source", "place", "start", "end", "low", "high", "total")
-MOST_PHASES = 4
+MAX_PHASES = 4
 SHARE_COLUMNS = 200
-QUICKEST_SECONDS = 1e-7
+MIN_SECONDS = 1e-7
 
 
 def waits(scene: Scene) -> Columns:
@@ -91,7 +91,7 @@ def _by_name(scene: Scene, rows: Columns) -> dict[str, Columns]:
         place for place in places[np.argsort(-totals)].tolist() if place > timing.LAST_FIXED_PLACE
     ]
     names: dict[str, list[int]] = {}
-    for place in [*places[places < timing.GC].tolist(), *phases[:MOST_PHASES]]:
+    for place in [*places[places < timing.GC].tolist(), *phases[:MAX_PHASES]]:
         names.setdefault(scene.data.place_name(place).removeprefix("phase:"), []).append(place)
     return {name: select(rows, np.isin(rows["place"], own)) for name, own in names.items()}
 
@@ -130,8 +130,8 @@ class LatencyLane(Lane):
             band = scene.band(
                 rows["start"],
                 rows["end"],
-                np.maximum(rows["low"], QUICKEST_SECONDS),
-                np.maximum(rows["high"], QUICKEST_SECONDS),
+                np.maximum(rows["low"], MIN_SECONDS),
+                np.maximum(rows["high"], MIN_SECONDS),
             )
             bands.append(
                 coloured(

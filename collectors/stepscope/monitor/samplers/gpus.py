@@ -16,7 +16,7 @@ from stepscope.system import now
 INTERVAL_SECONDS = 0.5
 # Starting NVML on a busy host takes seconds; no healthy call takes this long.
 HANG_SECONDS = 5.0
-MOST_XIDS_A_ROUND = 16
+MAX_XIDS_A_ROUND = 16
 _HANG_WARNING = (
     "NVML does not answer, so GPU figures are missing. Training goes on; try nvidia-smi."
 )
@@ -69,7 +69,7 @@ class GpuSampler:
                 self._gpus.append(at, *nvml.figures(gpu), gpu, schema.ROW)
                 for pid, is_graphics, memory in nvml.processes(gpu):
                     self._processes.append(at, memory, pid, gpu, is_graphics, schema.ROW)
-            for _, (gpu, xid) in zip(range(MOST_XIDS_A_ROUND), iter(nvml.next_xid, None)):
+            for _, (gpu, xid) in zip(range(MAX_XIDS_A_ROUND), iter(nvml.next_xid, None)):
                 self._events.write("xid", gpu=gpu, xid=xid)
             for gpu in nvml.lost - reported_lost:
                 reported_lost.add(gpu)

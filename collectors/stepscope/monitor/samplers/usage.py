@@ -14,7 +14,7 @@ from stepscope import system
 
 # A file stays open only if its number is below this, so a large run cannot use up the descriptors.
 _KEPT_DESCRIPTORS = 200
-_LONGEST_FILE_BYTES = 2048
+_MAX_FILE_BYTES = 2048
 
 
 class Times(NamedTuple):
@@ -82,7 +82,7 @@ class LinuxUsage(Usage):
             if descriptor < _KEPT_DESCRIPTORS:
                 self._kept[name] = descriptor
         try:
-            data = os.pread(descriptor, _LONGEST_FILE_BYTES, 0)
+            data = os.pread(descriptor, _MAX_FILE_BYTES, 0)
         finally:
             if name not in self._kept:
                 os.close(descriptor)

@@ -13,7 +13,7 @@ SAME_STEP = "SameStep"
 DISABLED = "Disabled"
 
 UNKNOWN = object()  # an observation that cannot be hashed
-_DEEPEST_WRAPPING = 100
+_MAX_WRAPPER_DEPTH = 100
 
 
 def own(env: Any, name: str) -> Any:
@@ -30,7 +30,7 @@ def own(env: Any, name: str) -> Any:
 
 def layers(env: Any) -> Iterator[Any]:
     """The env and what it wraps, outermost first."""
-    for _ in range(_DEEPEST_WRAPPING):
+    for _ in range(_MAX_WRAPPER_DEPTH):
         if (watched := own(env, "_stepscope_env")) is not None:
             env = watched
         yield env

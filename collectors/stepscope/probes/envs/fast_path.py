@@ -16,7 +16,7 @@ from xxhash import xxh3_64_intdigest
 
 from stepscope.probes.envs import accelerator
 from stepscope.probes.observations.track import Track
-from stepscope.probes.process.recorder import SHORTEST_SAMPLED_EPISODE_NS
+from stepscope.probes.process.recorder import MIN_SAMPLED_EPISODE_NS
 from stepscope.store import schema
 from stepscope.store.schema import CALL_BYTES, RESET, STEP
 from stepscope.system import now
@@ -140,7 +140,7 @@ def quick_calls(probe: SingleProbe) -> dict[str, Callable[..., Any]]:
                 writer.offset = offset + CALL_BYTES
                 probe.is_over, calls, gate.writer = False, writer, writer
                 if (
-                    end - last_reset >= SHORTEST_SAMPLED_EPISODE_NS
+                    end - last_reset >= MIN_SAMPLED_EPISODE_NS
                     or end >= track.source.recorder.next_memory_sample
                 ):
                     probe.sample_memory(end)

@@ -19,7 +19,7 @@ from stepscope.store import schema
 from stepscope.store.schema import Array
 
 # A larger vector env gets one row a batch, and one for each episode, instead of one for each step.
-MOST_ENVS_WITH_STEP_ROWS = 256
+MAX_ENVS_WITH_STEP_ROWS = 256
 
 
 class VectorProbe(Probe):
@@ -41,15 +41,15 @@ class VectorProbe(Probe):
         self._mode = env_kinds.autoreset_mode(env)
         self._reset_mask: Array | None = None
         self._started = 0
-        self.rows_per_call = 1 if size > MOST_ENVS_WITH_STEP_ROWS else 2 * size
+        self.rows_per_call = 1 if size > MAX_ENVS_WITH_STEP_ROWS else 2 * size
 
     def describe(self) -> tuple[int | None, dict[str, object]]:
         workers = [getattr(worker, "pid", None) for worker in env_kinds.worker_processes(self.env)]
-        is_batched = self._size > MOST_ENVS_WITH_STEP_ROWS
+        is_batched = self._size > MAX_ENVS_WITH_STEP_ROWS
         return self._size, {"workers": workers, "autoreset": self._mode, "batched": is_batched}
 
     def open(self, source: Source) -> None:
-        rows = BatchRows if self._size > MOST_ENVS_WITH_STEP_ROWS else MemberRows
+        rows = BatchRows if self._size > MAX_ENVS_WITH_STEP_ROWS else MemberRows
         self._rows: VectorRows = rows(source, self._size, self.guard)
         self._awaits_reset: Array | None = None
         self._started = 0

@@ -99,7 +99,7 @@ class Contrast:
 
 
 def _is_grain(pixels: Array) -> bool:
-    if pixels.size < rules.SMALLEST_PICTURE:
+    if pixels.size < rules.MIN_PICTURE_PIXELS:
         return False
     pixels = pixels.astype(float)
     near, far = (

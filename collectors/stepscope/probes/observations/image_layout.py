@@ -10,7 +10,7 @@ from stepscope.store import schema
 from stepscope.store.schema import Array
 
 # Pixels a side. Smaller arrays are tables of features; bytes with channels are seldom that.
-SMALLEST_SIDE = {(True, True): 6, (True, False): 8, (False, True): 8, (False, False): 16}
+MIN_SIDE = {(True, True): 6, (True, False): 8, (False, True): 8, (False, False): 16}
 _GOLDEN_RATIO = 0.6180339887
 
 
@@ -36,7 +36,7 @@ class ImageLayout:
             layout = cls(planes, shape[-1], shape[-3], shape[-2], True)
         else:
             layout = cls(planes, shape[-3], shape[-2], shape[-1], False)
-        smallest = SMALLEST_SIDE[array.dtype.itemsize == 1, len(shape) > 2]
+        smallest = MIN_SIDE[array.dtype.itemsize == 1, len(shape) > 2]
         return layout if min(layout.height, layout.width) >= smallest else None
 
     def as_planes(self, array: Array) -> Array:

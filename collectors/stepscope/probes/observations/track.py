@@ -21,9 +21,9 @@ from stepscope.store.schema import Array
 # Aliasing is looked for by address on this many first observations, and by identity afterwards.
 ADDRESS_CHECKS = 4
 # A dict whose keys keep changing must not make the recorder grow.
-MOST_PARTS = 512
+MAX_PARTS = 512
 # A longer list of numbers is hashed as one array.
-LONGEST_LIST_OF_PARTS = 16
+MAX_LIST_OF_PARTS = 16
 
 _pack_number = struct.Struct("<d").pack
 _pack_hashes = struct.Struct("<QQ").pack
@@ -189,7 +189,7 @@ class Part:
         return self.digest(array[member], None) if array.ndim and member < len(array) else None
 
     def _digest_parts(self, value: Any, member: int | None) -> int | None:
-        if member is None and len(value) > LONGEST_LIST_OF_PARTS and not isinstance(value, Mapping):
+        if member is None and len(value) > MAX_LIST_OF_PARTS and not isinstance(value, Mapping):
             try:
                 array = np.array(value) if isinstance(value[0], (int, float, list)) else None
             except (TypeError, ValueError, OverflowError):
@@ -204,7 +204,7 @@ class Part:
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
             part = self._parts.get(key)
             if part is None:
-                if len(self._parts) >= MOST_PARTS:
+                if len(self._parts) >= MAX_PARTS:
                     return None
                 part = self._parts[key] = Part(self._track, f"{self._key}/{key}".lstrip("/"))
             digest = part.digest(item, member)

@@ -25,8 +25,8 @@ from stepscope.system import now
 STACK_SIGNAL = getattr(signal, "SIGURG", None)
 
 # A loop that retries a failing call for ever must not fill the disk.
-MOST_EXCEPTIONS = 200
-LONGEST_TRACEBACK = 20_000
+MAX_EXCEPTIONS = 200
+MAX_TRACEBACK_CHARS = 20_000
 # An exit that was asked for longer ago than this was caught, and says nothing about the end.
 EXIT_REQUEST_LIFETIME_NS = 10_000_000_000
 
@@ -98,14 +98,14 @@ def record_exception(recorder: Recorder, error: BaseException, where: str, **pla
     """`where` is "call" (of an env), "task" (of a worker), "thread", "run" or "uncaught"."""
     global _exceptions_recorded
     _exceptions_recorded += 1
-    if _exceptions_recorded > MOST_EXCEPTIONS and where not in ("run", "uncaught"):
+    if _exceptions_recorded > MAX_EXCEPTIONS and where not in ("run", "uncaught"):
         return
     lines = traceback.TracebackException(type(error), error, error.__traceback__).format()
     recorder.events.write(
         "exception",
         type=type(error).__name__,
         message=describe(error).partition(": ")[2][:1000],
-        traceback="".join(lines)[-LONGEST_TRACEBACK:],
+        traceback="".join(lines)[-MAX_TRACEBACK_CHARS:],
         where=where,
         identity=id(error),
         **place,

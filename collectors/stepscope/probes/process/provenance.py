@@ -24,7 +24,7 @@ _SECRET_NAME = re.compile(
     r"(password|passwd|secret|token|(api|access|secret|wandb)[-_]?key)$", re.I
 )
 _URL_PASSWORD = re.compile(r"(://[^/:@\s]+:)[^/@\s]+@")
-_DEEPEST_CONFIG = 8
+_MAX_CONFIG_DEPTH = 8
 
 
 def describe_program(command: Sequence[str] | None = None) -> dict[str, Any]:
@@ -68,7 +68,7 @@ def plain_config(value: object, depth: int = 0) -> Any:
     if isinstance(value, float):
         return value if value - value == 0 else str(value)
     try:
-        if depth < _DEEPEST_CONFIG:
+        if depth < _MAX_CONFIG_DEPTH:
             if hasattr(type(value), "__dataclass_fields__"):
                 value = {name: getattr(value, name) for name in value.__dataclass_fields__}  # type: ignore[attr-defined]
             elif type(value).__name__.endswith("Namespace"):

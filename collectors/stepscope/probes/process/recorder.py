@@ -34,11 +34,11 @@ WORKER = "worker"
 NOTABLE_GC_NS = 500_000
 # Memory is read at each reset, unless the episode was too short to have filled any. Then it is
 # read this often, or at once again after it has jumped.
-SHORTEST_SAMPLED_EPISODE_NS = 2_000_000
+MIN_SAMPLED_EPISODE_NS = 2_000_000
 OWN_MEMORY_INTERVAL_NS = 50_000_000
 MEMORY_JUMP_BYTES = 4_000_000
 # A name with a counter in it would otherwise make the recorder a leak.
-MOST_NAMES = 10_000
+MAX_NAMES = 10_000
 
 
 class Recorder:
@@ -84,10 +84,10 @@ class Recorder:
         known = self._names.get(text)
         if known is not None:
             return known
-        if len(self._names) >= MOST_NAMES and text != "(other)":
+        if len(self._names) >= MAX_NAMES and text != "(other)":
             warn_once(
                 "names",
-                f"More than {MOST_NAMES} names of phases and metrics; further ones are recorded as"
+                f"More than {MAX_NAMES} names of phases and metrics; further ones are recorded as"
                 " '(other)'. Keep counters out of names.",
             )
             return self.name_id("(other)")
@@ -117,7 +117,7 @@ class Recorder:
             self._signals.append(start, end, value, name, thread, min(depth, 0xFFFF), kind)
 
     def after_reset(self, at: int) -> None:
-        if at - self._last_reset >= SHORTEST_SAMPLED_EPISODE_NS or at >= self.next_memory_sample:
+        if at - self._last_reset >= MIN_SAMPLED_EPISODE_NS or at >= self.next_memory_sample:
             self.sample_own_memory(at)
         self._last_reset = at
 

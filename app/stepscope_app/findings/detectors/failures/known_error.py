@@ -44,11 +44,11 @@ _EVENT_NOUNS = {
     "env_closed": "the closing of {}",
     "mark": "the mark {}",
 }
-MOST_OCCURRENCES = 200
-MOST_UNKNOWN = 10
-MOST_OTHER_RUNS = 8
+MAX_OCCURRENCES = 200
+MAX_UNKNOWN = 10
+MAX_OTHER_RUNS = 8
 # Characters. A shorter piece of a line could be found in any run.
-SHORTEST_SEARCH = 12
+MIN_SEARCH = 12
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         if not (entry.is_echo and _has_its_cause(data, entry)):
             yield _finding(data, sorted(lines, key=lambda line: line["time"]), entry, limits)
     repeated = [lines for lines in unknown.values() if len(lines) >= limits.repeats]
-    for lines in sorted(repeated, key=len, reverse=True)[:MOST_UNKNOWN]:
+    for lines in sorted(repeated, key=len, reverse=True)[:MAX_UNKNOWN]:
         yield _finding(data, lines, None, limits)
 
 
@@ -120,7 +120,7 @@ def _finding(
     data: RunData, lines: list[Event], entry: KnownError | None, limits: Limits
 ) -> Finding:
     first = lines[0]
-    chosen = np.unique(np.linspace(0, len(lines) - 1, MOST_OCCURRENCES).astype(int))
+    chosen = np.unique(np.linspace(0, len(lines) - 1, MAX_OCCURRENCES).astype(int))
     occurrences = [_occurrence(data, lines[index]) for index in chosen]
     age = first["time"] - data.span()[0]
     times = f"{len(lines):,} times, first" if len(lines) > 1 else "once,"
@@ -184,7 +184,7 @@ def _preceding(data: RunData, moment: float, limits: Limits) -> list[str]:
 def _ages_in_other_runs(data: RunData, text: str) -> list[float]:
     """Seconds into each of the latest runs of the same name at which the line first came."""
     piece, ages = max(_VARIES.split(text), key=len).strip(), []
-    if len(piece) < SHORTEST_SEARCH:
+    if len(piece) < MIN_SEARCH:
         return []
     with contextlib.suppress(StepscopeError, OSError):
         namesakes = [
@@ -192,7 +192,7 @@ def _ages_in_other_runs(data: RunData, text: str) -> list[float]:
             for folder, manifest in catalog.list_runs(data.record.path.parent)
             if (start := _start_of_peer(data, manifest)) is not None
         ]
-        for folder, created in namesakes[:MOST_OTHER_RUNS]:
+        for folder, created in namesakes[:MAX_OTHER_RUNS]:
             size = sum(path.stat().st_size for path in folder.glob("hosts/*/console/*"))
             if (moment := _first_mention(folder, piece, size)) is not None:
                 ages.append(moment - created)

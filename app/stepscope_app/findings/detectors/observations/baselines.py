@@ -46,7 +46,7 @@ def is_picture(data: RunData) -> pd.Series:
         data.images().get((source_of(stream), key), {}).get("shape", []) for stream, key in index
     )
     return pd.Series(
-        [math.prod(sorted(shape)[-2:]) >= rules.SMALLEST_PICTURE for shape in shapes], index, bool
+        [math.prod(sorted(shape)[-2:]) >= rules.MIN_PICTURE_PIXELS for shape in shapes], index, bool
     )
 
 
@@ -55,7 +55,7 @@ def rich_images(data: RunData, points: float) -> pd.Index:
     histogram = _histogram(data)
     details = histogram[
         (histogram["measure"] == MEASURES.index("detail"))
-        & (histogram["value"] > frames_digest.MOST_DETAILS_WHEN_FLAT)
+        & (histogram["value"] > frames_digest.MAX_DETAILS_WHEN_FLAT)
     ]
     counts = details.assign(poor=details["count"] * (details["value"] < points))
     sums = counts.groupby(_IMAGE)[["poor", "count"]].sum()

@@ -26,7 +26,7 @@ RICH_POINTS = 6
 RICH_POINTS_WHEN_DARK = 12
 # Frames. A scene that is often flat for less than this, as when it faces a wall, is so by nature.
 GLANCE_FRAMES = 8
-MOST_GLANCES = 0.3
+MAX_GLANCES = 0.3
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def blank_spells(data: RunData) -> pd.DataFrame:
     is_from_reset = (flat["first_step"] <= 1) & ~clip_names.is_among_other_sizes(data, flat)
     has_lost_scene = (
         baselines.is_among(flat, rich)
-        & (glances.transform("mean") <= MOST_GLANCES)
+        & (glances.transform("mean") <= MAX_GLANCES)
         & (flat["is_sudden"] | is_from_reset)
     )
     return pd.concat([blank, flat[has_lost_scene | _is_only_grain(data, flat)]])

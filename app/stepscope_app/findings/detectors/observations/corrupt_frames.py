@@ -41,7 +41,7 @@ SURE_SHARE = 1 / 3
 # A jump to a rougher look is a note from this many levels of change, and this much more roughness.
 GARBLED_LEVELS = 10
 GARBLED_FACTOR = 1.2
-MOST_GARBLED = 200
+MAX_GARBLED = 200
 
 
 @dataclass(frozen=True)
@@ -175,7 +175,7 @@ def _garbled(data: RunData, known: list[pd.DataFrame], limits: Limits) -> Iterat
     rows = rows[baselines.is_among(rows, baselines.pictures(data))] if len(rows) else rows
     for spells in known:  # The frame after a known fault is its recovery.
         rows = span_tables.apart_from(rows, spells.assign(count=spells["count"] + 1))
-    rows = _unusually_large(data, rows.nlargest(MOST_GARBLED, "change"), limits)
+    rows = _unusually_large(data, rows.nlargest(MAX_GARBLED, "change"), limits)
     if rows.empty:
         return
     rows = baselines.until_next_jump(abrupt, rows, span_tables.image_episodes(data))

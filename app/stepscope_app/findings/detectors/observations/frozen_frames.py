@@ -28,7 +28,7 @@ NOTE_ADVICE = (
     " not, look at the frames."
 )
 HEALTHY = ""
-MOST_CHECKED_BY_REWARD = 50
+MAX_CHECKED_BY_REWARD = 50
 # Share of a spell's steps. A stuck agent may explore this much, to no effect.
 STUCK_OTHER_ACTIONS = 0.1
 # The frozen picture is itself a bad one if it differs from the frame before by this many levels,
@@ -142,7 +142,7 @@ def _earns_meanwhile(data: RunData, spells: pd.DataFrame, habits: stillness.Habi
     """A game that pauses pays nothing, and an agent that is stuck always earns the same."""
     longer = spells[spells["count"] >= 2 * habits.ordinary]
     verdicts = {}
-    for spell in longer.nlargest(MOST_CHECKED_BY_REWARD, "count").itertuples():
+    for spell in longer.nlargest(MAX_CHECKED_BY_REWARD, "count").itertuples():
         rewards = span_tables.rewards_during(data, spell)
         verdicts[spell.Index] = len(rewards) > 1 or (habits.never_repeats and rewards.any())
     return pd.Series(verdicts, dtype=bool)
@@ -158,7 +158,7 @@ def _repeats_one_action(data: RunData, spells: pd.DataFrame) -> pd.Series:
         is_monotonous = other_actions <= STUCK_OTHER_ACTIONS * len(flags) + 1
         return bool(is_monotonous) and len(span_tables.rewards_during(data, spell)) <= 1
 
-    longest = spells.nlargest(MOST_CHECKED_BY_REWARD, "count")
+    longest = spells.nlargest(MAX_CHECKED_BY_REWARD, "count")
     checked = pd.Series(
         {spell.Index: is_stuck(spell) for spell in longest.itertuples()}, dtype=bool
     )

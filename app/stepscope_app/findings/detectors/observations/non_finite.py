@@ -25,7 +25,7 @@ METRIC_ADVICE = (
     " gradients."
 )
 MEAN_ADVICE = "This is harmless if it is a mean over no episodes."
-MOST_METRIC_OCCURRENCES = 100
+MAX_METRIC_OCCURRENCES = 100
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def _logged_values(data: RunData, limits: Limits) -> Iterator[Finding]:
         rows = pd.concat(parts).sort_values("start")
         occurrences = [
             locate.at_moment(data, row.start, row.end, data.writers()[row.source][1], key=row.text)
-            for row in rows.head(MOST_METRIC_OCCURRENCES).itertuples()
+            for row in rows.head(MAX_METRIC_OCCURRENCES).itertuples()
         ]
         names = rows["text"].unique().tolist()
         summary = (

@@ -19,7 +19,7 @@ ADVICE = (
 
 
 # A game with lives makes a real reset only after the last of at least this many.
-FEWEST_LIVES = 3
+MIN_LIVES = 3
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def _judge(episodes: pd.DataFrame, limits: Limits) -> pd.DataFrame:
     repeat_share = episodes["repeats"].sum() / episodes["count"].sum()
     follows_termination = episodes["terminated"].shift(fill_value=False)
     lives = fresh["episode"].diff().dropna()
-    has_lives = lives.nunique() == 1 and lives.iloc[0] >= FEWEST_LIVES
+    has_lives = lives.nunique() == 1 and lives.iloc[0] >= MIN_LIVES
     is_sure = (~follows_termination & (repeat_share < limits.rarely_repeats)) | (
         repeat_share < limits.rarely_repeats_after_termination and not has_lives
     )

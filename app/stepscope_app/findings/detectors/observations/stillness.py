@@ -16,7 +16,7 @@ from stepscope_app.findings.detectors.observations import span_tables
 ORDINARY_FACTOR = 1.4
 # Spells are of one length within this share of it, or one frame.
 ALIKE_SHARE = 0.1
-FEWEST_ALIKE = 3
+MIN_ALIKE = 3
 # Spells of one length that fill this share of the frames, several an episode, are its rhythm.
 RHYTHM_SHARE = 0.25
 # A camera that is slower than the control loop repeats at least this share of its frames.
@@ -41,9 +41,9 @@ def habits(
     lengths = midway["count"].to_numpy()
     alike = _count_alike(lengths, lengths)
     is_rhythm = (alike * lengths >= RHYTHM_SHARE * frames) & (alike >= 3 * len(episodes))
-    is_rhythm &= alike >= 2 * FEWEST_ALIKE
+    is_rhythm &= alike >= 2 * MIN_ALIKE
     rhythm = int(lengths[is_rhythm].max(initial=0))
-    recurring = midway[(alike >= max(FEWEST_ALIKE, usual_share * len(episodes))) & ~is_rhythm]
+    recurring = midway[(alike >= max(MIN_ALIKE, usual_share * len(episodes))) & ~is_rhythm]
     longest = _top_of_range(lengths, rhythm, floor, rules.FROZEN_FACTOR)
     longest = max(longest, _longest_tune(data, recurring))
     changes = frames - episodes["repeats"].sum() - len(episodes)

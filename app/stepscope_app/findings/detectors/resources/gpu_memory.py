@@ -52,7 +52,7 @@ def _growing(
     process = _growing_process(data, gpu, limits)
     worker = process or data.record.processes[0]
     steps, resets, _ = trends.work_during(data, worker, growth.start, growth.end)
-    count, unit = (resets, "reset") if resets >= trends.FEWEST_RESETS else (steps, "step")
+    count, unit = (resets, "reset") if resets >= trends.MIN_RESETS else (steps, "step")
     amount, unit = (growth.amount / count, unit) if count else (60 * growth.rate, "minute")
     summary = f"The memory of {gpu.name} grows by {words.size(amount)} a {unit}"
     summary += f", in {process.title}." if process else "."

@@ -67,7 +67,7 @@ def _finding(
     _, resets, _ = trends.work_during(data, process, growth.start, growth.end)
     rate = (
         f"{words.number(growth.amount / resets)} a reset"
-        if resets >= trends.FEWEST_RESETS
+        if resets >= trends.MIN_RESETS
         else f"{words.number(60 * growth.rate)} a minute"
     )
     summary = f"{subject} grow in number by {rate}, and have reached {growth.level:,.0f}."

@@ -124,8 +124,8 @@ def _rate(
     per_reset = f"{words.size(growth.amount / max(1, resets))} a reset"
     inside = (times >= growth.start) & (times <= growth.end)
     growth_share, time_share = _shares_at_resets(times[inside], rss[inside], reset_times)
-    can_tell = resets < trends.FEWEST_RESETS or time_share < AT_RESETS_TIME
-    if can_tell and resets >= trends.FEWEST_RESETS and growth_share > AT_RESETS_SHARE:
+    can_tell = resets < trends.MIN_RESETS or time_share < AT_RESETS_TIME
+    if can_tell and resets >= trends.MIN_RESETS and growth_share > AT_RESETS_SHARE:
         return per_reset, False
     is_buffer = _may_learn(data, process) and _fits_a_buffer(data, growth.amount / steps, limits)
     return (per_step if can_tell or is_buffer else f"{per_reset} ({per_step})"), is_buffer

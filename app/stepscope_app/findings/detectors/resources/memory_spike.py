@@ -18,7 +18,7 @@ from stepscope_app.findings.common import locate, phrases, trends
 from stepscope_app.findings.common.model import INFO, WARNING, Finding
 
 ADVICE = "Size the machine for the peak, not for the usual level."
-MOST_OCCURRENCES = 200
+MAX_OCCURRENCES = 200
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def _finding(data: RunData, highest_first: list[_Spike], limits: Limits) -> Find
     process, _, _, peak, level = highest_first[0]
     occurrences = [
         locate.at_moment(data, spike.start, spike.end, spike.process)
-        for spike in highest_first[:MOST_OCCURRENCES]
+        for spike in highest_first[:MAX_OCCURRENCES]
     ]
     count = len(highest_first)
     when = words.count(count, "time") if count > 1 else phrases.when(data, occurrences[0])

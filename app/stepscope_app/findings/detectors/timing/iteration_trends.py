@@ -11,7 +11,7 @@ from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common.trends import PACE_BLOCKS, SLOW_FACTOR, is_gradual
 from stepscope_app.findings.detectors.timing import iterations
 
-FEWEST_LAPS = 9
+MIN_ITERATIONS = 9
 # The pace is taken for each step if more than this share of the laps give their steps.
 COUNTED_SHARE = 0.9
 # The steps after which off-policy learners usually begin, and the share by which that is missed.
@@ -32,7 +32,7 @@ def slowing(data: RunData, own: iterations.Laps, factor: float) -> Slowing | Non
     rows = own.rows.assign(seconds=own.rows["seconds"].mask(own.rows["is_odd"], own.rows["usual"]))
     has_steps = bool((rows["steps"] > 0).mean() > COUNTED_SHARE)
     rows = rows[rows["steps"] > 0] if has_steps else rows.assign(steps=1.0)
-    if len(rows) < FEWEST_LAPS:
+    if len(rows) < MIN_ITERATIONS:
         return None
     # Sums, since times may be whole seconds and updates fall into some laps only.
     block = np.arange(len(rows)) * min(PACE_BLOCKS, len(rows) // 2) // len(rows)

@@ -14,7 +14,7 @@ from stepscope_app.data import imported
 from stepscope_app.data.run_data import RunData, until_refresh
 from stepscope_app.findings.detectors.timing import pauses, periods
 
-FEWEST_LAPS = 5
+MIN_ITERATIONS = 5
 # A lap is compared with this many around it, so that a slow-down is no row of spikes.
 NEIGHBOURS = 21
 # Times the usual, and seconds more. A lap holds many steps, so its time varies less than theirs.
@@ -22,7 +22,7 @@ SLOW_FACTOR, SLOW_SECONDS = 3.0, 0.5
 # A slow lap is a stall from either of these on: times the usual, and seconds more.
 STALLS = ((10.0, 30.0), (5.0, 300.0))
 # Seconds. Stamps may be whole ones, so a shorter pause between two iterations is rounding.
-SHORTEST_PAUSE = 2.0
+MIN_PAUSE = 2.0
 # Share of the period. The learner's update falls into whichever episode is under way.
 BEAT_TOLERANCE = 0.25
 
@@ -72,12 +72,12 @@ def laps_of(data: RunData) -> list[Laps]:
 def _of_iterations(data: RunData) -> Iterator[Laps]:
     table = imported.iterations(data)
     since_last = table["end"].diff().mask(table["is_restart"])
-    seconds = table["duration"].mask(since_last - table["duration"] > SHORTEST_PAUSE, since_last)
+    seconds = table["duration"].mask(since_last - table["duration"] > MIN_PAUSE, since_last)
     rows = pd.DataFrame({"number": table["iteration"], "end": table["end"], "seconds": seconds})
     rows = rows.assign(start=table["end"] - seconds, steps=table["steps"].astype(float))
     # The first of each start loads and compiles, or comes before any update.
     rows = rows[~table["is_restart"] & seconds.notna() & (table.index > 0)]
-    if len(rows) >= FEWEST_LAPS:
+    if len(rows) >= MIN_ITERATIONS:
         yield Laps("iteration", None, rows)
 
 
@@ -87,7 +87,7 @@ def _of_episodes(data: RunData) -> Iterator[Laps]:
     table = table[(table["episode"] > 0) & ~table["start"].isin(restarts)]
     table = table.assign(number=table["episode"], steps=table["length"].astype(float))
     for stream, rows in table.assign(seconds=table["end"] - table["start"]).groupby("stream"):
-        if len(rows) >= FEWEST_LAPS:
+        if len(rows) >= MIN_ITERATIONS:
             yield Laps("episode", int(stream), rows[["number", "start", "end", "seconds", "steps"]])
 
 
@@ -119,8 +119,8 @@ def _is_regular(excess: Array, progress: Array, laps: int) -> Array:
     """Updates, evaluations and checkpoints: delays of one size that keep a beat, or are common."""
     is_regular = np.zeros(len(excess), bool)
     for members in pauses.of_like_length(excess):
-        is_common = len(members) >= max(pauses.FEWEST_COMMON, pauses.COMMON_SHARE * laps)
+        is_common = len(members) >= max(pauses.MIN_COMMON, pauses.COMMON_SHARE * laps)
         is_on_beat = periods.on_rough_beat(progress[members], BEAT_TOLERANCE)
-        is_alike = excess[members] <= periods.LONGEST_FACTOR * np.median(excess[members])
+        is_alike = excess[members] <= periods.MAX_FACTOR * np.median(excess[members])
         is_regular[members] = (is_common | is_on_beat) & is_alike
     return is_regular

@@ -22,8 +22,8 @@ GAP_ADVICE = (
     "This is time in your own code. `with stepscope.phase(...)` around its parts tells which one."
 )
 LAP_ADVICE = "An evaluation or a checkpoint looks the same. A recorded run shows the slow call."
-MOST_OCCURRENCES = 1000
-MOST_OCCURRENCES_OF_A_PHASE = 100
+MAX_OCCURRENCES = 1000
+MAX_OCCURRENCES_OF_A_PHASE = 100
 # Beside long spikes, those that are this many times shorter are the machine's noise.
 NOISE_FACTOR = 4
 
@@ -79,7 +79,7 @@ def _slow_laps(data: RunData, limits: Limits) -> Iterator[Finding]:
                 WARNING if is_harmful else INFO,
                 own.describe(data, rows),
                 LAP_ADVICE,
-                own.occurrences(data, rows.nlargest(MOST_OCCURRENCES, "seconds")),
+                own.occurrences(data, rows.nlargest(MAX_OCCURRENCES, "seconds")),
                 {"place": own.noun, "count": len(rows), "lost_seconds": iterations.lost(rows)},
             )
 
@@ -93,7 +93,7 @@ def _finding(data: RunData, name: str, spikes: pd.DataFrame, limits: Limits) -> 
     long = long[long["sort"] == pauses.ODD]
     is_harmful = _seconds_lost(long) >= max(limits.harmful_seconds, limits.harmful_share * elapsed)
     is_harmful &= name != "gap" or len(long) >= limits.harmful_gaps
-    occurrences = _occurrences(data, spikes.nlargest(MOST_OCCURRENCES, "seconds"), name)
+    occurrences = _occurrences(data, spikes.nlargest(MAX_OCCURRENCES, "seconds"), name)
     summary = _summary(data, name, spikes, occurrences.iloc[0].to_dict(), elapsed)
     evidence = {
         "place": name,
@@ -117,7 +117,7 @@ def _occurrences(data: RunData, rows: pd.DataFrame, name: str) -> pd.DataFrame:
     return pd.DataFrame(
         [
             locate.at_moment(data, row.start, row.end, data.writers()[row.source][1], key=name)
-            for row in rows.head(MOST_OCCURRENCES_OF_A_PHASE).itertuples()
+            for row in rows.head(MAX_OCCURRENCES_OF_A_PHASE).itertuples()
         ],
         dtype=object,
     )

@@ -14,19 +14,19 @@ from stepscope_app.findings.detectors.timing import periods
 WARM_UP, REGULAR, EXPLAINED, ODD = "warm-up", "regular", "explained", "odd"
 
 # Shorter waits are not worth telling apart.
-SHORTEST_SECONDS = 0.005
+MIN_SECONDS = 0.005
 # Compiling and caching can take several calls.
 WARM_UP_CALLS = 3
 # Waits whose lengths are within this factor of each other are of one sort.
 SAME_SORT_FACTOR = 2.5
 # A sort that makes up this share of all waits at its place is the program's nature.
 COMMON_SHARE = 0.1
-FEWEST_COMMON = 20
+MIN_COMMON = 20
 # Shares of the period: for a timer, and for work that waits for the end of an episode.
 TIME_TOLERANCE = 0.03
 EPISODE_END_TOLERANCE = 0.2
 # Seconds. Beats are sought among the waits above each of these, so that noise hides none.
-BEAT_FLOORS = (SHORTEST_SECONDS, 0.02, 0.1, 0.5)
+BEAT_FLOORS = (MIN_SECONDS, 0.02, 0.1, 0.5)
 # A gap is explained if phases or other envs fill this share of it.
 EXPLAINED_SHARE = 0.6
 # At a prompt or in a notebook, a gap this long is the user thinking.
@@ -71,7 +71,7 @@ def _slow_waits(data: RunData) -> pd.DataFrame:
     phases = phases[(phases["place"] != timing.GC) & (data.record.imported is None)]
     phases = phases.assign(stream=0, episode=-1, step=-1, steps_before=-1, calls_before=-1)
     slow = pd.concat([calls, phases[calls.columns]], ignore_index=True)
-    slow = slow[slow["seconds"] >= SHORTEST_SECONDS].sort_values("start", ignore_index=True)
+    slow = slow[slow["seconds"] >= MIN_SECONDS].sort_values("start", ignore_index=True)
     return slow.assign(end=slow["start"] + slow["seconds"], name=slow["place"].map(data.place_name))
 
 
@@ -84,7 +84,7 @@ def _sorts(slow: pd.DataFrame, histogram: pd.DataFrame, place: int) -> Array:
         is_regular = _is_common(typical, len(members), histogram) | _on_rough_beats(
             slow.iloc[members], place
         )
-        sort[members[is_regular & (seconds[members] <= periods.LONGEST_FACTOR * typical)]] = REGULAR
+        sort[members[is_regular & (seconds[members] <= periods.MAX_FACTOR * typical)]] = REGULAR
     is_leading = (nth == np.arange(len(nth))) & (len(slow) < histogram["count"].sum())
     is_each_step = place in (timing.STEP, timing.RENDER, timing.GAP)
     sort[(nth < (WARM_UP_CALLS if is_each_step else 1)) | is_leading] = WARM_UP
@@ -96,8 +96,8 @@ def _is_common(typical: float, kept: int, histogram: pd.DataFrame) -> bool:
     counts = histogram["count"].to_numpy()
     alike = counts[(lengths >= typical / 1.5) & (lengths <= typical * SAME_SORT_FACTOR)].sum()
     # Only the longest of very many are kept one by one, which hides their beat.
-    is_countless = alike > max(2 * kept, timing.MOST_SLOW_ROWS)
-    return bool(is_countless or alike >= max(FEWEST_COMMON, COMMON_SHARE * counts.sum()))
+    is_countless = alike > max(2 * kept, timing.MAX_SLOW_ROWS)
+    return bool(is_countless or alike >= max(MIN_COMMON, COMMON_SHARE * counts.sum()))
 
 
 def _on_rough_beats(slow: pd.DataFrame, place: int) -> Array:
@@ -113,7 +113,7 @@ def _on_exact_beats(data: RunData, source: int, slow: pd.DataFrame) -> Array:
     for floor in BEAT_FLOORS:
         for counts, total in _counters(data, source, slow):
             rows = np.flatnonzero((seconds >= floor) & ~found & (counts >= 0))
-            if len(rows) >= periods.FEWEST_BEATS:
+            if len(rows) >= periods.MIN_REPEATS:
                 found[rows] = periods.on_exact_beats(counts[rows], seconds[rows], total)
     return found
 

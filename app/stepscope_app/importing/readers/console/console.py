@@ -25,9 +25,9 @@ DESCRIPTION = "console logs with times, errors or tables of iterations"
 
 # They show which kinds of stamp a file has.
 SAMPLED_LINES = 3000
-MOST_SPEAKERS = 256
+MAX_SPEAKERS = 256
 # A process that has printed nothing for this many lines has finished its traceback.
-LONGEST_SILENCE = 1000
+MAX_SILENCE = 1000
 
 
 def recognises(source: Source) -> bool:
@@ -110,8 +110,8 @@ class _Log:
             self._table(speaker, table)
         if may_be_trouble or voice in self._busy:
             self._trouble(voice, number, text, stamp is not None)
-        if self._busy and number % LONGEST_SILENCE == 0:
-            self._settle([one for one in self._busy if number - one.last_line > LONGEST_SILENCE])
+        if self._busy and number % MAX_SILENCE == 0:
+            self._settle([one for one in self._busy if number - one.last_line > MAX_SILENCE])
 
     def finish(self) -> None:
         self._end_result()
@@ -120,7 +120,7 @@ class _Log:
         self._settle(list(self._busy))
 
     def _meet(self, speaker: Speaker) -> _Voice:
-        if len(self._voices) >= MOST_SPEAKERS:
+        if len(self._voices) >= MAX_SPEAKERS:
             oldest = min(self._voices, key=lambda one: self._voices[one].last_line)
             self._settle([self._voices.pop(oldest)])
         return self._voices.setdefault(speaker, _Voice(speaker))

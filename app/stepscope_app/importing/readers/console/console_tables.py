@@ -7,11 +7,11 @@ import re
 from stepscope_app.importing.common import frameworks, numbers
 from stepscope_app.importing.common.facts import Row, Skipped
 
-MOST_VALUES = 5000
-LONGEST_NAME = 120
-SHORTEST_RULE = 8
+MAX_VALUES = 5000
+MAX_NAME = 120
+MIN_RULE = 8
 # Other threads and processes print into the middle of a table.
-MOST_STRAY_LINES = 20
+MAX_STRAY_LINES = 20
 
 _HEADING = re.compile(r"---- ?Iteration (\d{1,15}) ?-+$", re.IGNORECASE)
 _DURATION = re.compile(r"(?:(\d{1,6}):)?(\d{1,9}):(\d\d(?:[.,]\d+)?)")
@@ -41,7 +41,7 @@ class Table:
                 self._begin(is_open=True)
                 self._add(number, "Iteration", float(heading[1]), stamp)
                 return cut
-            if len(text) - len(text.rstrip(_RULE_MARKS)) >= SHORTEST_RULE:
+            if len(text) - len(text.rstrip(_RULE_MARKS)) >= MIN_RULE:
                 return self._rule(stamp)
         elif text[-1] == "|":
             if len(cells := text.rsplit("|", 3)) >= 3:
@@ -49,7 +49,7 @@ class Table:
         elif (text := text.strip("│ ")) and text[-1] in _ENDS_OF_VALUES:
             *names, cell = text.rpartition("| ")[2].rsplit(None, 1)
             value = _number(cell) if names and (self._is_open or len(names[0]) < 50) else None
-            if value is not None and len(names[0]) <= LONGEST_NAME:
+            if value is not None and len(names[0]) <= MAX_NAME:
                 name = names[0].strip().rstrip(":")
                 is_last = name.lower() == _LAST_NAME
                 if not (is_whole or (is_last and _WHOLE_TIME.fullmatch(cell))):
@@ -57,7 +57,7 @@ class Table:
                 cut = self._add(number, name, value, stamp)
                 return cut or (self.finish() if is_last else None)
         self._strays += 1
-        most_strays = MOST_STRAY_LINES if self._is_open else 0
+        most_strays = MAX_STRAY_LINES if self._is_open else 0
         if self._strays > most_strays and (self._values or self._is_open):
             return self.finish()
         return None
@@ -99,7 +99,7 @@ class Table:
         name, cut = key.strip(), None
         if name.endswith("/") and not cell.strip():
             self._section, self._is_squeezed = name, len(cell) <= 1
-        elif (value := _number(cell.strip())) is not None and 0 < len(name) <= LONGEST_NAME:
+        elif (value := _number(cell.strip())) is not None and 0 < len(name) <= MAX_NAME:
             is_in_section = self._is_squeezed or key[:2].isspace()
             name = self._section + name if is_in_section else name
             # Two long names may have been shortened to the same.
@@ -111,7 +111,7 @@ class Table:
     def _add(
         self, number: int, name: str, value: float, stamp: float | None
     ) -> Row | Skipped | None:
-        cut = self.finish() if name in self._values or len(self._values) >= MOST_VALUES else None
+        cut = self.finish() if name in self._values or len(self._values) >= MAX_VALUES else None
         self._first_line = self._first_line or number
         self._values[name], self._strays = value, 0
         self._stamp = self._stamp if stamp is None else stamp

@@ -8,8 +8,8 @@ from stepscope.runinfo.ends import SHELL_SIGNAL_BASE
 from stepscope_app.importing.common.facts import Trouble
 from stepscope_app.importing.readers.console.prefixes import Speaker
 
-MOST_LINES = 2000
-MOST_STRAY_LINES = 3
+MAX_LINES = 2000
+MAX_STRAY_LINES = 3
 
 # Any line that begins a dump or tells of a death has one of these, in lower case.
 OPENINGS = (
@@ -66,7 +66,7 @@ class Dumps:
         if self._open is None or not bare:
             return self._open is not None
         if line := _OF_A_DUMP.match(bare):
-            if len(self._lines) < MOST_LINES:
+            if len(self._lines) < MAX_LINES:
                 self._lines += [f"  {bare}"] if line["frame"] else ["", bare]
             self._needs_frames, self._strays = False, 0
             return True
@@ -77,7 +77,7 @@ class Dumps:
     def is_over(self) -> bool:
         """To be asked at each line that it did not take."""
         self._strays += 1
-        return self._strays > MOST_STRAY_LINES
+        return self._strays > MAX_STRAY_LINES
 
     def begin(self, number: int, headline: re.Match[str]) -> None:
         kind, message = ("hang", headline[0]) if headline["hang"] else ("crash", "")

@@ -6,10 +6,10 @@ import re
 
 from stepscope_app.importing.common import frameworks, numbers
 from stepscope_app.importing.common.facts import Row, Skipped
-from stepscope_app.importing.readers.console.console_tables import MOST_VALUES
+from stepscope_app.importing.readers.console.console_tables import MAX_VALUES
 
 HEADING = re.compile(r"\s*+Result for (\S{1,200}):$")
-MOST_LEVELS = 20
+MAX_LEVELS = 20
 # The block's `date` is on the clock of the lines around it, and its `timestamp` is not.
 _NOT_MEASURED = ("config/", "hist_stats/", "timestamp")
 _ENTRY = re.compile(r"([\w./-]{1,120}):(?: (.*))?")
@@ -34,11 +34,11 @@ class ResultBlock:
             while self._sections[-1][0] >= indent:
                 self._sections.pop()
             name, cell = self._sections[-1][1] + entry[1], entry[2]
-            if cell is None and len(self._sections) < MOST_LEVELS:
+            if cell is None and len(self._sections) < MAX_LEVELS:
                 self._sections.append((indent, f"{name}/"))
             elif name == "date":
                 self.date = cell or ""
-            elif cell and not name.startswith(_NOT_MEASURED) and len(self._values) < MOST_VALUES:
+            elif cell and not name.startswith(_NOT_MEASURED) and len(self._values) < MAX_VALUES:
                 value = numbers.to_number(cell.replace(".nan", "nan").replace(".inf", "inf"), ".")
                 if value is not None:
                     self._values.setdefault(name, value)

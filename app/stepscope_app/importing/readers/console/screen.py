@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from stepscope.monitor.relay import plain_text
-from stepscope.store.console import LONGEST_LINE
+from stepscope.store.console import MAX_LINE_CHARS
 from stepscope_app.importing.common.source import Source
 
 BAR = re.compile(r"\d% ?[|\[━]|\dit/s|\ds/it|\?it/s|ETA:? \d|\[[=#]{3}|[█━]")
@@ -45,7 +45,7 @@ def _plain(line: str) -> str:
         line = plain_text(line)
     if "\b" in line:
         line = line.rstrip("\b\r\n ").rpartition("\b")[2]
-    line = line[:LONGEST_LINE]
+    line = line[:MAX_LINE_CHARS]
     if not line.isascii():
         line = line.translate(_PASTED_SPACES)
     if "[0m" in line:

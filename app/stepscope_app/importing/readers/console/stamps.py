@@ -13,7 +13,7 @@ from stepscope_app.importing.common.facts import FIRST_DATED_STAMP
 
 HOUR, DAY = 3600, 86400
 # Processes that share a log write a little out of order. A larger step back is past midnight.
-LONGEST_DISORDER_SECONDS = HOUR
+MAX_DISORDER_SECONDS = HOUR
 # Stamps without a year are put in this one, which is below FIRST_DATED_STAMP.
 STAND_IN_YEAR = 1971
 
@@ -116,7 +116,7 @@ class Stamps:
             self._choose_order(unclear)
         if fullest is not None:
             self.read(fullest)
-            self._seconds -= DAY / 2 - LONGEST_DISORDER_SECONDS  # What is before it may be, too.
+            self._seconds -= DAY / 2 - MAX_DISORDER_SECONDS  # What is before it may be, too.
 
     def _choose_order(self, dates: dict[_Date, str]) -> None:
         firsts, seconds = ({one[place] or 0 for one in dates} for place in (1, 2))
@@ -135,7 +135,7 @@ class Stamps:
         if self._day is None:
             self._has_dates = self._has_years = False
             return 1  # A line that is out of order may be of the day before.
-        return self._day - int((seconds - self._seconds + LONGEST_DISORDER_SECONDS) // DAY)
+        return self._day - int((seconds - self._seconds + MAX_DISORDER_SECONDS) // DAY)
 
     def _day_of_date(self, written: str, later_year: str | None) -> int | None:
         if (found := _parse_date(written, later_year)) is None:

@@ -8,12 +8,12 @@ from collections import deque
 from stepscope_app.importing.common.facts import Trouble
 from stepscope_app.importing.readers.console.prefixes import MAIN, Speaker
 
-MOST_LINES = 400
+MAX_LINES = 400
 # Lines of other threads among the frames, or of a long message before a chained traceback.
-MOST_STRAY_LINES = 30
+MAX_STRAY_LINES = 30
 # A notebook shows the source around each frame.
-MOST_STRAY_LINES_IN_A_NOTEBOOK = 2000
-MOST_INTRODUCTIONS = 64
+MAX_STRAY_LINES_IN_A_NOTEBOOK = 2000
+MAX_INTRODUCTIONS = 64
 
 HEADER = "Traceback (most recent call last)"
 # Any line that can begin a traceback, or introduce one, has one of these.
@@ -42,14 +42,14 @@ class _Traceback:
         self.first_line, self.owner = number, owner
         self.kind = kind  # None if Python says that it does not matter
         self.is_pooled = is_pooled
-        self.lines: deque[str] = deque(maxlen=MOST_LINES)
+        self.lines: deque[str] = deque(maxlen=MAX_LINES)
         self.type = self.message = ""
         self.lead = ""  # what a logger puts before each of its lines
         self.has_header = self.has_frames = self.has_ended = False
         self.is_chaining = self.is_loose = self.is_flat = self.awaits_source = False
         self.strays: list[str] = []
         self.remote: Speaker | None = None
-        self.remote_lines: deque[str] = deque(maxlen=MOST_LINES)
+        self.remote_lines: deque[str] = deque(maxlen=MAX_LINES)
         self.is_raised_again = False
 
     def add(self, *lines: str) -> None:
@@ -85,7 +85,7 @@ class Tracebacks:
         self._speaker = speaker
         self._open: _Traceback | None = None
         # Workers that fail together print their introductions first, then their tracebacks.
-        self._introductions: deque[_Traceback] = deque(maxlen=MOST_INTRODUCTIONS)
+        self._introductions: deque[_Traceback] = deque(maxlen=MAX_INTRODUCTIONS)
         self._idle_lines = 0
 
     @property
@@ -217,7 +217,7 @@ class Tracebacks:
             return True
         one.strays.append("")  # They are only counted.
         return len(one.strays) <= (
-            MOST_STRAY_LINES_IN_A_NOTEBOOK if one.is_loose else MOST_STRAY_LINES
+            MAX_STRAY_LINES_IN_A_NOTEBOOK if one.is_loose else MAX_STRAY_LINES
         )
 
     def _after_the_end(self, one: _Traceback, text: str, is_stamped: bool) -> bool:
@@ -230,7 +230,7 @@ class Tracebacks:
             one.add(text)
         else:
             one.strays.append(text)
-        return len(one.strays) <= MOST_STRAY_LINES
+        return len(one.strays) <= MAX_STRAY_LINES
 
 
 def _is_header(bare: str) -> bool:

@@ -19,9 +19,9 @@ from stepscope_app.importing.common.source import Source
 if TYPE_CHECKING:
     from stepscope_app.importing.readers.video.clip_files import Clip
 
-LARGEST_SIDE = 8192
-MOST_PIXELS = LARGEST_SIDE**2
-SMALLEST_SIDE = 16
+MAX_SIDE = 8192
+MAX_PIXELS = MAX_SIDE**2
+MIN_SIDE = 16
 # Frames a second, where a file gives no times that can be believed.
 DEFAULT_RATE = 30
 BELIEVABLE_SECONDS = (1e-4, 3600)
@@ -119,7 +119,7 @@ def _video(source: Source) -> Iterator[Picture]:
     except ImportError:
         raise source.error("videos need PyAV. Run: pip install av") from None
     # Opening decodes a little, so the limit holds for that too. Decoders pad their frames.
-    limit = {"max_pixels": str(MOST_PIXELS + 256 * LARGEST_SIDE)}
+    limit = {"max_pixels": str(MAX_PIXELS + 256 * MAX_SIDE)}
     options = {"protocol_whitelist": "none", **limit}
     with (
         open(source.path, "rb") as file,
@@ -208,14 +208,14 @@ def _as_unreadable(source: Source) -> Iterator[None]:
 
 
 def _check_size(source: Source, width: int, height: int) -> None:
-    if width * height > MOST_PIXELS:
+    if width * height > MAX_PIXELS:
         raise _too_large(source, f"{width}x{height}")
-    if min(width, height) < SMALLEST_SIDE:
+    if min(width, height) < MIN_SIDE:
         raise _UnreadableError(f"{width}x{height} pixels are too few to check")
 
 
 def _too_large(source: Source, amount: str) -> StepscopeError:
     return source.error(
-        f"its frames have {amount} pixels, and the limit is {LARGEST_SIDE}x{LARGEST_SIDE}."
+        f"its frames have {amount} pixels, and the limit is {MAX_SIDE}x{MAX_SIDE}."
         " Scale a copy down."
     )

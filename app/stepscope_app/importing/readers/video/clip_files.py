@@ -13,7 +13,7 @@ from stepscope_app.importing.readers.video.clip_decoding import is_still
 
 DEFAULT_STREAM = "clips"
 # Fewer are more likely plots than frames.
-FEWEST_IMAGES = 3
+MIN_IMAGES = 3
 _NUMBER = re.compile(r"([0-9]+)")
 
 
@@ -49,7 +49,7 @@ def clips_among(sources: list[Source]) -> tuple[list[Clip], list[Source]]:
 
 
 def _is_long(clip: Clip) -> bool:
-    return len(clip.sources) >= FEWEST_IMAGES
+    return len(clip.sources) >= MIN_IMAGES
 
 
 def _sequences(images: list[Source]) -> Iterator[Clip]:

@@ -17,7 +17,7 @@ from stepscope_app.importing.readers.video.clip_tolerance import Denoiser
 
 NAME = "clips"
 DESCRIPTION = "videos and folders of images"
-MOST_PROBLEMS_LISTED = 20
+MAX_PROBLEMS_LISTED = 20
 
 
 class Filmed(NamedTuple):
@@ -43,8 +43,8 @@ def write(writer: RunWriter, sources: list[Source], start: float, has_logs: bool
     if not episodes and not has_logs:
         raise _nothing_to_show(problems, strays)
 
-    writer.skipped += problems[:MOST_PROBLEMS_LISTED]
-    if (more := len(problems) - MOST_PROBLEMS_LISTED) > 0:
+    writer.skipped += problems[:MAX_PROBLEMS_LISTED]
+    if (more := len(problems) - MAX_PROBLEMS_LISTED) > 0:
         writer.skipped.append(f"{words.count(more, 'more file')} could not be read whole.")
     if strays:
         names = words.listing([source.name for source in strays])
@@ -79,5 +79,5 @@ def _nothing_to_show(problems: list[str], strays: list[Source]) -> StepscopeErro
         )
     return strays[0].error(
         "a picture by itself is no clip. Name a video, or a folder with at least"
-        f" {clip_files.FEWEST_IMAGES} numbered images."
+        f" {clip_files.MIN_IMAGES} numbered images."
     )
