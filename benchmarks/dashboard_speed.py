@@ -82,7 +82,7 @@ def opened(path):
 
 def zooming(path):
     selection = opened(path)
-    start, end = selection.data.span()
+    start, end = selection.data.time_range()
     files = [str(file) for file in path.glob("hosts/*/*/calls-*.parquet")]
     query = "select time // $2, min(duration), max(duration) from read_parquet($1) group by 1"
     width = int((end - start) * 1e9 / 600)

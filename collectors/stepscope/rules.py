@@ -16,7 +16,7 @@ MIN_PICTURE_PIXELS = 24 * 24
 FROZEN_FLOOR = 8
 # Steps. A stream that does repeat frames may hold still this long by design, as for a tune.
 FROZEN_FLOOR_WITH_REPEATS = 100
-# A frozen spell lasts this many times as long as the stream's longest usual one.
+# A frozen span lasts this many times as long as the stream's longest usual one.
 FROZEN_FACTOR = 3
 # Frames that must have changed before a stream's habits count as known.
 FROZEN_HISTORY = 30
@@ -38,7 +38,7 @@ def blank_tolerance(usual_spread: float, is_depth: bool) -> float:
 
 
 def frozen_limit(longest_usual: int, changed_frames: int) -> int:
-    """Repeats after which a frame is frozen, given the stream's longest usual still spell."""
+    """Repeats after which a frame is frozen, given the stream's longest usual still span."""
     if longest_usual == 0 and changed_frames >= FROZEN_HISTORY:
         return FROZEN_FLOOR
     return max(FROZEN_FLOOR_WITH_REPEATS, FROZEN_FACTOR * longest_usual)

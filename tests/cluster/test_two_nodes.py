@@ -92,9 +92,9 @@ def test_faults_show_on_their_nodes_and_an_outage_of_the_store_loses_nothing(
     assert (run.metrics().name == "training_iteration").sum() == iterations
 
     (black,) = of_kind(run, "blank_frames")
-    (spell,) = black.occurrences
-    assert (spell.host, spell.pid) == ("node-a", steady.pid)
-    assert (spell.episode, spell.first_step) == BLACK_FROM
+    (span,) = black.occurrences
+    assert (span.host, span.pid) == ("node-a", steady.pid)
+    assert (span.episode, span.first_step) == BLACK_FROM
     assert f"{steady.name}/0 on node-a" in black.summary
 
     (death,) = of_kind(run, "killed")

@@ -36,12 +36,12 @@ def record(env, episodes=6, **options):
         play(stepscope.watch(env, "train", **options), episodes)
 
 
-def spoilt_env(look, spells, length=60):
-    """`look(frame, held)` is shown in each (episode, first step, last step) of the spells."""
+def spoilt_env(look, spans, length=60):
+    """`look(frame, held)` is shown in each (episode, first step, last step) of the spans."""
     held = []
 
     def tamper(frame, episode, step):
-        is_bad = any(episode == one and first <= step <= last for one, first, last in spells)
+        is_bad = any(episode == one and first <= step <= last for one, first, last in spans)
         if not is_bad or step == 0:
             held[:] = [frame]
         return look(frame, held[0]) if is_bad else None

@@ -19,7 +19,7 @@ from stepscope_app.data import imported, time_split
 from stepscope_app.data.hosts import describe_clocks
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import verdict
-from stepscope_app.findings.common.model import INFO, SEVERITIES, Finding, spans_of
+from stepscope_app.findings.common.model import INFO, SEVERITIES, Finding, occurrence_table
 from stepscope_app.findings.diagnosis import Diagnosis, Thresholds, diagnose
 from stepscope_app.findings.verdict_cache import remember
 
@@ -100,10 +100,12 @@ def _describe(finding: Finding) -> str:
 
     lines = [f"{finding.severity.upper()}  {finding.kind}", paragraph(finding.summary)]
     lines += [paragraph(association.summary, "+ ") for association in finding.associations]
-    spans = spans_of(finding).dropna(subset="episode")
-    if len(spans) > 1:
-        places = [_place(row) for row in spans.head(SHOWN_OCCURRENCES).itertuples()]
-        more = [f"{len(spans) - len(places):,} more"] if len(spans) > len(places) else []
+    occurrences = occurrence_table(finding).dropna(subset="episode")
+    if len(occurrences) > 1:
+        places = [_place(row) for row in occurrences.head(SHOWN_OCCURRENCES).itertuples()]
+        more = (
+            [f"{len(occurrences) - len(places):,} more"] if len(occurrences) > len(places) else []
+        )
         lines.append(paragraph("; ".join([*places, *more]), "At: "))
     if finding.evidence.get("stack"):
         lines += [f"    {line}" for line in innermost_frames(finding.evidence["stack"])]

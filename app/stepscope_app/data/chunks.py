@@ -49,7 +49,7 @@ class Chunk:
     is_complete: bool = False
     live_columns: Columns | None = None
     digest: Digest | None = None
-    span: tuple[float, float] = (np.inf, -np.inf)  # Unix seconds, known once it is digested
+    time_range: tuple[float, float] = (np.inf, -np.inf)  # Unix seconds, known once it is digested
     hidden_from: float | None = None
     derived: dict[str, Any] = dataclasses.field(default_factory=dict)  # from the digest
 

@@ -114,7 +114,7 @@ class RunData:
                 )
                 ends = columns["time"] + columns.get("duration", 0)
                 if len(ends):
-                    chunk.span = columns["time"].min() / 1e9, ends.max() / 1e9
+                    chunk.time_range = columns["time"].min() / 1e9, ends.max() / 1e9
             chosen.append(chunk)
         return chosen
 
@@ -179,14 +179,12 @@ class RunData:
         return merging.merge_episodes(self.parts("frames", "episodes"), ["stream", "key"])
 
     @until_refresh
-    def call_spells(self) -> pd.DataFrame:
-        return merging.merge_spells(
-            self.parts("calls", "spells"), ["problem", "is_render", "stream"]
-        )
+    def call_spans(self) -> pd.DataFrame:
+        return merging.merge_spans(self.parts("calls", "spans"), ["problem", "is_render", "stream"])
 
     @until_refresh
-    def frame_spells(self) -> pd.DataFrame:
-        return merging.merge_spells(self.parts("frames", "spells"), ["state", "stream", "key"])
+    def frame_spans(self) -> pd.DataFrame:
+        return merging.merge_spans(self.parts("frames", "spans"), ["state", "stream", "key"])
 
     @until_refresh
     def step_count(self) -> int:
@@ -196,12 +194,14 @@ class RunData:
         return steps if self.digested("calls") else int(self.episodes()["length"].sum())
 
     @until_refresh
-    def span(self) -> tuple[float, float]:
+    def time_range(self) -> tuple[float, float]:
         """From the run's first moment to its last known one, in Unix seconds."""
         if self.record.imported is not None:
             return self.record.imported.start, self.record.imported.end
         tables = ("calls", "frames", "episodes", "signals", "resources")
-        times = [time for table in tables for chunk in self.digested(table) for time in chunk.span]
+        times = [
+            time for table in tables for chunk in self.digested(table) for time in chunk.time_range
+        ]
         times += [process.start for process in self.record.processes]
         times += [process.end.time or math.inf for process in self.record.processes if process.role]
         times += [line["time"] for line in self.record.console()[-1:]]
@@ -261,7 +261,8 @@ class RunData:
         return (
             chunk
             for chunk in chunks
-            if is_whole or (chunk.span[0] <= end + 1e-6 and chunk.span[1] >= start - 1e-6)
+            if is_whole
+            or (chunk.time_range[0] <= end + 1e-6 and chunk.time_range[1] >= start - 1e-6)
         )
 
 

@@ -81,8 +81,8 @@ def time_split(data: RunData, process: Process | None = None) -> dict[str, float
     for bins in (calls[~calls["place"].isin(timing.GAPS)], phases):
         for place, total in bins.groupby("place")["total"].sum().items():
             split[data.place_name(place)] = split.get(data.place_name(place), 0.0) + total
-    spans = pd.concat([calls, phases])
-    by_process = spans.groupby(spans["source"].map(lambda source: id(data.writers()[source][1])))
+    timed = pd.concat([calls, phases])
+    by_process = timed.groupby(timed["source"].map(lambda source: id(data.writers()[source][1])))
     elapsed = float((by_process["end"].max() - by_process["start"].min()).sum())
     split[OTHER] = max(0.0, elapsed - sum(split.values()))
     return dict(sorted(split.items(), key=lambda item: -item[1])) if elapsed else {}

@@ -12,7 +12,7 @@ from stepscope.errors import StepscopeError, UsageError, describe
 from stepscope_app.data.hosts import describe_silence
 from stepscope_app.data.run_data import RunData, until_refresh
 from stepscope_app.findings.associations.significance import associate
-from stepscope_app.findings.common.model import INFO, SEVERITIES, Finding, spans_of
+from stepscope_app.findings.common.model import INFO, SEVERITIES, Finding, occurrence_table
 from stepscope_app.findings.detectors import DETECTORS
 
 SPOILING_KINDS = (
@@ -78,7 +78,7 @@ def spoilt_episodes(data: RunData) -> pd.Series:
     kinds = pd.Series("", data.episodes().index, "str")
     for kind in SPOILING_KINDS:
         faults = [
-            spans_of(one)
+            occurrence_table(one)
             for one in _detect(data, kind, limits[kind])
             if one.severity != INFO and not one.evidence.get("logged")
         ]

@@ -27,7 +27,7 @@ def counts(data: RunData) -> dict[str, int | None]:
 def figures(data: RunData) -> list[str]:
     if data.record.imported is not None:
         return imported.figures(data.record.imported)
-    start, end = data.span()
+    start, end = data.time_range()
     counts = [words.count(data.step_count(), "step"), words.count(len(data.episodes()), "episode")]
     rate = [f"{words.number(data.step_count() / (end - start))} steps/s"] if end > start else []
     return (

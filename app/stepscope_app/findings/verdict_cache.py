@@ -10,7 +10,7 @@ from stepscope.store import layout
 from stepscope.store.layout import Json
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import verdict
-from stepscope_app.findings.common.model import Finding, spans_of
+from stepscope_app.findings.common.model import Finding, occurrence_table
 
 FOLDER = ".diagnosed"
 
@@ -21,7 +21,7 @@ def digest(data: RunData, findings: list[Finding]) -> Json:
         "headline": verdict.headline(data, findings),
         "severity": findings[0].severity if findings else None,
         "kind": findings[0].kind if findings else None,
-        "count": sum(len(spans_of(finding)) for finding in findings[:1]),
+        "count": sum(len(occurrence_table(finding)) for finding in findings[:1]),
     }
 
 

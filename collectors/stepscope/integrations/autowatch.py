@@ -100,5 +100,5 @@ class _PatchingLoader:
 
     def exec_module(self, module: ModuleType) -> None:
         self._loader.exec_module(module)
-        with session.harmless():
+        with session.suppress_errors():
             self._patch(module)

@@ -23,7 +23,7 @@ def announce(ray: Any) -> None:
     shutdown = ray.shutdown
 
     def dismiss_workers() -> None:
-        with session.harmless():
+        with session.suppress_errors():
             if ray.is_initialized() and not is_worker(ray):
                 _write("dismissal")
 
@@ -50,7 +50,7 @@ def note_sigterm() -> None:
 
 
 def _write(event: str) -> None:
-    with session.harmless():
+    with session.suppress_errors():
         recorder = session.active_recorder()
         if recorder is not None:
             recorder.events.write(event)

@@ -73,7 +73,7 @@ class _Hook:
 
     def __call__(self, *, env_runner: Any = None, algorithm: Any = None, **others: object) -> None:
         if self._invitation is not None and not settings.flag(settings.DISABLE):
-            with session.harmless():
+            with session.suppress_errors():
                 if algorithm is None:
                     self._record_runner(env_runner)
                 else:
@@ -104,7 +104,7 @@ class _Hook:
 
 class _ResultTap(RLlibCallback):  # type: ignore[misc]
     def on_train_result(self, *, result: Mapping[str, Any], **others: object) -> None:
-        with session.harmless():
+        with session.suppress_errors():
             log({path: value for path, value in _scalars(result) if path.startswith(_LOGGED)})
 
 

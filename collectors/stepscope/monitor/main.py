@@ -13,7 +13,7 @@ from stepscope.monitor.launch import (
 )
 from stepscope.monitor.loop import Monitor
 from stepscope.monitor.samplers.headroom import Headroom
-from stepscope.monitor.uploader import Courier
+from stepscope.monitor.uploader import Uploader
 from stepscope.remote import outbox
 from stepscope.store.layout import Host
 
@@ -23,7 +23,7 @@ def main(arguments: list[str]) -> None:
     outlast_the_job()
     host = Host.read(Path(host_folder))
     store = outbox.destination(host)
-    courier = None if store is None else Courier(host, store)
+    uploader = None if store is None else Uploader(host, store)
     pidfd = next(iter(descriptors), None)
     # Once more is enough, and a folder with no process in it must not keep the monitor going.
     for is_last in (False, True):
@@ -33,8 +33,8 @@ def main(arguments: list[str]) -> None:
         if is_last or not (monitor.has_missed_a_process() and claim_succession(host)):
             break
         pidfd = None
-    if courier is not None:
-        courier.finish(is_replaced=lambda: _claims(host) > claims)
+    if uploader is not None:
+        uploader.finish(is_replaced=lambda: _claims(host) > claims)
     os._exit(0)  # A thread may hang in NVML, or on the store.
 
 

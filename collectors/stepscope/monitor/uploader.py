@@ -23,7 +23,7 @@ SILENCE_SECONDS = 30.0
 FINAL_PATIENCE_SECONDS = 60.0
 
 
-class Courier:
+class Uploader:
     def __init__(self, host: Host, store: str) -> None:
         self._host = host
         self._store = store

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 from stepscope.errors import UsageError, warn_once
 from stepscope.probes.observations.arrays import is_on_device, to_number
-from stepscope.probes.process.session import active_recorder, harmless, step_aside
+from stepscope.probes.process.session import active_recorder, disable, suppress_errors
 from stepscope.store import schema
 from stepscope.system import now
 
@@ -35,7 +35,7 @@ class OpenPhase:
                 self._name, self._start = recorder.name_id(name), now()
                 self._slot = recorder.enter_phase(self._name, self._start)
             except Exception as error:
-                step_aside(error)
+                disable(error)
 
     def close(self) -> None:
         end, recorder = now(), self._recorder
@@ -43,7 +43,7 @@ class OpenPhase:
             try:
                 recorder.leave_phase(self._name, self._start, end, self._depth, self._slot)
             except Exception as error:
-                step_aside(error)
+                disable(error)
 
 
 class Phase:
@@ -105,12 +105,12 @@ def log(values: Mapping[str, object] | None = None, /, *more: object, **scalars:
                 kind = type(value).__name__
                 warn_once(f"log:{kind}", f"log({name!r}) is skipped: pass one number, not {kind}.")
     except Exception as error:
-        step_aside(error)
+        disable(error)
 
 
 def mark(text: str) -> None:
     """Label this instant, such as "checkpoint"."""
     recorder = active_recorder()
     if recorder is not None:
-        with harmless():
+        with suppress_errors():
             recorder.events.write("mark", text=str(text)[:1000])

@@ -56,7 +56,7 @@ def watch(
     if settings.flag(settings.DISABLE):
         return env
     session.ensure_run()
-    with session.harmless():
+    with session.suppress_errors():
         if isinstance(env, Watched):
             probe = env._stepscope_probe
             before = probe.options

@@ -1,4 +1,4 @@
-"""The notes that a host's processes and its courier leave each other in an outbox."""
+"""The notes that a host's processes and its uploader leave each other in an outbox."""
 
 from __future__ import annotations
 

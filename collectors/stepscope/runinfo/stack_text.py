@@ -1,4 +1,4 @@
-"""Reads the stacks that tracebacks, the fault handler, the attendant and py-spy write."""
+"""Reads the stacks that tracebacks, the fault handler, the watchdog and py-spy write."""
 
 from __future__ import annotations
 

@@ -114,9 +114,9 @@ def test_a_run_with_no_steps_has_no_findings():
 
 @pytest.mark.parametrize(("look", "kind"), [(black, "blank_frames"), (frozen, "frozen_frames")])
 def test_read_in_pieces_or_at_once(look, kind):
-    """The spells cross the ends of the first two segments of frames."""
-    spells = [(1, 10, 60), (13, 3, 60), (14, 20, 45)]
-    env = stepscope.watch(spoilt_env(look, spells))
+    """The spans cross the ends of the first two segments of frames."""
+    spans = [(1, 10, 60), (13, 3, 60), (14, 20, 45)]
+    env = stepscope.watch(spoilt_env(look, spans))
     live = RunData(catalog.find_run("latest", None))
     for episode in range(16):
         env.reset(seed=episode)
@@ -130,4 +130,4 @@ def test_read_in_pieces_or_at_once(look, kind):
     (in_pieces,) = (one for one in diagnosis.diagnose(live).findings if one.kind == kind)
     (at_once,) = findings(kind)
     assert (in_pieces.summary, in_pieces.occurrences) == (at_once.summary, at_once.occurrences)
-    assert places(at_once) == spells
+    assert places(at_once) == spans

@@ -39,13 +39,13 @@ LOOKS = {
 
 
 @pytest.mark.parametrize(
-    "spells", [PASSING, UNTIL_RESET, FROM_RESET], ids=["passes", "stays", "whole"]
+    "spans", [PASSING, UNTIL_RESET, FROM_RESET], ids=["passes", "stays", "whole"]
 )
 @pytest.mark.parametrize("name", LOOKS)
-def test_a_fault_is_found_at_its_steps(name, spells):
+def test_a_fault_is_found_at_its_steps(name, spans):
     look, kind = LOOKS[name]
-    record(spoilt_env(look, spells))
-    assert places(only_alarm(kind)) == spells
+    record(spoilt_env(look, spans))
+    assert places(only_alarm(kind)) == spans
 
 
 @pytest.mark.parametrize("name", ["black", "faint noise", "grain", "frozen", "noise"])
@@ -136,8 +136,8 @@ def test_frames_from_render():
     assert finding.occurrences[0].key == "render"
 
 
-def slow_camera(period, spells=()):
-    env = spoilt_env(frozen, spells, length=120)
+def slow_camera(period, spans=()):
+    env = spoilt_env(frozen, spans, length=120)
     held = []
 
     def observe(frame):

@@ -7,7 +7,7 @@ import pytest
 
 import stepscope
 from stepscope import system
-from stepscope.monitor.uploader import Courier
+from stepscope.monitor.uploader import Uploader
 from stepscope.remote import backends, locations, outbox, shipping
 from stepscope.runinfo import hosts
 from stepscope.runinfo.record import RunRecord
@@ -263,7 +263,7 @@ def test_a_process_that_joins_during_the_last_round_is_not_taken_for_delivered(
             host.new_process_folder()
 
     monkeypatch.setattr(shipping.Shipper, "ship", ship_then_join)
-    Courier(host, str(store)).finish(is_replaced=lambda: False)
+    Uploader(host, str(store)).finish(is_replaced=lambda: False)
     (shipped,) = layout.host_folders(store / "run")
     assert layout.read_heartbeat(shipped)["ended"] and not outbox.is_delivered(host.folder)
 
@@ -273,13 +273,13 @@ def test_the_round_that_an_ending_program_asks_for_has_the_call_in_flight(host, 
     writer = SegmentWriter(host.new_process_folder(), "calls")
     offset = writer.reserve()
     writer.words[offset // 8] = start = system.now()
-    courier = Courier(host, str(store))
+    uploader = Uploader(host, str(store))
     try:
         outbox.wait_for_a_round(host, 60)
         (shipped,) = (list_segments(path.parent) for path in store.rglob("calls-*.npy"))
         assert read_live(shipped[0]).in_flight.start == start
     finally:
-        courier.finish(is_replaced=lambda: False)
+        uploader.finish(is_replaced=lambda: False)
 
 
 def test_a_backlog_of_unsealed_rows_is_sent_as_it_is_read(host, store, monkeypatch):

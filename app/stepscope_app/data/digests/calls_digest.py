@@ -32,7 +32,7 @@ def digest_calls(calls: Columns, source: int, before: Digest | None) -> Digest:
     steps = ordered if is_transition.all() else select(ordered, is_transition)
     is_repeat, digest["tail"] = _repeats(steps, before)
     digest["episodes"] = _episodes(steps, is_repeat)
-    digest["spells"] = concatenate([_flagged(ordered), _spells(STILL, steps, is_repeat)])
+    digest["spans"] = concatenate([_flagged(ordered), _spans(STILL, steps, is_repeat)])
     return digest
 
 
@@ -173,14 +173,14 @@ def _flagged(calls: Columns) -> Columns:
             ALIASED: flags & schema.ALIASED != 0,
         }
         parts += [
-            _spells(problem, select(calls, rows), mask[rows], is_render)
+            _spans(problem, select(calls, rows), mask[rows], is_render)
             for problem, mask in problems.items()
             if (mask & rows).any()
         ]
-    return concatenate([_spells(NAN, select(calls, slice(0)), np.zeros(0, bool)), *parts])
+    return concatenate([_spans(NAN, select(calls, slice(0)), np.zeros(0, bool)), *parts])
 
 
-def _spells(problem: int, calls: Columns, mask: Array, is_render: bool = False) -> Columns:
+def _spans(problem: int, calls: Columns, mask: Array, is_render: bool = False) -> Columns:
     if problem == STILL:
         mask = mask & (calls["step"] > 0)
     if mask.any():

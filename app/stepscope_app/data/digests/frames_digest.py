@@ -19,7 +19,7 @@ from stepscope_app.data.grouping import (
     sorted_by,
 )
 
-# What a spell of frames is. A flat one is not blank all over, but its sketch shows nothing.
+# What a span of frames is. A flat one is not blank all over, but its sketch shows nothing.
 BLANK, STILL, FLAT = range(3)
 BINS_A_SEGMENT = 128
 MAX_ABRUPT_ROWS = 64
@@ -88,7 +88,7 @@ def digest_frames(frames: Columns, source: int, before: Digest | None) -> Digest
     masks = {BLANK: is_blank, STILL: is_still, FLAT: is_flat}
     return {
         "tail": tail,
-        "spells": concatenate([spells(state, rows, mask) for state, mask in masks.items()]),
+        "spans": concatenate([spans(state, rows, mask) for state, mask in masks.items()]),
         "episodes": _episodes(rows, is_still),
         "bins": _bins(rows),
         "histogram": _histogram(select_measures(rows, is_picture & ~rows["is_repeat"])),
@@ -100,7 +100,7 @@ def select_measures(rows: Columns, mask: Array) -> Columns:
     return {name: rows[name][mask] for name in ("stream", "key", "begins_episode", *MEASURES)}
 
 
-def spells(state: int, rows: Columns, mask: Array) -> Columns:
+def spans(state: int, rows: Columns, mask: Array) -> Columns:
     first, last = runs(mask, begins_group(rows["stream"], rows["key"], rows["episode"]))
     return {
         "state": np.full(len(first), state, np.int8),

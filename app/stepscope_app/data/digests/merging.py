@@ -1,4 +1,4 @@
-"""Joins what the end of a segment cut in two: an episode, or a spell of bad steps."""
+"""Joins what the end of a segment cut in two: an episode, or a span of bad steps."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def merge_episodes(parts: Columns, keys: Sequence[str]) -> pd.DataFrame:
     return _merge(parts, begins_group(*(parts[key] for key in (*keys, "episode"))))
 
 
-def merge_spells(parts: Columns, keys: Sequence[str]) -> pd.DataFrame:
+def merge_spans(parts: Columns, keys: Sequence[str]) -> pd.DataFrame:
     parts = sorted_by(parts, *keys)
     begins = begins_group(*(parts[key] for key in (*keys, "episode")))
     if "index" in parts:

@@ -42,12 +42,12 @@ class Matched:
     is_balanced: bool = True
 
 
-def onsets(data: RunData, spans: pd.DataFrame) -> list[Matched]:
+def onsets(data: RunData, occurrences: pd.DataFrame) -> list[Matched]:
     random = np.random.default_rng(0)
-    cases = spans.drop_duplicates(["stream_id", "start"])
+    cases = occurrences.drop_duplicates(["stream_id", "start"])
     found = []
     for position in _spread(len(cases)):
-        moments = _Moments(data, spans, cases.iloc[position], is_lone=False)
+        moments = _Moments(data, occurrences, cases.iloc[position], is_lone=False)
         before, after = moments.healthy()
         count = min(CONTROL_STEPS_A_SIDE, len(before), len(after))
         if count:
@@ -58,9 +58,9 @@ def onsets(data: RunData, spans: pd.DataFrame) -> list[Matched]:
     return found
 
 
-def first_onset(data: RunData, spans: pd.DataFrame) -> list[Matched]:
+def first_onset(data: RunData, occurrences: pd.DataFrame) -> list[Matched]:
     """With many healthy steps before it, if there are any."""
-    moments = _Moments(data, spans, spans.iloc[0], is_lone=True)
+    moments = _Moments(data, occurrences, occurrences.iloc[0], is_lone=True)
     before = moments.healthy()[0][-CONTROL_STEPS_OF_A_LONE_ONSET:]
     return [moments.matched(before)] if len(before) else []
 
@@ -71,9 +71,11 @@ class _Moments:
     One more window ends at the onset, for a call that never returned.
     """
 
-    def __init__(self, data: RunData, spans: pd.DataFrame, case: pd.Series, is_lone: bool) -> None:
+    def __init__(
+        self, data: RunData, occurrences: pd.DataFrame, case: pd.Series, is_lone: bool
+    ) -> None:
         self._stream = data.stream(case["stream_id"])
-        self._faults = spans[spans["stream_id"] == self._stream.id]
+        self._faults = occurrences[occurrences["stream_id"] == self._stream.id]
         self._calls = _calls_around(data, self._stream, case, is_lone)
         returns = (self._calls["time"] + self._calls["duration"]) / 1e9
         self._onset = int(np.searchsorted(returns, case["start"] + ROUNDING_SECONDS))
@@ -111,10 +113,10 @@ def _calls_around(data: RunData, stream: Stream, case: pd.Series, is_lone: bool)
     return select(calls, (calls["stream"] == stream.id) & (calls["kind"] != schema.OTHER))
 
 
-def episodes(data: RunData, spans: pd.DataFrame) -> list[Matched]:
+def episodes(data: RunData, occurrences: pd.DataFrame) -> list[Matched]:
     """Of affected episodes in a row only the first is a case: the rest say nothing new."""
     found = []
-    for stream_id, own in spans.groupby("stream_id"):
+    for stream_id, own in occurrences.groupby("stream_id"):
         table = data.episodes()
         table = table[(table["stream"] == stream_id) & (table["length"] > 0)]
         is_affected = table["episode"].isin(own["episode"].dropna()).to_numpy()

@@ -16,7 +16,13 @@ from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.associations import matching
 from stepscope_app.findings.associations.matching import Matched
 from stepscope_app.findings.associations.signals import COUNT, LENGTH, LEVEL, Signal, signals_around
-from stepscope_app.findings.common.model import Association, Basis, Finding, basis_of, spans_of
+from stepscope_app.findings.common.model import (
+    Association,
+    Basis,
+    Finding,
+    basis_of,
+    occurrence_table,
+)
 
 # The chance of any false association for one finding. It is divided among the signals.
 SIGNIFICANCE = 0.01
@@ -65,22 +71,26 @@ class _Comparison:
 
 
 def associate(data: RunData, finding: Finding) -> list[Association]:
-    spans = spans_of(finding)
-    spans = spans[spans["stream_id"].notna() & spans["start"].notna()]
-    if finding.kind not in SELF_EVIDENT or spans.empty or _explains_an_exception(data, finding):
+    occurrences = occurrence_table(finding)
+    occurrences = occurrences[occurrences["stream_id"].notna() & occurrences["start"].notna()]
+    if (
+        finding.kind not in SELF_EVIDENT
+        or occurrences.empty
+        or _explains_an_exception(data, finding)
+    ):
         return []
     own = _own_signals(finding)
-    onsets = len(spans.drop_duplicates(["stream_id", "start"]))
+    onsets = len(occurrences.drop_duplicates(["stream_id", "start"]))
     comparisons = []
     if onsets >= MIN_CASES and finding.kind != "known_error":
-        comparisons = _compare(data, matching.onsets(data, spans), "onset", onsets)
+        comparisons = _compare(data, matching.onsets(data, occurrences), "onset", onsets)
         if finding.kind in _SPOILS_EPISODES:
-            episodes = len(spans.drop_duplicates(["stream_id", "episode"]))
-            comparisons += _compare(data, matching.episodes(data, spans), "episode", episodes)
+            episodes = len(occurrences.drop_duplicates(["stream_id", "episode"]))
+            comparisons += _compare(data, matching.episodes(data, occurrences), "episode", episodes)
     found = _significant([one for one in comparisons if one.signal.name not in own])
     # A fault that has stayed, in episode after episode, has only one onset.
     if max((len(one.sets) for one in comparisons), default=0) < MIN_CASES:
-        lone = _compare(data, matching.first_onset(data, spans), "onset", onsets)
+        lone = _compare(data, matching.first_onset(data, occurrences), "onset", onsets)
         found = [one for one in map(_unusual, lone) if one is not None and one.signal not in own]
     return _without_repeats(found)
 
@@ -94,7 +104,7 @@ def _explains_an_exception(data: RunData, finding: Finding) -> bool:
 def _own_signals(finding: Finding) -> set[object]:
     place = finding.evidence.get("place")
     own = {*SELF_EVIDENT[finding.kind], place, finding.evidence.get("call")}
-    own |= {f"metric:{key}" for key in spans_of(finding)["key"].dropna().unique()}
+    own |= {f"metric:{key}" for key in occurrence_table(finding)["key"].dropna().unique()}
     return own | {"gap"} if str(place).startswith("phase:") else own
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from stepscope import words
 from stepscope_app.data.run_data import RunData, until_refresh
-from stepscope_app.findings.common.model import Finding, spans_of
+from stepscope_app.findings.common.model import Finding, occurrence_table
 
 MAX_NAMED = 6
 
@@ -39,7 +39,7 @@ def named(data: RunData, finding: Finding) -> Finding:
     """The finding, with the clips that it occurs in added to its summary and its evidence."""
     if not names(data):
         return finding
-    places = spans_of(finding)[["stream_id", "episode"]].dropna().drop_duplicates()
+    places = occurrence_table(finding)[["stream_id", "episode"]].dropna().drop_duplicates()
     clips = [names(data)[one] for one in places.itertuples(False, None) if one in names(data)]
     if clips:
         subject = "clip is" if len(clips) == 1 else "clips are"

@@ -45,18 +45,23 @@ def at_moment(
 ) -> dict[str, Any]:
     """An occurrence that belongs to no stream, with the step that the run was at."""
     host = process.host if process else host
-    span: dict[str, Any] = {"start": start, "end": end, "key": key, "host": host and host.name}
-    span["pid"] = process and process.pid
+    occurrence: dict[str, Any] = {
+        "start": start,
+        "end": end,
+        "key": key,
+        "host": host and host.name,
+    }
+    occurrence["pid"] = process and process.pid
     if data.record.imported is not None:  # Its only steps are of clips, which have no dates.
-        return span
+        return occurrence
     stream = stream or places.stream_of(data, process, host)
     first = places.place_at(data, stream, start)
     if first is not None and first.time <= start + 1e-6:
         last = places.place_at(data, stream, end or start) or first
-        span |= {"stream": first.stream.name, "stream_id": first.stream.id}
-        span |= {"episode": first.episode, "first_step": first.step}
-        span["last_step"] = last.step if last.episode == first.episode else None
-    return span
+        occurrence |= {"stream": first.stream.name, "stream_id": first.stream.id}
+        occurrence |= {"episode": first.episode, "first_step": first.step}
+        occurrence["last_step"] = last.step if last.episode == first.episode else None
+    return occurrence
 
 
 def while_true(data: RunData, times: Array, mask: Array, host: Host) -> list[dict[str, Any]]:
@@ -68,7 +73,7 @@ def while_true(data: RunData, times: Array, mask: Array, host: Host) -> list[dic
 def at_position(
     process: Process, position: Position | None, start: float, end: float | None
 ) -> dict[str, Any]:
-    span: dict[str, Any] = {
+    occurrence: dict[str, Any] = {
         "start": start,
         "end": end,
         "host": process.host.name,
@@ -76,7 +81,7 @@ def at_position(
     }
     if position is not None:
         stream = position.stream
-        span |= {"stream": stream.name, "stream_id": stream.counted_as.id}
-        span["episode"] = position.episode
-        span |= {"first_step": position.step, "last_step": position.step}
-    return span
+        occurrence |= {"stream": stream.name, "stream_id": stream.counted_as.id}
+        occurrence["episode"] = position.episode
+        occurrence |= {"first_step": position.step, "last_step": position.step}
+    return occurrence

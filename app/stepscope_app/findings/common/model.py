@@ -64,7 +64,7 @@ class Association(_ReadsLikeJson):
     _basis: Basis = field(default_factory=Basis, repr=False)
 
 
-_SPAN_TYPES = {
+_OCCURRENCE_TYPES = {
     "stream": object, "key": object, "host": object, "pid": "Int64", "episode": "Int64",
     "first_step": "Int64", "last_step": "Int64", "start": "float64", "end": "float64",
     "stream_id": "Int64",
@@ -97,11 +97,13 @@ class Finding(_ReadsLikeJson):
                 one.to_dict() if isinstance(one, Occurrence) else dict(one) for one in occurrences
             ]
             occurrences = pd.DataFrame(
-                [dict.fromkeys(_SPAN_TYPES) | row for row in rows], dtype=object
+                [dict.fromkeys(_OCCURRENCE_TYPES) | row for row in rows], dtype=object
             )
-        spans = occurrences.reindex(columns=list(_SPAN_TYPES)).astype(_SPAN_TYPES)
-        spans["pid"] = spans["pid"].where(spans["pid"] > 0)  # An imported run's may be unknown.
-        self._spans = spans.sort_values("start", kind="stable", ignore_index=True)
+        occurrences = occurrences.reindex(columns=list(_OCCURRENCE_TYPES)).astype(_OCCURRENCE_TYPES)
+        occurrences["pid"] = occurrences["pid"].where(
+            occurrences["pid"] > 0
+        )  # An imported run's may be unknown.
+        self._table = occurrences.sort_values("start", kind="stable", ignore_index=True)
 
     @classmethod
     def _json_fields(cls) -> tuple[str, ...]:
@@ -109,7 +111,7 @@ class Finding(_ReadsLikeJson):
 
     @functools.cached_property
     def occurrences(self) -> list[Occurrence]:
-        columns = (self._spans[name] for name in Occurrence._json_fields())
+        columns = (self._table[name] for name in Occurrence._json_fields())
         values = (column.astype(object).where(column.notna(), None).tolist() for column in columns)
         return [Occurrence(*row) for row in zip(*values, strict=True)]
 
@@ -117,9 +119,9 @@ class Finding(_ReadsLikeJson):
         return f"<{self.severity} {self.kind}: {self.summary}>"
 
 
-def spans_of(finding: Finding) -> pd.DataFrame:
+def occurrence_table(finding: Finding) -> pd.DataFrame:
     """The occurrences as a table in order of time, each also with its `stream_id`."""
-    return finding._spans
+    return finding._table
 
 
 def basis_of(association: Association) -> Basis:

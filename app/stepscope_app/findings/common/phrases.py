@@ -31,38 +31,38 @@ def on_hosts(processes: list[Process]) -> str:
     return f" on {words.listing(hosts, 3)}" if hosts else ""
 
 
-def episode_share(data: RunData, spells: pd.DataFrame, names: bool = True) -> str:
+def episode_share(data: RunData, spans: pd.DataFrame, names: bool = True) -> str:
     """As in "in 10 of 205 episodes (4.9%), first at episode 195, step 87"."""
-    groups = {data.stream(stream).group for stream in spells["stream"].unique().tolist()}
+    groups = {data.stream(stream).group for stream in spans["stream"].unique().tolist()}
     peers = [stream.id for stream in data.record.streams.values() if stream.group in groups]
     episodes = data.episodes()[data.episodes()["stream"].isin(peers)]
-    affected = len(spells.drop_duplicates(["stream", "episode"]))
+    affected = len(spans.drop_duplicates(["stream", "episode"]))
     total = max(affected, int((episodes["length"] > 0).sum()))
-    earliest = spells[spells["start"] == spells["start"].min()]
+    earliest = spans[spans["start"] == spans["start"].min()]
     episode, step = int(earliest["episode"].iloc[0]), int(earliest["first_step"].iloc[0])
     text = f"in {affected:,} of {words.count(total, 'episode')}"
     text += f" ({words.percent(affected / total)})" if total >= MIN_FOR_A_PERCENTAGE else ""
     if names and len(data.record.streams) > 1:
-        streams = [data.stream(stream) for stream in spells["stream"].unique().tolist()]
+        streams = [data.stream(stream) for stream in spans["stream"].unique().tolist()]
         text += f", in {names_of(streams, 3)}"
-    return f"{text}, {'first ' if len(spells) > 1 else ''}at episode {episode:,}, step {step:,}"
+    return f"{text}, {'first ' if len(spans) > 1 else ''}at episode {episode:,}, step {step:,}"
 
 
-def spoilt_share(data: RunData, spells: pd.DataFrame) -> float:
-    steps = (spells["last_step"] - spells["first_step"].clip(lower=1) + 1).groupby(
-        [spells[name] for name in ("stream", "episode", "first_step")]
+def spoilt_share(data: RunData, spans: pd.DataFrame) -> float:
+    steps = (spans["last_step"] - spans["first_step"].clip(lower=1) + 1).groupby(
+        [spans[name] for name in ("stream", "episode", "first_step")]
     )
     return min(1.0, float(steps.max().sum()) / max(1, data.step_count()))
 
 
-def _course(data: RunData, spells: pd.DataFrame, state: str) -> str:
-    """How spells with `from_reset` and `to_end` begin and end, as in "turn black mid-episode"."""
-    from_reset, to_end = spells["from_reset"].mean() >= MOSTLY, spells["to_end"].mean() >= MOSTLY
+def _course(data: RunData, spans: pd.DataFrame, state: str) -> str:
+    """How spans with `from_reset` and `to_end` begin and end, as in "turn black mid-episode"."""
+    from_reset, to_end = spans["from_reset"].mean() >= MOSTLY, spans["to_end"].mean() >= MOSTLY
     beginning = f"are {state} from reset" if from_reset else f"turn {state} mid-episode"
     if not to_end:
-        limit = "up to " if spells["count"].nunique() > 1 else ""
-        return f"{beginning} for {limit}{words.count(spells['count'].max(), 'frame')}"
-    is_cured = _is_cured_by_reset(data, spells)
+        limit = "up to " if spans["count"].nunique() > 1 else ""
+        return f"{beginning} for {limit}{words.count(spans['count'].max(), 'frame')}"
+    is_cured = _is_cured_by_reset(data, spans)
     if from_reset:
         is_never_cured = len(is_cured) > 0 and not is_cured.any()
         ending = ", and no reset cures it" if is_never_cured else ""
@@ -73,12 +73,12 @@ def _course(data: RunData, spells: pd.DataFrame, state: str) -> str:
     return f"{beginning} and stay {state}{ending}"
 
 
-def _is_cured_by_reset(data: RunData, spells: pd.DataFrame) -> Array:
-    """For each spell that lasted until a reset: whether the next episode began well."""
+def _is_cured_by_reset(data: RunData, spans: pd.DataFrame) -> Array:
+    """For each span that lasted until a reset: whether the next episode began well."""
     latest = data.episodes().groupby("stream")["episode"].max()
-    followed = spells[spells["to_end"] & (spells["episode"] < spells["stream"].map(latest))]
+    followed = spans[spans["to_end"] & (spans["episode"] < spans["stream"].map(latest))]
     successors = pd.MultiIndex.from_arrays([followed["stream"], followed["episode"] + 1])
-    begun_badly = pd.MultiIndex.from_frame(spells.loc[spells["from_reset"], ["stream", "episode"]])
+    begun_badly = pd.MultiIndex.from_frame(spans.loc[spans["from_reset"], ["stream", "episode"]])
     is_cured: Array = ~successors.isin(begun_badly)
     return is_cured
 
@@ -90,17 +90,17 @@ def frames_of(names: list[str]) -> str:
     return "Rendered frames" if names == ["render"] else f"Frames of {words.listing(names)}"
 
 
-def image_names(data: RunData, spells: pd.DataFrame) -> list[str]:
-    pairs = spells[["stream", "key"]].drop_duplicates()
+def image_names(data: RunData, spans: pd.DataFrame) -> list[str]:
+    pairs = spans[["stream", "key"]].drop_duplicates()
     return sorted({data.image_name(stream, key) for stream, key in pairs.to_numpy().tolist()})
 
 
-def pattern(data: RunData, spells: pd.DataFrame, state: str) -> str:
+def pattern(data: RunData, spans: pd.DataFrame, state: str) -> str:
     """The sentences that say what happens to the frames, where, and how much is spoilt."""
-    subject = frames_of(image_names(data, spells)) if "key" in spells else "Observations"
+    subject = frames_of(image_names(data, spans)) if "key" in spans else "Observations"
     return (
-        f"{subject} {_course(data, spells, state)}, {episode_share(data, spells)}."
-        f" That is {words.percent(spoilt_share(data, spells))} of the steps."
+        f"{subject} {_course(data, spans, state)}, {episode_share(data, spans)}."
+        f" That is {words.percent(spoilt_share(data, spans))} of the steps."
     )
 
 
@@ -109,7 +109,7 @@ def when(data: RunData, occurrence: dict[str, Any]) -> str:
     if data.record.imported is not None and pd.isna(occurrence.get("first_step")):
         return imported.describe_moment(data, data.record.imported, occurrence["start"])
     if pd.isna(occurrence.get("episode")):
-        return f"{words.duration(occurrence['start'] - data.span()[0])} into the run"
+        return f"{words.duration(occurrence['start'] - data.time_range()[0])} into the run"
     stream = f" of {occurrence['stream']}" if len(data.record.streams) > 1 else ""
     if occurrence.get("host") and any(one.is_among_hosts for one in data.record.processes):
         stream += f" on {occurrence['host']}"

@@ -65,8 +65,8 @@ class Source:
             for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARS + 1), ""), 1):
                 if len(line) > MAX_LINE_CHARS:
                     raise self.error(
-                        f"line {number:,} is longer than the limit of {MAX_LINE_CHARS:,} characters."
-                        " Remove that line from a copy."
+                        f"line {number:,} is longer than the limit of {MAX_LINE_CHARS:,}"
+                        " characters. Remove that line from a copy."
                     )
                 if number % LINES_BETWEEN_REPORTS == 0:
                     self.report(raw.tell() / max(1, self.size))

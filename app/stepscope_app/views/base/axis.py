@@ -56,7 +56,7 @@ def _progress_by_laps(data: RunData) -> Columns:
 
 @until_refresh
 def axis_of(data: RunData, unit: str) -> Axis:
-    start, end = data.span()
+    start, end = data.time_range()
     progress = data.parts("calls", "progress")
     if data.record.imported is not None and not data.record.imported.is_timed:
         return Axis(np.array([-1e12, 1e12]), np.array([-1e12, 1e12]))

@@ -7,7 +7,7 @@ from stepscope_app.data import imported
 from stepscope_app.data.hosts import clock_figure
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import verdict
-from stepscope_app.findings.common.model import Finding, spans_of
+from stepscope_app.findings.common.model import Finding, occurrence_table
 from stepscope_app.findings.diagnosis import Diagnosis, diagnose
 from stepscope_app.views.base import markup
 from stepscope_app.views.base.markup import STYLE, Html, tag
@@ -62,14 +62,14 @@ def figures(data: RunData) -> list[str]:
     """From the digests' running totals, so that a live update never counts episodes anew."""
     if data.record.imported is not None:
         return imported.figures(data.record.imported)
-    start, end = data.span()
+    start, end = data.time_range()
     steps = data.step_count()
     rate = [f"{words.number(steps / (end - start))} steps/s"] if steps and end > start else []
     return [words.count(steps, "step"), words.duration(end - start), *rate, *clock_figure(data)]
 
 
 def finding_card(finding: Finding, is_chosen: bool = False, **attributes: object) -> Html:
-    count = len(spans_of(finding))
+    count = len(occurrence_table(finding))
     return tag(
         f".finding.{finding.severity}.{'chosen' if is_chosen else ''}",
         tag(

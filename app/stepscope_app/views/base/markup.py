@@ -116,7 +116,7 @@ def legend(title: str, entries: Iterable[tuple[str, str]] = (), note: str = "") 
 def age(data: RunData, moment: float) -> str:
     """A moment of a run. An imported one may have only the numbers of its lines."""
     is_timed = data.record.imported is None or data.record.imported.is_timed
-    return clock(moment - data.span()[0]) if is_timed else f"#{moment:,.0f}"
+    return clock(moment - data.time_range()[0]) if is_timed else f"#{moment:,.0f}"
 
 
 def clock(seconds: float) -> str:

@@ -14,7 +14,7 @@ from stepscope.errors import StepscopeError
 from stepscope.runinfo.streams import Stream
 from stepscope_app.data import imported, places
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings.common.model import INFO, Finding, spans_of
+from stepscope_app.findings.common.model import INFO, Finding, occurrence_table
 from stepscope_app.findings.diagnosis import Diagnosis, diagnose
 from stepscope_app.findings.verdict_cache import remember
 
@@ -39,17 +39,17 @@ def toggled(names: list[str], name: str) -> list[str]:
     return [one for one in names if one != name] if name in names else [*names, name]
 
 
-def close_up(data: RunData, span: pd.Series) -> tuple[float, float] | None:
+def close_up(data: RunData, occurrence: pd.Series) -> tuple[float, float] | None:
     """The range of time that shows an occurrence with what led up to it."""
-    if pd.isna(span["start"]):
+    if pd.isna(occurrence["start"]):
         return None
-    first, last = data.span()
-    end = span["start"] if pd.isna(span["end"]) else span["end"]
+    first, last = data.time_range()
+    end = occurrence["start"] if pd.isna(occurrence["end"]) else occurrence["end"]
     a_step = (last - first) * max(1, len(data.record.streams)) / max(1, data.step_count())
     margin = max(
-        0.75 * (end - span["start"]), min(CLOSE_UP_STEPS * a_step, (last - first) / 8), 1e-3
+        0.75 * (end - occurrence["start"]), min(CLOSE_UP_STEPS * a_step, (last - first) / 8), 1e-3
     )
-    return span["start"] - margin, end + margin / 2
+    return occurrence["start"] - margin, end + margin / 2
 
 
 class Selection(param.Parameterized):
@@ -86,24 +86,28 @@ class Selection(param.Parameterized):
         return self.findings.get(self.finding)
 
     @property
-    def span(self) -> pd.Series | None:
+    def chosen_occurrence(self) -> pd.Series | None:
         """The chosen occurrence."""
-        spans = spans_of(self.chosen) if self.chosen else None
-        return None if spans is None or spans.empty else spans.iloc[self.occurrence % len(spans)]
+        occurrences = occurrence_table(self.chosen) if self.chosen else None
+        return (
+            None
+            if occurrences is None or occurrences.empty
+            else occurrences.iloc[self.occurrence % len(occurrences)]
+        )
 
     @property
     def inspected_moment(self) -> float:
-        span = self.span
-        if span is not None and pd.notna(span["start"]):
-            return float(span["start"])
-        return self.data.span()[1] if self.moment is None else float(self.moment)
+        occurrence = self.chosen_occurrence
+        if occurrence is not None and pd.notna(occurrence["start"]):
+            return float(occurrence["start"])
+        return self.data.time_range()[1] if self.moment is None else float(self.moment)
 
     @property
     def inspected_stream(self) -> Stream | None:
         streams = self.data.record.streams
-        span = self.span
-        if span is not None and pd.notna(span["stream_id"]):
-            return streams.get(int(span["stream_id"]))
+        occurrence = self.chosen_occurrence
+        if occurrence is not None and pd.notna(occurrence["stream_id"]):
+            return streams.get(int(occurrence["stream_id"]))
         named = (one for one in streams.values() if one.name == self.stream and not one.is_hidden)
         any_stream = next(iter(streams.values()), None) if self.data.record.imported else None
         return next(named, None) or places.stream_of(self.data, None) or any_stream
@@ -148,12 +152,14 @@ class Selection(param.Parameterized):
         """Inspect an occurrence, and zoom every lane to it."""
         with self.data.lock:
             self._suggested = ""
-            spans = spans_of(self.findings[finding]) if finding in self.findings else None
-            if spans is None or spans.empty:
+            occurrences = (
+                occurrence_table(self.findings[finding]) if finding in self.findings else None
+            )
+            if occurrences is None or occurrences.empty:
                 self.change(finding=finding, occurrence=0)
                 return
-            occurrence %= len(spans)
-            window = close_up(self.data, spans.iloc[occurrence])
+            occurrence %= len(occurrences)
+            window = close_up(self.data, occurrences.iloc[occurrence])
             self.change(finding=finding, occurrence=occurrence, moment=None, window=window)
 
     def inspect(self, moment: float, stream: Stream | None = None) -> None:

@@ -15,7 +15,7 @@ from stepscope import words
 from stepscope.errors import StepscopeError
 from stepscope.runinfo import catalog
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings.common.model import INFO, Finding, spans_of
+from stepscope_app.findings.common.model import INFO, Finding, occurrence_table
 from stepscope_app.findings.diagnosis import diagnose
 from stepscope_app.views.base import figures, markup
 from stepscope_app.views.base.axis import LABELS, axis_of
@@ -47,9 +47,9 @@ class Outline:
         findings = [
             (finding, {unit: axis.x(starts) for unit, axis in axes.items()})
             for finding in diagnose(data).findings
-            if len(starts := spans_of(finding)["start"].dropna().to_numpy())
+            if len(starts := occurrence_table(finding)["start"].dropna().to_numpy())
         ]
-        length = {unit: float(axis.x(data.span()[1])) for unit, axis in axes.items()}
+        length = {unit: float(axis.x(data.time_range()[1])) for unit, axis in axes.items()}
         return cls(_label(data.record.manifest), length, findings)
 
 

@@ -13,7 +13,7 @@ from stepscope.runinfo.streams import Stream
 from stepscope.store import schema
 from stepscope.store.schema import Array
 from stepscope_app.data.digests import timing
-from stepscope_app.findings.common.model import INFO, spans_of
+from stepscope_app.findings.common.model import INFO, occurrence_table
 from stepscope_app.views.base import figures, markup
 from stepscope_app.views.base.markup import tag
 from stepscope_app.views.base.surface import Surface
@@ -123,17 +123,18 @@ class EpisodeMap(View):
         seen = {"healthy"}
         for finding in self.selection.findings.values():
             if finding.kind in _STATE_OF_KIND:
-                spans = spans_of(finding).dropna(
+                occurrences = occurrence_table(finding).dropna(
                     subset=["stream_id", "episode", "first_step", "last_step"]
                 )
-                spans = spans[spans["stream_id"] == stream.id]
+                occurrences = occurrences[occurrences["stream_id"] == stream.id]
                 state = "note" if finding.severity == INFO else _STATE_OF_KIND[finding.kind]
                 places = (
-                    spans[name].to_numpy(float) for name in ("episode", "first_step", "last_step")
+                    occurrences[name].to_numpy(float)
+                    for name in ("episode", "first_step", "last_step")
                 )
                 episodes, first, last = places
                 grid.paint(episodes, first, last, list(STATES).index(state))
-                seen |= {state} if len(spans) else set()
+                seen |= {state} if len(occurrences) else set()
         return markup.legend("", [entry for entry in STATES.items() if entry[0] in seen])
 
     def _paint_latency(self, grid: _Grid, stream: Stream, episodes: pd.DataFrame) -> markup.Html:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from stepscope_app.findings.common.model import spans_of
+from stepscope_app.findings.common.model import occurrence_table
 from stepscope_app.views.base import markup
 from stepscope_app.views.base.cards import finding_name
 from stepscope_app.views.base.markup import Content, button, tag
@@ -22,7 +22,7 @@ class Inspector(View):
 
     def draw(self) -> None:
         selection = self.selection
-        finding, span = selection.chosen, selection.span
+        finding, occurrence = selection.chosen, selection.chosen_occurrence
         moment, stream = selection.inspected_moment, selection.inspected_stream
         heading = tag(".row", tag("h2", "Inspector"), self._title())
         # A live update must not put the filmstrip back while the user is at it.
@@ -30,7 +30,11 @@ class Inspector(View):
         if state != self._drawn:
             self._drawn = state
             shown = evidence(
-                self.data, moment, stream, finding, None if span is None else span["key"]
+                self.data,
+                moment,
+                stream,
+                finding,
+                None if occurrence is None else occurrence["key"],
             )
             record = self.data.record
             is_brief = bool(record.imported) and not (self.data.images() or record.console())
@@ -43,7 +47,7 @@ class Inspector(View):
             return tag(
                 "h3", "The latest moment" if self.selection.moment is None else "The chosen moment"
             )
-        count = len(spans_of(finding))
+        count = len(occurrence_table(finding))
         stepper = [
             tag(
                 "span.soft.push", f"{self.selection.occurrence % max(1, count) + 1:,} of {count:,}"

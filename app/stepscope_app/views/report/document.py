@@ -15,7 +15,7 @@ from bokeh.resources import Resources
 from stepscope import __version__, words
 from stepscope_app.data import imported, places
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings.common.model import Finding, spans_of
+from stepscope_app.findings.common.model import Finding, occurrence_table
 from stepscope_app.findings.diagnosis import diagnose
 from stepscope_app.views.base import markup
 from stepscope_app.views.base.axis import axis_of
@@ -66,10 +66,10 @@ class _Report:
 
     def page(self) -> str:
         data, findings = self._data, self._findings
-        start, end = data.span()
+        start, end = data.time_range()
         worst = next(iter(findings.values()), None)
         whole = self._lanes(
-            ALL_LANES, (start, end + 1e-3), findings, worst and self._first_span(worst)
+            ALL_LANES, (start, end + 1e-3), findings, worst and self._first_occurrence(worst)
         )
         left_out = len(self._diagnosis.findings) - len(findings)
         body = tag(
@@ -107,13 +107,18 @@ class _Report:
         )
 
     def _finding(self, key: str, finding: Finding, has_close_up: bool) -> Html:
-        span = self._first_span(finding)
-        window = None if span is None else close_up(self._data, span)
-        if span is None or window is None or not has_close_up:
+        occurrence = self._first_occurrence(finding)
+        window = None if occurrence is None else close_up(self._data, occurrence)
+        if occurrence is None or window is None or not has_close_up:
             return finding_card(finding)
         plots = [association_plot(association) for association in finding.associations]
         shown = evidence(
-            self._data, span["start"], self._stream(span), finding, span["key"], self._frames
+            self._data,
+            occurrence["start"],
+            self._stream(occurrence),
+            finding,
+            occurrence["key"],
+            self._frames,
         )
         return tag(
             ".panel.stack",
@@ -122,7 +127,7 @@ class _Report:
             self._embed(models.Column(children=plots, sizing_mode="stretch_width"))
             if plots
             else None,
-            self._lanes(_CLOSE_UP_LANES, window, {key: finding}, span, CLOSE_UP_COLUMNS),
+            self._lanes(_CLOSE_UP_LANES, window, {key: finding}, occurrence, CLOSE_UP_COLUMNS),
         )
 
     def _lanes(
@@ -130,14 +135,19 @@ class _Report:
         kinds: tuple[type[Lane], ...],
         window: tuple[float, float],
         findings: dict[str, Finding],
-        span: pd.Series | None,
+        occurrence: pd.Series | None,
         columns: int = Scene.columns,
     ) -> Html:
         stack = LaneStack(kinds)
         for name in imported.telling_values(self._data) if kinds is ALL_LANES else ():
             stack.add(ScalarLane(stack.x_range, name))
         scene = Scene(
-            self._data, axis_of(self._data, "time"), *window, findings, self._stream(span), columns
+            self._data,
+            axis_of(self._data, "time"),
+            *window,
+            findings,
+            self._stream(occurrence),
+            columns,
         )
         stack.draw(scene, "time")
         # With no server to bin anew, zooming in shows nothing more; a double click undoes it.
@@ -157,13 +167,13 @@ class _Report:
         return tag("", id=element)
 
     @staticmethod
-    def _first_span(finding: Finding) -> pd.Series | None:
-        return spans_of(finding).iloc[0] if len(spans_of(finding)) else None
+    def _first_occurrence(finding: Finding) -> pd.Series | None:
+        return occurrence_table(finding).iloc[0] if len(occurrence_table(finding)) else None
 
-    def _stream(self, span: pd.Series | None) -> Any:
-        if span is None or pd.isna(span["stream_id"]):
+    def _stream(self, occurrence: pd.Series | None) -> Any:
+        if occurrence is None or pd.isna(occurrence["stream_id"]):
             return places.stream_of(self._data, None)
-        return self._data.stream(int(span["stream_id"]))
+        return self._data.stream(int(occurrence["stream_id"]))
 
 
 def _section(title: str, content: Html) -> Html:

@@ -12,7 +12,7 @@ from stepscope.runinfo.streams import Stream
 from stepscope.store.schema import Columns
 from stepscope_app.data.digests import merging
 from stepscope_app.data.grouping import concatenate, select
-from stepscope_app.findings.common.model import INFO, spans_of
+from stepscope_app.findings.common.model import INFO, occurrence_table
 from stepscope_app.findings.diagnosis import SPOILING_KINDS
 from stepscope_app.views.base import figures
 from stepscope_app.views.base.cards import HALTING_KINDS
@@ -31,7 +31,7 @@ def troubled_first(scene: Scene) -> list[Stream]:
     for finding in scene.findings.values():
         weight = {"error": 1_000_000, "warning": 1000}.get(finding.severity, 0)
         trouble.update(
-            dict.fromkeys(spans_of(finding)["stream_id"].dropna().unique().tolist(), weight)
+            dict.fromkeys(occurrence_table(finding)["stream_id"].dropna().unique().tolist(), weight)
         )
     streams = [
         one for one in scene.data.record.streams.values() if not (one.is_hidden or one.is_batch)
@@ -68,11 +68,18 @@ class EpisodesLane(Lane):
         faults = []
         for finding in reversed(scene.findings.values()):
             if finding.severity != INFO and finding.kind in (*SPOILING_KINDS, *HALTING_KINDS):
-                spans = spans_of(finding).dropna(subset="stream_id")
-                rows = spans["stream_id"].astype("int64").map(row_of).fillna(shown).to_numpy(float)
+                occurrences = occurrence_table(finding).dropna(subset="stream_id")
+                rows = (
+                    occurrences["stream_id"]
+                    .astype("int64")
+                    .map(row_of)
+                    .fillna(shown)
+                    .to_numpy(float)
+                )
                 faults.append(
                     coloured(
-                        marks(scene, spans, rows, 0.36), figures.SEVERITY_COLOURS[finding.severity]
+                        marks(scene, occurrences, rows, 0.36),
+                        figures.SEVERITY_COLOURS[finding.severity],
                     )
                 )
         figures.fill(self._faults, stacked(faults))
@@ -102,7 +109,7 @@ def _episodes_in_sight(scene: Scene, stream: Stream) -> pd.DataFrame | None:
     table = "calls" if stream.has_step_rows else "episodes"
     found, count = [], 0
     for chunk in scene.data.digested(table):
-        is_in_sight = chunk.span[0] <= scene.end and chunk.span[1] >= scene.start
+        is_in_sight = chunk.time_range[0] <= scene.end and chunk.time_range[1] >= scene.start
         if chunk.digest is not None and chunk.segment.source == stream.source and is_in_sight:
             own = select(chunk.digest["episodes"], chunk.digest["episodes"]["stream"] == stream.id)
             found.append(own)

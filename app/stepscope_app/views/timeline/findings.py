@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.store.schema import Array, Columns
-from stepscope_app.findings.common.model import INFO, Finding, spans_of
+from stepscope_app.findings.common.model import INFO, Finding, occurrence_table
 from stepscope_app.views.base import figures
 from stepscope_app.views.base.cards import finding_name
 from stepscope_app.views.timeline.lane import Lane, Scene, coloured, stacked
@@ -14,10 +14,12 @@ from stepscope_app.views.timeline.lane import Lane, Scene, coloured, stacked
 ROW_HEIGHT = 14
 
 
-def marks(scene: Scene, spans: pd.DataFrame, row: Array | float, half_height: float) -> Columns:
+def marks(
+    scene: Scene, occurrences: pd.DataFrame, row: Array | float, half_height: float
+) -> Columns:
     """Occurrences that begin in one column become one box, and none is narrower than a column."""
-    starts = spans["start"].to_numpy()
-    ends = np.fmax(spans["end"].to_numpy(), starts)
+    starts = occurrences["start"].to_numpy()
+    ends = np.fmax(occurrences["end"].to_numpy(), starts)
     seen = (ends >= scene.start) & (starts <= scene.end)
     rows = np.broadcast_to(row, starts.shape)
     parts = []
@@ -33,7 +35,7 @@ def marks(scene: Scene, spans: pd.DataFrame, row: Array | float, half_height: fl
 
 def finding_marks(scene: Scene, finding: Finding, row: float, half_height: float) -> Columns:
     boxes = coloured(
-        marks(scene, spans_of(finding), row, half_height),
+        marks(scene, occurrence_table(finding), row, half_height),
         figures.SEVERITY_COLOURS[finding.severity],
     )
     return {**boxes, "text": np.full(len(boxes["left"]), finding_name(finding), object)}

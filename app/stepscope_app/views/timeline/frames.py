@@ -7,7 +7,7 @@ import numpy as np
 from stepscope.runinfo.streams import Stream
 from stepscope.store.schema import Array, Columns
 from stepscope_app.data.grouping import select, sorted_by
-from stepscope_app.findings.common.model import spans_of
+from stepscope_app.findings.common.model import occurrence_table
 from stepscope_app.views.base import figures
 from stepscope_app.views.base.cards import FRAME_KINDS
 from stepscope_app.views.timeline.findings import marks
@@ -48,12 +48,10 @@ class FramesLane(Lane):
         faults = []
         for finding in scene.findings.values():
             if finding.kind in FRAME_KINDS:
-                spans = spans_of(finding)
-                own_spans = spans[spans["stream_id"].eq(stream.id).fillna(False)]
+                occurrences = occurrence_table(finding)
+                own = occurrences[occurrences["stream_id"].eq(stream.id).fillna(False)]
                 faults.append(
-                    coloured(
-                        marks(scene, own_spans, 0, 300), figures.SEVERITY_COLOURS[finding.severity]
-                    )
+                    coloured(marks(scene, own, 0, 300), figures.SEVERITY_COLOURS[finding.severity])
                 )
         figures.fill(self._faults, stacked(faults))
 

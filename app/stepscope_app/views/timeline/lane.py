@@ -48,9 +48,13 @@ class Scene:
         """A segment that is only a few columns wide has its bins merged, once."""
         narrow = NARROW_COLUMNS * (self.end - self.start) / self.columns
         parts = [
-            _merged_bins(chunk) if chunk.span[1] - chunk.span[0] < narrow else chunk.digest["bins"]
+            _merged_bins(chunk)
+            if chunk.time_range[1] - chunk.time_range[0] < narrow
+            else chunk.digest["bins"]
             for chunk in self.data.digested("calls")
-            if chunk.digest and chunk.span[0] <= self.end and chunk.span[1] >= self.start
+            if chunk.digest
+            and chunk.time_range[0] <= self.end
+            and chunk.time_range[1] >= self.start
         ]
         return self.visible(stacked(parts) or self.data.parts("calls", "bins", 0, 0))
 

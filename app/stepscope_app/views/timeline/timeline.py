@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from bokeh import events, models
 
-from stepscope_app.findings.common.model import spans_of
+from stepscope_app.findings.common.model import occurrence_table
 from stepscope_app.views.base import figures, markup
 from stepscope_app.views.base.axis import Axis, axis_of, units_of
 from stepscope_app.views.base.markup import button, tag
@@ -72,7 +72,7 @@ class Timeline(View):
 
     def draw(self) -> None:
         selection = self.selection
-        first, last = self.data.span()
+        first, last = self.data.time_range()
         whole = first, max(last, first + 1e-3) + (last - first) / 200
         window, stream = selection.window or whole, selection.inspected_stream
         self._show_controls()
@@ -94,7 +94,7 @@ class Timeline(View):
                 self._window,
                 {"left": scene.edges[:1], "right": scene.edges[-1:]} if selection.window else {},
             )
-        is_pinned = selection.span is not None or selection.moment is not None
+        is_pinned = selection.chosen_occurrence is not None or selection.moment is not None
         self.stack.place_cursor(
             float(self._axis.x(selection.inspected_moment)) if is_pinned else None
         )
@@ -154,15 +154,19 @@ class Timeline(View):
         with self.data.lock:
             moment, row = self._axis.time(event.x), round(event.y)
             if isinstance(lane, FindingsLane) and 0 <= row < len(lane.keys):
-                spans = spans_of(self.selection.findings[lane.keys[row]])
-                distance = np.fmax(spans["start"] - moment, moment - spans["end"]).to_numpy()
-                self.selection.choose(lane.keys[row], int(distance.argmin()) if len(spans) else 0)
+                occurrences = occurrence_table(self.selection.findings[lane.keys[row]])
+                distance = np.fmax(
+                    occurrences["start"] - moment, moment - occurrences["end"]
+                ).to_numpy()
+                self.selection.choose(
+                    lane.keys[row], int(distance.argmin()) if len(occurrences) else 0
+                )
             else:
                 self.selection.inspect(moment, lane.stream_in_row(event.y))
 
     def _centre_on(self, event: Any) -> None:
         with self.data.lock:
-            start, end = self.selection.window or (0, np.ptp(self.data.span()) / 10)
+            start, end = self.selection.window or (0, np.ptp(self.data.time_range()) / 10)
             moment = self._axis.time(event.x)
             self._set_window(moment - (end - start) / 2, moment + (end - start) / 2)
 
@@ -173,7 +177,7 @@ class Timeline(View):
             self._set_window(middle - half, middle + half)
 
     def _set_window(self, start: float, end: float) -> None:
-        first, last = self.data.span()
+        first, last = self.data.time_range()
         is_whole = start <= first and end >= last
         self._drawn = None  # The browser has moved the range, even if the selection stays.
         self.selection.change(

@@ -30,7 +30,7 @@ def read_stack(pid: int, folder: Path | None, is_stopped: bool) -> tuple[str, st
 
 
 def _ask(folder: Path) -> str:
-    """The process's own attendant answers, unless native code holds the GIL."""
+    """The process's own watchdog answers, unless native code holds the GIL."""
     request = folder / layout.STACK_REQUEST_FILE
     answer = request.with_suffix(".answer")
     answer.unlink(missing_ok=True)

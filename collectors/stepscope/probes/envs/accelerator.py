@@ -12,7 +12,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from stepscope import system
-from stepscope.probes.observations.frame_retention import FrameKeeper
+from stepscope.probes.observations.frame_retention import FrameRetention
 from stepscope.probes.observations.images import ImageTrack
 from stepscope.probes.observations.track import Track
 from stepscope.store import schema
@@ -51,7 +51,7 @@ def load() -> ModuleType | None:
     indices = np.zeros(1, np.intp)
     try:
         module = importlib.import_module("stepscope.probes.envs._accelerator")
-        owners = Calls, Gate, SegmentWriter, Track, ImageTrack, FrameKeeper
+        owners = Calls, Gate, SegmentWriter, Track, ImageTrack, FrameRetention
         layouts = module.bind(*owners, indices, np.integer, np.ndarray.tobytes, xxh3_64_intdigest)
     except ImportError:
         return None

@@ -44,7 +44,7 @@ class Stream:
             raise
         if probe.started and probe.source is not None:
             self._span = probe.started, now()
-            with session.harmless():
+            with session.suppress_errors():
                 probe.source.cancel()
 
     def reset(self, observation: object = UNKNOWN) -> None:

@@ -92,7 +92,7 @@ class Probe:
                 source = self._source_for_call(outer)
             start = 0 if source is None else started or source.begin(kind, self.rows_per_call)
         except Exception as error:
-            session.step_aside(error)
+            session.disable(error)
             source = None
         if source is None:
             return method(*args, **kwargs)
@@ -114,7 +114,7 @@ class Probe:
                 result = record(result, start, end) or result
                 self.after_call()
             except Exception as error:
-                session.step_aside(error)
+                session.disable(error)
             except BaseException:
                 source.cancel()
                 raise
@@ -159,7 +159,7 @@ class Probe:
         source = self.source
         if source is None or not source.is_open:
             return
-        with session.harmless():
+        with session.suppress_errors():
             self._record_other(None, start, now())
             if isinstance(error, Exception):
                 track = self.main_track()

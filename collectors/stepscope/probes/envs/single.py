@@ -75,7 +75,7 @@ class SingleProbe(Probe):
                 (self._record_step if kind == STEP else self._record_reset)(result, start, end)
                 self.after_call()
         except Exception as error:
-            session.step_aside(error)
+            session.disable(error)
         except BaseException:
             self._track.source.cancel()
             raise
@@ -84,7 +84,7 @@ class SingleProbe(Probe):
         try:
             self._track.source.recorder.sample_own_memory(at)
         except Exception as error:
-            session.step_aside(error)
+            session.disable(error)
 
     def record_reset(self, observation: Any, start: int, end: int, flags: int = 0) -> None:
         track = self._track

@@ -16,7 +16,7 @@ from stepscope.store.schema import Array
 if TYPE_CHECKING:
     from stepscope.probes.observations.track import Track
 
-# A spell is looked at again each time it has lasted this many times longer. Each length has its
+# A span is looked at again each time it has lasted this many times longer. Each length has its
 # own allowance, so that hours of harmless flicker leave room for the real fault.
 MILESTONE_FACTOR = 4
 FIRST_FROZEN_MILESTONE = 4
@@ -53,7 +53,7 @@ _hash: Any = xxh3_64_intdigest
 Held = tuple[Array, int]
 
 
-class FrameKeeper:
+class FrameRetention:
     """Holds frames by reference, which costs nothing, and checks their hash before it saves one."""
 
     __slots__ = (
@@ -82,7 +82,7 @@ class FrameKeeper:
         self._next_ring = self._next_keyframe = self._ring_step = 0
 
     @classmethod
-    def of(cls, track: Track, key: int) -> FrameKeeper:
+    def of(cls, track: Track, key: int) -> FrameRetention:
         """An image keeps its keeper when its shape changes, and that change is an onset too."""
         keeper = track.keepers.get(key)
         if keeper is None:

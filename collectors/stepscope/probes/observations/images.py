@@ -11,7 +11,7 @@ from xxhash import xxh3_64_intdigest
 
 from stepscope.probes.observations import arrays
 from stepscope.probes.observations.contrast import Contrast
-from stepscope.probes.observations.frame_retention import FrameKeeper
+from stepscope.probes.observations.frame_retention import FrameRetention
 from stepscope.probes.observations.frame_stacks import Index, StackFinder
 from stepscope.probes.observations.image_layout import ImageLayout
 from stepscope.store import schema
@@ -61,7 +61,7 @@ class ImageTrack:
         self.shape, self.dtype = like.shape, like.dtype
         self.previous: object = None  # the last frame on the quick path
         self._key = track.source.image_key(name, like)
-        self._keeper = FrameKeeper.of(track, self._key)
+        self._keeper = FrameRetention.of(track, self._key)
         finder = StackFinder(like, layout)
         self._stack_finder = finder if finder.is_undecided else None
         self._may_be_stack = finder.is_undecided

@@ -11,7 +11,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from stepscope.probes.observations import arrays
-from stepscope.probes.observations.frame_retention import FrameKeeper
+from stepscope.probes.observations.frame_retention import FrameRetention
 from stepscope.probes.observations.image_layout import ImageLayout
 from stepscope.probes.observations.images import ImageTrack
 from stepscope.probes.observations.source import Source
@@ -44,7 +44,7 @@ class Track:
         self.step = self.start = self.flags = 0
         self.faulty_keys: dict[str, str] = {}  # where each sort of problem was last seen
         self.images: list[ImageTrack] = []
-        self.keepers: dict[int, FrameKeeper] = {}
+        self.keepers: dict[int, FrameRetention] = {}
         self.observation = Part(self, "")
         self.rendered = Part(self, "render")
 

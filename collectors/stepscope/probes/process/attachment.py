@@ -12,7 +12,7 @@ from stepscope.monitor.launch import claim_succession, start_monitor
 from stepscope.probes.process import crashes, membership, provenance
 from stepscope.probes.process.console import ConsoleCapture
 from stepscope.probes.process.recorder import LEADER, Recorder
-from stepscope.probes.process.watchdog import Attendant
+from stepscope.probes.process.watchdog import Watchdog
 from stepscope.remote import locations, outbox
 from stepscope.store import layout
 from stepscope.store.layout import Host, PathLike
@@ -41,7 +41,7 @@ class Attachment:
         self.monitor = start_monitor(host) if needs_monitor else None
         self.is_shipped = outbox.destination(host) is not None
         self.console: ConsoleCapture | None = None
-        self.attendant: Attendant | None = None
+        self.watchdog: Watchdog | None = None
         self.is_awake = False
         self.owns_run = False
         self.was_asked_for = False
@@ -49,9 +49,9 @@ class Attachment:
 
     def wake(self) -> None:
         """A forked child gets a thread only once it records something."""
-        if self.attendant is None:
-            self.attendant = Attendant(self.recorder.folder, self.check_health)
-        self.attendant.start()
+        if self.watchdog is None:
+            self.watchdog = Watchdog(self.recorder.folder, self.check_health)
+        self.watchdog.start()
         self.is_awake = True
 
     def check_health(self) -> None:
@@ -72,9 +72,9 @@ class Attachment:
             outbox.wait_for_a_round(self.recorder.host, LAST_SHIPMENT_SECONDS)
             self.check_health()
 
-    def stop_attendant(self) -> None:
-        if self.attendant is not None:
-            self.attendant.stop()
+    def stop_watchdog(self) -> None:
+        if self.watchdog is not None:
+            self.watchdog.stop()
 
     def close_console(self) -> None:
         if self.console is not None:

@@ -43,14 +43,14 @@ def active_recorder() -> Recorder | None:
     if attachment is None:
         return None
     if not attachment.is_awake:
-        with _lock, harmless():
+        with _lock, suppress_errors():
             attachment.wake()
     return attachment.recorder
 
 
 def ensure_run() -> None:
     if _current is None and not _has_failed and not settings.flag(settings.DISABLE):
-        with _lock, harmless():
+        with _lock, suppress_errors():
             if _current is None:
                 _begin(membership.find_or_create_run(None, None, None, was_asked_for=False))
 
@@ -70,7 +70,7 @@ def start(
             finish()
         _has_failed = False
         forget_warnings()
-        with harmless():
+        with suppress_errors():
             attachment = _current or _begin(
                 membership.find_or_create_run(name, store, config, was_asked_for=True)
             )
@@ -96,7 +96,7 @@ def finish(error: BaseException | None = None, leaves: bool = False) -> None:
         if attachment is None:
             return
         status = crashes.status_after(error)
-        with harmless():
+        with suppress_errors():
             attachment.check_health()
             if error is not None and status == "failed":
                 crashes.record_exception(attachment.recorder, error, "run")
@@ -106,8 +106,8 @@ def finish(error: BaseException | None = None, leaves: bool = False) -> None:
         _current, _has_finished = None, True
         membership.stop_passing_on()
         crashes.detach()
-        attachment.stop_attendant()
-        with harmless():
+        attachment.stop_watchdog()
+        with suppress_errors():
             attachment.close(status)
 
 
@@ -121,7 +121,7 @@ def join(invitation: Json | None, label: str) -> None:
     """Record into the inviter's run from now on, as the process that `label` names."""
     if invitation is None or _has_failed or settings.flag(settings.DISABLE):
         return
-    with _lock, harmless():
+    with _lock, suppress_errors():
         if membership.is_from_this_process(invitation):
             return
         if _current is not None and _current.recorder.run.name != Path(invitation["run"]).name:
@@ -131,7 +131,7 @@ def join(invitation: Json | None, label: str) -> None:
         attachment.recorder.events.write("label", text=label)
 
 
-def step_aside(error: BaseException, parent: Attachment | None = None) -> None:
+def disable(error: BaseException, parent: Attachment | None = None) -> None:
     """Stop recording in this process, and say so once. A child that could not join has `parent`."""
     global _has_failed
     _has_failed = True
@@ -152,17 +152,17 @@ def step_aside(error: BaseException, parent: Attachment | None = None) -> None:
 
 
 @contextlib.contextmanager
-def harmless() -> Iterator[None]:
+def suppress_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        step_aside(error)
+        disable(error)
 
 
 def _begin(place: membership.Place) -> Attachment:
     global _current, _has_finished
     has_leader = membership.is_worker() and settings.ACTIVE_RUN in os.environ
-    _current = Attachment(place.run, LEADER if place.leads else WORKER, has_leader, step_aside)
+    _current = Attachment(place.run, LEADER if place.leads else WORKER, has_leader, disable)
     _current.owns_run = place.is_own
     _has_finished = False
     membership.pass_on(place.run)
@@ -187,19 +187,19 @@ def _on_collection(stage: str, info: dict[str, int]) -> None:
         try:
             _current.recorder.on_collection(stage, info)
         except Exception as error:
-            step_aside(error)
+            disable(error)
 
 
 def _at_exit() -> None:
     gc.callbacks.remove(_on_collection)
     attachment = _current
     if attachment is not None:
-        attachment.stop_attendant()
-        with harmless():
+        attachment.stop_watchdog()
+        with suppress_errors():
             attachment.check_health()
             attachment.recorder.events.write("exiting", code=crashes.requested_exit_code())
         attachment.close_console()
-        with harmless():
+        with suppress_errors():
             attachment.see_off()
 
 
@@ -208,17 +208,17 @@ def _before_fork() -> None:
     _fork_start = system.now()
     # Python warns about forking with threads, so ours is away for the moment.
     if _current is not None:
-        _current.stop_attendant()
+        _current.stop_watchdog()
 
 
 def _after_fork() -> None:
     if _current is not None:
-        with harmless():
-            if _current.attendant is not None and _COUNTS_THREADS_AFTER_FORK:
+        with suppress_errors():
+            if _current.watchdog is not None and _COUNTS_THREADS_AFTER_FORK:
                 _current.is_awake = False
                 _current.recorder.at_next_reset = active_recorder
-            elif _current.attendant is not None:
-                _current.attendant.start()
+            elif _current.watchdog is not None:
+                _current.watchdog.start()
             if not _has_failed:
                 _current.recorder.events.write("fork", at=_fork_start, end=system.now())
 
@@ -234,6 +234,6 @@ def _in_forked_child() -> None:
     if not _has_failed and not sys.is_finalizing():
         try:
             has_leader = parent.has_leader or parent.recorder.role == LEADER
-            _current = Attachment(parent.recorder.run, WORKER, has_leader, step_aside, is_fork=True)
+            _current = Attachment(parent.recorder.run, WORKER, has_leader, disable, is_fork=True)
         except Exception as error:
-            step_aside(error, parent)
+            disable(error, parent)

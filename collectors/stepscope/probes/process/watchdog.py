@@ -19,7 +19,7 @@ POLLS_BETWEEN_CHECKS = 4
 THREAD_NAME = "stepscope"
 
 
-class Attendant:
+class Watchdog:
     def __init__(self, folder: Path, check_health: Callable[[], None]) -> None:
         self._request = folder / STACK_REQUEST_FILE
         self._check_health = check_health

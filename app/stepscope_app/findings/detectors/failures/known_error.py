@@ -122,7 +122,7 @@ def _finding(
     first = lines[0]
     chosen = np.unique(np.linspace(0, len(lines) - 1, MAX_OCCURRENCES).astype(int))
     occurrences = [_occurrence(data, lines[index]) for index in chosen]
-    age = first["time"] - data.span()[0]
+    age = first["time"] - data.time_range()[0]
     times = f"{len(lines):,} times, first" if len(lines) > 1 else "once,"
     is_printed = first["event"] == "line"
     ages = _ages_in_other_runs(data, first["text"]) if is_printed else []

@@ -20,10 +20,10 @@ class Limits:
 
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
-    spells = data.call_spells()
-    rows = spells[
-        (spells["problem"] == calls_digest.ALIASED) & ~spells["is_render"]
-    ].drop_duplicates("stream")
+    spans = data.call_spans()
+    rows = spans[(spans["problem"] == calls_digest.ALIASED) & ~spans["is_render"]].drop_duplicates(
+        "stream"
+    )
     if len(rows):
         notes = data.record.events("observation")
         keys = list(dict.fromkeys(note["key"] for note in notes if note["problem"] == "aliased"))

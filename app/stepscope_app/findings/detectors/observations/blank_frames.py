@@ -41,21 +41,21 @@ class Limits:
 
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
-    spells = blank_spells(data)
-    if spells.empty:
+    spans = blank_spans(data)
+    if spans.empty:
         return
     episodes = span_tables.image_episodes(data)
-    spells = span_tables.within_episodes(spells, episodes)
+    spans = span_tables.within_episodes(spans, episodes)
     totals = {
         (group, name): len(rows) for group, name, rows in span_tables.by_group(data, episodes)
     }
     is_fault = pd.concat(
         _is_fault(data, rows, totals[group, name], limits)
-        for group, name, rows in span_tables.by_group(data, spells)
+        for group, name, rows in span_tables.by_group(data, spans)
     ).sort_index()
     for rows, severity, advice in (
-        (spells[is_fault], ERROR, ADVICE),
-        (spells[~is_fault], INFO, BRIEF_ADVICE),
+        (spans[is_fault], ERROR, ADVICE),
+        (spans[~is_fault], INFO, BRIEF_ADVICE),
     ):
         if len(rows):
             summary = phrases.pattern(data, rows, _look(rows))
@@ -66,11 +66,11 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
 
 
 @until_refresh
-def blank_spells(data: RunData) -> pd.DataFrame:
+def blank_spans(data: RunData) -> pd.DataFrame:
     """Those that were blank all over, and those with only noise or an overlay left of a scene."""
-    spells = data.frame_spells()
+    spans = data.frame_spans()
     blank, flat = (
-        spells[spells["state"] == state] for state in (frames_digest.BLANK, frames_digest.FLAT)
+        spans[spans["state"] == state] for state in (frames_digest.BLANK, frames_digest.FLAT)
     )
     if flat.empty:
         return blank
@@ -94,21 +94,21 @@ def _is_only_grain(data: RunData, flat: pd.DataFrame) -> pd.Series:
     return flat["is_grainy"] & (flat["is_sudden"] | (never_repeats & (flat["first_step"] <= 1)))
 
 
-def _is_fault(data: RunData, spells: pd.DataFrame, episodes: int, limits: Limits) -> pd.Series:
-    length, to_end = spells["count"], spells["to_end"]
-    has_caption = (spells["state"] == frames_digest.FLAT) & ~spells["is_grainy"]
-    harmless = pd.Series(limits.brief_frames, spells.index, float)
+def _is_fault(data: RunData, spans: pd.DataFrame, episodes: int, limits: Limits) -> pd.Series:
+    length, to_end = spans["count"], spans["to_end"]
+    has_caption = (spans["state"] == frames_digest.FLAT) & ~spans["is_grainy"]
+    harmless = pd.Series(limits.brief_frames, spans.index, float)
     harmless = harmless.mask(has_caption, limits.caption_frames)
-    harmless = harmless.clip(lower=_transition_frames(data, spells[~to_end], episodes, limits))
+    harmless = harmless.clip(lower=_transition_frames(data, spans[~to_end], episodes, limits))
     longest_harmless = max(length[~to_end & (length <= harmless)], default=0)
     # Short, but the episode was cut off in it, and nothing as long ever passed by itself.
-    is_cut_off = to_end & spells["is_over"] & ~spells["terminated"] & ~has_caption
-    is_whole = to_end & spells["from_reset"] & (length > 2)
+    is_cut_off = to_end & spans["is_over"] & ~spans["terminated"] & ~has_caption
+    is_whole = to_end & spans["from_reset"] & (length > 2)
     is_fault = (length > harmless) | ((is_cut_off | is_whole) & (length > longest_harmless))
     # The program asked to be stopped at a blank frame, so this one had no time to last.
     if any(event["type"] == "AnomalyError" for event in data.record.events("exception")):
         is_fault |= to_end
-    # Once the fault is known, a short spell that runs into a reset is the same fault.
+    # Once the fault is known, a short span that runs into a reset is the same fault.
     if (is_fault & to_end).any():
         is_fault |= to_end & (length > longest_harmless)
     return is_fault
@@ -125,9 +125,9 @@ def _transition_frames(data: RunData, passing: pd.DataFrame, episodes: int, limi
     return 0 if pays else int(alike["count"].max())
 
 
-def _look(spells: pd.DataFrame) -> str:
-    nearly = "nearly " if (spells["state"] == frames_digest.FLAT).all() else ""
-    if (spells["brightness"] <= rules.BLANK_SPREAD).all():
+def _look(spans: pd.DataFrame) -> str:
+    nearly = "nearly " if (spans["state"] == frames_digest.FLAT).all() else ""
+    if (spans["brightness"] <= rules.BLANK_SPREAD).all():
         return f"{nearly}black"
-    is_white = (spells["brightness"] >= 255 - rules.BLANK_SPREAD).all()
+    is_white = (spans["brightness"] >= 255 - rules.BLANK_SPREAD).all()
     return nearly + ("white" if is_white else "blank")

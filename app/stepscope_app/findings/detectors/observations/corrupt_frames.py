@@ -16,7 +16,7 @@ from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import clip_names, locate, phrases
 from stepscope_app.findings.common.model import ERROR, INFO, WARNING, Finding
 from stepscope_app.findings.detectors.observations import baselines, span_tables
-from stepscope_app.findings.detectors.observations.blank_frames import blank_spells
+from stepscope_app.findings.detectors.observations.blank_frames import blank_spans
 
 NOISE, STRIDE, HALF_DRAWN = range(3)
 STATES = {NOISE: "noisy", STRIDE: "sheared", HALF_DRAWN: "half-drawn"}
@@ -73,13 +73,13 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
 
 
 def _findings(data: RunData, limits: Limits) -> Iterator[Finding]:
-    reported = data.frame_spells().iloc[:0]
-    for state, spells in _odd_spells(data, limits).groupby("state"):
-        is_sure = _is_sure(data, spells, state, limits)
+    reported = data.frame_spans().iloc[:0]
+    for state, spans in _odd_spans(data, limits).groupby("state"):
+        is_sure = _is_sure(data, spans, state, limits)
         if is_sure.any():
-            rows, severity = spells[is_sure], ERROR if state == NOISE else WARNING
+            rows, severity = spans[is_sure], ERROR if state == NOISE else WARNING
         else:
-            rows, severity = spells[spells["is_sudden"] & (spells["count"] > 1)], INFO
+            rows, severity = spans[spans["is_sudden"] & (spans["count"] > 1)], INFO
         if len(rows):
             reported = pd.concat([reported, rows]) if len(reported) else rows
             summary = phrases.pattern(data, rows, STATES[state])
@@ -88,34 +88,34 @@ def _findings(data: RunData, limits: Limits) -> Iterator[Finding]:
     new_looks = _new_looks(data, reported, limits)
     if len(new_looks):
         yield _new_look_finding(data, new_looks)
-    yield from _garbled(data, [reported, new_looks, blank_spells(data)], limits)
+    yield from _garbled(data, [reported, new_looks, blank_spans(data)], limits)
 
 
-def _odd_spells(data: RunData, limits: Limits) -> pd.DataFrame:
+def _odd_spans(data: RunData, limits: Limits) -> pd.DataFrame:
     if not data.digested("frames"):
-        return data.frame_spells()
+        return data.frame_spans()
     bounds = _bounds(data, limits)
     found = [
-        frames_digest.spells(state, rows, mask)
+        frames_digest.spans(state, rows, mask)
         for rows in baselines.suspicious_frames(data, lambda maxima: _may_be_bad(maxima, bounds))
         for state, mask in _states(rows, bounds).items()
     ]
     if not found:
-        return data.frame_spells().iloc[:0]
-    spells = merging.merge_spells(concatenate(found), ["state", "stream", "key"])
-    spells = span_tables.apart_from(spells, blank_spells(data))
-    return span_tables.within_episodes(spells, span_tables.image_episodes(data))
+        return data.frame_spans().iloc[:0]
+    spans = merging.merge_spans(concatenate(found), ["state", "stream", "key"])
+    spans = span_tables.apart_from(spans, blank_spans(data))
+    return span_tables.within_episodes(spans, span_tables.image_episodes(data))
 
 
-def _is_sure(data: RunData, spells: pd.DataFrame, state: int, limits: Limits) -> pd.Series:
+def _is_sure(data: RunData, spans: pd.DataFrame, state: int, limits: Limits) -> pd.Series:
     if state == NOISE:
-        return pd.Series(True, spells.index)
-    is_dark = baselines.is_among(spells, baselines.dark_images(data))
+        return pd.Series(True, spans.index)
+    is_dark = baselines.is_among(spans, baselines.dark_images(data))
     brief = np.where(is_dark, limits.brief_frames_when_dark, limits.brief_frames)
     # A scene drifts into a new shape; a fault is there from one frame to the next.
-    is_whole = spells["from_reset"] & spells["to_end"]
-    is_abrupt = spells["is_sudden"] | (is_whole & ~clip_names.is_among_other_sizes(data, spells))
-    return is_abrupt & (spells["count"] > brief)
+    is_whole = spans["from_reset"] & spans["to_end"]
+    is_abrupt = spans["is_sudden"] | (is_whole & ~clip_names.is_among_other_sizes(data, spans))
+    return is_abrupt & (spans["count"] > brief)
 
 
 def _bounds(data: RunData, limits: Limits) -> pd.DataFrame:
@@ -173,8 +173,8 @@ def _garbled(data: RunData, known: list[pd.DataFrame], limits: Limits) -> Iterat
     is_rougher = abrupt["rough_down"] > GARBLED_FACTOR * abrupt["rough_down_before"] + QUARTERS / 2
     rows = abrupt[is_rougher & (abrupt["change"] >= GARBLED_LEVELS) & ~abrupt["begins_episode"]]
     rows = rows[baselines.is_among(rows, baselines.pictures(data))] if len(rows) else rows
-    for spells in known:  # The frame after a known fault is its recovery.
-        rows = span_tables.apart_from(rows, spells.assign(count=spells["count"] + 1))
+    for spans in known:  # The frame after a known fault is its recovery.
+        rows = span_tables.apart_from(rows, spans.assign(count=spans["count"] + 1))
     rows = _unusually_large(data, rows.nlargest(MAX_GARBLED, "change"), limits)
     if rows.empty:
         return

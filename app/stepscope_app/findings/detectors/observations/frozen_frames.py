@@ -16,7 +16,7 @@ from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import clip_names, locate, phrases
 from stepscope_app.findings.common.model import ERROR, INFO, WARNING, Finding
 from stepscope_app.findings.detectors.observations import baselines, span_tables, stillness
-from stepscope_app.findings.detectors.observations.blank_frames import blank_spells
+from stepscope_app.findings.detectors.observations.blank_frames import blank_spans
 
 ADVICE = (
     "The env goes on while its picture does not. Look for a renderer that lost its scene or ran"
@@ -29,7 +29,7 @@ NOTE_ADVICE = (
 )
 HEALTHY = ""
 MAX_CHECKED_BY_REWARD = 50
-# Share of a spell's steps. A stuck agent may explore this much, to no effect.
+# Share of a span's steps. A stuck agent may explore this much, to no effect.
 STUCK_OTHER_ACTIONS = 0.1
 # The frozen picture is itself a bad one if it differs from the frame before by this many levels,
 # and this many times more than frames usually do.
@@ -45,7 +45,7 @@ class Limits:
     frames: int = rules.FROZEN_FLOOR
     # Frames. What passes by itself sooner, and earns nothing, may be a game's pause for breath.
     brief_frames: int = 10
-    # A freeze that passes by itself is this many times as long as the longest usual still spell.
+    # A freeze that passes by itself is this many times as long as the longest usual still span.
     factor: float = rules.FROZEN_FACTOR
     # One that only a reset ends is this many times as long, and this many frames more.
     factor_until_reset: float = 2.0
@@ -62,11 +62,11 @@ class Limits:
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     images = span_tables.image_episodes(data)
-    still = data.frame_spells()
-    still = span_tables.apart_from(still[still["state"] == frames_digest.STILL], blank_spells(data))
+    still = data.frame_spans()
+    still = span_tables.apart_from(still[still["state"] == frames_digest.STILL], blank_spans(data))
     yield from _findings(data, still, images, limits)
 
-    still = data.call_spells()
+    still = data.call_spans()
     has_images = still["stream"].isin(images["stream"].unique())
     still = still[(still["problem"] == calls_digest.STILL) & ~has_images]
     episodes = data.episodes()
@@ -92,106 +92,102 @@ def _findings(
             yield clip_names.named(data, _finding(data, _with_first_frame(data, rows), severity))
 
 
-def _finding(data: RunData, spells: pd.DataFrame, severity: str) -> Finding:
-    summary = phrases.pattern(data, spells, "still" if severity == INFO else "frozen")
-    if "hash" in spells and len(spells) > 1 and spells["hash"].nunique() == 1:
+def _finding(data: RunData, spans: pd.DataFrame, severity: str) -> Finding:
+    summary = phrases.pattern(data, spans, "still" if severity == INFO else "frozen")
+    if "hash" in spans and len(spans) > 1 and spans["hash"].nunique() == 1:
         summary += " It is the same picture each time."
     advice = NOTE_ADVICE if severity == INFO else ADVICE
-    evidence = {"spoilt_share": phrases.spoilt_share(data, spells)}
-    occurrences = locate.of_streams(data, spells)
+    evidence = {"spoilt_share": phrases.spoilt_share(data, spans)}
+    occurrences = locate.of_streams(data, spans)
     return Finding("frozen_frames", severity, summary, advice, occurrences, evidence)
 
 
-def _verdicts(data: RunData, spells: pd.DataFrame, episodes: pd.DataFrame, limits: Limits) -> Array:
-    """For the still spells of one image, or of the observations of streams that share a name."""
-    length = spells["count"]
-    habits = stillness.habits(data, spells, episodes, limits.frames, limits.usual_share)
+def _verdicts(data: RunData, spans: pd.DataFrame, episodes: pd.DataFrame, limits: Limits) -> Array:
+    """For the still spans of one image, or of the observations of streams that share a name."""
+    length = spans["count"]
+    habits = stillness.habits(data, spans, episodes, limits.frames, limits.usual_share)
     stands_out = (length >= limits.frames) & (length > habits.ordinary) & ~habits.is_routine
-    is_fault = _outlasts_habits(spells, habits, limits) & ~habits.is_routine
-    if "key" in spells:
-        is_fault |= _earns_meanwhile(data, spells[stands_out & ~is_fault], habits).reindex(
-            spells.index, fill_value=False
+    is_fault = _outlasts_habits(spans, habits, limits) & ~habits.is_routine
+    if "key" in spans:
+        is_fault |= _earns_meanwhile(data, spans[stands_out & ~is_fault], habits).reindex(
+            spans.index, fill_value=False
         )
-    is_fault |= _only_reset_ends(spells, is_fault, len(episodes), limits) & ~habits.is_routine
-    is_held = spells["to_end"] & ~spells["from_reset"] & clip_names.is_clip(data, spells)
-    is_fault &= ~(is_held & (spells["end"] - spells["start"] < HELD_SECONDS))
-    if "key" not in spells:
+    is_fault |= _only_reset_ends(spans, is_fault, len(episodes), limits) & ~habits.is_routine
+    is_held = spans["to_end"] & ~spans["from_reset"] & clip_names.is_clip(data, spans)
+    is_fault &= ~(is_held & (spans["end"] - spans["start"] < HELD_SECONDS))
+    if "key" not in spans:
         # States repeat by nature in small worlds, and where a system has come to rest.
         return np.where(is_fault, WARNING if habits.never_repeats else INFO, HEALTHY)
     healthy_frames = max(1, episodes["count"].sum() - length[is_fault].sum())
     # An env that holds still by nature does so for ever under an agent that is stuck.
-    if length[~is_fault & ~spells["from_reset"]].sum() >= limits.stuck_share * healthy_frames:
-        is_stuck = _repeats_one_action(data, spells[is_fault])
-        is_stuck = is_stuck.reindex(spells.index, fill_value=False)
+    if length[~is_fault & ~spans["from_reset"]].sum() >= limits.stuck_share * healthy_frames:
+        is_stuck = _repeats_one_action(data, spans[is_fault])
+        is_stuck = is_stuck.reindex(spans.index, fill_value=False)
         is_fault, stands_out = is_fault & ~is_stuck, stands_out | is_stuck
     is_often_still = length[~is_fault].sum() / healthy_frames >= limits.often_still_share
     return np.select([is_fault, stands_out], [WARNING if is_often_still else ERROR, INFO], HEALTHY)
 
 
-def _outlasts_habits(spells: pd.DataFrame, habits: stillness.Habits, limits: Limits) -> pd.Series:
+def _outlasts_habits(spans: pd.DataFrame, habits: stillness.Habits, limits: Limits) -> pd.Series:
     if habits.never_repeats:
         least: float = max(limits.frames, limits.brief_frames)
     elif habits.is_slow_camera:
         least = max(limits.brief_frames, (limits.factor + 1) * (habits.longest + 1))
     else:
         least = max(limits.frames, rules.FROZEN_FLOOR_WITH_REPEATS, limits.factor * habits.longest)
-    return spells["count"] >= least
+    return spans["count"] >= least
 
 
-def _earns_meanwhile(data: RunData, spells: pd.DataFrame, habits: stillness.Habits) -> pd.Series:
+def _earns_meanwhile(data: RunData, spans: pd.DataFrame, habits: stillness.Habits) -> pd.Series:
     """A game that pauses pays nothing, and an agent that is stuck always earns the same."""
-    longer = spells[spells["count"] >= 2 * habits.ordinary]
+    longer = spans[spans["count"] >= 2 * habits.ordinary]
     verdicts = {}
-    for spell in longer.nlargest(MAX_CHECKED_BY_REWARD, "count").itertuples():
-        rewards = span_tables.rewards_during(data, spell)
-        verdicts[spell.Index] = len(rewards) > 1 or (habits.never_repeats and rewards.any())
+    for span in longer.nlargest(MAX_CHECKED_BY_REWARD, "count").itertuples():
+        rewards = span_tables.rewards_during(data, span)
+        verdicts[span.Index] = len(rewards) > 1 or (habits.never_repeats and rewards.any())
     return pd.Series(verdicts, dtype=bool)
 
 
-def _repeats_one_action(data: RunData, spells: pd.DataFrame) -> pd.Series:
-    """Whether the agent did the same thing throughout each spell, and earned the same for it."""
+def _repeats_one_action(data: RunData, spans: pd.DataFrame) -> pd.Series:
+    """Whether the agent did the same thing throughout each span, and earned the same for it."""
 
-    def is_stuck(spell: Any) -> bool:
-        frames = data.rows("frames", spell.start, spell.end, data.stream(spell.stream).source)
-        flags = frames["flags"][(frames["stream"] == spell.stream) & (frames["key"] == spell.key)]
+    def is_stuck(span: Any) -> bool:
+        frames = data.rows("frames", span.start, span.end, data.stream(span.stream).source)
+        flags = frames["flags"][(frames["stream"] == span.stream) & (frames["key"] == span.key)]
         other_actions = np.count_nonzero(flags & SAME_ACTION == 0)
         is_monotonous = other_actions <= STUCK_OTHER_ACTIONS * len(flags) + 1
-        return bool(is_monotonous) and len(span_tables.rewards_during(data, spell)) <= 1
+        return bool(is_monotonous) and len(span_tables.rewards_during(data, span)) <= 1
 
-    longest = spells.nlargest(MAX_CHECKED_BY_REWARD, "count")
-    checked = pd.Series(
-        {spell.Index: is_stuck(spell) for spell in longest.itertuples()}, dtype=bool
-    )
-    return checked.reindex(spells.index, fill_value=bool(checked.all()))
+    longest = spans.nlargest(MAX_CHECKED_BY_REWARD, "count")
+    checked = pd.Series({span.Index: is_stuck(span) for span in longest.itertuples()}, dtype=bool)
+    return checked.reindex(spans.index, fill_value=bool(checked.all()))
 
 
 def _only_reset_ends(
-    spells: pd.DataFrame, is_fault: pd.Series, episodes: int, limits: Limits
+    spans: pd.DataFrame, is_fault: pd.Series, episodes: int, limits: Limits
 ) -> pd.Series:
-    """Spells that reach the end of their episode, and are longer than any that passed by itself."""
-    length, from_reset, to_end = spells["count"], spells["from_reset"], spells["to_end"]
+    """Spans that reach the end of their episode, and are longer than any that passed by itself."""
+    length, from_reset, to_end = spans["count"], spans["from_reset"], spans["to_end"]
     has_passed = ~to_end & ~is_fault
     longest, longest_midway = (
         length.where(among, 0).max() for among in (has_passed, has_passed & ~from_reset)
     )
-    is_whole = from_reset & (length > 1.5 * longest) & (spells["is_over"] | (episodes > 1))
-    margin = limits.margin_until_reset + limits.margin_unfinished * ~spells["is_over"]
+    is_whole = from_reset & (length > 1.5 * longest) & (spans["is_over"] | (episodes > 1))
+    margin = limits.margin_until_reset + limits.margin_unfinished * ~spans["is_over"]
     is_long = length >= limits.factor_until_reset * longest_midway + margin
     return to_end & (length >= limits.frames) & (is_whole | (~from_reset & is_long))
 
 
-def _with_first_frame(data: RunData, spells: pd.DataFrame) -> pd.DataFrame:
+def _with_first_frame(data: RunData, spans: pd.DataFrame) -> pd.DataFrame:
     """The picture that is repeated is itself at fault if it came with the reset, or with a jump."""
-    from_reset = spells["from_reset"]
-    start = spells["start"].mask(from_reset, spells["episode_start"])
-    first_step = spells["first_step"].mask(from_reset & (spells["first_step"] == 1), 0)
-    if "key" in spells:
-        jumps = spells[~from_reset & (spells["previous_jump"] >= NEW_PICTURE_LEVELS)]
-        for spell in jumps.itertuples():
-            usual = baselines.usual_change(
-                data, spell.stream, spell.key, False, spell.previous_jump
-            )
-            if spell.previous_jump >= NEW_PICTURE_FACTOR * usual:
-                start[spell.Index] = spell.previous_time
-                first_step[spell.Index] -= 1
-    return spells.assign(start=start, first_step=first_step)
+    from_reset = spans["from_reset"]
+    start = spans["start"].mask(from_reset, spans["episode_start"])
+    first_step = spans["first_step"].mask(from_reset & (spans["first_step"] == 1), 0)
+    if "key" in spans:
+        jumps = spans[~from_reset & (spans["previous_jump"] >= NEW_PICTURE_LEVELS)]
+        for span in jumps.itertuples():
+            usual = baselines.usual_change(data, span.stream, span.key, False, span.previous_jump)
+            if span.previous_jump >= NEW_PICTURE_FACTOR * usual:
+                start[span.Index] = span.previous_time
+                first_step[span.Index] -= 1
+    return spans.assign(start=start, first_step=first_step)

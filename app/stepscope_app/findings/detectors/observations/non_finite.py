@@ -35,9 +35,9 @@ class Limits:
 
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
-    spells = data.call_spells()
+    spans = data.call_spans()
     nan, infinity, reward = (
-        spells[spells["problem"] == problem]
+        spans[spans["problem"] == problem]
         for problem in (calls_digest.NAN, calls_digest.INFINITY, calls_digest.REWARD)
     )
     yield from _observations(data, nan, infinity)

@@ -33,9 +33,9 @@ class Limits:
 
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
-    spells = data.call_spells()
+    spans = data.call_spans()
     notes = [note for note in data.record.events("observation") if note["problem"] == "reshaped"]
-    for is_render, rows in spells[spells["problem"] == calls_digest.RESHAPED].groupby("is_render"):
+    for is_render, rows in spans[spans["problem"] == calls_digest.RESHAPED].groupby("is_render"):
         own = [note for note in notes if note["key"].startswith("render") == is_render]
         changes = list(dict.fromkeys(note["detail"] for note in own))
         key = own[0]["key"] if own else "observation"
@@ -52,11 +52,11 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         yield clip_names.named(data, finding)
 
 
-def _is_by_design(data: RunData, spells: pd.DataFrame, changes: list[str], limits: Limits) -> bool:
-    episodes = int(data.episodes()["stream"].isin(spells["stream"].unique()).sum())
+def _is_by_design(data: RunData, spans: pd.DataFrame, changes: list[str], limits: Limits) -> bool:
+    episodes = int(data.episodes()["stream"].isin(spans["stream"].unique()).sum())
     only_entries = bool(changes) and all(change.count("entries") == 2 for change in changes)
     return (
         len(changes) > limits.most_shapes
-        or len(spells) >= max(limits.changes, limits.changes_an_episode * episodes)
-        or (only_entries and len(spells) >= limits.usual_share * episodes > 1)
+        or len(spans) >= max(limits.changes, limits.changes_an_episode * episodes)
+        or (only_entries and len(spans) >= limits.usual_share * episodes > 1)
     )

@@ -1,4 +1,4 @@
-"""Relates spells, the runs of like frames or steps, to their episodes and to each other."""
+"""Relates spans, the runs of like frames or steps, to their episodes and to each other."""
 
 from __future__ import annotations
 
@@ -42,12 +42,12 @@ def is_over(data: RunData) -> pd.Series:
     return episodes["terminated"] | episodes["truncated"] | has_successor
 
 
-def within_episodes(spells: pd.DataFrame, episodes: pd.DataFrame, lead: int = 0) -> pd.DataFrame:
-    """Adds `from_reset`, `to_end`, `terminated` and `is_over` to spells.
+def within_episodes(spans: pd.DataFrame, episodes: pd.DataFrame, lead: int = 0) -> pd.DataFrame:
+    """Adds `from_reset`, `to_end`, `terminated` and `is_over` to spans.
 
     `lead` is 1 for repeats, since the first frame of an episode cannot be one.
     """
-    if "key" in spells:  # Not every step has a frame, so frames are counted by themselves.
+    if "key" in spans:  # Not every step has a frame, so frames are counted by themselves.
         keys, position = ["stream", "key", "episode"], "index"
         begins, ends = episodes["index"], episodes["index"] + episodes["count"]
     else:
@@ -55,32 +55,32 @@ def within_episodes(spells: pd.DataFrame, episodes: pd.DataFrame, lead: int = 0)
         begins, ends = 0, episodes["last_step"] + 1
     facts = episodes[[*keys, "terminated", "is_over"]]
     facts = facts.assign(episode_start=episodes["start"], begins=begins, ends=ends)
-    merged = spells.merge(facts, on=keys)
+    merged = spans.merge(facts, on=keys)
     return merged.assign(
         from_reset=merged[position] <= merged["begins"] + lead,
         to_end=merged[position] + merged["count"] >= merged["ends"],
     )
 
 
-def apart_from(spells: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
-    """The spells of frames that do not begin within one of the others."""
-    if spells.empty or others.empty:
-        return spells
+def apart_from(spans: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
+    """The spans of frames that do not begin within one of the others."""
+    if spans.empty or others.empty:
+        return spans
     keys = ["stream", "key"]
     pairs = pd.merge_asof(
-        spells[[*keys, "index"]].assign(row=spells.index).sort_values("index"),
+        spans[[*keys, "index"]].assign(row=spans.index).sort_values("index"),
         others[[*keys, "index"]]
         .assign(stop=others["index"] + others["count"])
         .sort_values("index"),
         on="index",
         by=keys,
     )
-    return spells.drop(pairs["row"][pairs["index"] < pairs["stop"]])
+    return spans.drop(pairs["row"][pairs["index"] < pairs["stop"]])
 
 
-def rewards_during(data: RunData, spell: Any) -> Array:
-    """The distinct rewards of a spell's steps, but for those that lead into it and out of it."""
-    calls = data.rows("calls", spell.start, spell.end, data.stream(spell.stream).source)
-    is_inside = (calls["stream"] == spell.stream) & (calls["transitions"] > 0)
+def rewards_during(data: RunData, span: Any) -> Array:
+    """The distinct rewards of a span's steps, but for those that lead into it and out of it."""
+    calls = data.rows("calls", span.start, span.end, data.stream(span.stream).source)
+    is_inside = (calls["stream"] == span.stream) & (calls["transitions"] > 0)
     rewards = calls["reward"][is_inside][2:-2]
     return np.unique(rewards[np.isfinite(rewards)])

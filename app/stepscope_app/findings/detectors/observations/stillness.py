@@ -12,12 +12,12 @@ from stepscope.store.schema import Array
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.detectors.observations import span_tables
 
-# The lengths of chance spells form an unbroken range: each is within this factor of a shorter one.
+# The lengths of chance spans form an unbroken range: each is within this factor of a shorter one.
 ORDINARY_FACTOR = 1.4
-# Spells are of one length within this share of it, or one frame.
+# Spans are of one length within this share of it, or one frame.
 ALIKE_SHARE = 0.1
 MIN_ALIKE = 3
-# Spells of one length that fill this share of the frames, several an episode, are its rhythm.
+# Spans of one length that fill this share of the frames, several an episode, are its rhythm.
 RHYTHM_SHARE = 0.25
 # A camera that is slower than the control loop repeats at least this share of its frames.
 SLOW_CAMERA_SHARE = 0.4
@@ -25,19 +25,19 @@ SLOW_CAMERA_SHARE = 0.4
 
 @dataclass(frozen=True)
 class Habits:
-    ordinary: int  # the longest spell that is surely usual
+    ordinary: int  # the longest span that is surely usual
     longest: int  # the longest that may well be
     never_repeats: bool
     is_slow_camera: bool
-    is_routine: pd.Series  # for each spell: whether it is the env's loading, ending or rhythm
+    is_routine: pd.Series  # for each span: whether it is the env's loading, ending or rhythm
 
 
 def habits(
-    data: RunData, spells: pd.DataFrame, episodes: pd.DataFrame, floor: float, usual_share: float
+    data: RunData, spans: pd.DataFrame, episodes: pd.DataFrame, floor: float, usual_share: float
 ) -> Habits:
-    """From the still spells of `episodes`. Any spell shorter than `floor` is usual."""
-    length, frames = spells["count"], episodes["count"].sum()
-    midway = spells[~spells["to_end"] & ~spells["from_reset"]]
+    """From the still spans of `episodes`. Any span shorter than `floor` is usual."""
+    length, frames = spans["count"], episodes["count"].sum()
+    midway = spans[~spans["to_end"] & ~spans["from_reset"]]
     lengths = midway["count"].to_numpy()
     alike = _count_alike(lengths, lengths)
     is_rhythm = (alike * lengths >= RHYTHM_SHARE * frames) & (alike >= 3 * len(episodes))
@@ -56,8 +56,8 @@ def habits(
         never_repeats=longest == 0 and changes >= rules.FROZEN_HISTORY,
         is_slow_camera=is_slow_camera,
         is_routine=(length <= rhythm)
-        | _is_loading(spells, len(episodes), usual_share)
-        | _is_ending(spells, episodes["terminated"].sum(), usual_share),
+        | _is_loading(spans, len(episodes), usual_share)
+        | _is_ending(spans, episodes["terminated"].sum(), usual_share),
     )
 
 
@@ -79,25 +79,25 @@ def _count_alike(lengths: Array, among: Array) -> Array:
 
 def _longest_tune(data: RunData, recurring: pd.DataFrame) -> int:
     """A pause that most episodes have, always as long, and during which nothing is earned."""
-    for spell in recurring.nlargest(1, "count").itertuples():
-        if not span_tables.rewards_during(data, spell).any():
-            return int(spell.count)
+    for span in recurring.nlargest(1, "count").itertuples():
+        if not span_tables.rewards_during(data, span).any():
+            return int(span.count)
     return 0
 
 
-def _is_loading(spells: pd.DataFrame, episodes: int, usual_share: float) -> pd.Series:
+def _is_loading(spans: pd.DataFrame, episodes: int, usual_share: float) -> pd.Series:
     """A start that most episodes have, at least half as long."""
-    is_start = spells["from_reset"] & ~spells["to_end"]
-    begun = episodes - (spells["from_reset"] & spells["to_end"]).sum()
-    starts = np.sort(spells["count"][is_start])
-    as_long = len(starts) - np.searchsorted(starts, spells["count"] / 2)
+    is_start = spans["from_reset"] & ~spans["to_end"]
+    begun = episodes - (spans["from_reset"] & spans["to_end"]).sum()
+    starts = np.sort(spans["count"][is_start])
+    as_long = len(starts) - np.searchsorted(starts, spans["count"] / 2)
     return is_start & (as_long >= usual_share * max(1, begun))
 
 
-def _is_ending(spells: pd.DataFrame, terminated: int, usual_share: float) -> pd.Series:
+def _is_ending(spans: pd.DataFrame, terminated: int, usual_share: float) -> pd.Series:
     """A "game over" that most episodes end with, always as long."""
-    is_end = spells["to_end"] & ~spells["from_reset"] & spells["terminated"]
-    lengths = spells["count"].to_numpy()
+    is_end = spans["to_end"] & ~spans["from_reset"] & spans["terminated"]
+    lengths = spans["count"].to_numpy()
     alike = _count_alike(lengths, lengths[is_end])
     is_short = lengths < rules.FROZEN_FLOOR_WITH_REPEATS
     return is_end & is_short & (alike >= max(2, usual_share * terminated))

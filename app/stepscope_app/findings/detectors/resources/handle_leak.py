@@ -45,7 +45,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     starts = np.sort([process.start for process in data.record.processes])
     ends = np.sort([process.end.time or np.inf for process in data.record.processes])
     if len(starts) > limits.processes:
-        times = np.linspace(*data.span(), 40)[:-2]
+        times = np.linspace(*data.time_range(), 40)[:-2]
         alive = np.searchsorted(starts, times, "right") - np.searchsorted(ends, times)
         growth = trends.steady_growth(
             *trends.while_working(data, pd.DataFrame({"time": times, "alive": alive}), "alive"),

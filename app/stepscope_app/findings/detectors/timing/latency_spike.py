@@ -89,7 +89,7 @@ def _finding(data: RunData, name: str, spikes: pd.DataFrame, limits: Limits) -> 
     if len(long):
         noise = min(limits.harmful_each, long["excess"].median() / NOISE_FACTOR)
         spikes = spikes[spikes["excess"] >= noise]
-    elapsed = np.ptp(data.span())
+    elapsed = np.ptp(data.time_range())
     long = long[long["sort"] == pauses.ODD]
     is_harmful = _seconds_lost(long) >= max(limits.harmful_seconds, limits.harmful_share * elapsed)
     is_harmful &= name != "gap" or len(long) >= limits.harmful_gaps

@@ -65,11 +65,12 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
 
 def _finding(data: RunData, name: str, changes: list[_Change], limits: Limits) -> Finding:
     _, start, _, early, late, lost = max(changes, key=lambda change: change.lost)
+    age = words.duration(start - data.time_range()[0])
     subject = f"The phase {name.removeprefix('phase:')}" if ":" in name else f"{name}()"
     summary = (
         f"{'The gap between calls' if name == 'gap' else subject} has become"
         f" {words.number(late / early)} times slower, from {words.duration(early)} to"
-        f" {words.duration(late)}, beginning {words.duration(start - data.span()[0])} into the run."
+        f" {words.duration(late)}, beginning {age} into the run."
         f" That has cost {words.duration(lost)}."
     )
     writers, streams = data.writers(), data.record.streams

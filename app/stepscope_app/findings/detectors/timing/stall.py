@@ -133,7 +133,7 @@ def _end(data: RunData, stall: Stall) -> float:
 
 def _last_heartbeat(data: RunData, stall: Stall) -> float:
     beat = data.record.heartbeats.get(stall.process.host.folder, {}).get("time")
-    return max(data.span()[1], beat if isinstance(beat, float) else stall.start)
+    return max(data.time_range()[1], beat if isinstance(beat, float) else stall.start)
 
 
 def _headline(stall: Stall, seconds: float) -> str:

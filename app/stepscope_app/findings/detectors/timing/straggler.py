@@ -85,7 +85,7 @@ def _finding(
             "host": stream.process.host.name,
             "pid": stream.process.pid,
             "start": stream.opened,
-            "end": stream.closed or data.span()[1],
+            "end": stream.closed or data.time_range()[1],
         }
         for stream in slow
     ]
