@@ -6,6 +6,7 @@ import contextlib
 import errno
 import mmap
 import os
+import signal
 import sys
 import time
 import weakref
@@ -15,6 +16,9 @@ from pathlib import Path
 from stepscope import settings
 
 LINUX = sys.platform == "linux" and not settings.flag(settings.PORTABLE)
+# Asks a process to dump its stacks. It is ignored by default, so it cannot harm one that has
+# since replaced itself.
+STACK_SIGNAL = getattr(signal, "SIGURG", None)
 
 # Before Python 3.10 only Linux had a precise monotonic clock that all processes share.
 now: Callable[[], int] = (

@@ -16,7 +16,7 @@ from stepscope.monitor.samplers import exits
 from stepscope.monitor.samplers.headroom import Headroom
 from stepscope.monitor.samplers.libraries import library_size, loaded_libraries
 from stepscope.monitor.samplers.usage import usage_of
-from stepscope.probes.process.provenance import without_secrets
+from stepscope.redaction import without_secrets
 from stepscope.store import schema
 from stepscope.store.events import EventLog
 from stepscope.store.writer import SegmentWriter

@@ -11,11 +11,10 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from stepscope.probes.process.crashes import STACK_SIGNAL
-from stepscope.probes.process.watchdog import POLL_SECONDS
 from stepscope.store import layout
+from stepscope.system import STACK_SIGNAL
 
-ANSWER_SECONDS = 3 * POLL_SECONDS
+ANSWER_SECONDS = 3 * layout.STACK_POLL_SECONDS
 
 
 def read_stack(pid: int, folder: Path | None, is_stopped: bool) -> tuple[str, str]:

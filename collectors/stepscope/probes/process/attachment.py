@@ -6,10 +6,10 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from stepscope import settings
+from stepscope import redaction, settings
 from stepscope.errors import warn_once
 from stepscope.monitor.launch import claim_succession, start_monitor
-from stepscope.probes.process import crashes, membership, provenance
+from stepscope.probes.process import crashes, membership
 from stepscope.probes.process.console import ConsoleCapture
 from stepscope.probes.process.recorder import LEADER, Recorder
 from stepscope.probes.process.watchdog import Watchdog
@@ -111,7 +111,7 @@ class Attachment:
         return not (self.owns_run and (self.was_asked_for or self.recorder.has_recorded_calls))
 
     def describe_run(self, name: str | None, config: object) -> None:
-        plain_config = None if config is None else provenance.plain_config(config)
+        plain_config = None if config is None else redaction.plain_config(config)
         given = {"name": name, "config": plain_config}
         changes = {field: value for field, value in given.items() if value is not None}
         is_launched_program = settings.LAUNCHER_PID in os.environ and not membership.is_worker()

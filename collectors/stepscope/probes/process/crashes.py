@@ -19,10 +19,7 @@ from stepscope import settings
 from stepscope.errors import describe
 from stepscope.probes.process.recorder import Recorder
 from stepscope.store import layout
-from stepscope.system import now
-
-# Ignored by default, so it is harmless even to a process that has since replaced itself.
-STACK_SIGNAL = getattr(signal, "SIGURG", None)
+from stepscope.system import STACK_SIGNAL, now
 
 # A loop that retries a failing call for ever must not fill the disk.
 MAX_EXCEPTIONS = 200

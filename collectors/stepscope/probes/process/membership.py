@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from xxhash import xxh32_hexdigest
 
 import stepscope
-from stepscope import settings, system
+from stepscope import redaction, settings, system
 from stepscope.probes.process import provenance
 from stepscope.remote import locations
 from stepscope.store import layout
@@ -87,7 +87,7 @@ def describe_run(name: str | None, config: object, command: list[str] | None = N
     return {
         "name": name or _program_name(command or sys.argv),
         "stepscope": stepscope.__version__,
-        "config": provenance.plain_config({} if config is None else config),
+        "config": redaction.plain_config({} if config is None else config),
         **provenance.describe_program(command),
     }
 

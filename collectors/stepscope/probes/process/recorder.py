@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from stepscope import system
 from stepscope.errors import warn_once
 from stepscope.probes.process import library_loads
-from stepscope.probes.process.provenance import without_secrets
+from stepscope.redaction import without_secrets
 from stepscope.store import schema
 from stepscope.store.events import EVENTS_FILE, EventLog, id_of_name
 from stepscope.store.layout import Host

@@ -10,10 +10,9 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from stepscope.store.layout import STACK_REQUEST_FILE
+from stepscope.store.layout import STACK_POLL_SECONDS, STACK_REQUEST_FILE
 from stepscope.store.mapped import write_atomically
 
-POLL_SECONDS = 0.25
 # Each system call of a check takes the GIL from the training thread once more.
 POLLS_BETWEEN_CHECKS = 4
 THREAD_NAME = "stepscope"
@@ -46,7 +45,7 @@ class Watchdog:
 
     def _attend(self, stopping: threading.Event) -> None:
         polls = itertools.count(1)
-        while not stopping.wait(POLL_SECONDS):
+        while not stopping.wait(STACK_POLL_SECONDS):
             with contextlib.suppress(Exception):
                 if next(polls) % POLLS_BETWEEN_CHECKS == 0:
                     self._check_health()

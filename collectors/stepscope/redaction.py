@@ -1,0 +1,60 @@
+"""Takes passwords and tokens out of commands and configs before they are stored."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+HIDDEN = "<hidden>"
+_SECRET_NAME = re.compile(
+    r"(password|passwd|secret|token|(api|access|secret|wandb)[-_]?key)$", re.I
+)
+_URL_PASSWORD = re.compile(r"(://[^/:@\s]+:)[^/@\s]+@")
+_MAX_CONFIG_DEPTH = 8
+
+
+def without_secrets(command: Sequence[str]) -> list[str]:
+    cleaned = []
+    hide_next = False
+    for word in command:
+        name, equals, _ = word.partition("=")
+        is_secret = bool(_SECRET_NAME.search(name))
+        if hide_next:
+            cleaned.append(HIDDEN)
+        elif is_secret and equals:
+            cleaned.append(f"{name}={HIDDEN}")
+        else:
+            cleaned.append(_URL_PASSWORD.sub(rf"\1{HIDDEN}@", word))
+        hide_next = is_secret and not equals and word.startswith("-")
+    return cleaned
+
+
+def plain_config(value: object, depth: int = 0) -> Any:
+    """JSON data for a dict, a dataclass, an argparse namespace or whatever they hold."""
+    if isinstance(value, str):
+        return _URL_PASSWORD.sub(rf"\1{HIDDEN}@", value)
+    if value is None or isinstance(value, (bool, int)):
+        return value
+    if isinstance(value, float):
+        return value if value - value == 0 else str(value)
+    try:
+        if depth < _MAX_CONFIG_DEPTH:
+            if hasattr(type(value), "__dataclass_fields__"):
+                value = {name: getattr(value, name) for name in value.__dataclass_fields__}  # type: ignore[attr-defined]
+            elif type(value).__name__.endswith("Namespace"):
+                value = vars(value)
+            if isinstance(value, Mapping):
+                return {
+                    str(key): HIDDEN
+                    if isinstance(item, str) and _SECRET_NAME.search(str(key))
+                    else plain_config(item, depth + 1)
+                    for key, item in value.items()
+                }
+            if isinstance(value, (list, tuple, set, frozenset)):
+                return [plain_config(item, depth + 1) for item in value]
+            if type(value).__module__ == "numpy" and getattr(value, "size", 1e9) <= 100:
+                return plain_config(value.tolist(), depth + 1)  # type: ignore[attr-defined]
+        return plain_config(str(value)[:500])
+    except Exception:
+        return f"<{type(value).__name__}>"
