@@ -5,7 +5,9 @@ channels:
 dependencies:
   - python>=3.11,<3.13
   - bokeh>=3.8
+  - charset-normalizer>=3.3
   - gymnasium
+  - jinja2>=3.1
   - jupyterlab>=4
   - numpy>=1.26
   - nvidia-ml-py
@@ -16,6 +18,7 @@ dependencies:
   - pyarrow>=16
   - python-duckdb>=1.4
   - python-xxhash>=3.0
+  - tqdm>=4.66
   - pip
   - pip:
       - -e .

@@ -150,10 +150,8 @@ def import_runs(
     paths: Sequence[PathLike], store: PathLike | None, name: str | None, one_run: bool
 ) -> list[Run]:
     from stepscope_app.importing.importer import import_paths
-    from stepscope_app.importing.progress import ProgressLine
 
-    with ProgressLine() as progress:
-        return [Run(path) for path, _ in import_paths(paths, store, name, one_run, progress).runs]
+    return [Run(path) for path, _ in import_paths(paths, store, name, one_run).runs]
 
 
 def _episodes(data: RunData) -> pd.DataFrame:

@@ -11,14 +11,10 @@ from stepscope_app.findings import verdict
 from stepscope_app.findings.common.model import INFO
 from stepscope_app.findings.diagnosis import diagnose
 from stepscope_app.importing.importer import import_paths
-from stepscope_app.importing.progress import ProgressLine
 
 
 def main(options: argparse.Namespace) -> int:
-    with ProgressLine() as progress:
-        outcome = import_paths(
-            options.paths, options.store, options.name, options.one_run, progress
-        )
+    outcome = import_paths(options.paths, options.store, options.name, options.one_run)
     store = "" if options.store is None else f" --store {shlex.quote(options.store)}"
     for path, is_new in outcome.runs:
         data = RunData(path)

@@ -18,7 +18,7 @@ from stepscope.store.layout import PathLike
 from stepscope_app.importing import belonging
 from stepscope_app.importing.assembly import assemble
 from stepscope_app.importing.discovery import survey_all
-from stepscope_app.importing.progress import Progress
+from stepscope_app.importing.progress import Progress, ProgressLine
 from stepscope_app.importing.survey import Survey
 
 # Names that frameworks give to the files of every run.
@@ -35,9 +35,19 @@ def import_paths(
     store: PathLike | None = None,
     name: str | None = None,
     one_run: bool = False,
-    progress: Progress = lambda task, share: None,
 ) -> Outcome:
     _check(paths, store, name)
+    with ProgressLine() as progress:
+        return _import(paths, store, name, one_run, progress)
+
+
+def _import(
+    paths: Sequence[PathLike],
+    store: PathLike | None,
+    name: str | None,
+    one_run: bool,
+    progress: Progress,
+) -> Outcome:
     root, written = Path(locations.location(store)), []
     try:
         surveys, left_out = survey_all([Path(path).expanduser() for path in paths], progress)
