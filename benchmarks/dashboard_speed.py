@@ -21,11 +21,11 @@ from stepscope.runinfo.overview import overviews
 from stepscope_app.data.run_data import RunData
 from stepscope_app.views.base.selection import Selection
 from stepscope_app.views.dashboard import Dashboard
-from synthetic import SLOW_STEP_SECONDS, SyntheticRun
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support import free_port
 from support.browsing import BROWSER_FLAGS, drawn, wait_until_listening
+from support.synthetic import SLOW_STEP_SECONDS, SyntheticRun
 
 SHORT, LONG = 10_000, 10_000_000
 RUNS_IN_A_STORE = 500

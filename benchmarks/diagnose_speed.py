@@ -14,7 +14,9 @@ from pathlib import Path
 
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.diagnosis import diagnose
-from synthetic import SyntheticRun
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from support.synthetic import SyntheticRun
 
 ROUNDS = 3
 LIVE_STEPS = 10_000

@@ -7,12 +7,13 @@ import tempfile
 from pathlib import Path
 
 import pandas as pd
-from benchmarks.accuracy import envs, frames, scenarios
-from benchmarks.accuracy.scoring import findings_of
-from benchmarks.accuracy.scripted import Script
+from benchmarks.accuracy import envs, frames
+
+from support import diagnosing, scenarios
+from support.scripted import Script
 
 FIRST_SEED = {"tune": 0, "report": 1000}
-RUNS_A_SCENARIO = 10
+RUNS_PER_SCENARIO = 10
 RUNS_OF_COINCIDENCES = 50
 
 
@@ -23,17 +24,28 @@ def frame_rows(options, store):
 
 
 def gl_rows(options, store):
-    from benchmarks.accuracy import gl_faults
+    from support import gl_faults
 
-    for family, name in envs.SETS[options.set]:
-        if family == "mujoco":
-            yield from gl_faults.measure(name, store)
+    names = [name for family, name in envs.SETS[options.set] if family == "mujoco"]
+    for name, (fault, kind) in itertools.product(names, gl_faults.FAULTS.items()):
+        gl_faults.record(name, fault, store)
+        findings = diagnosing.findings(store=store)
+        own = [finding for finding in findings if finding.kind == kind]
+        yield {
+            "env": name,
+            "method": "stepscope",
+            "fault": f"GL: {fault.__name__}",
+            "found": bool(own),
+            "warned": any(finding.severity != "info" for finding in own),
+            "exact": any(finding.occurrences[0].first_step == gl_faults.ONSET for finding in own),
+            "detail": str(findings),
+        }
 
 
 def scripted_rows(options, store):
     for scenario in (*scenarios.FAULTS, *scenarios.HEALTHY):
         kind = scenarios.FAULTS.get(scenario)
-        for findings in _runs(scenario, RUNS_A_SCENARIO, options, store):
+        for findings in _runs(scenario, RUNS_PER_SCENARIO, options, store):
             own = [finding for finding in findings if kind in (None, finding.kind)]
             yield {
                 "fault": f"{kind or 'healthy'}: {scenario.__name__}",
@@ -47,7 +59,7 @@ def association_rows(options, store):
     links = (None, "phase:update", "memory", "mark:saved")
     for linked, drifts in itertools.product(links, (False, True)):
         scenario = functools.partial(scenarios.coincidence, drifts=drifts, linked=linked)
-        count = RUNS_A_SCENARIO if linked else RUNS_OF_COINCIDENCES
+        count = RUNS_PER_SCENARIO if linked else RUNS_OF_COINCIDENCES
         for findings in _runs(scenario, count, options, store):
             named = [one for finding in findings for one in finding.associations]
             (fault,) = (finding for finding in findings if finding.kind == "non_finite")
@@ -63,7 +75,7 @@ def _runs(scenario, count, options, store):
     for seed in range(count):
         script = Script(store, FIRST_SEED[options.set] + seed)
         scenario(script)
-        yield findings_of(store, script.path)
+        yield diagnosing.findings(run=script.path, store=store)
 
 
 PARTS = {

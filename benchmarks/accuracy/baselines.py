@@ -7,7 +7,7 @@ import tempfile
 
 import numpy as np
 
-FRAMES_A_SECOND = 30
+FRAMES_PER_SECOND = 30
 
 
 def equal_to_the_last(frames):
@@ -19,7 +19,7 @@ def ffmpeg(frames):
     height, width, _ = frames[0].shape
     command = (
         f"ffmpeg -nostats -filter_threads 1 -threads 1 -f rawvideo -pix_fmt rgb24"
-        f" -s {width}x{height} -r {FRAMES_A_SECOND} -i - -vf blackdetect,freezedetect -f null -"
+        f" -s {width}x{height} -r {FRAMES_PER_SECOND} -i - -vf blackdetect,freezedetect -f null -"
     )
     with tempfile.TemporaryFile() as video:
         video.writelines(frame.tobytes() for frame in frames)
@@ -31,7 +31,7 @@ def ffmpeg(frames):
     # `freezedetect` counts from the last good frame, which the frozen ones repeat.
     for state, lead in (("black", 0), ("freeze", 1)):
         starts, ends = (
-            [round(float(time) * FRAMES_A_SECOND) for time in re.findall(pattern, text)]
+            [round(float(time) * FRAMES_PER_SECOND) for time in re.findall(pattern, text)]
             for pattern in (rf"{state}_start: ?([\d.]+)", rf"{state}_end: ?([\d.]+)")
         )
         for start, end in itertools.zip_longest(starts, ends):

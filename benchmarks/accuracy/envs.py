@@ -1,6 +1,5 @@
 """The envs to tune on and to report on, and a cached healthy trajectory of each."""
 
-import os
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,9 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pyarrow as pa
 
-os.environ.setdefault("MUJOCO_GL", "osmesa")
-os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+from support import real_envs
 
 CACHE = Path(tempfile.gettempdir(), "stepscope-accuracy")
 
@@ -53,35 +50,6 @@ LENGTHS = {"atari": (1800, 300), "mujoco": (500, 100), "classic": (500, 100)}
 OTHER_LENGTHS = (1200, 150)
 
 
-def make(family, name):
-    if family == "atari":
-        import ale_py
-
-        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-        return gym.make(f"ALE/{name}-v5")
-    if family in ("minigrid", "symbolic"):
-        from minigrid import wrappers
-
-        env = gym.make(f"MiniGrid-{name}-v0")
-        return wrappers.ImgObsWrapper(
-            wrappers.RGBImgPartialObsWrapper(env) if family == "minigrid" else env
-        )
-    if family == "mujoco":
-        return gym.wrappers.AddRenderObservation(mujoco(name))
-    if family == "classic":
-        env = gym.wrappers.AddRenderObservation(gym.make(name, render_mode="rgb_array"))
-        return gym.wrappers.TransformObservation(env, lambda frame: frame[::4, ::4], None)
-    return gym.make(name)
-
-
-def mujoco(name):
-    """Without shadows and reflections, which take ten times as long in software."""
-    env = gym.make(name, render_mode="rgb_array", width=84, height=84)
-    model = env.unwrapped.model
-    model.light_castshadow[:] = model.mat_reflectance[:] = model.vis.quality.offsamples = 0
-    return env
-
-
 @dataclass
 class Episode:
     observations: np.ndarray  # the first is that of the reset
@@ -108,7 +76,7 @@ def trajectory(family, name):
 
 def _capture(family, name, path):
     steps_left, longest = LENGTHS.get(family, OTHER_LENGTHS)
-    env = gym.wrappers.TimeLimit(make(family, name), longest)
+    env = gym.wrappers.TimeLimit(real_envs.make(family, name), longest)
     env.action_space.seed(0)
     CACHE.mkdir(exist_ok=True)
     unfinished, seed = path.with_suffix(".part"), 0

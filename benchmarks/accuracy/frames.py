@@ -6,26 +6,26 @@ from typing import NamedTuple
 import numpy as np
 from benchmarks.accuracy import baselines, envs, replay
 from benchmarks.accuracy.replay import Fault
-from benchmarks.accuracy.scoring import findings_of
 
 import stepscope
+from support import diagnosing, frame_faults
 
 PICTURE_FAULTS = {
-    replay.black: "blank_frames",
-    replay.one_colour: "blank_frames",
-    replay.faint_noise: "blank_frames",
-    replay.black_with_overlay: "blank_frames",
-    replay.frozen: "frozen_frames",
-    replay.noise: "corrupt_frames",
-    replay.wrong_stride: "corrupt_frames",
-    replay.half_drawn: "corrupt_frames",
-    replay.cropped: "shape_change",
+    frame_faults.black: "blank_frames",
+    frame_faults.one_colour: "blank_frames",
+    frame_faults.faint_noise: "blank_frames",
+    frame_faults.black_with_overlay: "blank_frames",
+    frame_faults.frozen: "frozen_frames",
+    frame_faults.noise: "corrupt_frames",
+    frame_faults.wrong_stride: "corrupt_frames",
+    frame_faults.half_drawn: "corrupt_frames",
+    frame_faults.cropped: "shape_change",
 }
-STATE_FAULTS = {replay.not_a_number: "non_finite", replay.cropped: "shape_change"}
-WITH_BASELINES = (replay.black, replay.frozen)
-LONGEST_CLIP = 80
+STATE_FAULTS = {frame_faults.not_a_number: "non_finite", frame_faults.cropped: "shape_change"}
+WITH_BASELINES = (frame_faults.black, frame_faults.frozen)
+MAX_CLIP_FRAMES = 80
 # Shares of the episodes that have the fault.
-FEW, MOST = 0.2, 0.7
+LOW_SHARE, HIGH_SHARE = 0.2, 0.7
 
 
 class Case(NamedTuple):
@@ -51,9 +51,9 @@ def measure(family, name, store, with_baselines):
             stream = f"{case.fault}, {case.course}"
             replay.record(stream, episodes, case.observations)
             injected.append((stream, case._replace(observations=None)))
-            if case.fault in [look.__name__ for look in WITH_BASELINES]:
+            if case.fault in [spoiler.__name__ for spoiler in WITH_BASELINES]:
                 rows += _by_baselines(case, methods)
-    findings = findings_of(store)
+    findings = diagnosing.findings(store=store)
     for stream, case in injected:
         rows += [_score(findings, stream, case, fault) for fault in case.faults]
     return [{"env": name, **row} for row in rows]
@@ -63,7 +63,7 @@ def _healthy(episodes, store, methods):
     observations = [list(episode.observations) for episode in episodes]
     with stepscope.start("healthy", store):
         replay.record("healthy", episodes, observations)
-    alarms = [one.summary for one in findings_of(store) if one.severity != "info"]
+    alarms = [one.summary for one in diagnosing.findings(store=store) if one.severity != "info"]
     rows = [{"method": "stepscope", "warned": bool(alarms), "detail": " ".join(alarms)}]
     rows += [
         {"method": method, "warned": flag(_joined(observations)).any()}
@@ -74,22 +74,24 @@ def _healthy(episodes, store, methods):
 
 def _cases(family, episodes, random):
     first = episodes[0].observations
-    looks = PICTURE_FAULTS if family not in ("state", "symbolic") else {}
+    spoilers = PICTURE_FAULTS if family not in ("state", "symbolic") else {}
     if family == "state" and first.dtype.kind == "f":
-        looks = STATE_FAULTS
-    for look, kind in looks.items():
+        spoilers = STATE_FAULTS
+    for spoiler, kind in spoilers.items():
         for course in replay.COURSES:
-            faults = replay.place_faults(episodes, course, random.choice([FEW, MOST]), random)
-            if look is replay.cropped:  # The first shape is taken to be the right one.
+            faults = replay.place_faults(
+                episodes, course, random.choice([LOW_SHARE, HIGH_SHARE]), random
+            )
+            if spoiler is frame_faults.cropped:  # The first shape is taken to be the right one.
                 faults = [fault for fault in faults if fault.episode or fault.first_step]
             if faults:
-                observations = replay.spoil(episodes, look, faults, random)
-                yield Case(look.__name__, kind, course, faults, observations)
-        if look in (replay.black, replay.faint_noise, replay.noise):
+                observations = replay.spoil(episodes, spoiler, faults, random)
+                yield Case(spoiler.__name__, kind, course, faults, observations)
+        if spoiler in (frame_faults.black, frame_faults.faint_noise, frame_faults.noise):
             faults = [Fault(number, 0, len(episode)) for number, episode in enumerate(episodes)]
-            observations = replay.spoil(episodes, look, faults, random)
-            yield Case(look.__name__, kind, "from the first frame", faults[:1], observations)
-    if looks:
+            observations = replay.spoil(episodes, spoiler, faults, random)
+            yield Case(spoiler.__name__, kind, "from the first frame", faults[:1], observations)
+    if spoilers:
         yield _stale_resets(episodes)
 
 
@@ -129,8 +131,8 @@ def _by_baselines(case, methods):
     clips, ranges = [], []
     for fault in case.faults:
         first, last = offsets[fault.episode] + np.array([fault.first_step, fault.last_step])
-        last = min(last, first + LONGEST_CLIP)
-        clips += frames[max(0, first - replay.HEALTHY_LEAD) : first]
+        last = min(last, first + MAX_CLIP_FRAMES)
+        clips += frames[max(0, first - replay.HEALTHY_LEAD_STEPS) : first]
         ranges.append((len(clips), len(clips) + last - first))
         clips += frames[first : last + 2]
     rows = []

@@ -6,8 +6,8 @@ import numpy as np
 
 import stepscope
 
-SHORTEST_FAULT, LONGEST_PASSING_FAULT = 10, 60
-HEALTHY_LEAD = 5
+MIN_FAULT_STEPS, MAX_PASSING_FAULT_STEPS = 10, 60
+HEALTHY_LEAD_STEPS = 5
 COURSES = ("passing", "until reset", "from reset")
 
 
@@ -18,54 +18,6 @@ class Fault:
     last_step: int
 
 
-def black(frame, held, random):
-    return np.zeros_like(frame)
-
-
-def one_colour(frame, held, random):
-    return np.full_like(frame, (70, 130, 180))
-
-
-def faint_noise(frame, held, random):
-    return random.integers(10, 17, frame.shape, np.uint8)
-
-
-def black_with_overlay(frame, held, random):
-    """As when the scene is lost, and a counter is still drawn over it."""
-    shown = np.zeros_like(frame)
-    shown[2:6, 2:10] = 255 * random.integers(2, size=(4, 8, 1))
-    return shown
-
-
-def frozen(frame, held, random):
-    return held.copy()
-
-
-def noise(frame, held, random):
-    return np.frombuffer(random.bytes(frame.size), np.uint8).reshape(frame.shape).copy()
-
-
-def wrong_stride(frame, held, random):
-    height, width, channels = frame.shape
-    return np.resize(frame, (height, width + 3, channels))[:, :width].copy()
-
-
-def half_drawn(frame, held, random):
-    shown = frame.copy()
-    shown[len(frame) // 2 :] = 0
-    return shown
-
-
-def cropped(frame, held, random):
-    return frame[:-1].copy()
-
-
-def not_a_number(frame, held, random):
-    shown = frame.copy()
-    shown.flat[0] = np.nan
-    return shown
-
-
 def place_faults(episodes, course, share, random):
     """In this share of the episodes that have room for one, at a step where the picture moves.
 
@@ -74,7 +26,7 @@ def place_faults(episodes, course, share, random):
     roomy = [
         number
         for number, episode in enumerate(episodes)
-        if len(episode) > HEALTHY_LEAD + SHORTEST_FAULT + 1
+        if len(episode) > HEALTHY_LEAD_STEPS + MIN_FAULT_STEPS + 1
     ]
     count = min(len(roomy), 6, max(1, round(share * len(episodes))))
     faults = []
@@ -83,23 +35,25 @@ def place_faults(episodes, course, share, random):
         if course == "from reset":
             faults.append(Fault(number, 0, length))
             continue
-        for first in random.permutation(np.arange(HEALTHY_LEAD, length - SHORTEST_FAULT)).tolist():
+        for first in random.permutation(
+            np.arange(HEALTHY_LEAD_STEPS, length - MIN_FAULT_STEPS)
+        ).tolist():
             if all((frames[step] != frames[step - 1]).any() for step in (first - 1, first)):
-                steps = int(random.integers(SHORTEST_FAULT, LONGEST_PASSING_FAULT + 1))
+                steps = int(random.integers(MIN_FAULT_STEPS, MAX_PASSING_FAULT_STEPS + 1))
                 last = min(length - 1, first + steps - 1) if course == "passing" else length
                 faults.append(Fault(number, first, last))
                 break
     return faults
 
 
-def spoil(episodes, look, faults, random):
-    """Each episode's observations as a list, with `look` laid over the steps of the faults."""
+def spoil(episodes, spoiler, faults, random):
+    """Each episode's observations as a list, with `spoiler` laid over the steps of the faults."""
     shown = [list(episode.observations) for episode in episodes]
     for fault in faults:
         frames = shown[fault.episode]
         held = frames[max(0, fault.first_step - 1)]
         for step in range(fault.first_step, fault.last_step + 1):
-            frames[step] = look(frames[step], held, random)
+            frames[step] = spoiler(frames[step], held, random)
     return shown
 
 

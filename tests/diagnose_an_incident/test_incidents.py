@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import ROOT, places
+from support import places
 from support.diagnosing import findings, only_alarm, signals
 
 FROZEN_EPISODES = [3, 6, 10, 13, 18, 22, 27, 33]
@@ -170,9 +170,7 @@ def test_a_real_lost_context(programs, osmesa):
 def test_other_real_faults_of_a_renderer(programs, osmesa, store, fault, kind):
     result = programs.run(
         f"""
-        import sys
-        sys.path.append({str(ROOT)!r})
-        from benchmarks.accuracy import envs, gl_faults
+        from support import gl_faults
         gl_faults.record("Hopper-v5", gl_faults.{fault}, {str(store)!r})
         """
     )

@@ -18,12 +18,12 @@ ROOT = Path(__file__).parents[2]
 STEPSCOPE = [sys.executable, "-m", "stepscope"]
 
 
-def wait_for(condition, seconds=60):
-    """The condition's first true value."""
+def wait_for(condition, seconds=60, poll_seconds=0.02):
+    """Returns the condition's first true value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"waited {seconds} s in vain for {condition}"
-        time.sleep(0.02)
+        time.sleep(poll_seconds)
     return value
 
 

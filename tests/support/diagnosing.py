@@ -9,9 +9,9 @@ from stepscope_app.findings.diagnosis import diagnose
 from support import SceneEnv, play
 
 
-def findings(kind=None, run="latest"):
-    result = diagnose(RunData(catalog.find_run(run, None)))
-    assert result.problems == []
+def findings(kind=None, run="latest", store=None):
+    result = diagnose(RunData(catalog.find_run(run, store)))
+    assert result.problems == [], result.problems
     return [finding for finding in result.findings if kind in (None, finding.kind)]
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import json
-import runpy
 import shutil
 import tempfile
 from pathlib import Path
@@ -16,15 +15,15 @@ import stepscope
 from stepscope.cli.main import main
 from stepscope.cli.verdict import verdict
 from stepscope.store.segments import list_segments, read_live
-from support import ROOT, Programs
+from support import Programs
 from support.mishaps import ended_run, program
+from support.sigkill import kill_once
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is not whole")
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_kill_loses_no_step(tmp_path, seed):
-    kill_once = runpy.run_path(ROOT / "benchmarks" / "sigkill.py")["kill_once"]
     assert kill_once(seed, tmp_path)["steps"] > 0
 
 

@@ -1,10 +1,9 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from benchmarks.accuracy import envs, replay
 
 import stepscope
-from support import SceneEnv, places, play, scene
+from support import SceneEnv, frame_faults, places, play, real_envs, scene
 from support.diagnosing import alarms, black, findings, frozen, only_alarm, record, spoilt_env
 
 RANDOM = np.random.default_rng(0)
@@ -28,13 +27,13 @@ def short_rows(frame, held):
 
 LOOKS = {
     "black": (black, "blank_frames"),
-    "one colour": (laid_over(replay.one_colour), "blank_frames"),
-    "faint noise": (laid_over(replay.faint_noise), "blank_frames"),
+    "one colour": (laid_over(frame_faults.one_colour), "blank_frames"),
+    "faint noise": (laid_over(frame_faults.faint_noise), "blank_frames"),
     "grain": (grain, "blank_frames"),
     "frozen": (frozen, "frozen_frames"),
-    "noise": (laid_over(replay.noise), "corrupt_frames"),
+    "noise": (laid_over(frame_faults.noise), "corrupt_frames"),
     "wrong stride": (short_rows, "corrupt_frames"),
-    "half-drawn": (laid_over(replay.half_drawn), "corrupt_frames"),
+    "half-drawn": (laid_over(frame_faults.half_drawn), "corrupt_frames"),
 }
 
 
@@ -58,7 +57,7 @@ def test_a_run_that_is_broken_from_its_first_frame(name):
 
 
 def test_an_overlay_does_not_hide_a_lost_scene():
-    record(spoilt_env(laid_over(replay.black_with_overlay), UNTIL_RESET))
+    record(spoilt_env(laid_over(frame_faults.black_with_overlay), UNTIL_RESET))
     finding = only_alarm("blank_frames")
     assert places(finding) == UNTIL_RESET
     assert "nearly black" in finding.summary
@@ -197,7 +196,7 @@ def test_a_brief_blank_is_a_note():
     ],
 )
 def test_real_envs_that_repeat_or_blink_are_healthy(family, name):
-    record(gym.wrappers.TimeLimit(envs.make(family, name), 200), episodes=4)
+    record(gym.wrappers.TimeLimit(real_envs.make(family, name), 200), episodes=4)
     assert alarms() == []
 
 

@@ -2,13 +2,12 @@
 
 import numpy as np
 import pytest
-from benchmarks.accuracy import scenarios
-from benchmarks.accuracy.scripted import MB, Script, train
 
 from stepscope_app.findings.common.model import basis_of
 from stepscope_app.findings.detectors import DETECTORS
-from support import ROOT, places
+from support import ROOT, places, scenarios
 from support.diagnosing import findings, signals
+from support.scripted import MB, Script, train
 
 
 def run(store, scenario, **options):

@@ -1,8 +1,6 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from benchmarks.accuracy.scripted import Env, Script, train
-from benchmarks.synthetic import SLOW_STEP_SECONDS, SyntheticRun
 
 import stepscope
 from stepscope_app.data.run_data import RunData
@@ -10,6 +8,8 @@ from stepscope_app.views import notebook
 from stepscope_app.views.base.selection import Selection
 from stepscope_app.views.timeline.timeline import Timeline
 from support import SceneEnv, nvml_stub, play, wait_for
+from support.scripted import Env, Script, train
+from support.synthetic import SLOW_STEP_SECONDS, SyntheticRun
 
 
 def lane(timeline, name):

@@ -17,12 +17,14 @@ from stepscope.store.writer import SegmentWriter
 MB, GB = 1e6, 1e9
 OBSERVATION_BYTES = 84 * 84 * 4
 # A busy machine holds up this share of all waits, by up to this many seconds.
-HICCUP_SHARE, LONGEST_HICCUP = 0.003, 0.06
+HICCUP_SHARE, MAX_HICCUP_SECONDS = 0.003, 0.06
 FIRST_NAME_ID = 1000
 SAMPLE_SECONDS = 0.1
 
 
 class Script:
+    """A run of one process, whose clock moves only when it is told to wait."""
+
     def __init__(self, store, seed=0):
         run_id = layout.new_run_id()
         layout.create_run(store, run_id, {"name": "scripted"})
@@ -61,7 +63,7 @@ class Script:
         """About this long, as on a noisy machine. Gives the start and the end."""
         seconds *= self.random.lognormal(0, 0.1)
         if self.random.random() < HICCUP_SHARE:
-            seconds += self.random.uniform(0, LONGEST_HICCUP)
+            seconds += self.random.uniform(0, MAX_HICCUP_SECONDS)
         start, self.clock = self.clock, self.clock + int(seconds * 1e9)
         return start, self.clock
 

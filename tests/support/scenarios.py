@@ -4,7 +4,8 @@ Each takes a `Script`, draws its sizes and places from the script's seed, and fi
 """
 
 import numpy as np
-from benchmarks.accuracy.scripted import GB, MB, OBSERVATION_BYTES, Env, train
+
+from support.scripted import GB, MB, OBSERVATION_BYTES, Env, train
 
 POWER_CAP, HEAT = 0x4, 0x40
 
@@ -163,7 +164,7 @@ def noisy_machine(script):
     script.finish(cpu_wait=script.random.uniform(20, 80), cpu=50)
 
 
-def updates_on_a_beat(script):
+def periodic_updates(script):
     """As in PPO, with two to twenty updates in the run."""
     period, seconds = script.random.integers(150, 1400), script.random.uniform(0.3, 4)
 
@@ -252,7 +253,7 @@ def episodes_grow_longer(script):
     script.finish()
 
 
-def like_envs(script):
+def equally_fast_envs(script):
     _side_by_side([Env(script) for _ in range(4)], script.random.uniform(0.004, 0.007, 4))
     script.finish()
 
@@ -264,9 +265,9 @@ def gpu_at_full_load(script):
 
 
 HEALTHY = (
-    noisy_machine, updates_on_a_beat, updates_and_checkpoints, evaluation, unwatched_evaluation,
-    warm_up, slow_loads, learning_starts_late, replay_buffer, episodes_grow_longer, like_envs,
-    gpu_at_full_load,
+    noisy_machine, periodic_updates, updates_and_checkpoints, evaluation, unwatched_evaluation,
+    warm_up, slow_loads, learning_starts_late, replay_buffer, episodes_grow_longer,
+    equally_fast_envs, gpu_at_full_load,
 )  # fmt: skip
 
 

@@ -3,18 +3,15 @@
 import contextlib
 import threading
 
-import mujoco
-from benchmarks.accuracy import envs
-from benchmarks.accuracy.scoring import findings_of
-
 import stepscope
+from support import real_envs
 
 STEPS, ONSET = 60, 30
 OTHER_ENV = "InvertedDoublePendulum-v5"
 
 
 def _render_another_env():
-    other = stepscope.watch(envs.mujoco(OTHER_ENV), "other")
+    other = stepscope.watch(real_envs.mujoco(OTHER_ENV), "other")
     other.reset(seed=0)
     other.render()
     return other
@@ -40,6 +37,8 @@ def another_thread(env, cleanup):
 
 
 def replaced_data(env, cleanup):
+    import mujoco  # It reads MUJOCO_GL, which `real_envs` must have set by then.
+
     old, new = env.unwrapped.data, mujoco.MjData(env.unwrapped.model)
     new.qpos[:], new.qvel[:] = old.qpos, old.qvel
     env.unwrapped.data = new
@@ -55,9 +54,9 @@ FAULTS = {
 
 
 def record(name, fault, store):
-    """One episode, in which the env goes on stepping whether or not it has fallen over."""
+    """Records one episode, in which the env goes on stepping whether or not it has fallen over."""
     with stepscope.start(name, store), contextlib.ExitStack() as cleanup:
-        env = stepscope.watch(_Endless(envs.mujoco(name).unwrapped), "train")
+        env = stepscope.watch(_Endless(real_envs.mujoco(name).unwrapped), "train")
         cleanup.callback(env.close)
         env.action_space.seed(0)
         env.reset(seed=0)
@@ -77,23 +76,3 @@ class _Endless:
     def step(self, action):
         observation, reward, _, _, info = self.unwrapped.step(action)
         return observation, reward, False, False, info
-
-
-def measure(name, store):
-    rows = []
-    for fault, kind in FAULTS.items():
-        record(name, fault, store)
-        findings = findings_of(store)
-        own = [finding for finding in findings if finding.kind == kind]
-        rows.append(
-            {
-                "env": name,
-                "method": "stepscope",
-                "fault": f"GL: {fault.__name__}",
-                "found": bool(own),
-                "warned": any(finding.severity != "info" for finding in own),
-                "exact": any(finding.occurrences[0].first_step == ONSET for finding in own),
-                "detail": str(findings),
-            }
-        )
-    return rows

@@ -1,4 +1,4 @@
-"""Writes long runs quickly, with the store's own writers, for the benchmarks that read them."""
+"""Writes long runs quickly, with the store's own writers."""
 
 import os
 import time
@@ -12,8 +12,8 @@ from stepscope.store.layout import Host
 from stepscope.store.segments import list_segments
 from stepscope.store.writer import SegmentWriter
 
-STEPS_AN_EPISODE = 199
-EPISODES_A_WRITE = 50
+STEPS_PER_EPISODE = 199
+EPISODES_PER_WRITE = 50
 SLOW_STEP_SECONDS = 0.5
 
 
@@ -41,7 +41,7 @@ class SyntheticRun:
         """At least this many steps, in whole episodes. `slow_step` counts from the run's first."""
         goal = self.steps + steps
         while self.steps < goal:
-            episodes = min(EPISODES_A_WRITE, -((self.steps - goal) // STEPS_AN_EPISODE))
+            episodes = min(EPISODES_PER_WRITE, -((self.steps - goal) // STEPS_PER_EPISODE))
             self._write(episodes, slow_step)
         self._seal()
         return self
@@ -55,8 +55,8 @@ class SyntheticRun:
         return self
 
     def _write(self, episodes, slow_step):
-        count = episodes * (STEPS_AN_EPISODE + 1)
-        episode, step = np.divmod(np.arange(count), STEPS_AN_EPISODE + 1)
+        count = episodes * (STEPS_PER_EPISODE + 1)
+        episode, step = np.divmod(np.arange(count), STEPS_PER_EPISODE + 1)
         durations = self._random.lognormal(np.log(10_000), 0.2, count).astype(np.int64)
         gaps = self._random.lognormal(np.log(30_000), 0.2, count).astype(np.int64)
         durations[(self.steps + np.cumsum(step > 0) == slow_step) & (step > 0)] = (
@@ -68,12 +68,12 @@ class SyntheticRun:
         rows["reward"] = 1.0
         rows["hash"] = self._random.integers(1 << 64, size=count, dtype=np.uint64)
         rows["episode"], rows["step"] = self._episode + episode, step
-        rows["truncated"] = step == STEPS_AN_EPISODE
+        rows["truncated"] = step == STEPS_PER_EPISODE
         rows["kind"] = np.where(step > 0, schema.STEP, schema.RESET)
         self._calls.commit(count)
         self._clock = int(rows["end"][-1])
         self._episode += episodes
-        self.steps += episodes * STEPS_AN_EPISODE
+        self.steps += episodes * STEPS_PER_EPISODE
 
     def _seal(self):
         for segment in list_segments(self._folder):
