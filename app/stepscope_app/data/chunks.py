@@ -25,14 +25,13 @@ from stepscope.store.segments import (
     read_sealed,
     verified_bytes,
 )
+from stepscope_app.data.digests import Digest
 
 # Live segments this large are sealed into a temporary folder once complete, instead of being held
 # in memory: a run recorded without pyarrow has nothing but live segments.
 LARGE_ROWS = 20_000
 CACHED_CHUNKS = 8
 _MISSING = "it is missing"
-
-Digest = dict[str, Columns]
 
 
 @dataclass(eq=False)

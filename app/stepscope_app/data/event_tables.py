@@ -11,6 +11,7 @@ import pandas as pd
 from stepscope.runinfo.processes import exception_line
 from stepscope.runinfo.record import RunRecord
 from stepscope.store.events import Event
+from stepscope_app.data import digests
 from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData, until_refresh
 
@@ -141,8 +142,8 @@ def _process_ends(record: RunRecord) -> Iterator[Row]:
 
 
 def _collections(data: RunData) -> Iterator[Row]:
-    bins = data.part("signals", "bins")
-    for one in bins[bins["place"] == timing.GC].itertuples():
+    bins = data.table(digests.PHASE_BINS)
+    for one in bins[bins["timer"] == timing.GC].itertuples():
         host, process = data.writers()[one.source]
         text = "" if one.count == 1 else f"{one.count} collections"
         yield one.start, "gc", text, one.total, host.name, process and process.pid

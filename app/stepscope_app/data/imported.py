@@ -12,6 +12,7 @@ from stepscope import words
 from stepscope.runinfo.imported import Imported
 from stepscope.store import schema
 from stepscope.store.clocks import ROUNDING_SECONDS
+from stepscope_app.data import digests
 from stepscope_app.data.run_data import RunData, until_refresh
 
 # Lines without times of their own are microseconds apart, which makes no duration.
@@ -23,7 +24,7 @@ _NO_AMOUNT_IN_USE = re.compile(r"replay|buffer|size|len|capacity|total|free|avai
 @until_refresh
 def iterations(data: RunData) -> pd.DataFrame:
     """The public table, and `is_restart`."""
-    rows = data.parts("iterations", "rows")
+    rows = data.digest(digests.ITERATIONS)
     is_timed = rows["flags"] & schema.NO_DURATION == 0
     return pd.DataFrame(
         {
@@ -85,7 +86,7 @@ def describe_moment(data: RunData, imported: Imported, moment: float) -> str:
 
 def logged_memory(data: RunData) -> dict[str, int]:
     """The logged values that are named like memory in use, with their ids."""
-    logged = set(np.unique(data.parts("signals", "metrics")["name"]).tolist())
+    logged = set(np.unique(data.digest(digests.METRIC_BINS)["name"]).tolist())
     return {
         name: key
         for key, name in data.record.names.items()

@@ -11,6 +11,7 @@ from stepscope.runinfo.streams import Stream
 from stepscope.store.clocks import ROUNDING_SECONDS
 from stepscope.store.layout import Host
 from stepscope.store.schema import Columns
+from stepscope_app.data import digests
 from stepscope_app.data.grouping import select
 from stepscope_app.data.run_data import RunData, until_refresh
 
@@ -36,7 +37,7 @@ def stream_of(data: RunData, process: Process | None, host: Host | None = None) 
 
 def call_at(data: RunData, stream: Stream, moment: float) -> Columns | None:
     """The stream's last call that began by then, as columns of one row; else its first."""
-    progress = data.part("calls", "progress")
+    progress = data.table(digests.PROGRESS)
     knots = progress["time"].to_numpy()[progress["source"].to_numpy() == stream.source]
     if not len(knots):
         return None
@@ -59,7 +60,7 @@ def place_at(data: RunData, stream: Stream | None, moment: float) -> Place | Non
 
 @until_refresh
 def _busiest_first(data: RunData) -> list[Stream]:
-    steps = data.part("calls", "progress").groupby("source")["steps"].sum().to_dict()
+    steps = data.table(digests.PROGRESS).groupby("source")["steps"].sum().to_dict()
     streams = [
         one for one in data.record.streams.values() if one.has_step_rows and not one.is_hidden
     ]

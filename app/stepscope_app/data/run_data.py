@@ -20,8 +20,9 @@ from stepscope.store.decode import source_of
 from stepscope.store.layout import Host
 from stepscope.store.schema import Columns
 from stepscope.store.segments import empty_columns
-from stepscope_app.data.chunks import Chunk, Chunks, Digest
-from stepscope_app.data.digests import merging, timing
+from stepscope_app.data import digests
+from stepscope_app.data.chunks import Chunk, Chunks
+from stepscope_app.data.digests import Digest, Part, merging, timing
 from stepscope_app.data.digests.calls_digest import digest_calls
 from stepscope_app.data.digests.frames_digest import digest_frames
 from stepscope_app.data.digests.signals_digest import (
@@ -39,7 +40,8 @@ _DIGESTERS: dict[str, Callable[[Columns, int, Digest | None], Digest]] = {
     "frames": digest_frames,
     "signals": digest_signals,
     "episodes": digest_episodes,
-    "iterations": lambda rows, source, before: {"rows": rows},
+    "iterations": lambda rows, source, before: {digests.ITERATIONS: rows},
+    **{table: functools.partial(digest_samples, part) for table, part in digests.SAMPLES.items()},
 }
 
 
@@ -98,7 +100,6 @@ class RunData:
     def digested(self, table: str, hidden: bool = False) -> list[Chunk]:
         """`hidden` gives the chunks of inner watches, whose transitions an outer one counts."""
         chosen: list[Chunk] = []
-        digester = _DIGESTERS.get(table, digest_samples)
         for chunk in self.chunks.of(table):
             stream = self.record.streams.get(chunk.segment.source)
             if table in ("calls", "frames", "episodes") and (
@@ -109,7 +110,7 @@ class RunData:
             if chunk.digest is None or chunk.hidden_from != hidden_from:
                 chunk.hidden_from, chunk.derived = hidden_from, {}
                 columns = self.columns(chunk)
-                chunk.digest = digester(
+                chunk.digest = _DIGESTERS[table](
                     columns, chunk.segment.source, self.digest_before(chunk, chosen)
                 )
                 ends = columns["time"] + columns.get("duration", 0)
@@ -134,25 +135,21 @@ class RunData:
                 columns = select(columns, np.isin(columns["stream"], known))
         return columns
 
-    def parts(
-        self,
-        table: str,
-        part: str,
-        start: float = -math.inf,
-        end: float = math.inf,
-        hidden: bool = False,
+    def digest(
+        self, part: Part, start: float = -math.inf, end: float = math.inf, hidden: bool = False
     ) -> Columns:
         """One part of the digests of the chunks that reach into a range of time."""
         found = [
             chunk.digest[part]
-            for chunk in self._overlapping(table, start, end, hidden)
+            for chunk in self._overlapping(part.table, start, end, hidden)
             if chunk.digest is not None
         ]
-        return concatenate(found or [_empty_digest(table)[part]])
+        return concatenate(found or [part.empty()])
 
     @until_refresh
-    def part(self, table: str, part: str, hidden: bool = False) -> pd.DataFrame:
-        return pd.DataFrame(self.parts(table, part, hidden=hidden), copy=False)
+    def table(self, part: Part, hidden: bool = False) -> pd.DataFrame:
+        """One part of the digests of the whole run, as a DataFrame."""
+        return pd.DataFrame(self.digest(part, hidden=hidden), copy=False)
 
     def rows(self, table: str, start: float, end: float, source: int | None = None) -> Columns:
         """The rows themselves, of a short range of time. Their times are in nanoseconds."""
@@ -167,30 +164,32 @@ class RunData:
 
     @until_refresh
     def episodes(self) -> pd.DataFrame:
-        counted = self.parts("calls", "episodes")
+        counted = self.digest(digests.CALL_EPISODES)
         batches = [stream.id for stream in self.record.streams.values() if stream.is_batch]
         if batches:
             counted = select(counted, ~np.isin(counted["stream"], batches))
-        parts = concatenate([counted, self.parts("episodes", "episodes")])
+        parts = concatenate([counted, self.digest(digests.STORED_EPISODES)])
         return merging.merge_episodes(parts, ["stream"])
 
     @until_refresh
     def frame_episodes(self) -> pd.DataFrame:
-        return merging.merge_episodes(self.parts("frames", "episodes"), ["stream", "key"])
+        return merging.merge_episodes(self.digest(digests.FRAME_EPISODES), ["stream", "key"])
 
     @until_refresh
     def call_spans(self) -> pd.DataFrame:
-        return merging.merge_spans(self.parts("calls", "spans"), ["problem", "is_render", "stream"])
+        return merging.merge_spans(
+            self.digest(digests.CALL_SPANS), ["problem", "is_render", "stream"]
+        )
 
     @until_refresh
     def frame_spans(self) -> pd.DataFrame:
-        return merging.merge_spans(self.parts("frames", "spans"), ["state", "stream", "key"])
+        return merging.merge_spans(self.digest(digests.FRAME_SPANS), ["state", "stream", "key"])
 
     @until_refresh
     def step_count(self) -> int:
         if self.record.imported is not None:
             return self.record.imported.steps or 0
-        steps = int(self.parts("calls", "progress")["steps"].sum())
+        steps = int(self.digest(digests.PROGRESS)["steps"].sum())
         return steps if self.digested("calls") else int(self.episodes()["length"].sum())
 
     @until_refresh
@@ -218,7 +217,7 @@ class RunData:
     @until_refresh
     def samples(self, table: str) -> pd.DataFrame:
         """A monitor's table in order of time, with the `host` of each row, thinned in long runs."""
-        samples = self.part(table, "samples")
+        samples = self.table(digests.SAMPLES[table])
         hosts = {source: host.name for source, (host, _) in self.writers().items()}
         samples = samples.assign(host=samples["source"].map(hosts).astype("category"))
         return samples.sort_values("time", kind="stable", ignore_index=True)
@@ -245,9 +244,9 @@ class RunData:
     def image_name(self, stream_id: int, key: int) -> str:
         return str(self.images().get((source_of(stream_id), key), {}).get("name", f"image {key}"))
 
-    def place_name(self, place: int) -> str:
+    def timer_name(self, timer: int) -> str:
         """ "step", "reset", "render", "gap", "gc" or "phase:NAME"."""
-        return timing.PLACE_NAMES.get(place) or f"phase:{self.record.names.get(place, '?')}"
+        return timing.TIMER_NAMES.get(timer) or f"phase:{self.record.names.get(timer, '?')}"
 
     @until_refresh
     def _stream_ids(self) -> np.ndarray[Any, Any]:
@@ -264,8 +263,3 @@ class RunData:
             if is_whole
             or (chunk.time_range[0] <= end + 1e-6 and chunk.time_range[1] >= start - 1e-6)
         )
-
-
-@functools.cache
-def _empty_digest(table: str) -> Digest:
-    return _DIGESTERS.get(table, digest_samples)(empty_columns(table), 0, None)

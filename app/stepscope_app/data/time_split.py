@@ -7,6 +7,7 @@ import pandas as pd
 
 from stepscope import words
 from stepscope.runinfo.processes import Process
+from stepscope_app.data import digests
 from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData, until_refresh
 
@@ -16,7 +17,7 @@ IN_THE_ENV = ("step", "reset", "render")
 
 @until_refresh
 def histograms(data: RunData) -> pd.DataFrame:
-    parts = [data.part(table, "histogram") for table in ("calls", "signals")]
+    parts = [data.table(part) for part in (digests.CALL_HISTOGRAM, digests.PHASE_HISTOGRAM)]
     return pd.concat(parts, ignore_index=True)
 
 
@@ -29,13 +30,13 @@ def quantile(histogram: pd.DataFrame, share: float) -> float:
 @until_refresh
 def percentiles(data: RunData) -> pd.DataFrame:
     """For each kind of wait: count, total, median, p90, p99, p99.9 and longest, in seconds."""
-    bins = pd.concat([data.part(table, "bins") for table in ("calls", "signals")])
-    names = {place: data.place_name(place) for place in bins["place"].unique().tolist()}
-    sums = bins.groupby(bins["place"].map(names)).agg(
+    bins = pd.concat([data.table(part) for part in (digests.CALL_BINS, digests.PHASE_BINS)])
+    names = {timer: data.timer_name(timer) for timer in bins["timer"].unique().tolist()}
+    sums = bins.groupby(bins["timer"].map(names)).agg(
         count=("count", "sum"), total=("total", "sum"), low=("low", "min"), longest=("high", "max")
     )
     shares = {"median": 0.5, "p90": 0.9, "p99": 0.99, "p99.9": 0.999}
-    by_name = dict(list(histograms(data).groupby(histograms(data)["place"].map(names))))
+    by_name = dict(list(histograms(data).groupby(histograms(data)["timer"].map(names))))
     for column, share in shares.items():
         estimates = [quantile(by_name[name], share) for name in sums.index]
         sums[column] = np.clip(estimates, sums["low"], sums["longest"])
@@ -45,20 +46,20 @@ def percentiles(data: RunData) -> pd.DataFrame:
 
 @until_refresh
 def phases_between_calls(data: RunData) -> list[int]:
-    """The places of the outermost phases that hold no env calls: they add up with the calls."""
-    bins = data.part("signals", "bins")
+    """The timers of the outermost phases that hold no env calls: they add up with the calls."""
+    bins = data.table(digests.PHASE_BINS)
     if data.record.imported is not None:  # The parts of an iteration, which holds the calls.
-        return [int(place) for place in bins["place"][bins["depth"] == 1].unique()]
+        return [int(timer) for timer in bins["timer"][bins["depth"] == 1].unique()]
     depths = {}
-    for place, own in bins[bins["place"] > timing.LAST_FIXED_PLACE].groupby("place"):
-        if not _holds_calls(data, int(place), own.iloc[len(own) // 2]):
-            depths[int(place)] = own["depth"].min()
-    return [place for place, depth in depths.items() if depth == min(depths.values())]
+    for timer, own in bins[bins["timer"] > timing.LAST_BUILTIN_TIMER].groupby("timer"):
+        if not _holds_calls(data, int(timer), own.iloc[len(own) // 2]):
+            depths[int(timer)] = own["depth"].min()
+    return [timer for timer, depth in depths.items() if depth == min(depths.values())]
 
 
-def _holds_calls(data: RunData, place: int, sample: pd.Series) -> bool:
+def _holds_calls(data: RunData, timer: int, sample: pd.Series) -> bool:
     signals = data.rows("signals", sample["start"], sample["start"] + 1e-5)
-    instances = np.flatnonzero(signals["name"] == place)
+    instances = np.flatnonzero(signals["name"] == timer)
     if not len(instances):
         return False
     start = signals["time"].item(instances[-1])
@@ -74,13 +75,13 @@ def time_split(data: RunData, process: Process | None = None) -> dict[str, float
     if data.record.imported is not None:
         return _split_of_iterations(data)
     own = [source for source, (_, by) in data.writers().items() if process in (None, by)]
-    calls, phases = (data.part(table, "bins") for table in ("calls", "signals"))
+    calls, phases = (data.table(part) for part in (digests.CALL_BINS, digests.PHASE_BINS))
     calls = calls[calls["source"].isin(own)]
-    phases = phases[phases["source"].isin(own) & phases["place"].isin(phases_between_calls(data))]
+    phases = phases[phases["source"].isin(own) & phases["timer"].isin(phases_between_calls(data))]
     split: dict[str, float] = {}
-    for bins in (calls[~calls["place"].isin(timing.GAPS)], phases):
-        for place, total in bins.groupby("place")["total"].sum().items():
-            split[data.place_name(place)] = split.get(data.place_name(place), 0.0) + total
+    for bins in (calls[~calls["timer"].isin(timing.GAPS)], phases):
+        for timer, total in bins.groupby("timer")["total"].sum().items():
+            split[data.timer_name(timer)] = split.get(data.timer_name(timer), 0.0) + total
     timed = pd.concat([calls, phases])
     by_process = timed.groupby(timed["source"].map(lambda source: id(data.writers()[source][1])))
     elapsed = float((by_process["end"].max() - by_process["start"].min()).sum())
@@ -89,9 +90,9 @@ def time_split(data: RunData, process: Process | None = None) -> dict[str, float
 
 
 def _split_of_iterations(data: RunData) -> dict[str, float]:
-    bins = data.part("signals", "bins")
-    totals = bins[bins["depth"] == 1].groupby("place")["total"].sum()
-    split = {data.place_name(place): float(total) for place, total in totals.items()}
+    bins = data.table(digests.PHASE_BINS)
+    totals = bins[bins["depth"] == 1].groupby("timer")["total"].sum()
+    split = {data.timer_name(timer): float(total) for timer, total in totals.items()}
     split[OTHER] = max(0.0, bins["total"][bins["depth"] == 0].sum() - totals.sum())
     return dict(sorted(split.items(), key=lambda item: -item[1])) if totals.sum() else {}
 

@@ -1,1 +1,101 @@
-"""The sums of a segment, which detectors and plots read in place of its rows."""
+"""The schema of digests: the sums of a segment, which detectors and plots read in place of rows.
+
+A digest is a few small tables, its parts. Times are Unix seconds and durations are seconds. A
+`source` is the id of a writer of segments, a `stream` that of an env, and a `key` that of an image.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from stepscope.store.schema import Columns
+from stepscope.store.segments import empty_columns
+
+
+class Part:
+    """One table of a digest: the store's table that it sums up, and its columns' numpy types."""
+
+    def __init__(self, table: str, **columns: str) -> None:
+        self.table, self.columns = table, columns
+
+    def empty(self) -> Columns:
+        return {name: np.zeros(0, dtype) for name, dtype in self.columns.items()}
+
+
+Digest = dict[Part, Columns]
+
+
+def _like_rows(table: str, **columns: str) -> Part:
+    stored = {name: values.dtype.str for name, values in empty_columns(table).items()}
+    return Part(table, **{**stored, **columns})
+
+
+# Waits: calls, the gaps between them, phases and garbage collections. `timing` has the timers.
+_TIMER = {"source": "i8", "timer": "i8"}
+# Consecutive waits of one timer, with their sum, minimum, maximum and geometric mean.
+_BINS = dict(
+    _TIMER, start="f8", end="f8", count="i8", total="f8", low="f8", high="f8", typical="f8"
+)
+CALL_BINS = Part("calls", **_BINS)
+PHASE_BINS = Part("signals", **_BINS, depth="u2")
+# How many waits fall into each bucket of a log scale.
+CALL_HISTOGRAM = Part("calls", **_TIMER, bucket="i8", count="i8")
+PHASE_HISTOGRAM = Part("signals", **CALL_HISTOGRAM.columns)
+# Each slow wait by itself. `nth` counts the timer's waits since the run began.
+SLOW_PHASES = Part("signals", **_TIMER, start="f8", seconds="f8", nth="i8")
+SLOW_CALLS = Part(
+    "calls", **SLOW_PHASES.columns, stream="i8", episode="u4", step="u4", steps_before="i8",
+    calls_before="i8",
+)  # fmt: skip
+# The steps and resets since the row before. Between two rows they come evenly.
+PROGRESS = Part("calls", source="i8", time="f8", steps="i8", resets="i8")
+
+# The part of an episode that lies in the segment. `repeats` counts observations equal to the one
+# before, `is_stale` says that the first is such, and `fingerprint` is a hash of all their hashes.
+_EPISODE = {"stream": "i8", "episode": "i8", "start": "f8", "end": "f8", "last_step": "i8"}
+_HASHES = {"repeats": "i8", "is_stale": "?", "first_hash": "u8", "fingerprint": "u8"}
+CALL_EPISODES = Part(
+    "calls", **_EPISODE, **_HASHES, length="i8", reward="f8", lacks_reward="?", terminated="?",
+    truncated="?",
+)  # fmt: skip
+# The same, for streams that have no row for each step: large vector envs and imported logs.
+STORED_EPISODES = Part("episodes", **CALL_EPISODES.columns)
+# A span is `count` steps or frames in a row within one episode. These share a `calls_digest` problem.
+_SPAN = dict(_EPISODE, first_step="i8", count="i8")
+CALL_SPANS = Part("calls", **_SPAN, problem="i1", is_render="?")
+
+# `index` counts the image's frames since the run began. `frames_digest` has the states and measures.
+_FRAMES = dict(_SPAN, key="i8", index="i8")
+FRAME_EPISODES = Part("frames", **_FRAMES, **_HASHES, blanks="i8", widest="u1")
+# Frames that share a state. The other columns describe the first of them and the one before it.
+FRAME_SPANS = Part(
+    "frames", **_FRAMES, state="i1", hash="u8", brightness="u1", is_sudden="?",
+    is_grainy="?", previous_jump="u1", previous_time="f8",
+)  # fmt: skip
+# The single frames that differ most from the one before.
+FRAME_JUMPS = Part(
+    "frames", **_FRAMES, change="u1", rough_down="u1", rough_down_before="u1",
+    begins_episode="?", previous_time="f8",
+)  # fmt: skip
+FRAME_BINS = Part(
+    "frames", stream="i8", key="i8", start="f8", end="f8", count="i8", darkest="u1",
+    brightest="u1", least_change="u1", most_change="u1",
+)  # fmt: skip
+FRAME_HISTOGRAM = Part("frames", stream="i8", key="i8", measure="i8", value="i8", count="i8")
+
+# Logged values, by the id of their `name`: the range of the finite ones, and spans of the others.
+METRIC_BINS = Part("signals", name="i8", start="f8", end="f8", low="f8", high="f8")
+NON_FINITE_METRICS = Part(
+    "signals", source="i8", name="i8", start="f8", end="f8", count="i8", value="f8"
+)
+# The monitor's samples by their table, thinned; and an imported run's iterations, as stored.
+SAMPLES = {
+    table: _like_rows(table, time="f8") for table in ("resources", "hosts", "gpus", "gpu_processes")
+}
+ITERATIONS = _like_rows("iterations")
+
+# What the digest of a source's next segment starts from: running counts, and each last row.
+CALL_TOTALS = Part("calls", steps="i8", calls="i8", waits="i8")
+PHASE_TOTALS = Part("signals", timer="i8", count="i8")
+LAST_HASHES = Part("calls", stream="i8", hash="u8")
+LAST_FRAMES = _like_rows("frames", index="i8")

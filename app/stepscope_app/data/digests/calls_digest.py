@@ -6,8 +6,8 @@ import numpy as np
 
 from stepscope.store import schema
 from stepscope.store.schema import Array, Columns
-from stepscope_app.data.chunks import Digest
-from stepscope_app.data.digests import timing
+from stepscope_app.data import digests
+from stepscope_app.data.digests import Digest, timing
 from stepscope_app.data.grouping import (
     as_dict,
     begins_group,
@@ -30,9 +30,9 @@ def digest_calls(calls: Columns, source: int, before: Digest | None) -> Digest:
     ordered = sorted_by(calls, "stream")
     is_transition = (ordered["kind"] == schema.STEP) | (ordered["kind"] == schema.RESET)
     steps = ordered if is_transition.all() else select(ordered, is_transition)
-    is_repeat, digest["tail"] = _repeats(steps, before)
-    digest["episodes"] = _episodes(steps, is_repeat)
-    digest["spans"] = concatenate([_flagged(ordered), _spans(STILL, steps, is_repeat)])
+    is_repeat, digest[digests.LAST_HASHES] = _repeats(steps, before)
+    digest[digests.CALL_EPISODES] = _episodes(steps, is_repeat)
+    digest[digests.CALL_SPANS] = concatenate([_flagged(ordered), _spans(STILL, steps, is_repeat)])
     return digest
 
 
@@ -44,35 +44,39 @@ def _digest_timing(calls: Columns, source: int, before: Digest | None) -> Digest
         for kind in (schema.STEP, schema.RESET)
     )
     start, length, gap = (seconds(calls[name][first]) for name in ("time", "duration", "gap"))
-    totals = before["totals"] if before else _no_totals()
+    totals = before[digests.CALL_TOTALS] if before else _no_totals()
     facts = {name: calls[name][first] for name in ("stream", "episode", "step")}
     counted = {"steps": is_step, "calls": is_step | has_reset}
     for name, counts in counted.items():
         facts[f"{name}_before"] = totals[name][0] + np.cumsum(counts) - counts
     bin_of = np.arange(len(first)) // max(MIN_CALLS_A_BIN, len(first) // timing.BINS_A_SEGMENT)
     parts, waits, is_knot = [], totals["waits"].copy(), begins_group(bin_of)
-    for place, mask in _places(calls, first, is_step, has_reset).items():
+    for timer, mask in _timers(calls, first, is_step, has_reset).items():
         rows = np.flatnonzero(mask)
-        if len(rows) or place == timing.STEP:
+        if len(rows) or timer == timing.STEP:
             begin, wait = start[rows], length[rows]
-            if place in timing.GAPS:
+            if timer in timing.GAPS:
                 begin, wait = begin - gap[rows], gap[rows]
-            part = timing.digest_waits(source, place, begin, wait, bin_of[rows], facts, rows)
-            slow = rows[part["slow"]["nth"]]
+            part = timing.digest_waits(source, timer, begin, wait, bin_of[rows], facts, rows)
+            slow = rows[part.slow["nth"]]
             is_knot[np.maximum(slow - 1, 0)] = is_knot[slow] = True
-            part["slow"]["nth"] = part["slow"]["nth"] + waits[0, place]
-            waits[0, place] += len(rows)
+            part.slow["nth"] = part.slow["nth"] + waits[0, timer]
+            waits[0, timer] += len(rows)
             parts.append(part)
-    digest = {name: concatenate([part[name] for part in parts]) for name in parts[0]}
     is_knot[-1:] = True
-    digest["progress"] = _progress(calls, source, first, np.flatnonzero(is_knot))
-    digest["totals"] = {name: totals[name] + counts.sum() for name, counts in counted.items()}
-    digest["totals"]["waits"] = waits
-    return digest
+    joined = timing.Waits.joined(parts)
+    totals = {name: totals[name] + counts.sum() for name, counts in counted.items()}
+    return {
+        digests.CALL_BINS: joined.bins,
+        digests.CALL_HISTOGRAM: joined.histogram,
+        digests.SLOW_CALLS: joined.slow,
+        digests.PROGRESS: _progress(calls, source, first, np.flatnonzero(is_knot)),
+        digests.CALL_TOTALS: {**totals, "waits": waits},
+    }
 
 
 def _no_totals() -> Columns:
-    waits = np.zeros((1, timing.LAST_FIXED_PLACE), int)
+    waits = np.zeros((1, timing.LAST_BUILTIN_TIMER), int)
     return {"steps": np.zeros(1, int), "calls": np.zeros(1, int), "waits": waits}
 
 
@@ -80,8 +84,8 @@ def _per_call(function: np.ufunc, values: Array, first: Array) -> Array:
     return values if len(first) == len(values) else reduce_groups(function, values, first)
 
 
-def _places(calls: Columns, first: Array, is_step: Array, has_reset: Array) -> dict[int, Array]:
-    """Which calls have a wait at each place."""
+def _timers(calls: Columns, first: Array, is_step: Array, has_reset: Array) -> dict[int, Array]:
+    """Which calls have a wait at each timer."""
     is_timed = calls["flags"][first] & schema.NO_DURATION == 0
     is_render, has_gap = calls["kind"][first] == schema.RENDER, calls["gap"][first] >= 0
     is_reset = has_reset & ~is_step
@@ -116,7 +120,7 @@ def _repeats(steps: Columns, before: Digest | None) -> tuple[Array, Columns]:
     hashes, streams = steps["hash"], steps["stream"]
     first, last = bounds(begins_group(streams))
     previous = np.roll(hashes, 1)
-    known = as_dict(before["tail"], "stream", "hash") if before else {}
+    known = as_dict(before[digests.LAST_HASHES], "stream", "hash") if before else {}
     previous[first] = np.array(
         [known.get(stream, 0) for stream in streams[first].tolist()], np.uint64
     )

@@ -6,7 +6,8 @@ import numpy as np
 
 from stepscope.store import schema
 from stepscope.store.schema import SKETCH_POINTS, Array, Columns
-from stepscope_app.data.chunks import Digest
+from stepscope_app.data import digests
+from stepscope_app.data.digests import Digest
 from stepscope_app.data.digests.calls_digest import fingerprints
 from stepscope_app.data.grouping import (
     begins_group,
@@ -39,7 +40,7 @@ MEASURES = ("rough_across", "rough_down", "unpainted", "black", "detail", "chang
 
 def measure(frames: Columns, before: Digest | None) -> tuple[Columns, Columns]:
     """The frames by image and time, each with its `MEASURES`; and each image's last frame."""
-    tail = before["tail"] if before else None
+    tail = before[digests.LAST_FRAMES] if before else None
     fresh = {**frames, "index": np.full(len(frames["time"]), -1)}
     rows = sorted_by(concatenate([tail, fresh]) if tail else fresh, "stream", "key")
     begins = begins_group(rows["stream"], rows["key"])
@@ -87,12 +88,14 @@ def digest_frames(frames: Columns, source: int, before: Digest | None) -> Digest
     is_flat &= rows["flags"] & schema.HAS_INF == 0
     masks = {BLANK: is_blank, STILL: is_still, FLAT: is_flat}
     return {
-        "tail": tail,
-        "spans": concatenate([spans(state, rows, mask) for state, mask in masks.items()]),
-        "episodes": _episodes(rows, is_still),
-        "bins": _bins(rows),
-        "histogram": _histogram(select_measures(rows, is_picture & ~rows["is_repeat"])),
-        "abrupt": _abrupt(rows),
+        digests.LAST_FRAMES: tail,
+        digests.FRAME_SPANS: concatenate(
+            [spans(state, rows, mask) for state, mask in masks.items()]
+        ),
+        digests.FRAME_EPISODES: _episodes(rows, is_still),
+        digests.FRAME_BINS: _bins(rows),
+        digests.FRAME_HISTOGRAM: _histogram(select_measures(rows, is_picture & ~rows["is_repeat"])),
+        digests.FRAME_JUMPS: _abrupt(rows),
     }
 
 

@@ -6,13 +6,12 @@ import numpy as np
 
 from stepscope.store import schema
 from stepscope.store.schema import Columns
-from stepscope_app.data.chunks import Digest
-from stepscope_app.data.digests import timing
+from stepscope_app.data import digests
+from stepscope_app.data.digests import Digest, timing
 from stepscope_app.data.grouping import (
     as_dict,
     begins_group,
     bounds,
-    concatenate,
     reduce_groups,
     runs,
     seconds,
@@ -28,25 +27,28 @@ JUMPS = {"rss": 2e6, "memory": 2e6, "memory_used": 2e6, "available": 50e6, "thro
 
 
 def digest_signals(signals: Columns, source: int, before: Digest | None) -> Digest:
-    counts = as_dict(before["counts"], "place", "count") if before else {}
+    counts = as_dict(before[digests.PHASE_TOTALS], "timer", "count") if before else {}
     waits = select(signals, signals["kind"] != schema.METRIC)
-    waits["place"] = np.where(waits["kind"] == schema.GC, timing.GC, waits["name"].astype(np.int64))
+    waits["timer"] = np.where(waits["kind"] == schema.GC, timing.GC, waits["name"].astype(np.int64))
     parts = []
-    for place in np.union1d(waits["place"], [timing.GC]).tolist():
-        rows = np.flatnonzero(waits["place"] == place)
+    for timer in np.union1d(waits["timer"], [timing.GC]).tolist():
+        rows = np.flatnonzero(waits["timer"] == timer)
         bin_of = np.arange(len(rows)) // (1 + len(rows) // MAX_BINS)
         start, length = seconds(waits["time"][rows]), seconds(waits["duration"][rows])
-        part = timing.digest_waits(source, place, start, length, bin_of, {}, rows)
-        part["slow"]["nth"] = part["slow"]["nth"] + counts.get(place, 0)
-        part["bins"]["depth"] = np.full(
-            len(part["bins"]["start"]), waits["depth"][rows].min(initial=0xFFFF)
+        part = timing.digest_waits(source, timer, start, length, bin_of, {}, rows)
+        part.slow["nth"] = part.slow["nth"] + counts.get(timer, 0)
+        part.bins["depth"] = np.full(
+            len(part.bins["end"]), waits["depth"][rows].min(initial=0xFFFF)
         )
-        counts[place] = counts.get(place, 0) + len(rows)
+        counts[timer] = counts.get(timer, 0) + len(rows)
         parts.append(part)
-    digest = {name: concatenate([part[name] for part in parts]) for name in parts[0]}
-    digest["counts"] = {"place": np.array(list(counts)), "count": np.array(list(counts.values()))}
+    joined = timing.Waits.joined(parts)
+    totals = {"timer": np.array(list(counts)), "count": np.array(list(counts.values()))}
     return {
-        **digest,
+        digests.PHASE_BINS: joined.bins,
+        digests.PHASE_HISTOGRAM: joined.histogram,
+        digests.SLOW_PHASES: joined.slow,
+        digests.PHASE_TOTALS: totals,
         **_metrics(sorted_by(select(signals, signals["kind"] == schema.METRIC), "name")),
     }
 
@@ -61,14 +63,14 @@ def _metrics(rows: Columns) -> Digest:
     first, last = bounds(begins_group(names, nth // size))
     bad_first, bad_last = runs(np.isnan(finite), begins)
     return {
-        "metrics": {
+        digests.METRIC_BINS: {
             "name": names[first],
             "start": time[first],
             "end": time[last],
             "low": reduce_groups(np.fmin, finite, first),
             "high": reduce_groups(np.fmax, finite, first),
         },
-        "non_finite": {
+        digests.NON_FINITE_METRICS: {
             "source": rows["source"][bad_first],
             "name": names[bad_first],
             "start": time[bad_first],
@@ -79,7 +81,9 @@ def _metrics(rows: Columns) -> Digest:
     }
 
 
-def digest_samples(samples: Columns, source: int, before: Digest | None) -> Digest:
+def digest_samples(
+    part: digests.Part, samples: Columns, source: int, before: Digest | None
+) -> Digest:
     """For the monitor's tables: the same columns, with time in seconds, and fewer rows."""
     keys = [key for key in ("pid", "gpu", "graphics") if key in samples]
     rows = sorted_by(samples, *keys)
@@ -97,7 +101,7 @@ def digest_samples(samples: Columns, source: int, before: Digest | None) -> Dige
             complete = np.flatnonzero(~np.isnan(rows["threads"]))
             keep[complete[begins_group(rows["pid"][complete], slot[complete])]] = True
         rows = select(rows, keep)
-    return {"samples": rows}
+    return {part: rows}
 
 
 def digest_episodes(episodes: Columns, source: int, before: Digest | None) -> Digest:
@@ -105,7 +109,7 @@ def digest_episodes(episodes: Columns, source: int, before: Digest | None) -> Di
     size = len(episodes["time"])
     lengths = episodes["length"].astype(np.int64)
     return {
-        "episodes": {
+        digests.STORED_EPISODES: {
             "stream": episodes["stream"],
             "episode": episodes["episode"].astype(np.int64),
             "start": seconds(episodes["time"]),

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from stepscope.store.schema import Array, Columns
-from stepscope_app.data.grouping import begins_group, bounds, reduce_groups
+from stepscope_app.data.grouping import begins_group, bounds, concatenate, reduce_groups
 
-# Where time is spent. A phase's place is the id of its name.
+# Where time is spent. A phase's timer is the id of its name.
 STEP, RESET, RENDER, GAP = 0, 1, 2, 3
 STEP_WITH_RESET = 4  # a vector env's step in which some of its envs were reset
 GAP_BEFORE_RESET = 5  # apart from other gaps, since many programs learn between episodes
 GC = 6
 EPISODE = -1  # of an imported run, which has no calls
-LAST_FIXED_PLACE = GC
+LAST_BUILTIN_TIMER = GC
 GAPS = (GAP, GAP_BEFORE_RESET)
-PLACE_NAMES = {
+TIMER_NAMES = {
     STEP: "step", RESET: "reset", RENDER: "render", GAP: "gap", STEP_WITH_RESET: "step",
     GAP_BEFORE_RESET: "gap", GC: "gc", EPISODE: "episode",
 }  # fmt: skip
@@ -30,6 +32,16 @@ LONG_SECONDS = 0.2
 MIN_SECONDS = 1e-8
 
 
+class Waits(NamedTuple):
+    bins: Columns
+    histogram: Columns
+    slow: Columns
+
+    @classmethod
+    def joined(cls, parts: list[Waits]) -> Waits:
+        return cls(*(concatenate(list(same)) for same in zip(*parts, strict=True)))
+
+
 def bucket_seconds(bucket: Array) -> Array:
     """The middle of a histogram bucket."""
     middle: Array = MIN_SECONDS * 2 ** ((bucket + 0.5) / BUCKETS_AN_OCTAVE)
@@ -37,8 +49,8 @@ def bucket_seconds(bucket: Array) -> Array:
 
 
 def digest_waits(
-    source: int, place: int, start: Array, length: Array, bin_of: Array, facts: Columns, rows: Array
-) -> dict[str, Columns]:
+    source: int, timer: int, start: Array, length: Array, bin_of: Array, facts: Columns, rows: Array
+) -> Waits:
     """`facts[name][rows[i]]` describes wait `i`, and is kept with it if it is slow."""
     octaves = np.log2(np.maximum(length, MIN_SECONDS) / MIN_SECONDS)
     first, last = bounds(begins_group(bin_of))
@@ -65,8 +77,8 @@ def digest_waits(
         slow = np.sort(slow[np.argpartition(length[slow], -MAX_SLOW_ROWS)[-MAX_SLOW_ROWS:]])
     slow_rows = {"start": start[slow], "seconds": length[slow], "nth": slow}
     slow_rows.update({name: values[rows[slow]] for name, values in facts.items()})
-    parts = {"bins": bins, "histogram": histogram, "slow": slow_rows}
-    for part in parts.values():
+    parts = Waits(bins, histogram, slow_rows)
+    for part in parts:
         size = len(next(iter(part.values())))
-        part.update(source=np.full(size, source, np.int64), place=np.full(size, place, np.int64))
+        part.update(source=np.full(size, source, np.int64), timer=np.full(size, timer, np.int64))
     return parts

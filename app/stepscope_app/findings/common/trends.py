@@ -9,6 +9,7 @@ import pandas as pd
 
 from stepscope.runinfo.processes import Process
 from stepscope.store.schema import Array
+from stepscope_app.data import digests
 from stepscope_app.data.grouping import begins_group, reduce_groups
 from stepscope_app.data.run_data import RunData
 
@@ -60,7 +61,7 @@ def growth_at_work(
     data: RunData, times: Array, values: Array, least: float, process: Process | None = None
 ) -> Growth | None:
     """Steady growth that is more than a slow load, in a pause of the process or else the run."""
-    progress, slow = data.part("calls", "progress"), data.part("calls", "slow")
+    progress, slow = data.table(digests.PROGRESS), data.table(digests.SLOW_CALLS)
     own = [one.source for one in data.record.streams.values() if one.process is process]
     if progress["source"].isin(own).any():
         progress, slow = progress[progress["source"].isin(own)], slow[slow["source"].isin(own)]
@@ -97,7 +98,7 @@ def while_working(data: RunData, samples: pd.DataFrame, column: str) -> tuple[Ar
     """Times and values from the run's first step to its last: before, it loads; after, it frees."""
     times, values = samples["time"].to_numpy(), samples[column].to_numpy(float)
     keep = ~np.isnan(values)
-    progress = data.part("calls", "progress")["time"]
+    progress = data.table(digests.PROGRESS)["time"]
     if len(progress):
         keep &= (times >= progress.min()) & (times <= progress.max())
     return times[keep], values[keep]
@@ -107,7 +108,7 @@ def once_started(data: RunData, process: Process, column: str) -> tuple[Array, A
     """The same for one process, without its own imports if it began later than the others."""
     times, values = while_working(data, data.process_samples()[process], column)
     opened = [one.opened for one in data.record.streams.values() if one.process is process]
-    is_late = process.start > data.part("calls", "progress")["time"].min()
+    is_late = process.start > data.table(digests.PROGRESS)["time"].min()
     ready = process.start + STARTING_SECONDS if is_late else process.start
     has_started = times >= min(opened, default=ready)
     return times[has_started], values[has_started]

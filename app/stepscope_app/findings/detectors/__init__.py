@@ -1,40 +1,43 @@
-"""One detector a file, named for the `kind` that it finds.
+"""One detector a file.
 
-Each has `detect(data, limits)`, which yields findings, and `Limits`, its thresholds.
+Each has `KIND`, its `Kind`, and `detect(data, limits)`, which yields findings. If it has
+thresholds, they are the fields of its dataclass `Limits`.
 """
 
-import importlib
-from types import ModuleType
+from __future__ import annotations
 
-# Among findings of one severity, the earlier kinds are shown first.
-KINDS = (
+import importlib
+
+from stepscope_app.findings.common.kind import Kind
+
+_FILES = (
     "failures.crash",
-    "failures.killed",
     "failures.exception",
-    "timing.stall",
-    "resources.gpu_error",
+    "failures.killed",
+    "failures.known_error",
+    "observations.aliased_observation",
     "observations.blank_frames",
-    "observations.frozen_frames",
     "observations.corrupt_frames",
+    "observations.duplicate_streams",
+    "observations.endless_episode",
+    "observations.frozen_frames",
     "observations.non_finite",
     "observations.shape_change",
     "observations.stale_reset",
-    "observations.duplicate_streams",
-    "failures.known_error",
+    "resources.cpu_contention",
+    "resources.gpu_error",
+    "resources.gpu_memory",
+    "resources.gpu_throttle",
+    "resources.handle_leak",
     "resources.memory_leak",
     "resources.memory_pressure",
-    "resources.handle_leak",
-    "resources.gpu_memory",
-    "observations.endless_episode",
-    "timing.slowdown",
-    "timing.straggler",
-    "timing.latency_spike",
     "resources.memory_spike",
-    "resources.gpu_throttle",
-    "resources.cpu_contention",
-    "observations.aliased_observation",
+    "timing.latency_spike",
+    "timing.slowdown",
+    "timing.stall",
+    "timing.straggler",
 )
-
-DETECTORS: dict[str, ModuleType] = {
-    kind.partition(".")[2]: importlib.import_module(f"{__name__}.{kind}") for kind in KINDS
-}
+_modules = [importlib.import_module(f"{__name__}.{file}") for file in _FILES]
+# Both by the name of the kind, in order of rank.
+DETECTORS = {one.KIND.name: one for one in sorted(_modules, key=lambda one: one.KIND.rank)}
+KINDS: dict[str, Kind] = {name: module.KIND for name, module in DETECTORS.items()}

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stepscope.store.schema import Array, Columns
+from stepscope_app.data import digests
 from stepscope_app.data.imported import iterations
 from stepscope_app.data.run_data import RunData, until_refresh
 
@@ -57,7 +58,7 @@ def _progress_by_laps(data: RunData) -> Columns:
 @until_refresh
 def axis_of(data: RunData, unit: str) -> Axis:
     start, end = data.time_range()
-    progress = data.parts("calls", "progress")
+    progress = data.digest(digests.PROGRESS)
     if data.record.imported is not None and not data.record.imported.is_timed:
         return Axis(np.array([-1e12, 1e12]), np.array([-1e12, 1e12]))
     if not len(progress["time"]):

@@ -12,6 +12,7 @@ from stepscope import words
 from stepscope.runinfo.streams import Stream
 from stepscope.store import schema
 from stepscope.store.schema import Array
+from stepscope_app.data import digests
 from stepscope_app.data.digests import timing
 from stepscope_app.findings.common.model import INFO, occurrence_table
 from stepscope_app.views.base import figures, markup
@@ -148,14 +149,14 @@ class EpisodeMap(View):
             seconds = (calls["duration"] + np.maximum(calls["gap"], 0))[own] / 1e9
             usual = float(np.quantile(seconds, 0.05)) if len(seconds) else 1e-6
         else:
-            slow, bins = self.data.part("calls", "slow"), self.data.part("calls", "bins")
+            slow, bins = self.data.table(digests.SLOW_CALLS), self.data.table(digests.CALL_BINS)
             slow = slow[slow["stream"] == stream.id]
             episode, step, seconds = (
                 slow[name].to_numpy() for name in ("episode", "step", "seconds")
             )
             usual = float(
                 bins["typical"][
-                    (bins["source"] == stream.source) & (bins["place"] == timing.STEP)
+                    (bins["source"] == stream.source) & (bins["timer"] == timing.STEP)
                 ].median()
             )
         usual = max(usual, 1e-7)

@@ -8,7 +8,7 @@ from stepscope import words
 from stepscope.runinfo.streams import Stream
 from stepscope.store import schema
 from stepscope.store.clocks import ROUNDING_SECONDS
-from stepscope_app.data import event_tables, imported, kept_frames, places
+from stepscope_app.data import digests, event_tables, imported, kept_frames, places
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import clip_names
 from stepscope_app.findings.common.model import Finding
@@ -156,7 +156,7 @@ def _lap_numbers(data: RunData, moment: float) -> dict[str, str]:
         )
         if not np.isnan(lap.duration):
             numbers["It took"] = words.duration(lap.duration)
-    episodes = data.parts("episodes", "episodes", moment, moment)
+    episodes = data.digest(digests.STORED_EPISODES, moment, moment)
     for row in np.flatnonzero((episodes["start"] <= moment) & (moment <= episodes["end"]))[-1:]:
         numbers["Episode"] = f"{episodes['episode'][row]:,}"
         numbers["Its steps"] = f"{episodes['length'][row]:,}"

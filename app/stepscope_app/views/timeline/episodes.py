@@ -10,6 +10,7 @@ import pandas as pd
 from stepscope import words
 from stepscope.runinfo.streams import Stream
 from stepscope.store.schema import Columns
+from stepscope_app.data import digests
 from stepscope_app.data.digests import merging
 from stepscope_app.data.grouping import concatenate, select
 from stepscope_app.findings.common.model import INFO, occurrence_table
@@ -106,26 +107,24 @@ class EpisodesLane(Lane):
 
 def _episodes_in_sight(scene: Scene, stream: Stream) -> pd.DataFrame | None:
     """None where they are too many to tell apart."""
-    table = "calls" if stream.has_step_rows else "episodes"
+    part = digests.CALL_EPISODES if stream.has_step_rows else digests.STORED_EPISODES
     found, count = [], 0
-    for chunk in scene.data.digested(table):
+    for chunk in scene.data.digested(part.table):
         is_in_sight = chunk.time_range[0] <= scene.end and chunk.time_range[1] >= scene.start
         if chunk.digest is not None and chunk.segment.source == stream.source and is_in_sight:
-            own = select(chunk.digest["episodes"], chunk.digest["episodes"]["stream"] == stream.id)
+            own = select(chunk.digest[part], chunk.digest[part]["stream"] == stream.id)
             found.append(own)
             count += len(scene.visible(own)["start"])
             if count > MAX_BOXES:
                 return None
-    episodes = merging.merge_episodes(
-        concatenate(found or [scene.data.parts(table, "episodes", 0, 0)]), ["stream"]
-    )
+    episodes = merging.merge_episodes(concatenate(found or [part.empty()]), ["stream"])
     return episodes[(episodes["end"] >= scene.start) & (episodes["start"] <= scene.end)]
 
 
 def _activity(scene: Scene, sources: set[int], row: int) -> Columns:
     bins = select(scene.call_bins, np.isin(scene.call_bins["source"], list(sources)))
     if not len(bins["start"]):
-        bins = scene.visible(scene.data.parts("episodes", "episodes", scene.start, scene.end))
+        bins = scene.visible(scene.data.digest(digests.STORED_EPISODES, scene.start, scene.end))
         bins = select(bins, np.isin(bins["stream"], list(sources)))
     starts, ends = (
         [extreme(times)] if len(times) else []

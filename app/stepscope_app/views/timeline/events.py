@@ -9,7 +9,7 @@ import pandas as pd
 
 from stepscope import words
 from stepscope.store import schema
-from stepscope_app.data import event_tables
+from stepscope_app.data import digests, event_tables
 from stepscope_app.data.grouping import select, sorted_by
 from stepscope_app.data.run_data import RunData
 from stepscope_app.views.base import figures
@@ -87,7 +87,7 @@ def _ticks(scene: Scene, events: pd.DataFrame, row: int, colour: str) -> dict[st
 
 
 def scalar_names(data: RunData) -> dict[str, int]:
-    names = np.unique(data.parts("signals", "metrics")["name"]).tolist()
+    names = np.unique(data.digest(digests.METRIC_BINS)["name"]).tolist()
     return dict(sorted((data.record.names.get(name, "?"), name) for name in names))
 
 
@@ -116,7 +116,7 @@ class ScalarLane(Lane):
             )
             points = {"time": rows["time"] / 1e9, "value": rows["value"]}
         else:
-            bins = scene.data.parts("signals", "metrics", scene.start, scene.end)
+            bins = scene.data.digest(digests.METRIC_BINS, scene.start, scene.end)
             bins = select(bins, bins["name"] == name)
             points = {
                 "time": np.append(bins["start"], bins["end"]),

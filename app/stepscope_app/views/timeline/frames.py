@@ -6,6 +6,7 @@ import numpy as np
 
 from stepscope.runinfo.streams import Stream
 from stepscope.store.schema import Array, Columns
+from stepscope_app.data import digests
 from stepscope_app.data.grouping import select, sorted_by
 from stepscope_app.findings.common.model import occurrence_table
 from stepscope_app.views.base import figures
@@ -69,7 +70,7 @@ def _levels(scene: Scene, stream: Stream) -> Columns:
         levels = {name: rows[name] for name in ("stream", "key", "brightness", "change")}
         levels["time"] = rows["time"] / 1e9
     else:
-        bins = scene.visible(scene.data.parts("frames", "bins", scene.start, scene.end))
+        bins = scene.visible(scene.data.digest(digests.FRAME_BINS, scene.start, scene.end))
         pairs = {
             "stream": ("stream", "stream"),
             "key": ("key", "key"),

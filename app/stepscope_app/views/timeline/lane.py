@@ -11,6 +11,7 @@ from bokeh import models
 
 from stepscope.runinfo.streams import Stream
 from stepscope.store.schema import Array, Columns
+from stepscope_app.data import digests
 from stepscope_app.data.chunks import Chunk
 from stepscope_app.data.digests.timing import BINS_A_SEGMENT
 from stepscope_app.data.grouping import begins_group, bounds, concatenate, reduce_groups, select
@@ -50,18 +51,18 @@ class Scene:
         parts = [
             _merged_bins(chunk)
             if chunk.time_range[1] - chunk.time_range[0] < narrow
-            else chunk.digest["bins"]
+            else chunk.digest[digests.CALL_BINS]
             for chunk in self.data.digested("calls")
             if chunk.digest
             and chunk.time_range[0] <= self.end
             and chunk.time_range[1] >= self.start
         ]
-        return self.visible(stacked(parts) or self.data.parts("calls", "bins", 0, 0))
+        return self.visible(stacked(parts) or digests.CALL_BINS.empty())
 
     @functools.cached_property
     def is_close(self) -> bool:
         """Whether so few rows are in sight that they can be read one by one."""
-        progress = self.data.parts("calls", "progress", self.start, self.end)
+        progress = self.data.digest(digests.PROGRESS, self.start, self.end)
         is_inside = (progress["time"] >= self.start) & (progress["time"] <= self.end)
         return bool(progress["steps"][is_inside].sum() <= MAX_ROWS)
 
@@ -160,9 +161,9 @@ class Lane:
 
 def _merged_bins(chunk: Chunk) -> Columns:
     if "merged_bins" not in chunk.derived and chunk.digest is not None:
-        bins = chunk.digest["bins"]
-        nth = np.arange(len(bins["place"])) // (BINS_A_SEGMENT // NARROW_COLUMNS)
-        first, last = bounds(begins_group(bins["place"], nth))
+        bins = chunk.digest[digests.CALL_BINS]
+        nth = np.arange(len(bins["timer"])) // (BINS_A_SEGMENT // NARROW_COLUMNS)
+        first, last = bounds(begins_group(bins["timer"], nth))
         chunk.derived["merged_bins"] = {
             **select(bins, first),
             "end": bins["end"][last],

@@ -9,6 +9,7 @@ import pandas as pd
 from bokeh import models
 
 from stepscope.store.schema import Array, Columns
+from stepscope_app.data import digests
 from stepscope_app.data.grouping import runs, select, sorted_by
 from stepscope_app.views.base import figures
 from stepscope_app.views.timeline.findings import marks
@@ -24,7 +25,7 @@ Lines = dict[str, tuple[Array, Array]]
 
 def _series(scene: Scene, table: str, key: str | None) -> Iterator[tuple[str, int, Columns]]:
     """The samples in sight of each host and each value of `key`, in order of time."""
-    samples = scene.data.parts(table, "samples", scene.start - REACH, scene.end + REACH)
+    samples = scene.data.digest(digests.SAMPLES[table], scene.start - REACH, scene.end + REACH)
     writers = scene.data.writers()
     for host in scene.data.record.hosts.values():
         sources = [source for source, (at, _) in writers.items() if at == host]

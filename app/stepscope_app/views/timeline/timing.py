@@ -7,14 +7,14 @@ import numpy as np
 from stepscope import words
 from stepscope.store import schema
 from stepscope.store.schema import Array, Columns
-from stepscope_app.data import time_split
+from stepscope_app.data import digests, time_split
 from stepscope_app.data.digests import timing
 from stepscope_app.data.grouping import begins_group, select
 from stepscope_app.views.base import figures
 from stepscope_app.views.timeline.lane import Lane, Scene, coloured, stacked
 
-_CALL_PLACES = {schema.STEP: timing.STEP, schema.RESET: timing.RESET, schema.RENDER: timing.RENDER}
-_FIELDS = ("source", "place", "start", "end", "low", "high", "total")
+_CALL_TIMERS = {schema.STEP: timing.STEP, schema.RESET: timing.RESET, schema.RENDER: timing.RENDER}
+_FIELDS = ("source", "timer", "start", "end", "low", "high", "total")
 MAX_PHASES = 4
 SHARE_COLUMNS = 200
 MIN_SECONDS = 1e-7
@@ -34,7 +34,7 @@ def _read_waits(scene: Scene) -> Columns:
     if not scene.is_close:
         parts = [
             scene.call_bins,
-            scene.visible(data.parts("signals", "bins", scene.start, scene.end)),
+            scene.visible(data.digest(digests.PHASE_BINS, scene.start, scene.end)),
         ]
         return stacked([{name: part[name] for name in _FIELDS} for part in parts])
     calls = data.rows("calls", scene.start, scene.end)
@@ -45,12 +45,12 @@ def _read_waits(scene: Scene) -> Columns:
     parts = [
         _singly(
             sources,
-            np.full(len(starts), place),
+            np.full(len(starts), timer),
             starts,
             seconds,
             is_timed & (calls["kind"] == kind),
         )
-        for kind, place in _CALL_PLACES.items()
+        for kind, timer in _CALL_TIMERS.items()
     ]
     gaps = calls["gap"] / 1e9
     parts.append(_singly(sources, np.full(len(starts), timing.GAP), starts - gaps, gaps, gaps >= 0))
@@ -70,30 +70,30 @@ def _read_waits(scene: Scene) -> Columns:
 
 def _imported_waits(scene: Scene) -> Columns:
     """Iterations and their parts; failing those, episodes. No call of such a run is timed."""
-    bins = scene.visible(scene.data.parts("signals", "bins", scene.start, scene.end))
+    bins = scene.visible(scene.data.digest(digests.PHASE_BINS, scene.start, scene.end))
     if len(bins["start"]):
         return {name: bins[name] for name in _FIELDS}
-    rows = scene.visible(scene.data.parts("episodes", "episodes", scene.start, scene.end))
-    places, seconds = np.full(len(rows["start"]), timing.EPISODE), rows["end"] - rows["start"]
-    return _singly(rows["stream"], places, rows["start"], seconds, seconds > 0)
+    rows = scene.visible(scene.data.digest(digests.STORED_EPISODES, scene.start, scene.end))
+    timers, seconds = np.full(len(rows["start"]), timing.EPISODE), rows["end"] - rows["start"]
+    return _singly(rows["stream"], timers, rows["start"], seconds, seconds > 0)
 
 
-def _singly(sources: Array, places: Array, starts: Array, seconds: Array, wanted: Array) -> Columns:
-    values = (sources, places, starts, starts + seconds, seconds, seconds, seconds)
+def _singly(sources: Array, timers: Array, starts: Array, seconds: Array, wanted: Array) -> Columns:
+    values = (sources, timers, starts, starts + seconds, seconds, seconds, seconds)
     return select(dict(zip(_FIELDS, values, strict=True)), wanted)
 
 
 def _by_name(scene: Scene, rows: Columns) -> dict[str, Columns]:
     """The waits of each kind. Of the phases, only those that take the most time."""
-    places, index = np.unique(rows["place"], return_inverse=True)
-    totals = np.bincount(index, rows["total"], len(places))
+    timers, index = np.unique(rows["timer"], return_inverse=True)
+    totals = np.bincount(index, rows["total"], len(timers))
     phases = [
-        place for place in places[np.argsort(-totals)].tolist() if place > timing.LAST_FIXED_PLACE
+        timer for timer in timers[np.argsort(-totals)].tolist() if timer > timing.LAST_BUILTIN_TIMER
     ]
     names: dict[str, list[int]] = {}
-    for place in [*places[places < timing.GC].tolist(), *phases[:MAX_PHASES]]:
-        names.setdefault(scene.data.place_name(place).removeprefix("phase:"), []).append(place)
-    return {name: select(rows, np.isin(rows["place"], own)) for name, own in names.items()}
+    for timer in [*timers[timers < timing.GC].tolist(), *phases[:MAX_PHASES]]:
+        names.setdefault(scene.data.timer_name(timer).removeprefix("phase:"), []).append(timer)
+    return {name: select(rows, np.isin(rows["timer"], own)) for name, own in names.items()}
 
 
 class LatencyLane(Lane):
@@ -178,11 +178,11 @@ class TimeSplitLane(Lane):
     def draw(self, scene: Scene) -> None:
         rows = waits(scene)
         counted = [
-            *_CALL_PLACES.values(),
+            *_CALL_TIMERS.values(),
             timing.STEP_WITH_RESET,
             *time_split.phases_between_calls(scene.data),
         ]
-        by_name = _by_name(scene, select(rows, np.isin(rows["place"], counted)))
+        by_name = _by_name(scene, select(rows, np.isin(rows["timer"], counted)))
         if not self.show(bool(by_name)):
             return
         edges = np.linspace(scene.edges[0], scene.edges[-1], SHARE_COLUMNS + 1)
@@ -220,7 +220,7 @@ def _seconds_in(rows: Columns, times: Array) -> Array:
 def _process_seconds(scene: Scene, rows: Columns, times: Array) -> Array:
     """The time between each two times, once for each process that was at work then."""
     lives: dict[object, tuple[float, float]] = {}
-    for source in np.unique(rows["source"][rows["place"] != timing.GC]).tolist():
+    for source in np.unique(rows["source"][rows["timer"] != timing.GC]).tolist():
         process, own = scene.data.writers()[source][1], rows["source"] == source
         start, end = lives.get(process, (np.inf, -np.inf))
         lives[process] = min(start, rows["start"][own].min()), max(end, rows["end"][own].max())

@@ -12,7 +12,7 @@ from stepscope.runinfo.failures import Failure
 from stepscope.runinfo.processes import Process
 from stepscope.runinfo.stack_text import innermost_frame
 from stepscope.store import schema
-from stepscope_app.data import imported, time_split
+from stepscope_app.data import digests, imported, time_split
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import failures
 from stepscope_app.findings.common.model import Finding
@@ -45,7 +45,7 @@ def _progress(data: RunData, failure: Failure) -> str:
         facts = innermost_frame(failure.end.stack), imported.last_iteration(data, failure.time)
         return f"That was {', '.join(filter(None, facts))}." if any(facts) else ""
     steps: Counter[Process] = Counter()
-    for source, count in data.part("calls", "progress").groupby("source")["steps"].sum().items():
+    for source, count in data.table(digests.PROGRESS).groupby("source")["steps"].sum().items():
         steps[data.stream(source).process] += count
     own = steps.pop(failure.process, 0)
     if not own:

@@ -11,6 +11,7 @@ import pandas as pd
 from stepscope import rules
 from stepscope.store.decode import source_of
 from stepscope.store.schema import SKETCH_POINTS, Array, Columns
+from stepscope_app.data import digests
 from stepscope_app.data.digests import frames_digest
 from stepscope_app.data.digests.frames_digest import MEASURES
 from stepscope_app.data.run_data import RunData, until_refresh
@@ -26,7 +27,9 @@ _IMAGE = ["stream", "key"]
 
 @until_refresh
 def _histogram(data: RunData) -> pd.DataFrame:
-    counts = data.part("frames", "histogram").groupby([*_IMAGE, "measure", "value"])["count"].sum()
+    counts = (
+        data.table(digests.FRAME_HISTOGRAM).groupby([*_IMAGE, "measure", "value"])["count"].sum()
+    )
     histogram = counts.reset_index()
     groups = histogram.groupby([*_IMAGE, "measure"])["count"]
     return histogram.assign(share=groups.cumsum() / groups.transform("sum"))
@@ -100,7 +103,9 @@ def suspicious_frames(
     for position, chunk in enumerate(chunks):
         assert chunk.digest is not None
         if "maxima" not in chunk.derived:
-            chunk.derived["maxima"] = _by_measure(pd.DataFrame(chunk.digest["histogram"]), "max")
+            chunk.derived["maxima"] = _by_measure(
+                pd.DataFrame(chunk.digest[digests.FRAME_HISTOGRAM]), "max"
+            )
         if may_be_bad(chunk.derived["maxima"]):
             before = data.digest_before(chunk, chunks[:position])
             yield frames_digest.measure(data.columns(chunk), before)[0]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.store.schema import SKETCH_POINTS, Array, Columns
-from stepscope_app.data import event_tables
+from stepscope_app.data import digests, event_tables
 from stepscope_app.data.digests import frames_digest, merging
 from stepscope_app.data.grouping import concatenate
 from stepscope_app.data.run_data import RunData
@@ -169,7 +169,7 @@ def _bridged(sure: Array, likely: Array) -> Array:
 
 def _garbled(data: RunData, known: list[pd.DataFrame], limits: Limits) -> Iterator[Finding]:
     """Scenes with flat colours hide a wrong stride from the roughness, but not from the change."""
-    abrupt = data.part("frames", "abrupt")
+    abrupt = data.table(digests.FRAME_JUMPS)
     is_rougher = abrupt["rough_down"] > GARBLED_FACTOR * abrupt["rough_down_before"] + QUARTERS / 2
     rows = abrupt[is_rougher & (abrupt["change"] >= GARBLED_LEVELS) & ~abrupt["begins_episode"]]
     rows = rows[baselines.is_among(rows, baselines.pictures(data))] if len(rows) else rows
@@ -191,7 +191,7 @@ def _new_looks(data: RunData, reported: pd.DataFrame, limits: Limits) -> pd.Data
     """Abrupt changes since whose frame before an env has opened or closed in the same process."""
     events = event_tables.events(data)
     events = events[events["kind"].isin(list(ENV_EVENTS))]
-    abrupt = data.part("frames", "abrupt")
+    abrupt = data.table(digests.FRAME_JUMPS)
     found = [abrupt.iloc[:0].assign(event="")]
     for stream_id, rows in abrupt.groupby("stream"):
         stream = data.stream(stream_id)
@@ -211,7 +211,7 @@ def _new_looks(data: RunData, reported: pd.DataFrame, limits: Limits) -> pd.Data
 def _new_look_finding(data: RunData, onsets: pd.DataFrame) -> Finding:
     verbs = [verb for kind, verb in ENV_EVENTS.items() if (onsets["event"] == kind).any()]
     rows = baselines.until_next_jump(
-        data.part("frames", "abrupt"), onsets, span_tables.image_episodes(data)
+        data.table(digests.FRAME_JUMPS), onsets, span_tables.image_episodes(data)
     )
     summary = (
         f"{phrases.frames_of(phrases.image_names(data, rows))} take on a new look just as another"

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope import words
+from stepscope_app.data import digests
 from stepscope_app.data.digests import calls_digest
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import locate, phrases
@@ -50,7 +51,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
 def _imported_rewards(data: RunData) -> Iterator[Finding]:
     if data.record.imported is None:
         return
-    episodes = pd.DataFrame(data.parts("episodes", "episodes"))
+    episodes = pd.DataFrame(data.digest(digests.STORED_EPISODES))
     rows = episodes[~np.isfinite(episodes["reward"])].sort_values("start")
     if len(rows):
         summary = (
@@ -83,7 +84,7 @@ def _finding(data: RunData, rows: pd.DataFrame, severity: str, sentence: str, ke
 
 
 def _logged_values(data: RunData, limits: Limits) -> Iterator[Finding]:
-    bad, metrics = data.part("signals", "non_finite"), data.part("signals", "metrics")
+    bad, metrics = data.table(digests.NON_FINITE_METRICS), data.table(digests.METRIC_BINS)
     finite = metrics[metrics["low"].notna()].groupby("name")["start"].agg(["min", "max"])
     by_severity: dict[str, list[pd.DataFrame]] = {}
     for name, rows in bad.groupby("name"):

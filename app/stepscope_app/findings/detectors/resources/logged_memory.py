@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from stepscope.store.schema import Array
-from stepscope_app.data import imported
+from stepscope_app.data import digests, imported
 from stepscope_app.data.run_data import RunData
 
 _PERCENT = re.compile(r"percent|pct|%", re.IGNORECASE)
@@ -31,7 +31,7 @@ class LoggedMemory(NamedTuple):
 def logged_memory(data: RunData) -> Iterator[LoggedMemory]:
     if not data.record.imported:
         return
-    bins = data.part("signals", "metrics")
+    bins = data.table(digests.METRIC_BINS)
     for name, key in imported.logged_memory(data).items():
         rows = bins[(bins["name"] == key) & bins["high"].between(0, 1e18)].sort_values("start")
         if len(rows):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from stepscope_app.data import digests
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common.trends import PACE_BLOCKS, SLOW_FACTOR, is_gradual
 from stepscope_app.findings.detectors.timing import iterations
@@ -58,7 +59,7 @@ def slowing(data: RunData, own: iterations.Laps, factor: float) -> Slowing | Non
 def _may_begin_learning(data: RunData, own: iterations.Laps, slow: pd.DataFrame) -> bool:
     """A table of iterations shows the first loss. One of episodes has only the count of steps."""
     if own.stream is None:
-        logged = data.part("signals", "metrics").groupby("name")["start"].min()
+        logged = data.table(digests.METRIC_BINS).groupby("name")["start"].min()
         losses = logged[["loss" in data.record.names.get(one, "").lower() for one in logged.index]]
         return bool(losses.min() >= own.rows["end"].loc[max(0, slow.index[0] - 2)])
     episodes = data.episodes()[data.episodes()["stream"] == own.stream]

@@ -10,7 +10,7 @@ import pandas as pd
 
 from stepscope import words
 from stepscope.store.schema import Array
-from stepscope_app.data import imported
+from stepscope_app.data import digests, imported
 from stepscope_app.data.run_data import RunData, until_refresh
 from stepscope_app.findings.detectors.timing import pauses, periods
 
@@ -82,7 +82,7 @@ def _of_iterations(data: RunData) -> Iterator[Laps]:
 
 
 def _of_episodes(data: RunData) -> Iterator[Laps]:
-    table = pd.DataFrame(data.parts("episodes", "episodes"))
+    table = pd.DataFrame(data.digest(digests.STORED_EPISODES))
     restarts = [mark["time"] for mark in data.record.events("mark")]
     table = table[(table["episode"] > 0) & ~table["start"].isin(restarts)]
     table = table.assign(number=table["episode"], steps=table["length"].astype(float))

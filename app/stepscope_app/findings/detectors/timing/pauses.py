@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.store.schema import Array
-from stepscope_app.data import time_split
+from stepscope_app.data import digests, time_split
 from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData, until_refresh
 from stepscope_app.findings.detectors.timing import periods
@@ -19,7 +19,7 @@ MIN_SECONDS = 0.005
 WARM_UP_CALLS = 3
 # Waits whose lengths are within this factor of each other are of one sort.
 SAME_SORT_FACTOR = 2.5
-# A sort that makes up this share of all waits at its place is the program's nature.
+# A sort that makes up this share of all waits at its timer is the program's nature.
 COMMON_SHARE = 0.1
 MIN_COMMON = 20
 # Shares of the period: for a timer, and for work that waits for the end of an episode.
@@ -35,21 +35,21 @@ IDLE_SECONDS = 1.0
 
 @until_refresh
 def pauses(data: RunData) -> pd.DataFrame:
-    """The slow rows of calls and phases, each with the `usual` wait at its place and a `sort`."""
+    """The slow rows of calls and phases, each with the `usual` wait at its timer and a `sort`."""
     slow = _slow_waits(data)
     usual, waits = np.zeros(len(slow)), np.zeros(len(slow), int)
     sort = np.full(len(slow), ODD, object)
-    histograms = time_split.histograms(data).groupby(["source", "place"])
-    for (source, place), rows in slow.groupby(["source", "place"]).indices.items():
-        histogram = histograms.get_group((source, place))
+    histograms = time_split.histograms(data).groupby(["source", "timer"])
+    for (source, timer), rows in slow.groupby(["source", "timer"]).indices.items():
+        histogram = histograms.get_group((source, timer))
         usual[rows], waits[rows] = time_split.quantile(histogram, 0.5), histogram["count"].sum()
-        sort[rows] = _sorts(slow.iloc[rows], histogram, int(place))
+        sort[rows] = _sorts(slow.iloc[rows], histogram, int(timer))
     slow = slow.assign(usual=usual, waits=waits, sort=sort)
     # An update every N steps falls now within an episode, now between two.
     for (source, _), own in slow[slow["sort"] != WARM_UP].groupby(["source", "name"]):
         if (own["sort"] == ODD).any():
             slow.loc[own.index[_on_exact_beats(data, int(source), own)], "sort"] = REGULAR
-    is_open_gap = slow["place"].isin(timing.GAPS) & (slow["sort"] == ODD)
+    is_open_gap = slow["timer"].isin(timing.GAPS) & (slow["sort"] == ODD)
     for source, gaps in slow[is_open_gap].groupby("source"):
         slow.loc[gaps.index[_is_explained(data, int(source), gaps)], "sort"] = EXPLAINED
     for frozen in data.record.events("frozen"):  # The whole machine stood still.
@@ -66,27 +66,27 @@ def of_like_length(seconds: Array) -> list[Array]:
 
 
 def _slow_waits(data: RunData) -> pd.DataFrame:
-    calls, phases = data.part("calls", "slow"), data.part("signals", "slow")
+    calls, phases = data.table(digests.SLOW_CALLS), data.table(digests.SLOW_PHASES)
     # The pace of an imported run is judged by its laps.
-    phases = phases[(phases["place"] != timing.GC) & (data.record.imported is None)]
+    phases = phases[(phases["timer"] != timing.GC) & (data.record.imported is None)]
     phases = phases.assign(stream=0, episode=-1, step=-1, steps_before=-1, calls_before=-1)
     slow = pd.concat([calls, phases[calls.columns]], ignore_index=True)
     slow = slow[slow["seconds"] >= MIN_SECONDS].sort_values("start", ignore_index=True)
-    return slow.assign(end=slow["start"] + slow["seconds"], name=slow["place"].map(data.place_name))
+    return slow.assign(end=slow["start"] + slow["seconds"], name=slow["timer"].map(data.timer_name))
 
 
-def _sorts(slow: pd.DataFrame, histogram: pd.DataFrame, place: int) -> Array:
-    """For the slow waits of one source at one place."""
+def _sorts(slow: pd.DataFrame, histogram: pd.DataFrame, timer: int) -> Array:
+    """For the slow waits of one source at one timer."""
     seconds, nth = slow["seconds"].to_numpy(), slow["nth"].to_numpy()
     sort = np.full(len(slow), ODD, object)
     for members in of_like_length(seconds):
         typical = float(np.median(seconds[members]))
         is_regular = _is_common(typical, len(members), histogram) | _on_rough_beats(
-            slow.iloc[members], place
+            slow.iloc[members], timer
         )
         sort[members[is_regular & (seconds[members] <= periods.MAX_FACTOR * typical)]] = REGULAR
     is_leading = (nth == np.arange(len(nth))) & (len(slow) < histogram["count"].sum())
-    is_each_step = place in (timing.STEP, timing.RENDER, timing.GAP)
+    is_each_step = timer in (timing.STEP, timing.RENDER, timing.GAP)
     sort[(nth < (WARM_UP_CALLS if is_each_step else 1)) | is_leading] = WARM_UP
     return sort
 
@@ -100,9 +100,9 @@ def _is_common(typical: float, kept: int, histogram: pd.DataFrame) -> bool:
     return bool(is_countless or alike >= max(MIN_COMMON, COMMON_SHARE * counts.sum()))
 
 
-def _on_rough_beats(slow: pd.DataFrame, place: int) -> Array:
+def _on_rough_beats(slow: pd.DataFrame, timer: int) -> Array:
     found = periods.on_rough_beat(slow["start"].to_numpy(), TIME_TOLERANCE)
-    if place == timing.GAP_BEFORE_RESET:
+    if timer == timing.GAP_BEFORE_RESET:
         found |= periods.on_rough_beat(slow["steps_before"].to_numpy(), EPISODE_END_TOLERANCE)
     return found
 
@@ -120,7 +120,7 @@ def _on_exact_beats(data: RunData, source: int, slow: pd.DataFrame) -> Array:
 
 def _counters(data: RunData, source: int, slow: pd.DataFrame) -> list[tuple[Array, int]]:
     """What a program may count to time its work: the count at each wait, or -1, and at the end."""
-    if slow["place"].iloc[0] > timing.LAST_FIXED_PLACE:
+    if slow["timer"].iloc[0] > timing.LAST_BUILTIN_TIMER:
         return [(slow["nth"].to_numpy(), int(slow["waits"].iloc[0]) - 1)]
     steps, resets = _totals(data).loc[source].tolist()
     members = sum(stream.source == source for stream in data.record.streams.values())
@@ -134,7 +134,7 @@ def _counters(data: RunData, source: int, slow: pd.DataFrame) -> list[tuple[Arra
 
 @until_refresh
 def _totals(data: RunData) -> pd.DataFrame:
-    return data.part("calls", "progress").groupby("source")[["steps", "resets"]].sum()
+    return data.table(digests.PROGRESS).groupby("source")[["steps", "resets"]].sum()
 
 
 def _is_explained(data: RunData, source: int, gaps: pd.DataFrame) -> Array:
@@ -143,11 +143,11 @@ def _is_explained(data: RunData, source: int, gaps: pd.DataFrame) -> Array:
     starts, ends = gaps["start"].to_numpy(), gaps["end"].to_numpy()
     own = [other for other, (_, by) in data.writers().items() if by is process and other != source]
     explained = np.zeros(len(gaps), bool)
-    for table in ("signals", "calls") if own else ():
-        bins, slow = data.part(table, "bins"), data.part(table, "slow")
+    parts = (digests.PHASE_BINS, digests.SLOW_PHASES), (digests.CALL_BINS, digests.SLOW_CALLS)
+    for bins, slow in (map(data.table, pair) for pair in parts if own):
         slow = slow.assign(end=slow["start"] + slow["seconds"], total=slow["seconds"])
         for rows in (bins, slow):
-            rows = rows[rows["source"].isin(own) & (rows["place"] != timing.GC)]
+            rows = rows[rows["source"].isin(own) & (rows["timer"] != timing.GC)]
             explained |= _seconds_within(rows, starts, ends) >= EXPLAINED_SHARE * (ends - starts)
     # A mark says that the program knew what it was doing.
     marks = [mark["time"] for mark in data.record.events("mark") if mark["process"] is process]

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope import words
+from stepscope_app.data import digests
 from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import locate, trends
@@ -33,7 +34,7 @@ class Limits:
     harmful_share: float = 0.1
     # Seconds. Quicker calls slow down when the program between them empties the CPU's caches.
     shortest: float = 2e-4
-    # Waits at one place, before they have a trend.
+    # Waits at one timer, before they have a trend.
     fewest_waits: int = 20
 
 
@@ -52,13 +53,13 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
             None, (_slower_laps(data, own, limits) for own in iterations.laps_of(data))
         )
         return
-    bins = pd.concat([data.part(table, "bins") for table in ("calls", "signals")])
+    bins = pd.concat([data.table(part) for part in (digests.CALL_BINS, digests.PHASE_BINS)])
     found: dict[str, list[_Change]] = {}
-    for (source, place), rows in bins[bins["place"] != timing.GC].groupby(["source", "place"]):
+    for (source, timer), rows in bins[bins["timer"] != timing.GC].groupby(["source", "timer"]):
         if rows["count"].sum() >= limits.fewest_waits and len(rows) >= trends.PACE_BLOCKS // 2:
-            change = _change(data, source, place, rows, limits)
+            change = _change(data, source, timer, rows, limits)
             if change is not None:
-                found.setdefault(data.place_name(place), []).append(change)
+                found.setdefault(data.timer_name(timer), []).append(change)
     for name, changes in found.items():
         yield _finding(data, name, changes, limits)
 
@@ -85,7 +86,7 @@ def _finding(data: RunData, name: str, changes: list[_Change], limits: Limits) -
 
 
 def _change(
-    data: RunData, source: int, place: int, bins: pd.DataFrame, limits: Limits
+    data: RunData, source: int, timer: int, bins: pd.DataFrame, limits: Limits
 ) -> _Change | None:
     count = bins["count"].to_numpy()
     block = (np.cumsum(count) - count) * min(trends.PACE_BLOCKS, len(bins)) // count.sum()
@@ -93,13 +94,13 @@ def _change(
     early, late = float(np.median(levels[:3])), float(levels[-2:].min())
     if late < max(limits.note_factor * early, limits.shortest):
         return None
-    is_phase = place > timing.LAST_FIXED_PLACE
+    is_phase = timer > timing.LAST_BUILTIN_TIMER
     # Learning that begins after a warm-up makes a gap or an idle phase longer in one go.
-    may_be_learning = place in timing.GAPS or (is_phase and early < limits.shortest)
+    may_be_learning = timer in timing.GAPS or (is_phase and early < limits.shortest)
     if may_be_learning and not trends.is_gradual(levels, early, late):
         return None
     # What is done once an episode grows with the episodes, as the agent learns.
-    if is_phase or place == timing.GAP_BEFORE_RESET:
+    if is_phase or timer == timing.GAP_BEFORE_RESET:
         first, last = bins[block <= 2], bins[block >= block[-1] - 1]
         more_work = _steps_a_wait(data, last) / _steps_a_wait(data, first)
         if late < limits.note_factor * early * more_work:
@@ -114,7 +115,7 @@ def _change(
 
 
 def _steps_a_wait(data: RunData, bins: pd.DataFrame) -> float:
-    progress = data.part("calls", "progress")
+    progress = data.table(digests.PROGRESS)
     steps = progress["steps"][progress["time"].between(bins["start"].min(), bins["end"].max())]
     return max(1.0, float(steps.sum() / bins["count"].sum()))
 

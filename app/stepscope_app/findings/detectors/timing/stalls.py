@@ -14,6 +14,7 @@ from stepscope import rules
 from stepscope.runinfo.positions import Position
 from stepscope.runinfo.processes import Process
 from stepscope.store.events import Event
+from stepscope_app.data import digests
 from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData, until_refresh
 from stepscope_app.findings.detectors.timing import pauses
@@ -59,7 +60,7 @@ class Stall:
 def is_stall(data: RunData) -> pd.Series:
     """For each of the run's pauses: whether it is one, by its length or by the monitor's word."""
     slow = pauses.pauses(data)
-    between_calls = slow["place"].isin(timing.GAPS) | (slow["place"] > timing.LAST_FIXED_PLACE)
+    between_calls = slow["timer"].isin(timing.GAPS) | (slow["timer"] > timing.LAST_BUILTIN_TIMER)
     learnt = pd.Series(map(rules.stall_limit, slow["usual"], between_calls), slow.index, float)
     found = slow["seconds"] >= (_set_limit(data) or learnt)
     for event in data.record.events("stall"):
@@ -96,10 +97,10 @@ def _rows_of(data: RunData, event: Event) -> pd.Series:
     """Which pauses hold the stall that the monitor saw. One inside a phase is in a gap too."""
     slow, since = pauses.pauses(data), _since(event)
     own = [source for source, (_, by) in data.writers().items() if by is event["process"]]
-    places = [event["call"], "gap"] if event["call"].startswith("phase:") else [event["call"]]
+    timers = [event["call"], "gap"] if event["call"].startswith("phase:") else [event["call"]]
     return (
         slow["source"].isin(own)
-        & slow["place"].map(data.place_name).isin(places)
+        & slow["timer"].map(data.timer_name).isin(timers)
         & (slow["start"] <= since + SAME_MOMENT_SECONDS)
         & (slow["end"] >= since + 0.9 * event.get("limit", 0))
     )
@@ -124,7 +125,7 @@ def _seen(data: RunData, event: Event) -> Stall:
 
 
 def _of_row(data: RunData, row: Any) -> Stall:
-    call = data.place_name(row.place)
+    call = data.timer_name(row.timer)
     process = data.writers()[row.source][1]
     assert process is not None
     stream = data.record.streams.get(row.stream)
@@ -136,7 +137,7 @@ def _of_row(data: RunData, row: Any) -> Stall:
 def _of_inner_watch(data: RunData, event: Event) -> Stall | None:
     """Its rows are not among the pauses, since an outer watch counts the same calls."""
     since, call = _since(event), event["call"]
-    inner = data.part("calls", "slow", hidden=True)
+    inner = data.table(digests.SLOW_CALLS, hidden=True)
     is_then = (inner["start"] - since).abs() < SAME_MOMENT_SECONDS
     for row in inner[(inner["source"] == event.get("source")) & is_then].itertuples():
         position = Position(data.stream(row.stream), call, True, row.episode, row.step, since)

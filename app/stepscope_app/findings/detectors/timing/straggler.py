@@ -10,7 +10,7 @@ import numpy as np
 
 from stepscope import words
 from stepscope.runinfo.streams import Stream
-from stepscope_app.data import time_split
+from stepscope_app.data import digests, time_split
 from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import phrases
@@ -48,8 +48,8 @@ def _families(data: RunData, limits: Limits) -> list[dict[Stream, float]]:
     """The median step of each env, among those of one name or of one vector env."""
     families: dict[tuple[str, bool, bool], dict[Stream, float]] = {}
     for hidden in (False, True):
-        histogram = data.part("calls", "histogram", hidden=hidden)
-        for source, rows in histogram[histogram["place"] == timing.STEP].groupby("source"):
+        histogram = data.table(digests.CALL_HISTOGRAM, hidden=hidden)
+        for source, rows in histogram[histogram["timer"] == timing.STEP].groupby("source"):
             stream = data.stream(source)
             if rows["count"].sum() >= limits.fewest_steps:
                 family = _family_name(stream.shown_as or stream), hidden, stream.member is None
