@@ -16,6 +16,7 @@ from stepscope.errors import UsageError
 from stepscope.runinfo import catalog
 from stepscope.runinfo.stack_text import innermost_frames
 from stepscope_app.data import imported, time_split
+from stepscope_app.data.contents import Has
 from stepscope_app.data.hosts import describe_clocks
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import verdict
@@ -26,8 +27,6 @@ from stepscope_app.findings.verdict_cache import remember
 FOLLOW_SECONDS = 1.0
 SHOWN_OCCURRENCES = 3
 SHOWN_LINES = 4
-# The evidence in which two findings of one kind differ.
-TELLS_APART = ("place", "call", "line", "look", "xid")
 
 
 def main(options: argparse.Namespace) -> int:
@@ -72,7 +71,7 @@ def as_text(data: RunData, result: Diagnosis) -> str:
         parts.append(f"The time went {time_split.describe_split(split)}.")
     if clocks := describe_clocks(data):
         parts.append("\n".join(clocks))
-    if record.imported is not None:
+    if data.has(Has.ITERATIONS):
         parts += filter(
             None, [imported.describe_pace(data), "\n".join(imported.describe_limits(data))]
         )
@@ -109,7 +108,8 @@ def _describe(finding: Finding) -> str:
         lines.append(paragraph("; ".join([*places, *more]), "At: "))
     if finding.evidence.get("stack"):
         lines += [f"    {line}" for line in innermost_frames(finding.evidence["stack"])]
-    if finding.evidence.get("last_lines") and finding.kind != "exception":
+    is_exit = finding.evidence.get("end") in ("exception", "exit_code")
+    if finding.evidence.get("last_lines") and not is_exit:
         lines += [
             "  Last lines:",
             *(f"    {line[:200]}" for line in finding.evidence["last_lines"][-SHOWN_LINES:]),
@@ -131,10 +131,11 @@ def _follow(data: RunData, thresholds: Thresholds, options: argparse.Namespace) 
     while data.record.is_arriving:
         began = time.monotonic()
         result = diagnose(data, thresholds)
-        for finding in result.findings:
-            identity = finding.kind, finding.severity, *map(finding.evidence.get, TELLS_APART)
-            if identity not in shown:
-                shown.add(identity)
+        for key, finding in result.by_id.items():
+            # It is news again when it gets worse or ends, and so is each hang while it lasts.
+            hang = finding.evidence.get("ongoing") and finding.occurrences[0].start
+            if (key, finding.severity, hang) not in shown:
+                shown.add((key, finding.severity, hang))
                 text = f"{time.strftime('%H:%M:%S')} {_describe(finding)}\n"
                 line = json.dumps(finding.to_dict()) if options.json else words.printable(text)
                 print(line, flush=True)

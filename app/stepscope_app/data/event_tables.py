@@ -12,6 +12,7 @@ from stepscope.runinfo.processes import exception_line
 from stepscope.runinfo.record import RunRecord
 from stepscope.store.events import Event
 from stepscope_app.data import digests
+from stepscope_app.data.contents import Has
 from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData, until_refresh
 
@@ -65,7 +66,7 @@ def episodes(data: RunData) -> pd.DataFrame:
     public = counted[
         ["stream", "episode", "start", "end", "length", "reward", "terminated", "truncated"]
     ]
-    if data.record.imported is not None:  # No such file says how an episode ended.
+    if not data.has(Has.STEPS):  # No log says how an episode ended.
         unknown = pd.Series(pd.NA, public.index, "boolean")
         public = public.assign(terminated=unknown, truncated=unknown)
     return public.assign(
@@ -85,7 +86,7 @@ def processes(data: RunData) -> pd.DataFrame:
             )
             for one in sorted(data.record.processes, key=lambda one: (one.start, one.pid))
         ),
-        host="string", pid="Int64" if data.record.imported else "int64", parent="Int64",
+        host="string", pid="int64" if data.has(Has.RESOURCES) else "Int64", parent="Int64",
         name="string", command="string",
         start="float64", end="float64", outcome="string", exit_code="Int64", signal="string",
         exception="string", stack="string",
@@ -105,14 +106,16 @@ def console(data: RunData) -> pd.DataFrame:
 def events(data: RunData) -> pd.DataFrame:
     """Instants: marks, forks, collections, envs opened and closed, processes' ends, Xid errors."""
     found = table(
-        (*_logged_events(data.record), *_process_ends(data.record), *_collections(data)),
+        (*_logged_events(data), *_process_ends(data.record), *_collections(data)),
         time="float64", kind="string", text="string", duration="float64", host="string",
         pid="Int64",
     )  # fmt: skip
     return found.sort_values("time", ignore_index=True)
 
 
-def _logged_events(record: RunRecord) -> Iterator[Row]:
+def _logged_events(data: RunData) -> Iterator[Row]:
+    record = data.record
+
     def env_name(event: Event) -> str:
         stream = record.streams.get(event["source"])
         return "" if stream is None else stream.name if stream.member is None else stream.group
@@ -128,7 +131,7 @@ def _logged_events(record: RunRecord) -> Iterator[Row]:
     }
     for kind, (logged_as, text_of) in kinds.items():
         for event in record.events(logged_as):
-            is_made_up = kind == "env_opened" and record.imported is not None
+            is_made_up = kind == "env_opened" and not data.has(Has.STEPS)
             if not is_made_up and (kind != "env_closed" or event.get("env_closed")):
                 pid = event["process"] and event["process"].known_pid
                 yield event["time"], kind, text_of(event), None, event["host"].name, pid

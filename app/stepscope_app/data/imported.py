@@ -13,6 +13,7 @@ from stepscope.runinfo.imported import Imported
 from stepscope.store import schema
 from stepscope.store.clocks import ROUNDING_SECONDS
 from stepscope_app.data import digests
+from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData, until_refresh
 
 # Lines without times of their own are microseconds apart, which makes no duration.
@@ -38,15 +39,26 @@ def iterations(data: RunData) -> pd.DataFrame:
     )
 
 
-def figures(imported: Imported) -> list[str]:
-    counts = {
-        "iteration": imported.iterations,
-        "step": imported.steps,
-        "episode": imported.episodes,
-    }
-    found = [words.count(count, noun) for noun, count in counts.items() if count is not None]
-    seconds = imported.end - imported.start
-    if imported.is_timed and seconds >= MIN_RUN_SECONDS:
+def _source(data: RunData) -> Imported:
+    assert data.record.imported is not None
+    return data.record.imported
+
+
+def counts(data: RunData) -> dict[str, int | None]:
+    source = _source(data)
+    return {"steps": source.steps, "episodes": source.episodes, "iterations": source.iterations}
+
+
+def skipped(data: RunData) -> list[str]:
+    """Returns a sentence for each part of the files that could not be read."""
+    return data.record.imported.skipped if data.record.imported else []
+
+
+def figures(data: RunData) -> list[str]:
+    known = ((counts(data)[f"{noun}s"], noun) for noun in ("iteration", "step", "episode"))
+    found = [words.count(count, noun) for count, noun in known if count is not None]
+    seconds = _source(data).end - _source(data).start
+    if data.has(Has.CLOCK) and seconds >= MIN_RUN_SECONDS:
         found.append(words.duration(seconds))
     return found
 
@@ -73,7 +85,8 @@ def last_iteration(data: RunData, moment: float) -> str:
     return f"{'at' if is_its_own else 'after'} iteration {done['iteration'].iloc[-1]:,}"
 
 
-def describe_moment(data: RunData, imported: Imported, moment: float) -> str:
+def describe_moment(data: RunData, moment: float) -> str:
+    imported = _source(data)
     if not imported.is_timed:
         place = f"at {'line' if data.record.console() else 'row'} {moment:,.0f}"
     else:

@@ -22,6 +22,7 @@ from stepscope.store.schema import Columns
 from stepscope.store.segments import empty_columns
 from stepscope_app.data import digests
 from stepscope_app.data.chunks import Chunk, Chunks
+from stepscope_app.data.contents import Has, contents_of
 from stepscope_app.data.digests import Digest, Part, merging, timing
 from stepscope_app.data.digests.calls_digest import digest_calls
 from stepscope_app.data.digests.frames_digest import digest_frames
@@ -95,6 +96,9 @@ class RunData:
                 self.memo = {}
                 self.version += 1
             return has_changed
+
+    def has(self, contents: Has) -> bool:
+        return contents in contents_of(self.record)
 
     @until_refresh
     def digested(self, table: str, hidden: bool = False) -> list[Chunk]:

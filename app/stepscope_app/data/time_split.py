@@ -8,6 +8,7 @@ import pandas as pd
 from stepscope import words
 from stepscope.runinfo.processes import Process
 from stepscope_app.data import digests
+from stepscope_app.data.contents import Has
 from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData, until_refresh
 
@@ -48,7 +49,7 @@ def percentiles(data: RunData) -> pd.DataFrame:
 def phases_between_calls(data: RunData) -> list[int]:
     """The timers of the outermost phases that hold no env calls: they add up with the calls."""
     bins = data.table(digests.PHASE_BINS)
-    if data.record.imported is not None:  # The parts of an iteration, which holds the calls.
+    if data.has(Has.ITERATIONS):  # The parts of an iteration, which holds the calls.
         return [int(timer) for timer in bins["timer"][bins["depth"] == 1].unique()]
     depths = {}
     for timer, own in bins[bins["timer"] > timing.LAST_BUILTIN_TIMER].groupby("timer"):
@@ -72,7 +73,7 @@ def _holds_calls(data: RunData, timer: int, sample: pd.Series) -> bool:
 
 def time_split(data: RunData, process: Process | None = None) -> dict[str, float]:
     """Seconds in "step", "reset", "render", each phase and "other", largest first."""
-    if data.record.imported is not None:
+    if data.has(Has.ITERATIONS):
         return _split_of_iterations(data)
     own = [source for source, (_, by) in data.writers().items() if process in (None, by)]
     calls, phases = (data.table(part) for part in (digests.CALL_BINS, digests.PHASE_BINS))

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
 from stepscope.errors import StepscopeError, UsageError, describe
+from stepscope_app.data import imported
+from stepscope_app.data.contents import Has
 from stepscope_app.data.hosts import describe_silence
 from stepscope_app.data.run_data import RunData, until_refresh
 from stepscope_app.findings.associations.significance import associate
+from stepscope_app.findings.common import identity
 from stepscope_app.findings.common.model import INFO, SEVERITIES, Finding, occurrence_table
-from stepscope_app.findings.detectors import DETECTORS
-
-SPOILING_KINDS = (
-    "blank_frames", "frozen_frames", "corrupt_frames", "stale_reset", "shape_change", "non_finite",
-)  # fmt: skip
+from stepscope_app.findings.detectors import DETECTORS, KINDS
 
 Thresholds = tuple[tuple[str, Any], ...]
 
@@ -26,6 +26,10 @@ Thresholds = tuple[tuple[str, Any], ...]
 class Diagnosis:
     findings: list[Finding]
     problems: list[str]  # why it may be incomplete
+
+    @functools.cached_property
+    def by_id(self) -> dict[str, Finding]:
+        return identity.by_id(self.findings)
 
 
 @until_refresh
@@ -36,11 +40,13 @@ def diagnose(data: RunData, thresholds: Thresholds = ()) -> Diagnosis:
     for kind in DETECTORS:
         # One detector's fault, or rows that are garbage, must not hide what the others find.
         try:
-            found = _detect(data, kind, limits[kind])
+            found = _detect(data, kind, limits.get(kind))
             findings.extend(found)
-            # The files of an imported run are too loosely aligned to say what follows what.
-            for finding in () if data.record.imported else found:
-                finding.associations = associate(data, finding)
+            controls = KINDS[kind].controls
+            # Logs are too loosely aligned to say what follows what.
+            if controls and data.has(Has.STEPS):
+                for finding in found:
+                    finding.associations = associate(data, finding, controls)
         except StepscopeError:
             raise
         except Exception as error:
@@ -62,7 +68,7 @@ def recording_problems(data: RunData) -> list[str]:
         for event in record.events("recorder_failed")
         if event["process"] is not None
     ]
-    problems += record.imported.skipped if record.imported else []
+    problems += imported.skipped(data)
     problems += [describe_silence(data, host) for host in record.silent_hosts()]
     if record.has_dropped_console_lines:
         problems.append(
@@ -76,10 +82,10 @@ def spoilt_episodes(data: RunData) -> pd.Series:
     limits = _limits({})
     episodes = pd.MultiIndex.from_frame(data.episodes()[["stream", "episode"]])
     kinds = pd.Series("", data.episodes().index, "str")
-    for kind in SPOILING_KINDS:
+    for kind in (name for name, declared in KINDS.items() if declared.spoils_episode):
         faults = [
             occurrence_table(one)
-            for one in _detect(data, kind, limits[kind])
+            for one in _detect(data, kind, limits.get(kind))
             if one.severity != INFO and not one.evidence.get("logged")
         ]
         if faults:
@@ -94,14 +100,16 @@ def _detect(data: RunData, kind: str, limits: object) -> list[Finding]:
 
 
 def _limits(thresholds: Mapping[str, Any]) -> dict[str, Any]:
-    limits = {kind: detector.Limits() for kind, detector in DETECTORS.items()}
+    limits = {
+        kind: detector.Limits()
+        for kind, detector in DETECTORS.items()
+        if hasattr(detector, "Limits")
+    }
     for name, value in thresholds.items():
         kind, _, field = name.partition(".")
         known = dataclasses.asdict(limits[kind]) if kind in limits else {}
         if field not in known:
-            choices = [f"{kind}.{other}" for other in known] or [
-                f"{other}.…" for other, own in limits.items() if dataclasses.fields(own)
-            ]
+            choices = [f"{kind}.{other}" for other in known] or [f"{other}.…" for other in limits]
             raise UsageError(f"There is no threshold {name!r}. Choose from: {', '.join(choices)}.")
         try:
             converted = str(value) if isinstance(known[field], str) else float(value)

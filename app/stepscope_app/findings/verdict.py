@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from stepscope import words
 from stepscope_app.data import imported
+from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common.model import INFO, Finding
 
@@ -19,19 +20,19 @@ def headline(data: RunData, findings: list[Finding]) -> str:
 
 def counts(data: RunData) -> dict[str, int | None]:
     """None where an imported run's files do not give it."""
-    if (source := data.record.imported) is not None:
-        return {"steps": source.steps, "episodes": source.episodes, "iterations": source.iterations}
+    if not data.has(Has.STEPS):
+        return imported.counts(data)
     return {"steps": data.step_count(), "episodes": len(data.episodes()), "iterations": None}
 
 
-def figures(data: RunData) -> list[str]:
-    if data.record.imported is not None:
-        return imported.figures(data.record.imported)
+def figures(data: RunData, counts_episodes: bool = True) -> list[str]:
+    """Returns the run's size and pace in words. Counting episodes is too slow for a live update."""
+    if not data.has(Has.STEPS):
+        return imported.figures(data)
     start, end = data.time_range()
-    counts = [words.count(data.step_count(), "step"), words.count(len(data.episodes()), "episode")]
-    rate = [f"{words.number(data.step_count() / (end - start))} steps/s"] if end > start else []
-    return (
-        [*counts, words.duration(end - start), *rate]
-        if data.step_count()
-        else [words.duration(end - start)]
-    )
+    steps, duration = data.step_count(), words.duration(end - start)
+    if counts_episodes and not steps:
+        return [duration]
+    episodes = [words.count(len(data.episodes()), "episode")] if counts_episodes else []
+    rate = [f"{words.number(steps / (end - start))} steps/s"] if steps and end > start else []
+    return [words.count(steps, "step"), *episodes, duration, *rate]

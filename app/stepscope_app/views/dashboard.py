@@ -7,6 +7,7 @@ from typing import Any
 import panel as pn
 import param
 
+from stepscope_app.data.contents import Has
 from stepscope_app.views.base import markup
 from stepscope_app.views.base.surface import Surface
 from stepscope_app.views.base.view import CARD, View, column
@@ -48,7 +49,7 @@ class Details(View):
     tab = param.String("episodes")
 
     def build(self) -> Any:
-        if self.data.record.imported is not None and self.data.episodes().empty:
+        if not self.data.has(Has.STEPS) and self.data.episodes().empty:
             self.tab = "logs" if self.data.record.console() else "latency"
         self._tabs = Surface(tab=self.open)
         self._open: View | None = None

@@ -60,11 +60,11 @@ CALL_EPISODES = Part(
 )  # fmt: skip
 # The same, for streams that have no row for each step: large vector envs and imported logs.
 STORED_EPISODES = Part("episodes", **CALL_EPISODES.columns)
-# A span is `count` steps or frames in a row within one episode. These share a `calls_digest` problem.
+# A span is `count` steps or frames in a row in one episode. `calls_digest` has the problems.
 _SPAN = dict(_EPISODE, first_step="i8", count="i8")
 CALL_SPANS = Part("calls", **_SPAN, problem="i1", is_render="?")
 
-# `index` counts the image's frames since the run began. `frames_digest` has the states and measures.
+# `index` counts the image's frames since the run began. `frames_digest` has states and measures.
 _FRAMES = dict(_SPAN, key="i8", index="i8")
 FRAME_EPISODES = Part("frames", **_FRAMES, **_HASHES, blanks="i8", widest="u1")
 # Frames that share a state. The other columns describe the first of them and the one before it.

@@ -16,6 +16,7 @@ from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.associations import matching
 from stepscope_app.findings.associations.matching import Matched
 from stepscope_app.findings.associations.signals import COUNT, LENGTH, LEVEL, Signal, signals_around
+from stepscope_app.findings.common.kind import Controls
 from stepscope_app.findings.common.model import (
     Association,
     Basis,
@@ -44,15 +45,6 @@ MIN_CASES = 3
 MAX_ASSOCIATIONS = 5
 _RANK_STEPS = 20
 
-# The kinds that have an onset, and the signals that would only repeat the finding itself.
-SELF_EVIDENT = {
-    "blank_frames": (), "frozen_frames": (), "corrupt_frames": (), "stale_reset": (),
-    "shape_change": (), "non_finite": (), "latency_spike": ("cpu",), "stall": ("cpu",),
-    "memory_spike": ("memory",), "gpu_error": (), "known_error": ("console",),
-    "exception": ("console", "env_closed"), "crash": ("console",), "killed": (),
-}  # fmt: skip
-_SPOILS_EPISODES = ("blank_frames", "frozen_frames", "corrupt_frames", "non_finite", "stale_reset")
-
 
 @dataclass(frozen=True)
 class _Comparison:
@@ -70,21 +62,17 @@ class _Comparison:
         return np.concatenate([values[1:] for values in self.sets])
 
 
-def associate(data: RunData, finding: Finding) -> list[Association]:
+def associate(data: RunData, finding: Finding, controls: Controls) -> list[Association]:
     occurrences = occurrence_table(finding)
     occurrences = occurrences[occurrences["stream_id"].notna() & occurrences["start"].notna()]
-    if (
-        finding.kind not in SELF_EVIDENT
-        or occurrences.empty
-        or _explains_an_exception(data, finding)
-    ):
+    if occurrences.empty or _explains_an_exception(data, finding):
         return []
-    own = _own_signals(finding)
+    own = {*controls.ignored, *_own_signals(finding)}
     onsets = len(occurrences.drop_duplicates(["stream_id", "start"]))
     comparisons = []
-    if onsets >= MIN_CASES and finding.kind != "known_error":
+    if onsets >= MIN_CASES and not controls.first_onset_only:
         comparisons = _compare(data, matching.onsets(data, occurrences), "onset", onsets)
-        if finding.kind in _SPOILS_EPISODES:
+        if controls.episodes:
             episodes = len(occurrences.drop_duplicates(["stream_id", "episode"]))
             comparisons += _compare(data, matching.episodes(data, occurrences), "episode", episodes)
     found = _significant([one for one in comparisons if one.signal.name not in own])
@@ -96,14 +84,14 @@ def associate(data: RunData, finding: Finding) -> list[Association]:
 
 
 def _explains_an_exception(data: RunData, finding: Finding) -> bool:
-    """Then the exception's own finding says what came with it."""
+    """Whether it quotes an exception, whose own finding says what came with it."""
     raised = [event["time"] for event in data.record.events("exception")]
-    return finding.kind == "known_error" and finding.evidence.get("first") in raised
+    return finding.evidence.get("first") in raised
 
 
 def _own_signals(finding: Finding) -> set[object]:
     place = finding.evidence.get("place")
-    own = {*SELF_EVIDENT[finding.kind], place, finding.evidence.get("call")}
+    own = {place, finding.evidence.get("call")}
     own |= {f"metric:{key}" for key in occurrence_table(finding)["key"].dropna().unique()}
     return own | {"gap"} if str(place).startswith("phase:") else own
 

@@ -10,8 +10,10 @@ from stepscope import words
 from stepscope.monitor.samplers.libraries import library_family
 from stepscope.runinfo.failures import Failure, find_failures
 from stepscope.runinfo.processes import Process
+from stepscope.runinfo.stack_text import innermost_frame
 from stepscope_app.data.run_data import RunData, until_refresh
 from stepscope_app.findings.common import locate, phrases
+from stepscope_app.findings.common.kind import Kind
 from stepscope_app.findings.common.model import ERROR, WARNING, Finding
 
 LAST_LINES = 20
@@ -36,7 +38,7 @@ def grouped(data: RunData, *end_kinds: str) -> Iterator[list[Failure]]:
 
 
 def finding(
-    data: RunData, kind: str, failures: list[Failure], more: str, advice: str, **evidence: Any
+    data: RunData, kind: Kind, failures: list[Failure], more: str, advice: str, **evidence: Any
 ) -> Finding:
     first = failures[0]
     process = first.process
@@ -56,7 +58,16 @@ def finding(
         "echoes": [str(echo) for failure in failures for echo in failure.echoes],
     }
     severity = ERROR if any(failure.is_harmful for failure in failures) else WARNING
-    return Finding(kind, severity, _summary(failures, phases, more), advice, occurrences, evidence)
+    summary = _summary(failures, phases, more)
+    return kind.finding(severity, summary, advice, occurrences, evidence, _subject(first))
+
+
+def _subject(failure: Failure) -> str:
+    """Returns the type and place of an exception, else the signal or exit code."""
+    end = failure.end
+    if end.exception:
+        return f"{end.exception['type']} {innermost_frame(end.stack)}"
+    return str(end.signal or end.code)
 
 
 def _summary(failures: list[Failure], phases: list[str], more: str) -> str:

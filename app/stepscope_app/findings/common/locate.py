@@ -12,6 +12,7 @@ from stepscope.runinfo.streams import Stream
 from stepscope.store.layout import Host
 from stepscope.store.schema import Array
 from stepscope_app.data import places
+from stepscope_app.data.contents import Has
 from stepscope_app.data.grouping import runs
 from stepscope_app.data.run_data import RunData
 
@@ -52,7 +53,7 @@ def at_moment(
         "host": host and host.name,
     }
     occurrence["pid"] = process and process.pid
-    if data.record.imported is not None:  # Its only steps are of clips, which have no dates.
+    if not data.has(Has.STEPS):  # The only steps may be those of clips, which have no dates.
         return occurrence
     stream = stream or places.stream_of(data, process, host)
     first = places.place_at(data, stream, start)
@@ -85,3 +86,8 @@ def at_position(
         occurrence["episode"] = position.episode
         occurrence |= {"first_step": position.step, "last_step": position.step}
     return occurrence
+
+
+def host_subject(data: RunData, host: Host) -> str:
+    """Returns a host as a finding's subject: "" for the first, whose name varies among runs."""
+    return "" if host == next(iter(data.record.hosts.values())) else host.name

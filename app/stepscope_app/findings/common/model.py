@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -49,6 +49,9 @@ class Occurrence(_ReadsLikeJson):
     end: float | None = None
 
 
+Occurrences: TypeAlias = pd.DataFrame | Iterable[Occurrence | Mapping[str, Any]]
+
+
 class Basis(NamedTuple):
     """The values that an association's sentence rests on, for plots."""
 
@@ -80,7 +83,7 @@ class Finding(_ReadsLikeJson):
         severity: str,
         summary: str,
         advice: str = "",
-        occurrences: pd.DataFrame | Iterable[Occurrence | Mapping[str, Any]] = (),
+        occurrences: Occurrences = (),
         evidence: dict[str, Any] | None = None,
     ) -> None:
         """`occurrences` may be a DataFrame with some of the fields of an Occurrence as columns."""
@@ -92,6 +95,7 @@ class Finding(_ReadsLikeJson):
         self.advice = advice
         self.evidence = evidence or {}
         self.associations: list[Association] = []
+        self._subject = ""
         if not isinstance(occurrences, pd.DataFrame):
             rows = [
                 one.to_dict() if isinstance(one, Occurrence) else dict(one) for one in occurrences

@@ -11,6 +11,7 @@ from stepscope.runinfo.processes import Process
 from stepscope.runinfo.streams import Stream
 from stepscope.store.schema import Array
 from stepscope_app.data import imported
+from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 
 # What this share of the cases does is called the rule.
@@ -106,8 +107,8 @@ def pattern(data: RunData, spans: pd.DataFrame, state: str) -> str:
 
 def when(data: RunData, occurrence: dict[str, Any]) -> str:
     """As in "at episode 3, step 87", or by the clock where the run has no steps."""
-    if data.record.imported is not None and pd.isna(occurrence.get("first_step")):
-        return imported.describe_moment(data, data.record.imported, occurrence["start"])
+    if not data.has(Has.STEPS) and pd.isna(occurrence.get("first_step")):
+        return imported.describe_moment(data, occurrence["start"])
     if pd.isna(occurrence.get("episode")):
         return f"{words.duration(occurrence['start'] - data.time_range()[0])} into the run"
     stream = f" of {occurrence['stream']}" if len(data.record.streams) > 1 else ""

@@ -8,6 +8,7 @@ import numpy as np
 
 from stepscope.store.schema import Array, Columns
 from stepscope_app.data import digests
+from stepscope_app.data.contents import Has
 from stepscope_app.data.imported import iterations
 from stepscope_app.data.run_data import RunData, until_refresh
 
@@ -37,11 +38,10 @@ class Axis:
 
 def units_of(data: RunData) -> list[str]:
     """Those that the run has."""
-    imported = data.record.imported
-    if imported is None:
+    if data.has(Has.STEPS):
         return ["time", "step", "episode"]
-    has = {"time": True, "step": imported.steps, "episode": len(data.episodes())}
-    return [unit for unit, is_there in has.items() if is_there and imported.is_timed]
+    known = {"time": True, "step": data.step_count(), "episode": len(data.episodes())}
+    return [unit for unit, is_known in known.items() if is_known and data.has(Has.CLOCK)]
 
 
 def _progress_by_laps(data: RunData) -> Columns:
@@ -59,7 +59,7 @@ def _progress_by_laps(data: RunData) -> Columns:
 def axis_of(data: RunData, unit: str) -> Axis:
     start, end = data.time_range()
     progress = data.digest(digests.PROGRESS)
-    if data.record.imported is not None and not data.record.imported.is_timed:
+    if not data.has(Has.CLOCK):
         return Axis(np.array([-1e12, 1e12]), np.array([-1e12, 1e12]))
     if not len(progress["time"]):
         progress = _progress_by_laps(data)

@@ -2,31 +2,24 @@
 
 from __future__ import annotations
 
-from stepscope import words
 from stepscope_app.data import imported
 from stepscope_app.data.hosts import clock_figure
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import verdict
 from stepscope_app.findings.common.model import Finding, occurrence_table
+from stepscope_app.findings.detectors import KINDS
 from stepscope_app.findings.diagnosis import Diagnosis, diagnose
 from stepscope_app.views.base import markup
 from stepscope_app.views.base.markup import STYLE, Html, tag
 
 _TONES = {"running": "good", "finished": "", "imported": "", "interrupted": "warning"}
 MAX_PROBLEMS = 3
-FRAME_KINDS = ("blank_frames", "frozen_frames", "corrupt_frames", "stale_reset", "shape_change")
-HALTING_KINDS = ("crash", "killed", "exception", "stall")
-
-
-def kind_name(kind: str) -> str:
-    name = kind.replace("_", " ").capitalize()
-    return name.replace("Gpu", "GPU").replace("Cpu", "CPU").replace("Non finite", "Not finite")
 
 
 def finding_name(finding: Finding) -> str:
     """Tells apart the findings of one kind that are about different calls or phases."""
     place = finding.evidence.get("place")
-    name = kind_name(finding.kind)
+    name = KINDS[finding.kind].title
     return f"{name}: {place.removeprefix('phase:')}" if isinstance(place, str) else name
 
 
@@ -40,6 +33,7 @@ def verdict_card(data: RunData, diagnosis: Diagnosis | None) -> Html:
     headline = (
         "Looking for faults…" if diagnosis is None else verdict.headline(data, diagnosis.findings)
     )
+    figures = [*verdict.figures(data, counts_episodes=False), *clock_figure(data)]
     problems = diagnosis.problems if diagnosis else []
     more = [f"{len(problems) - MAX_PROBLEMS} more."] if len(problems) > MAX_PROBLEMS else []
     return markup.join(
@@ -47,7 +41,7 @@ def verdict_card(data: RunData, diagnosis: Diagnosis | None) -> Html:
             ".verdict",
             status_badge(data.record.status),
             tag("h1", headline),
-            tag("span.figures", " · ".join(figures(data))),
+            tag("span.figures", " · ".join(figures)),
         ),
         tag(".notice", " ".join(["This run is not whole.", *problems[:MAX_PROBLEMS], *more]))
         if problems
@@ -56,16 +50,6 @@ def verdict_card(data: RunData, diagnosis: Diagnosis | None) -> Html:
         if (limits := imported.describe_limits(data))
         else None,
     )
-
-
-def figures(data: RunData) -> list[str]:
-    """From the digests' running totals, so that a live update never counts episodes anew."""
-    if data.record.imported is not None:
-        return imported.figures(data.record.imported)
-    start, end = data.time_range()
-    steps = data.step_count()
-    rate = [f"{words.number(steps / (end - start))} steps/s"] if steps and end > start else []
-    return [words.count(steps, "step"), words.duration(end - start), *rate, *clock_figure(data)]
 
 
 def finding_card(finding: Finding, is_chosen: bool = False, **attributes: object) -> Html:

@@ -1,4 +1,4 @@
-"""The look of all plots. Its colours work on light and on dark, and for the colour-blind."""
+"""The look of all plots, and the helpers that fill them."""
 
 from __future__ import annotations
 
@@ -11,13 +11,11 @@ from bokeh import models
 from bokeh.models.widgets.markups import Div
 from bokeh.plotting import figure
 
+from stepscope_app.colours import BLUE, GREEN, GREY, ORANGE, PINK, SKY, VERMILION, YELLOW
 from stepscope_app.data import time_split
 from stepscope_app.data.run_data import RunData
 from stepscope_app.views.base.markup import STYLE, Html, shown
 
-# After Okabe and Ito.
-BLUE, SKY, GREEN, YELLOW = "#2f86c9", "#56b4e9", "#009e73", "#c9b800"
-ORANGE, VERMILION, PINK, GREY = "#e69f00", "#d55e00", "#cc79a7", "#808893"
 SEVERITY_COLOURS = {"error": VERMILION, "warning": ORANGE, "info": SKY}
 SERIES_COLOURS = (BLUE, GREEN, PINK, ORANGE, SKY, YELLOW)
 _WAIT_COLOURS = {"step": BLUE, "reset": GREEN, "render": PINK, "gap": GREY, "other": GREY}

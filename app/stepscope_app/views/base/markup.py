@@ -7,6 +7,7 @@ import html
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
+from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 
 STYLE = Path(__file__).with_name("style.css").read_text()
@@ -115,8 +116,7 @@ def legend(title: str, entries: Iterable[tuple[str, str]] = (), note: str = "") 
 
 def age(data: RunData, moment: float) -> str:
     """A moment of a run. An imported one may have only the numbers of its lines."""
-    is_timed = data.record.imported is None or data.record.imported.is_timed
-    return clock(moment - data.time_range()[0]) if is_timed else f"#{moment:,.0f}"
+    return clock(moment - data.time_range()[0]) if data.has(Has.CLOCK) else f"#{moment:,.0f}"
 
 
 def clock(seconds: float) -> str:

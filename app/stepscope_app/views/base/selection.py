@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import time
-from collections import Counter
 from typing import Any
 
 import pandas as pd
@@ -13,7 +12,9 @@ import param
 from stepscope.errors import StepscopeError
 from stepscope.runinfo.streams import Stream
 from stepscope_app.data import imported, places
+from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
+from stepscope_app.findings.common import identity
 from stepscope_app.findings.common.model import INFO, Finding, occurrence_table
 from stepscope_app.findings.diagnosis import Diagnosis, diagnose
 from stepscope_app.findings.verdict_cache import remember
@@ -23,16 +24,6 @@ AXES = ("time", "step", "episode")
 DIAGNOSIS_REST_FACTOR = 5
 # A close-up shows this many steps around a short occurrence.
 CLOSE_UP_STEPS = 60
-
-
-def keyed(findings: list[Finding]) -> dict[str, Finding]:
-    """Names for links: the kind, and a number from its second finding on."""
-    seen: Counter[str] = Counter()
-    found = {}
-    for finding in findings:
-        seen[finding.kind] += 1
-        found[finding.kind + (f"-{seen[finding.kind]}" if seen[finding.kind] > 1 else "")] = finding
-    return found
 
 
 def toggled(names: list[str], name: str) -> list[str]:
@@ -109,7 +100,7 @@ class Selection(param.Parameterized):
         if occurrence is not None and pd.notna(occurrence["stream_id"]):
             return streams.get(int(occurrence["stream_id"]))
         named = (one for one in streams.values() if one.name == self.stream and not one.is_hidden)
-        any_stream = next(iter(streams.values()), None) if self.data.record.imported else None
+        any_stream = None if self.data.has(Has.STEPS) else next(iter(streams.values()), None)
         return next(named, None) or places.stream_of(self.data, None) or any_stream
 
     def refresh(self) -> None:
@@ -136,8 +127,8 @@ class Selection(param.Parameterized):
             self._next_diagnosis = time.monotonic() + DIAGNOSIS_REST_FACTOR * (
                 time.monotonic() - began
             )
-            self.findings = keyed(diagnosis.findings)
-            finding = self.finding
+            self.findings = diagnosis.by_id
+            finding = identity.resolve(self.findings, self.finding)
             # Until the user chooses, the worst finding is the one that is inspected.
             if self.moment is None and (finding == self._suggested or finding not in self.findings):
                 faults = (key for key, one in self.findings.items() if one.severity != INFO)

@@ -14,12 +14,14 @@ import numpy as np
 from stepscope import words
 from stepscope.errors import StepscopeError
 from stepscope.runinfo import catalog
+from stepscope_app.colours import GREY
 from stepscope_app.data.run_data import RunData
+from stepscope_app.findings.common.identity import problem_id
 from stepscope_app.findings.common.model import INFO, Finding, occurrence_table
+from stepscope_app.findings.detectors import KINDS
 from stepscope_app.findings.diagnosis import diagnose
 from stepscope_app.views.base import figures, markup
 from stepscope_app.views.base.axis import LABELS, axis_of
-from stepscope_app.views.base.cards import kind_name
 from stepscope_app.views.base.markup import button, tag
 from stepscope_app.views.base.selection import toggled
 from stepscope_app.views.base.surface import Surface
@@ -55,12 +57,11 @@ class Outline:
 
 def recurring(outlines: list[Outline], unit: str) -> list[tuple[Finding, str]]:
     """A sentence for each problem that first appears at about the same age in several runs."""
-    firsts: dict[tuple[object, ...], dict[int, tuple[float, Finding]]] = defaultdict(dict)
+    firsts: dict[str, dict[int, tuple[float, Finding]]] = defaultdict(dict)
     for number, outline in enumerate(outlines):
         for finding, onsets in outline.findings:
-            sort = finding.kind, *(finding.evidence.get(name) for name in ("id", "place", "signal"))
             if finding.severity != INFO:
-                firsts[sort].setdefault(number, (float(onsets[unit].min()), finding))
+                firsts[problem_id(finding)].setdefault(number, (float(onsets[unit].min()), finding))
     found = []
     for runs in firsts.values():
         ages = np.array([age for age, _ in runs.values()])
@@ -76,7 +77,7 @@ def recurring(outlines: list[Outline], unit: str) -> list[tuple[Finding, str]]:
             found.append(
                 (
                     finding,
-                    f"{kind_name(finding.kind)}{line} first appears at about the same age"
+                    f"{KINDS[finding.kind].title}{line} first appears at about the same age"
                     f" in {len(alike)} of {len(outlines)} runs: after {age}.",
                 )
             )
@@ -114,7 +115,7 @@ class Compare(View):
             0.5,
             "right",
             source=self._lives,
-            color=figures.GREY,
+            color=GREY,
             fill_alpha=0.2,
             line_color=None,
         )
@@ -190,7 +191,7 @@ class Compare(View):
                 row,
                 figures.SEVERITY_COLOURS[finding.severity],
                 7 if index else 16,
-                finding.summary[:200] if not index else kind_name(finding.kind),
+                finding.summary[:200] if not index else KINDS[finding.kind].title,
             )
             for row, outline in enumerate(outlines)
             for finding, onsets in reversed(outline.findings)

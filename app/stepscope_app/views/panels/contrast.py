@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from bokeh import models
 
+from stepscope_app.colours import BLUE, VERMILION
 from stepscope_app.findings.common.model import Association, Finding, basis_of
 from stepscope_app.views.base import figures, markup
 from stepscope_app.views.base.cards import finding_name
@@ -33,8 +34,8 @@ def association_plot(association: Association) -> Any:
         )
     random = np.random.default_rng(0)
     for row, values, colour, size in (
-        (0, basis.affected, figures.VERMILION, 8),
-        (1, basis.healthy, figures.BLUE, 6),
+        (0, basis.affected, VERMILION, 8),
+        (1, basis.healthy, BLUE, 6),
     ):
         shown = (
             np.sort(values)[np.unique(np.linspace(0, len(values) - 1, MAX_DOTS).astype(int))]

@@ -12,9 +12,12 @@ from stepscope import words
 from stepscope.runinfo.streams import Stream
 from stepscope.store import schema
 from stepscope.store.schema import Array
+from stepscope_app.colours import SKY
 from stepscope_app.data import digests
+from stepscope_app.data.contents import Has
 from stepscope_app.data.digests import timing
 from stepscope_app.findings.common.model import INFO, occurrence_table
+from stepscope_app.findings.detectors import KINDS
 from stepscope_app.views.base import figures, markup
 from stepscope_app.views.base.markup import tag
 from stepscope_app.views.base.surface import Surface
@@ -24,19 +27,10 @@ MAX_CELLS_A_SIDE = 400
 # With more steps than this, only the slow ones are read for the latency colours.
 MAX_STEPS_READ = 500_000
 MAX_STREAMS_LISTED = 500
-# In rising order of harm: a cell that holds several shows the worst.
-STATES = {
-    "healthy": "#80889355",
-    "note": figures.SKY,
-    "other fault": figures.YELLOW,
-    "corrupt": figures.PINK,
-    "frozen": figures.BLUE,
-    "blank": figures.VERMILION,
+# Labels and colours, in rising order of harm: a cell that holds several shows the worst.
+STATES = {"Healthy": "#80889355", "Note": SKY} | {
+    kind.title: kind.colour for kind in reversed(KINDS.values()) if kind.colour
 }
-_STATE_OF_KIND = {
-    "blank_frames": "blank", "frozen_frames": "frozen", "corrupt_frames": "corrupt",
-    "stale_reset": "other fault", "shape_change": "other fault", "non_finite": "other fault",
-}  # fmt: skip
 
 
 class EpisodeMap(View):
@@ -106,7 +100,7 @@ class EpisodeMap(View):
                 markup.choices(
                     "colouring", {"state": "Frame state", "latency": "Latency"}, self._colouring
                 )
-                if self.data.record.imported is None
+                if self.data.has(Has.STEPS)
                 else None,
                 markup.dropdown("stream", listed, stream.name, "Stream")
                 if len(names) > 1
@@ -121,14 +115,14 @@ class EpisodeMap(View):
         return episodes[episodes["stream"] == (stream.id if stream else -1)]
 
     def _paint_states(self, grid: _Grid, stream: Stream) -> markup.Html:
-        seen = {"healthy"}
+        seen = {"Healthy"}
         for finding in self.selection.findings.values():
-            if finding.kind in _STATE_OF_KIND:
+            if KINDS[finding.kind].colour:
                 occurrences = occurrence_table(finding).dropna(
                     subset=["stream_id", "episode", "first_step", "last_step"]
                 )
                 occurrences = occurrences[occurrences["stream_id"] == stream.id]
-                state = "note" if finding.severity == INFO else _STATE_OF_KIND[finding.kind]
+                state = "Note" if finding.severity == INFO else KINDS[finding.kind].title
                 places = (
                     occurrences[name].to_numpy(float)
                     for name in ("episode", "first_step", "last_step")

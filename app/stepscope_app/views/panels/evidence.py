@@ -9,11 +9,12 @@ from stepscope.runinfo.streams import Stream
 from stepscope.store import schema
 from stepscope.store.clocks import ROUNDING_SECONDS
 from stepscope_app.data import digests, event_tables, imported, kept_frames, places
+from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import clip_names
 from stepscope_app.findings.common.model import Finding
+from stepscope_app.findings.detectors import KINDS
 from stepscope_app.views.base import markup, pictures
-from stepscope_app.views.base.cards import FRAME_KINDS, HALTING_KINDS
 from stepscope_app.views.base.markup import Html, tag
 
 FILM_FRAMES_A_SIDE = 5
@@ -66,7 +67,7 @@ def _frames(
     film = before + after
     if not film:
         return None
-    kind = finding.kind if finding else ""
+    kind = KINDS[finding.kind] if finding else None
     call = places.place_at(data, stream, moment)
     is_exact = (
         bool(after)
@@ -74,10 +75,10 @@ def _frames(
         and (after[0][0].episode, after[0][0].step) == (call.episode, call.step)
     )
     titles = ("Kept before", "This frame" if is_exact else "Kept after")
-    if kind in FRAME_KINDS and is_exact:
+    if kind and kind.is_about_frames and is_exact:
         titles = ("Last good frame", "First bad frame")
     elif not after:
-        titles = ("Last frame kept" if kind in HALTING_KINDS else "Kept before", "")
+        titles = ("Last frame kept" if kind and kind.halts else "Kept before", "")
     pair = [
         _figure(title, *side[0])
         for title, side in zip(titles, (before[-1:], after), strict=True)
@@ -114,7 +115,7 @@ def _figure(title: str, frame: kept_frames.KeptFrame, picture: str) -> Html:
 
 def _numbers(data: RunData, stream: Stream | None, moment: float) -> Html:
     numbers = {"Time": markup.age(data, moment)}
-    if data.record.imported is not None:
+    if data.has(Has.ITERATIONS):
         numbers |= _lap_numbers(data, moment)
     columns = None if stream is None else places.call_at(data, stream, moment)
     if stream is not None and columns is not None:
@@ -166,7 +167,7 @@ def _lap_numbers(data: RunData, moment: float) -> dict[str, str]:
 
 def _lines_around(data: RunData, moment: float) -> Html | None:
     console = event_tables.console(data)
-    delay = ROUNDING_SECONDS if data.record.imported else LINE_DELAY_SECONDS
+    delay = LINE_DELAY_SECONDS if data.has(Has.STEPS) else ROUNDING_SECONDS
     split = int(np.searchsorted(console["time"], moment + delay))
     lines = console.iloc[max(0, split - LINES_BEFORE) : split + LINES_AFTER]
     text = "\n".join(

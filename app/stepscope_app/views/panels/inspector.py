@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from stepscope_app.data.contents import Has
 from stepscope_app.findings.common.model import occurrence_table
 from stepscope_app.views.base import markup
 from stepscope_app.views.base.cards import finding_name
@@ -36,8 +37,8 @@ class Inspector(View):
                 finding,
                 None if occurrence is None else occurrence["key"],
             )
-            record = self.data.record
-            is_brief = bool(record.imported) and not (self.data.images() or record.console())
+            data = self.data
+            is_brief = not (data.has(Has.STEPS) or data.images() or data.record.console())
             look = ".panel.inspector.brief" if is_brief else ".panel.inspector"
             self.layout.display(tag(look, heading, shown))
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from stepscope import words
 from stepscope_app.data import event_tables
+from stepscope_app.data.contents import Has
 from stepscope_app.views.base import markup
 from stepscope_app.views.base.markup import tag
 from stepscope_app.views.base.surface import Surface
@@ -46,7 +47,7 @@ class Logs(View):
         if lines.empty:
             self._lines.display(
                 markup.empty(
-                    "No console log was imported." if self.data.record.imported else NO_CONSOLE
+                    NO_CONSOLE if self.data.has(Has.RESOURCES) else "No console log was imported."
                 )
             )
             return

@@ -9,6 +9,7 @@ from typing import Any
 
 from stepscope import words
 from stepscope.runinfo.processes import Process
+from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 from stepscope_app.views.base import markup
 from stepscope_app.views.base.markup import Html, tag
@@ -33,12 +34,14 @@ def _tree(data: RunData) -> Iterator[tuple[Process, int]]:
 
 def process_card(data: RunData) -> Html:
     samples = data.process_samples()
-    if data.record.imported and not any(one.end.time for one in data.record.processes):
+    if not data.has(Has.RESOURCES) and not any(one.end.time for one in data.record.processes):
         return markup.empty("The imported files tell of no process's end.")
 
     def row(process: Process, depth: int) -> Html:
         end = process.end
-        is_plain = end.kind in ("clean", "running") or (data.record.imported and not end.time)
+        is_plain = end.kind in ("clean", "running") or (
+            not data.has(Has.RESOURCES) and not end.time
+        )
         peak = words.size(samples[process]["rss"].max()) if process in samples else "?"
         return tag(
             "tr",

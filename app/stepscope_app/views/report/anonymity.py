@@ -7,6 +7,7 @@ import getpass
 import re
 from collections.abc import Callable
 
+from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 
 _HOME = re.compile(r"[/\\](?:home|Users)[/\\]+([^/\\\s\"']+)")
@@ -21,7 +22,7 @@ _ADDRESS = re.compile(r"\b(?!127\.)\d{1,3}(?:\.\d{1,3}){3}\b(?![.\w])")
 
 def anonymizer(data: RunData) -> Callable[[str], str]:
     record = data.record
-    hosts = [host.name for host in record.hosts.values() if not record.imported] + [
+    hosts = [host.name for host in record.hosts.values() if data.has(Has.RESOURCES)] + [
         str(record.manifest.get("host") or "")
     ]
     names = {

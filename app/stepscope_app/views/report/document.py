@@ -21,7 +21,7 @@ from stepscope_app.views.base import markup
 from stepscope_app.views.base.axis import axis_of
 from stepscope_app.views.base.cards import finding_card, verdict_card
 from stepscope_app.views.base.markup import BEHAVIOUR, STYLE, Html, tag
-from stepscope_app.views.base.selection import close_up, keyed
+from stepscope_app.views.base.selection import close_up
 from stepscope_app.views.panels.about import about_card
 from stepscope_app.views.panels.contrast import association_plot
 from stepscope_app.views.panels.evidence import evidence
@@ -60,7 +60,7 @@ class _Report:
     def __init__(self, data: RunData, listed: int, close_ups: int, frames: int) -> None:
         self._data = data
         self._diagnosis = diagnose(data)
-        self._findings = keyed(self._diagnosis.findings[:listed])
+        self._findings = dict(list(self._diagnosis.by_id.items())[:listed])
         self._close_ups, self._frames = close_ups, frames
         self._scripts: list[str] = []
 

@@ -10,13 +10,13 @@ import pandas as pd
 from stepscope import words
 from stepscope.runinfo.streams import Stream
 from stepscope.store.schema import Columns
+from stepscope_app.colours import GREY, VERMILION
 from stepscope_app.data import digests
 from stepscope_app.data.digests import merging
 from stepscope_app.data.grouping import concatenate, select
 from stepscope_app.findings.common.model import INFO, occurrence_table
-from stepscope_app.findings.diagnosis import SPOILING_KINDS
+from stepscope_app.findings.detectors import KINDS
 from stepscope_app.views.base import figures
-from stepscope_app.views.base.cards import HALTING_KINDS
 from stepscope_app.views.timeline.findings import marks
 from stepscope_app.views.timeline.lane import Lane, Scene, coloured, stacked
 
@@ -24,7 +24,7 @@ MAX_ROWS = 8
 ROW_HEIGHT = 16
 # With more episodes than this in a row, they are drawn as one bar.
 MAX_BOXES = 300
-_SHADES = np.array([figures.GREY, "#a9b0ba"])
+_SHADES = np.array([GREY, "#a9b0ba"])
 
 
 def troubled_first(scene: Scene) -> list[Stream]:
@@ -68,7 +68,8 @@ class EpisodesLane(Lane):
 
         faults = []
         for finding in reversed(scene.findings.values()):
-            if finding.severity != INFO and finding.kind in (*SPOILING_KINDS, *HALTING_KINDS):
+            kind = KINDS[finding.kind]
+            if finding.severity != INFO and (kind.spoils_episode or kind.halts):
                 occurrences = occurrence_table(finding).dropna(subset="stream_id")
                 rows = (
                     occurrences["stream_id"]
@@ -84,7 +85,7 @@ class EpisodesLane(Lane):
                     )
                 )
         figures.fill(self._faults, stacked(faults))
-        self.set_heading("Episodes", {"with a fault": figures.VERMILION} if faults else {})
+        self.set_heading("Episodes", {"with a fault": VERMILION} if faults else {})
 
     def _row(self, scene: Scene, stream: Stream, row: int) -> Columns:
         episodes = _episodes_in_sight(scene, stream)
@@ -132,6 +133,6 @@ def _activity(scene: Scene, sources: set[int], row: int) -> Columns:
     )
     boxes = coloured(
         marks(scene, pd.DataFrame({"start": starts, "end": ends}, dtype=float), row, 0.36),
-        figures.GREY,
+        GREY,
     )
     return {**boxes, "text": np.full(len(boxes["left"]), "Too many episodes to tell apart", object)}

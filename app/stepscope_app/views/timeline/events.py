@@ -9,6 +9,7 @@ import pandas as pd
 
 from stepscope import words
 from stepscope.store import schema
+from stepscope_app.colours import BLUE, GREEN, GREY, ORANGE, PINK, VERMILION
 from stepscope_app.data import digests, event_tables
 from stepscope_app.data.grouping import select, sorted_by
 from stepscope_app.data.run_data import RunData
@@ -17,13 +18,13 @@ from stepscope_app.views.timeline.lane import Lane, Scene, fill_lines, stacked
 
 ROW_HEIGHT = 13
 _ROWS = {
-    "console": (("console",), figures.GREY),
-    "marks": (("mark",), figures.BLUE),
-    "forks": (("fork",), figures.PINK),
-    "gc": (("gc",), figures.GREY),
-    "envs": (("env_opened", "env_closed"), figures.GREEN),
-    "errors": (("exception", "xid"), figures.VERMILION),
-    "ends": (("process_end",), figures.ORANGE),
+    "console": (("console",), GREY),
+    "marks": (("mark",), BLUE),
+    "forks": (("fork",), PINK),
+    "gc": (("gc",), GREY),
+    "envs": (("env_opened", "env_closed"), GREEN),
+    "errors": (("exception", "xid"), VERMILION),
+    "ends": (("process_end",), ORANGE),
 }
 _WORDS = {
     "fork": "fork",
@@ -102,7 +103,7 @@ class ScalarLane(Lane):
         self._line = self.add_lines()
         self._dots = figures.source("x", "y", "text")
         figures.add_tooltip(
-            self.plot, self.plot.scatter("x", "y", source=self._dots, size=3, color=figures.BLUE)
+            self.plot, self.plot.scatter("x", "y", source=self._dots, size=3, color=BLUE)
         )
         self.plot.yaxis.formatter = figures.formatter("number")
         self.set_heading(self._name, note="logged")
@@ -124,7 +125,7 @@ class ScalarLane(Lane):
             }
         points = sorted_by(select(points, np.abs(points["value"]) < 1e300), "time")
         xs, ys = scene.line(points["time"], points["value"])
-        fill_lines(self._line, {self._name: (xs, ys)}, {self._name: figures.BLUE})
+        fill_lines(self._line, {self._name: (xs, ys)}, {self._name: BLUE})
         few = {"x": xs, "y": ys, "text": [words.number(y) for y in ys]} if len(xs) <= 200 else {}
         figures.fill(self._dots, few)
         if len(ys):

@@ -6,16 +6,17 @@ import numpy as np
 
 from stepscope.runinfo.streams import Stream
 from stepscope.store.schema import Array, Columns
+from stepscope_app.colours import BLUE, GREEN, ORANGE, PINK, SKY, YELLOW
 from stepscope_app.data import digests
 from stepscope_app.data.grouping import select, sorted_by
 from stepscope_app.findings.common.model import occurrence_table
+from stepscope_app.findings.detectors import KINDS
 from stepscope_app.views.base import figures
-from stepscope_app.views.base.cards import FRAME_KINDS
 from stepscope_app.views.timeline.findings import marks
 from stepscope_app.views.timeline.lane import Lane, Scene, coloured, fill_lines, stacked
 
 CHANGE = "change from the frame before"
-_IMAGE_COLOURS = (figures.BLUE, figures.PINK, figures.ORANGE, figures.SKY, figures.YELLOW)
+_IMAGE_COLOURS = (BLUE, PINK, ORANGE, SKY, YELLOW)
 
 
 class FramesLane(Lane):
@@ -39,7 +40,7 @@ class FramesLane(Lane):
             own = select(levels, levels["key"] == key)
             name = "brightness" if len(keys) == 1 else scene.data.image_name(stream.id, key)
             lines[name] = _held(scene, own["time"], own["brightness"])
-        colours = dict(zip(lines, (figures.GREEN, *_IMAGE_COLOURS), strict=False))
+        colours = dict(zip(lines, (GREEN, *_IMAGE_COLOURS), strict=False))
         top = max(16.0, fill_lines(self._levels, lines, colours))
         self.plot.y_range.update(start=-0.08 * top, end=1.12 * top)
         self.set_heading(
@@ -48,7 +49,7 @@ class FramesLane(Lane):
 
         faults = []
         for finding in scene.findings.values():
-            if finding.kind in FRAME_KINDS:
+            if KINDS[finding.kind].is_about_frames:
                 occurrences = occurrence_table(finding)
                 own = occurrences[occurrences["stream_id"].eq(stream.id).fillna(False)]
                 faults.append(

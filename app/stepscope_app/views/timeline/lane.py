@@ -13,6 +13,7 @@ from stepscope.runinfo.streams import Stream
 from stepscope.store.schema import Array, Columns
 from stepscope_app.data import digests
 from stepscope_app.data.chunks import Chunk
+from stepscope_app.data.contents import Has
 from stepscope_app.data.digests.timing import BINS_A_SEGMENT
 from stepscope_app.data.grouping import begins_group, bounds, concatenate, reduce_groups, select
 from stepscope_app.data.run_data import RunData
@@ -101,6 +102,7 @@ class Scene:
 
 
 class Lane:
+    needs: ClassVar[Has] = Has.NOTHING  # It is left out for a run that lacks these.
     height: ClassVar[int] = 64
     y_axis_type: ClassVar[str] = "linear"
 

@@ -9,7 +9,9 @@ import pandas as pd
 from bokeh import models
 
 from stepscope.store.schema import Array, Columns
+from stepscope_app.colours import GREY, VERMILION
 from stepscope_app.data import digests
+from stepscope_app.data.contents import Has
 from stepscope_app.data.grouping import runs, select, sorted_by
 from stepscope_app.views.base import figures
 from stepscope_app.views.timeline.findings import marks
@@ -53,6 +55,8 @@ def _process_lines(scene: Scene, column: str) -> tuple[Lines, dict[str, str], st
 
 
 class MemoryLane(Lane):
+    needs = Has.RESOURCES
+
     def build(self) -> None:
         self._processes = self.add_lines()
         self.plot.yaxis.formatter = figures.formatter("bytes")
@@ -66,7 +70,7 @@ class MemoryLane(Lane):
 
     def draw(self, scene: Scene) -> None:
         lines, colours, note = _process_lines(scene, "rss")
-        if not self.show(bool(lines), keeps_heading=not scene.data.record.imported):
+        if not self.show(bool(lines), keeps_heading=True):
             self.set_heading("Memory", note="no samples in this range")
             return
         self.plot.y_range.update(
@@ -77,14 +81,13 @@ class MemoryLane(Lane):
             for host, _, rows in _series(scene, "hosts", None)
         }
         self._free_range.end = 1.25 * max(
-            1e6, fill_lines(self._free, free, dict.fromkeys(free, figures.GREY))
+            1e6, fill_lines(self._free, free, dict.fromkeys(free, GREY))
         )
-        self.set_heading(
-            "Memory", colours | ({"free (right axis)": figures.GREY} if free else {}), note
-        )
+        self.set_heading("Memory", colours | ({"free (right axis)": GREY} if free else {}), note)
 
 
 class CpuLane(Lane):
+    needs = Has.RESOURCES
     height = 44
 
     def build(self) -> None:
@@ -101,6 +104,7 @@ class CpuLane(Lane):
 
 
 class GpuLane(Lane):
+    needs = Has.RESOURCES
     height = 56
 
     def build(self) -> None:
@@ -112,7 +116,7 @@ class GpuLane(Lane):
 
     def draw(self, scene: Scene) -> None:
         gpus = list(_series(scene, "gpus", "gpu"))
-        if not self.show(bool(gpus), keeps_heading=not scene.data.record.imported):
+        if not self.show(bool(gpus), keeps_heading=True):
             reasons = [event["reason"] for event in scene.data.record.events("gpu_status")]
             self.set_heading("GPU", note=f"no figures: {reasons[-1]}" if reasons else "no figures")
             return
@@ -126,13 +130,11 @@ class GpuLane(Lane):
             is_slowed = np.nan_to_num(rows["throttle"]).astype(np.int64) & _THROTTLED != 0
             first, last = runs(is_slowed, np.arange(len(is_slowed)) == 0)
             spans = pd.DataFrame({"start": rows["time"][first], "end": rows["time"][last]})
-            throttled.append(coloured(marks(scene, spans, 50, 60), figures.VERMILION))
+            throttled.append(coloured(marks(scene, spans, 50, 60), VERMILION))
         colours = {
             name: figures.SERIES_COLOURS[index % MAX_PROCESSES] for index, name in enumerate(use)
         }
         fill_lines(self._use, use, colours)
         fill_lines(self._memory, memory, colours)
         figures.fill(self._throttled, stacked(throttled))
-        self.set_heading(
-            "GPU", {**colours, "throttled": figures.VERMILION}, "use solid, memory dashed"
-        )
+        self.set_heading("GPU", {**colours, "throttled": VERMILION}, "use solid, memory dashed")

@@ -8,6 +8,8 @@ from typing import Any
 from bokeh import models
 from bokeh.models.annotations.geometry import Span
 
+from stepscope_app.colours import BLUE, GREY
+from stepscope_app.data.contents import Has
 from stepscope_app.views.base import figures
 from stepscope_app.views.base.axis import LABELS
 from stepscope_app.views.timeline.episodes import EpisodesLane
@@ -31,7 +33,7 @@ class LaneStack:
         self.x_range = models.Range1d(start=0, end=1, name="timeline_range")
         self.lanes: list[Lane] = []
         self._on_add = on_add
-        self._crosshair = Span(dimension="height", line_color=figures.GREY, line_alpha=0.7)
+        self._crosshair = Span(dimension="height", line_color=GREY, line_alpha=0.7)
         self._cursor = figures.source("x")
         self._unit = ""
         self._rulers = [self._new_ruler("above"), self._new_ruler("below")]
@@ -48,7 +50,7 @@ class LaneStack:
         box = models.BoxZoomTool(dimensions="width")
         plot.add_tools(zoom, box, models.CrosshairTool(overlay=self._crosshair))
         plot.toolbar.update(active_drag=box, active_scroll=zoom)
-        plot.vspan(x="x", source=self._cursor, line_color=figures.BLUE, line_dash=[3, 3])
+        plot.vspan(x="x", source=self._cursor, line_color=BLUE, line_dash=[3, 3])
         self.lanes.append(lane)
         self._arrange()
         if self._on_add is not None:
@@ -60,7 +62,7 @@ class LaneStack:
 
     def draw(self, scene: Scene, unit: str) -> None:
         self.x_range.update(start=scene.edges[0], end=scene.edges[-1])
-        if scene.data.record.imported and not scene.data.record.imported.is_timed:
+        if not scene.data.has(Has.CLOCK):
             unit = "line"
         if unit != self._unit:
             self._unit = unit
@@ -68,7 +70,10 @@ class LaneStack:
                 figures.set_x_unit(ruler, unit)
             self._rulers[-1].xaxis.axis_label = LABELS[unit]
         for lane in self.lanes:
-            lane.draw(scene)
+            if scene.data.has(lane.needs):
+                lane.draw(scene)
+            else:
+                lane.show(False)
 
     def place_cursor(self, x: float | None) -> None:
         figures.fill(self._cursor, {"x": [] if x is None else [x]})

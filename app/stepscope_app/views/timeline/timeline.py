@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from bokeh import events, models
 
+from stepscope_app.colours import BLUE
 from stepscope_app.findings.common.model import occurrence_table
 from stepscope_app.views.base import figures, markup
 from stepscope_app.views.base.axis import Axis, axis_of, units_of
@@ -56,7 +57,7 @@ class Timeline(View):
             1,
             -1,
             source=self._window,
-            color=figures.BLUE,
+            color=BLUE,
             fill_alpha=0.15,
             line_width=1.5,
         )

@@ -8,6 +8,7 @@ from stepscope import words
 from stepscope.store import schema
 from stepscope.store.schema import Array, Columns
 from stepscope_app.data import digests, time_split
+from stepscope_app.data.contents import Has
 from stepscope_app.data.digests import timing
 from stepscope_app.data.grouping import begins_group, select
 from stepscope_app.views.base import figures
@@ -29,7 +30,7 @@ def waits(scene: Scene) -> Columns:
 def _read_waits(scene: Scene) -> Columns:
     """Calls, gaps and phases in sight: each by itself when close, else in the digests' bins."""
     data = scene.data
-    if data.record.imported is not None:
+    if data.has(Has.ITERATIONS):
         return _imported_waits(scene)
     if not scene.is_close:
         parts = [
@@ -116,7 +117,7 @@ class LatencyLane(Lane):
     def draw(self, scene: Scene) -> None:
         by_name = _by_name(scene, waits(scene))
         if not self.show(
-            bool(by_name) or bool(scene.data.record.streams and not scene.data.record.imported)
+            bool(by_name) or bool(scene.data.record.streams and scene.data.has(Has.STEPS))
         ):
             return
         # The legend names the whole after its parts.

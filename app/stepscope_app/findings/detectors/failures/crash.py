@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from stepscope.runinfo.stack_text import innermost_frame
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import failures
+from stepscope_app.findings.common.kind import Controls, Kind
 from stepscope_app.findings.common.model import Finding
 
+KIND = Kind("crash", "Crash", rank=10, halts=True, controls=Controls(ignored=("console",)))
 ADVICE = "The fault is in native code. The stack shows the Python call that led there."
 NO_STACK_ADVICE = (
     "It left no Python stack. If it is a Python worker, watch the env inside it, or use"
@@ -23,12 +24,7 @@ LAST_WORDS_SECONDS = 3.0
 _TELLS_OF_ERROR = re.compile(r"error|fatal|abort|assert", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Limits:
-    """Every crash counts."""
-
-
-def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
+def detect(data: RunData, limits: None) -> Iterator[Finding]:
     for group in failures.grouped(data, "crash"):
         first = group[0]
         since = first.time - LAST_WORDS_SECONDS
@@ -41,7 +37,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         else:
             advice = ADVICE if first.end.stack else NO_STACK_ADVICE
         libraries = failures.libraries(first.process)
-        yield failures.finding(data, "crash", group, more, advice, libraries=libraries)
+        yield failures.finding(data, KIND, group, more, advice, libraries=libraries)
 
 
 def _last_words(lines: list[str]) -> str:

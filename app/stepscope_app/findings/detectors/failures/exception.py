@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from stepscope import words
 from stepscope.runinfo.failures import Failure
@@ -13,35 +12,36 @@ from stepscope.runinfo.processes import Process
 from stepscope.runinfo.stack_text import innermost_frame
 from stepscope.store import schema
 from stepscope_app.data import digests, imported, time_split
+from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import failures
+from stepscope_app.findings.common.kind import Controls, Kind
 from stepscope_app.findings.common.model import Finding
 
+KIND = Kind(
+    "exception", "Exception", rank=30, halts=True, controls=Controls(ignored=("console",
+    "env_closed")),
+)  # fmt: skip
 ADVICE = "Start from this traceback: it is from the process in which the exception began."
 NO_TRACEBACK_ADVICE = "It left no traceback, so the exit was asked for. Its last lines may say why."
 _COUNTS_ITERATIONS = re.compile(r"(^|/)(training_)?(itr|iter|iteration|epoch)s?$", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Limits:
-    """Every exception counts."""
-
-
-def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
+def detect(data: RunData, limits: None) -> Iterator[Finding]:
     for group in failures.grouped(data, "exception", "exit_code"):
         first = group[0]
         advice = ADVICE if first.end.stack else NO_TRACEBACK_ADVICE
         split = time_split.time_split(data, first.process)
         more = _progress(data, first) if first.is_harmful else ""
         if more and split:
-            whose = "The run's" if data.record.imported else "Its"
+            whose = "Its" if data.has(Has.STEPS) else "The run's"
             more += f" {whose} time went {time_split.describe_split(split)}."
-        yield failures.finding(data, "exception", group, more, advice, time_split=split)
+        yield failures.finding(data, KIND, group, more, advice, time_split=split)
 
 
 def _progress(data: RunData, failure: Failure) -> str:
     """How far the process had got, and how far its peers got."""
-    if data.record.imported is not None:
+    if data.has(Has.ITERATIONS):
         facts = innermost_frame(failure.end.stack), imported.last_iteration(data, failure.time)
         return f"That was {', '.join(filter(None, facts))}." if any(facts) else ""
     steps: Counter[Process] = Counter()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,8 +10,10 @@ from stepscope import words
 from stepscope.runinfo.processes import Process
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import failures
+from stepscope_app.findings.common.kind import Controls, Kind
 from stepscope_app.findings.common.model import Finding
 
+KIND = Kind("killed", "Killed", rank=20, halts=True, controls=Controls())
 ADVICE = {
     "out_of_memory": "Use fewer envs or smaller buffers, or ask for more memory. The kernel's log"
     " names its victim.",
@@ -26,12 +27,7 @@ ADVICE = {
 CURVE_POINTS = 50
 
 
-@dataclass(frozen=True)
-class Limits:
-    """Every such end counts."""
-
-
-def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
+def detect(data: RunData, limits: None) -> Iterator[Finding]:
     for group in failures.grouped(data, *ADVICE):
         end = group[0].end
         curve = _memory_curve(data, group[0].process)
@@ -39,7 +35,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         if note := (group[0].process.last("ended") or {}).get("note"):
             more = f'The log says "{note}".'
         yield failures.finding(
-            data, "killed", group, more, ADVICE[end.kind], memory=curve, oom_kills=end.oom_kills
+            data, KIND, group, more, ADVICE[end.kind], memory=curve, oom_kills=end.oom_kills
         )
 
 

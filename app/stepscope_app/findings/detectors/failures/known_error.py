@@ -21,8 +21,10 @@ from stepscope.store.console import first_mention
 from stepscope.store.events import Event
 from stepscope.store.layout import Json
 from stepscope_app.data import event_tables
+from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import failures, locate, phrases
+from stepscope_app.findings.common.kind import Controls, Kind
 from stepscope_app.findings.common.model import INFO, WARNING, Finding
 from stepscope_app.findings.detectors.failures.catalogue import (
     HELP,
@@ -31,6 +33,10 @@ from stepscope_app.findings.detectors.failures.catalogue import (
     load_catalogue,
 )
 
+KIND = Kind(
+    "known_error", "Known error", rank=130, controls=Controls(first_onset_only=True,
+    ignored=("console",)),
+)  # fmt: skip
 UNKNOWN_ADVICE = f"The catalogue does not know this line. To add it, see {HELP}."
 _LOGGED_ERROR = re.compile(r"\b(ERROR|FATAL|CRITICAL)\b|\b[A-Z]\w+(Error|Exception): ")
 # Not where the word names a figure, as in "td error: 0.3" or "0 failed".
@@ -127,7 +133,7 @@ def _finding(
     is_printed = first["event"] == "line"
     ages = _ages_in_other_runs(data, first["text"]) if is_printed else []
     quote = first["text"].strip()[:160]
-    if data.record.imported:
+    if not data.has(Has.STEPS):
         when, before = phrases.when(data, occurrences[0]), []
     else:
         place = f", {phrases.when(data, occurrences[0])}" if occurrences[0].get("stream") else ""
@@ -154,7 +160,14 @@ def _finding(
         severity, advice = entry.severity, entry.advice
         evidence |= {"id": entry.id, "grade": entry.grade, "source": entry.source}
     text = " ".join(filter(None, summary))
-    return Finding("known_error", severity, text, advice, occurrences, evidence)
+    return KIND.finding(
+        severity,
+        text,
+        advice,
+        occurrences,
+        evidence,
+        subject=entry.id if entry else first["template"],
+    )
 
 
 def _occurrence(data: RunData, line: Event) -> dict[str, Any]:
@@ -204,7 +217,7 @@ def _start_of_peer(data: RunData, manifest: Json) -> float | None:
     theirs = Imported.of(manifest)
     if manifest["id"] == data.record.id or (theirs and not theirs.is_timed):
         return None
-    if manifest["name"] == data.record.name or (theirs and data.record.imported):
+    if manifest["name"] == data.record.name or (theirs and data.record.status == "imported"):
         return theirs.start if theirs else float(manifest["created"])
     return None
 

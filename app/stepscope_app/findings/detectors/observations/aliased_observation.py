@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from stepscope import words
 from stepscope_app.data.digests import calls_digest
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import locate
+from stepscope_app.findings.common.kind import Kind
 from stepscope_app.findings.common.model import INFO, Finding
 
+KIND = Kind("aliased_observation", "Aliased observation", rank=250)
 ADVICE = "Some envs do this on purpose. Copy each observation before you store or stack it."
 
 
-@dataclass(frozen=True)
-class Limits:
-    """Every reuse counts."""
-
-
-def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
+def detect(data: RunData, limits: None) -> Iterator[Finding]:
     spans = data.call_spans()
     rows = spans[(spans["problem"] == calls_digest.ALIASED) & ~spans["is_render"]].drop_duplicates(
         "stream"
@@ -33,10 +29,6 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
             f"One buffer is returned again and again{part} in {words.listing(names)}: each step"
             " overwrites the observation before it."
         )
-        yield Finding(
-            "aliased_observation",
-            INFO,
-            summary,
-            ADVICE,
-            locate.of_streams(data, rows, next(iter(keys), None)),
+        yield KIND.finding(
+            INFO, summary, ADVICE, locate.of_streams(data, rows, next(iter(keys), None))
         )

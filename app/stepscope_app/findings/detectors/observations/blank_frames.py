@@ -8,12 +8,18 @@ from dataclasses import dataclass
 import pandas as pd
 
 from stepscope import rules
+from stepscope_app.colours import VERMILION
 from stepscope_app.data.digests import frames_digest
 from stepscope_app.data.run_data import RunData, until_refresh
 from stepscope_app.findings.common import clip_names, locate, phrases
+from stepscope_app.findings.common.kind import Controls, Kind
 from stepscope_app.findings.common.model import ERROR, INFO, Finding
 from stepscope_app.findings.detectors.observations import baselines, span_tables
 
+KIND = Kind(
+    "blank_frames", "Blank frames", rank=60, spoils_episode=True, is_about_frames=True,
+    colour=VERMILION, controls=Controls(episodes=True),
+)  # fmt: skip
 ADVICE = (
     "Look at the frames on both sides of the onset. Black frames from an offscreen renderer mostly"
     " mean that its GL context was lost: to another env that rendered or closed, to another"
@@ -61,7 +67,14 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
             summary = phrases.pattern(data, rows, _look(rows))
             evidence = {"spoilt_share": phrases.spoilt_share(data, rows)}
             occurrences = locate.of_streams(data, rows)
-            finding = Finding("blank_frames", severity, summary, advice, occurrences, evidence)
+            finding = KIND.finding(
+                severity,
+                summary,
+                advice,
+                occurrences,
+                evidence,
+                subject="" if severity == ERROR else "brief",
+            )
             yield clip_names.named(data, finding)
 
 

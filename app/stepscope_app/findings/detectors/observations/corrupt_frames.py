@@ -9,15 +9,21 @@ import numpy as np
 import pandas as pd
 
 from stepscope.store.schema import SKETCH_POINTS, Array, Columns
+from stepscope_app.colours import PINK
 from stepscope_app.data import digests, event_tables
 from stepscope_app.data.digests import frames_digest, merging
 from stepscope_app.data.grouping import concatenate
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import clip_names, locate, phrases
+from stepscope_app.findings.common.kind import Controls, Kind
 from stepscope_app.findings.common.model import ERROR, INFO, WARNING, Finding
 from stepscope_app.findings.detectors.observations import baselines, span_tables
 from stepscope_app.findings.detectors.observations.blank_frames import blank_spans
 
+KIND = Kind(
+    "corrupt_frames", "Corrupt frames", rank=80, spoils_episode=True, is_about_frames=True,
+    colour=PINK, controls=Controls(episodes=True),
+)  # fmt: skip
 NOISE, STRIDE, HALF_DRAWN = range(3)
 STATES = {NOISE: "noisy", STRIDE: "sheared", HALF_DRAWN: "half-drawn"}
 ADVICE = {
@@ -84,7 +90,9 @@ def _findings(data: RunData, limits: Limits) -> Iterator[Finding]:
             reported = pd.concat([reported, rows]) if len(reported) else rows
             summary = phrases.pattern(data, rows, STATES[state])
             occurrences, evidence = locate.of_streams(data, rows), {"look": STATES[state]}
-            yield Finding("corrupt_frames", severity, summary, ADVICE[state], occurrences, evidence)
+            yield KIND.finding(
+                severity, summary, ADVICE[state], occurrences, evidence, subject=STATES[state]
+            )
     new_looks = _new_looks(data, reported, limits)
     if len(new_looks):
         yield _new_look_finding(data, new_looks)
@@ -184,7 +192,7 @@ def _garbled(data: RunData, known: list[pd.DataFrame], limits: Limits) -> Iterat
         subject = phrases.frames_of(phrases.image_names(data, rows))
         summary = f"{subject} jump to a new and rougher look, {phrases.episode_share(data, rows)}."
         occurrences, evidence = locate.of_streams(data, rows), {"look": "rougher"}
-        yield Finding("corrupt_frames", INFO, summary, GARBLED_ADVICE, occurrences, evidence)
+        yield KIND.finding(INFO, summary, GARBLED_ADVICE, occurrences, evidence, subject="rougher")
 
 
 def _new_looks(data: RunData, reported: pd.DataFrame, limits: Limits) -> pd.DataFrame:
@@ -218,7 +226,7 @@ def _new_look_finding(data: RunData, onsets: pd.DataFrame) -> Finding:
         f" env {' or '.join(verbs)} in the same process, {phrases.episode_share(data, rows)}."
     )
     occurrences, evidence = locate.of_streams(data, rows), {"look": "new"}
-    return Finding("corrupt_frames", WARNING, summary, NEW_LOOK_ADVICE, occurrences, evidence)
+    return KIND.finding(WARNING, summary, NEW_LOOK_ADVICE, occurrences, evidence, subject="new")
 
 
 def _unusually_large(data: RunData, abrupt: pd.DataFrame, limits: Limits) -> pd.DataFrame:

@@ -11,8 +11,10 @@ import pandas as pd
 from stepscope import words
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import clip_names, locate, phrases
+from stepscope_app.findings.common.kind import Kind
 from stepscope_app.findings.common.model import INFO, WARNING, Finding
 
+KIND = Kind("duplicate_streams", "Duplicate streams", rank=120)
 ENV_ADVICE = (
     "They add no experience to each other. Give each env its own seed, and check that none is"
     " shared."
@@ -55,9 +57,7 @@ def _envs(data: RunData, limits: Limits) -> Iterator[Finding]:
         f"{phrases.names_of(streams)} give the very same observations,"
         f" {phrases.episode_share(data, twins, names=False)}."
     )
-    yield Finding(
-        "duplicate_streams", severity, summary, ENV_ADVICE, locate.of_streams(data, twins)
-    )
+    yield KIND.finding(severity, summary, ENV_ADVICE, locate.of_streams(data, twins))
 
 
 def _cameras(data: RunData, limits: Limits) -> Iterator[Finding]:
@@ -73,7 +73,7 @@ def _cameras(data: RunData, limits: Limits) -> Iterator[Finding]:
         names = words.listing(phrases.image_names(data, twins))
         summary = f"{names} give the very same frames, {phrases.episode_share(data, twins)}."
         occurrences = locate.of_streams(data, twins)
-        yield Finding("duplicate_streams", WARNING, summary, CAMERA_ADVICE, occurrences)
+        yield KIND.finding(WARNING, summary, CAMERA_ADVICE, occurrences, subject="cameras")
 
 
 def _twins(

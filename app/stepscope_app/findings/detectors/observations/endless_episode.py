@@ -8,11 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import locate
+from stepscope_app.findings.common.kind import Kind
 from stepscope_app.findings.common.model import INFO, WARNING, Finding
 from stepscope_app.findings.detectors.observations import span_tables
 
+KIND = Kind("endless_episode", "Endless episode", rank=180)
 ADVICE = "Check that the env can still reach its end from this state, and wrap it in a time limit."
 
 
@@ -27,7 +30,7 @@ class Limits:
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     episodes = data.episodes()
-    episodes = episodes.assign(is_over=span_tables.is_over(data) | bool(data.record.imported))[
+    episodes = episodes.assign(is_over=span_tables.is_over(data) | (not data.has(Has.STEPS)))[
         episodes["length"] > 0
     ]
     if episodes.empty or episodes["length"].max() < limits.fewest_steps:
@@ -51,11 +54,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
             f"Episode {longest.episode:,} of {data.stream(longest.stream).name} {outcome}"
             f" {longest.length:,} steps; the longest before it took {longest.earlier:,}."
         )
-        ended_by_itself = (rows["terminated"] | rows["truncated"]).all() or data.record.imported
-        yield Finding(
-            "endless_episode",
-            INFO if ended_by_itself else WARNING,
-            summary,
-            ADVICE,
-            locate.of_streams(data, rows),
+        ended_by_itself = (rows["terminated"] | rows["truncated"]).all() or not data.has(Has.STEPS)
+        yield KIND.finding(
+            INFO if ended_by_itself else WARNING, summary, ADVICE, locate.of_streams(data, rows)
         )

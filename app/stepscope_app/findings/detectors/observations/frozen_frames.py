@@ -11,13 +11,19 @@ import pandas as pd
 
 from stepscope import rules
 from stepscope.store.schema import SAME_ACTION, Array
+from stepscope_app.colours import BLUE
 from stepscope_app.data.digests import calls_digest, frames_digest
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import clip_names, locate, phrases
+from stepscope_app.findings.common.kind import Controls, Kind
 from stepscope_app.findings.common.model import ERROR, INFO, WARNING, Finding
 from stepscope_app.findings.detectors.observations import baselines, span_tables, stillness
 from stepscope_app.findings.detectors.observations.blank_frames import blank_spans
 
+KIND = Kind(
+    "frozen_frames", "Frozen frames", rank=70, spoils_episode=True, is_about_frames=True,
+    colour=BLUE, controls=Controls(episodes=True),
+)  # fmt: skip
 ADVICE = (
     "The env goes on while its picture does not. Look for a renderer that lost its scene or ran"
     " out of memory, a simulator that stopped sending, or a stale buffer. An agent that is stuck"
@@ -99,7 +105,8 @@ def _finding(data: RunData, spans: pd.DataFrame, severity: str) -> Finding:
     advice = NOTE_ADVICE if severity == INFO else ADVICE
     evidence = {"spoilt_share": phrases.spoilt_share(data, spans)}
     occurrences = locate.of_streams(data, spans)
-    return Finding("frozen_frames", severity, summary, advice, occurrences, evidence)
+    subject = ("" if "key" in spans else "states") + (" still" if severity == INFO else "")
+    return KIND.finding(severity, summary, advice, occurrences, evidence, subject=subject)
 
 
 def _verdicts(data: RunData, spans: pd.DataFrame, episodes: pd.DataFrame, limits: Limits) -> Array:

@@ -10,12 +10,19 @@ import numpy as np
 import pandas as pd
 
 from stepscope import words
+from stepscope_app.colours import YELLOW
 from stepscope_app.data import digests
+from stepscope_app.data.contents import Has
 from stepscope_app.data.digests import calls_digest
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import locate, phrases
+from stepscope_app.findings.common.kind import Controls, Kind, needs
 from stepscope_app.findings.common.model import ERROR, INFO, WARNING, Finding
 
+KIND = Kind(
+    "non_finite", "Not finite", rank=90, spoils_episode=True, colour=YELLOW,
+    controls=Controls(episodes=True),
+)  # fmt: skip
 ADVICE = "Later ones follow from the first. Look at the actions and the physics just before it."
 DEPTH_ADVICE = (
     "Depth images and range sensors give infinity for nothing in sight. Clip it before a network"
@@ -44,13 +51,12 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     yield from _observations(data, nan, infinity)
     if len(reward):
         yield _finding(data, reward, ERROR, "The reward is not finite", "reward")
-    yield from _imported_rewards(data)
+    yield from _episode_rewards(data)
     yield from _logged_values(data, limits)
 
 
-def _imported_rewards(data: RunData) -> Iterator[Finding]:
-    if data.record.imported is None:
-        return
+@needs(Has.ITERATIONS)
+def _episode_rewards(data: RunData) -> Iterator[Finding]:
     episodes = pd.DataFrame(data.digest(digests.STORED_EPISODES))
     rows = episodes[~np.isfinite(episodes["reward"])].sort_values("start")
     if len(rows):
@@ -59,7 +65,7 @@ def _imported_rewards(data: RunData) -> Iterator[Finding]:
             f" first in episode {rows['episode'].iloc[0]:,}."
         )
         occurrences = locate.of_streams(data, rows[["stream", "episode", "start", "end"]], "reward")
-        yield Finding("non_finite", ERROR, summary, ADVICE, occurrences)
+        yield KIND.finding(ERROR, summary, ADVICE, occurrences, subject="episode reward")
 
 
 def _observations(data: RunData, nan: pd.DataFrame, infinity: pd.DataFrame) -> Iterator[Finding]:
@@ -80,7 +86,10 @@ def _observations(data: RunData, nan: pd.DataFrame, infinity: pd.DataFrame) -> I
 def _finding(data: RunData, rows: pd.DataFrame, severity: str, sentence: str, key: str) -> Finding:
     summary = f"{sentence} {phrases.episode_share(data, rows)}."
     advice = DEPTH_ADVICE if severity == INFO else ADVICE
-    return Finding("non_finite", severity, summary, advice, locate.of_streams(data, rows, key))
+    subject = "reward" if key == "reward" else "infinity" if severity == INFO else ""
+    return KIND.finding(
+        severity, summary, advice, locate.of_streams(data, rows, key), subject=subject
+    )
 
 
 def _logged_values(data: RunData, limits: Limits) -> Iterator[Finding]:
@@ -109,11 +118,11 @@ def _logged_values(data: RunData, limits: Limits) -> Iterator[Finding]:
             f" {words.count(rows['count'].sum(), 'time')},"
             f" first {phrases.when(data, occurrences[0])}."
         )
-        yield Finding(
-            "non_finite",
+        yield KIND.finding(
             severity,
             summary,
             MEAN_ADVICE if severity == INFO else METRIC_ADVICE,
             occurrences,
             {"logged": names},
+            subject=f"logged {names[0]}",
         )

@@ -8,11 +8,17 @@ from dataclasses import dataclass
 import pandas as pd
 
 from stepscope import words
+from stepscope_app.colours import YELLOW
 from stepscope_app.data.digests import calls_digest
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import clip_names, locate, phrases
+from stepscope_app.findings.common.kind import Controls, Kind
 from stepscope_app.findings.common.model import ERROR, INFO, Finding
 
+KIND = Kind(
+    "shape_change", "Shape change", rank=100, spoils_episode=True, is_about_frames=True,
+    colour=YELLOW, controls=Controls(),
+)  # fmt: skip
 ADVICE = (
     "Simulators return an empty or odd frame when a request fails. Check it where it enters the"
     " env."
@@ -48,7 +54,9 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         severity, advice = (INFO, NOTE_ADVICE) if is_by_design else (ERROR, ADVICE)
         occurrences = locate.of_streams(data, rows, key)
         evidence = {"changes": changes}
-        finding = Finding("shape_change", severity, summary, advice, occurrences, evidence)
+        finding = KIND.finding(
+            severity, summary, advice, occurrences, evidence, subject="render" if is_render else ""
+        )
         yield clip_names.named(data, finding)
 
 

@@ -7,11 +7,17 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from stepscope_app.colours import YELLOW
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import clip_names, locate, phrases
+from stepscope_app.findings.common.kind import Controls, Kind
 from stepscope_app.findings.common.model import INFO, WARNING, Finding
 from stepscope_app.findings.detectors.observations import span_tables
 
+KIND = Kind(
+    "stale_reset", "Stale reset", rank=110, spoils_episode=True, is_about_frames=True,
+    colour=YELLOW, controls=Controls(episodes=True),
+)  # fmt: skip
 ADVICE = (
     "The sensors are read before the simulator has drawn the new state. Render or step the"
     " simulator once inside reset(), after the state is set."
@@ -55,7 +61,13 @@ def _finding(data: RunData, episodes: pd.DataFrame, severity: str) -> Finding:
         f"reset() returns the last {'frame' if 'key' in resets else 'observation'} of the episode"
         f" before, {phrases.episode_share(data, resets)}."
     )
-    return Finding("stale_reset", severity, summary, ADVICE, locate.of_streams(data, resets))
+    return KIND.finding(
+        severity,
+        summary,
+        ADVICE,
+        locate.of_streams(data, resets),
+        subject="" if "key" in resets else "state",
+    )
 
 
 def _judge(episodes: pd.DataFrame, limits: Limits) -> pd.DataFrame:

@@ -8,10 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from stepscope import words
+from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import locate, trends
+from stepscope_app.findings.common.kind import Kind, needs
 from stepscope_app.findings.common.model import INFO, WARNING, Finding
 
+KIND = Kind("cpu_contention", "CPU contention", rank=240)
 OWN_ADVICE = (
     "Use fewer workers, or fewer threads in each: set OMP_NUM_THREADS=1 and"
     " torch.set_num_threads(1)."
@@ -30,6 +33,7 @@ class Limits:
     fewest_samples: int = 6
 
 
+@needs(Has.RESOURCES)
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     for event in data.record.events("limits"):
         host, cores = event["host"], event["cores"]
@@ -65,11 +69,11 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
             locate.at_moment(data, first, last, process)
             for process, (_, first, last) in waits.items()
         ]
-        yield Finding(
-            "cpu_contention",
+        yield KIND.finding(
             severity,
             summary,
             OWN_ADVICE if is_own else OTHERS_ADVICE,
             occurrences,
             {"wait_percent": percent, "threads": threads, "cores": cores},
+            subject=locate.host_subject(data, host),
         )

@@ -10,11 +10,14 @@ import numpy as np
 from stepscope import words
 from stepscope.runinfo.processes import Process
 from stepscope.store.schema import Array
+from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import locate, phrases, trends
+from stepscope_app.findings.common.kind import Kind, needs
 from stepscope_app.findings.common.model import INFO, WARNING, Finding
 from stepscope_app.findings.detectors.resources.gpus import Gpu, used_gpus
 
+KIND = Kind("gpu_memory", "GPU memory", rank=170)
 GROWTH_ADVICE = (
     "Look for tensors that are kept with their graph, and for renderers that are made anew and"
     " not closed."
@@ -35,6 +38,7 @@ class Limits:
     reserved_share: float = 0.99
 
 
+@needs(Has.RESOURCES)
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     for gpu in used_gpus(data):
         times, used = trends.while_working(data, gpu.samples, "memory_used")
@@ -61,7 +65,7 @@ def _growing(
         summary += f" At this rate it runs out in {words.duration(left)}."
     occurrence = locate.at_moment(data, growth.start, growth.end, process, gpu.host)
     evidence = {"bytes_per_second": growth.rate, "seconds_left": left}
-    return Finding("gpu_memory", WARNING, summary, GROWTH_ADVICE, [occurrence], evidence)
+    return KIND.finding(WARNING, summary, GROWTH_ADVICE, [occurrence], evidence, subject=gpu.name)
 
 
 def _full(
@@ -76,7 +80,7 @@ def _full(
     is_from_the_start = is_full.argmax() <= trends.WARM_UP_SHARE * len(used)
     severity = INFO if is_from_the_start and used.max() < limits.reserved_share * total else WARNING
     evidence = {"used": used.max(), "total": total}
-    return Finding("gpu_memory", severity, summary, FULL_ADVICE, [occurrence], evidence)
+    return KIND.finding(severity, summary, FULL_ADVICE, [occurrence], evidence, subject=gpu.name)
 
 
 def _growing_process(data: RunData, gpu: Gpu, limits: Limits) -> Process | None:

@@ -8,11 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from stepscope import words
+from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import locate
+from stepscope_app.findings.common.kind import Kind, needs
 from stepscope_app.findings.common.model import INFO, WARNING, Finding
 from stepscope_app.findings.detectors.resources.gpus import used_gpus
 
+KIND = Kind("gpu_throttle", "GPU throttle", rank=230)
 POWER_CAP = 0x4
 REASONS = {
     POWER_CAP: "its power cap",
@@ -31,6 +34,7 @@ class Limits:
     power_cap_share: float = 0.5
 
 
+@needs(Has.RESOURCES)
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     for gpu in used_gpus(data):
         times, values = gpu.samples["time"].to_numpy(), gpu.samples["throttle"].to_numpy()
@@ -53,10 +57,10 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
             + (f", at up to {hottest:.0f} °C." if np.isfinite(hottest) else ".")
         )
         is_by_design = masks == [POWER_CAP]
-        yield Finding(
-            "gpu_throttle",
+        yield KIND.finding(
             INFO if is_by_design else WARNING,
             summary,
             POWER_CAP_ADVICE if is_by_design else ADVICE,
             occurrences,
+            subject=gpu.name,
         )

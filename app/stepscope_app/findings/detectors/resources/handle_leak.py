@@ -10,10 +10,13 @@ import pandas as pd
 
 from stepscope import words
 from stepscope.runinfo.processes import Process
+from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import locate, trends
+from stepscope_app.findings.common.kind import Kind, needs
 from stepscope_app.findings.common.model import WARNING, Finding
 
+KIND = Kind("handle_leak", "Handle leak", rank=160)
 ADVICE = (
     "Close each env, viewer, pipe and pool that you make. Envs that are made anew for each"
     " episode are the usual source."
@@ -28,6 +31,7 @@ class Limits:
     processes: int = 12
 
 
+@needs(Has.RESOURCES)
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     for column, noun, least in (
         ("descriptors", "open descriptors", limits.descriptors),
@@ -41,7 +45,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         if growths:
             process = max(growths, key=lambda one: growths[one].rate)
             limit = process.descriptor_limit if column == "descriptors" else None
-            yield _finding(data, f"The {noun} of {process.title}", process, growths, limit)
+            yield _finding(data, column, f"The {noun} of {process.title}", process, growths, limit)
     starts = np.sort([process.start for process in data.record.processes])
     ends = np.sort([process.end.time or np.inf for process in data.record.processes])
     if len(starts) > limits.processes:
@@ -53,11 +57,12 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         )
         if growth is not None:
             root = data.record.processes[0]
-            yield _finding(data, "The run's processes", root, {root: growth}, None)
+            yield _finding(data, "processes", "The run's processes", root, {root: growth}, None)
 
 
 def _finding(
     data: RunData,
+    handles: str,
     subject: str,
     process: Process,
     growths: dict[Process, trends.Growth],
@@ -77,11 +82,11 @@ def _finding(
     occurrences = [
         locate.at_moment(data, one.start, one.end, owner) for owner, one in growths.items()
     ]
-    return Finding(
-        "handle_leak",
+    return KIND.finding(
         WARNING,
         summary,
         ADVICE,
         occurrences,
         {"per_second": growth.rate, "limit": limit, "seconds_left": left},
+        subject=handles,
     )

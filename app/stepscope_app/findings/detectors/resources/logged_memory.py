@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from stepscope.store.schema import Array
 from stepscope_app.data import digests, imported
+from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 
 _PERCENT = re.compile(r"percent|pct|%", re.IGNORECASE)
@@ -29,7 +30,7 @@ class LoggedMemory(NamedTuple):
 
 
 def logged_memory(data: RunData) -> Iterator[LoggedMemory]:
-    if not data.record.imported:
+    if data.has(Has.RESOURCES):
         return
     bins = data.table(digests.METRIC_BINS)
     for name, key in imported.logged_memory(data).items():

@@ -11,11 +11,14 @@ import numpy as np
 from stepscope import words
 from stepscope.runinfo.processes import Process
 from stepscope.store.schema import Array
+from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import locate, trends
+from stepscope_app.findings.common.kind import Kind
 from stepscope_app.findings.common.model import ERROR, INFO, WARNING, Finding
 from stepscope_app.findings.detectors.resources.logged_memory import LoggedMemory, logged_memory
 
+KIND = Kind("memory_leak", "Memory leak", rank=140)
 LEAK_ADVICE = (
     "Until the leak is found, restart the env or its process now and then. Renderers and physics"
     " engines often leak at each reset."
@@ -79,7 +82,7 @@ def _logged_growth(data: RunData, memory: LoggedMemory, limits: Limits) -> Findi
         f" {memory.shown(values[-1])}."
     )
     left = None
-    if memory.is_percent and data.record.imported and data.record.imported.is_timed:
+    if memory.is_percent and data.has(Has.CLOCK):
         left = max(0.0, 100 - growth.level) / growth.rate
         summary += f" At this rate it reaches 100% in {words.duration(left)}."
     is_soon = left is not None and left < limits.logged_horizon * np.ptp(times)
@@ -88,7 +91,9 @@ def _logged_growth(data: RunData, memory: LoggedMemory, limits: Limits) -> Findi
     occurrence = locate.at_moment(data, growth.start, growth.end, key=memory.name)
     severity = WARNING if is_soon or is_large else INFO
     evidence = {"logged": memory.name, "seconds_left": left}
-    return Finding("memory_leak", severity, summary, BUFFER_ADVICE, [occurrence], evidence)
+    return KIND.finding(
+        severity, summary, BUFFER_ADVICE, [occurrence], evidence, subject=memory.name
+    )
 
 
 def _finding(data: RunData, leaks: list[_Leak], limits: Limits) -> Finding:
@@ -110,7 +115,9 @@ def _finding(data: RunData, leaks: list[_Leak], limits: Limits) -> Finding:
     occurrences = [locate.at_moment(data, one.start, one.end, owner) for owner, one, *_ in leaks]
     evidence = {"bytes_per_second": growth.rate, "seconds_left": left}
     advice = BUFFER_ADVICE if is_buffer else LEAK_ADVICE
-    return Finding("memory_leak", severity, summary, advice, occurrences, evidence)
+    return KIND.finding(
+        severity, summary, advice, occurrences, evidence, subject=f"{process.sort} {is_buffer=}"
+    )
 
 
 def _rate(

@@ -10,9 +10,11 @@ import numpy as np
 from stepscope import words
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import locate, phrases
+from stepscope_app.findings.common.kind import Kind
 from stepscope_app.findings.common.model import ERROR, WARNING, Finding
 from stepscope_app.findings.detectors.resources.logged_memory import logged_memory
 
+KIND = Kind("memory_pressure", "Memory pressure", rank=150)
 ADVICE = (
     "Simulators drop or freeze frames when memory is short, and the kernel kills the largest"
     " process. Use fewer envs or smaller buffers."
@@ -55,13 +57,13 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
             size = words.size(peaks[largest])
             summary += f" The run's largest process is {largest.title}, with {size}."
         severity = ERROR if available[lowest] < limits.error_share * total[lowest] else WARNING
-        yield Finding(
-            "memory_pressure",
+        yield KIND.finding(
             severity,
             summary,
             ADVICE,
             occurrences,
             {"available": available[lowest], "total": total[lowest]},
+            subject=locate.host_subject(data, hosts[name]),
         )
 
 
@@ -76,6 +78,6 @@ def _logged(data: RunData, limits: Limits) -> Iterator[Finding]:
                 f" {memory.shown(memory.values.max())}, first {phrases.when(data, occurrences[0])}."
             )
             is_full = memory.values.max() >= 100 * (1 - limits.error_share)
-            yield Finding(
-                "memory_pressure", ERROR if is_full else WARNING, summary, ADVICE, occurrences
+            yield KIND.finding(
+                ERROR if is_full else WARNING, summary, ADVICE, occurrences, subject=memory.name
             )

@@ -12,11 +12,14 @@ import pandas as pd
 from stepscope import words
 from stepscope.runinfo.processes import Process
 from stepscope.store.schema import Array
+from stepscope_app.data.contents import Has
 from stepscope_app.data.grouping import runs
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import locate, phrases, trends
+from stepscope_app.findings.common.kind import Controls, Kind, needs
 from stepscope_app.findings.common.model import INFO, WARNING, Finding
 
+KIND = Kind("memory_spike", "Memory spike", rank=220, controls=Controls(ignored=("memory",)))
 ADVICE = "Size the machine for the peak, not for the usual level."
 MAX_OCCURRENCES = 200
 
@@ -40,6 +43,7 @@ class _Spike(NamedTuple):
     level: float
 
 
+@needs(Has.RESOURCES)
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     by_sort: dict[str, list[_Spike]] = {}
     for process, samples in data.process_samples().items():
@@ -83,4 +87,4 @@ def _finding(data: RunData, highest_first: list[_Spike], limits: Limits) -> Find
     free = hosts["available"][hosts["host"] == process.host.name].median()
     severity = WARNING if peak - level >= limits.harmful_share * free else INFO
     evidence = {"peak": peak, "level": level}
-    return Finding("memory_spike", severity, summary, ADVICE, occurrences, evidence)
+    return KIND.finding(severity, summary, ADVICE, occurrences, evidence, subject=process.sort)

@@ -11,6 +11,7 @@ import pandas as pd
 from stepscope import words
 from stepscope.store.schema import Array
 from stepscope_app.data import digests, imported
+from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData, until_refresh
 from stepscope_app.findings.detectors.timing import pauses, periods
 
@@ -36,6 +37,9 @@ class Laps(NamedTuple):
         is_among_others = self.stream is not None and len(data.record.streams) > 1
         owner = f" of {data.stream(self.stream or 0).name}" if is_among_others else ""
         return f"{self.noun} {row.number:,}{owner}"
+
+    def subject(self, data: RunData) -> str:
+        return self.noun if self.stream is None else f"{self.noun} {data.stream(self.stream).name}"
 
     def occurrences(self, data: RunData, rows: pd.DataFrame) -> pd.DataFrame:
         if self.stream is None:
@@ -63,7 +67,7 @@ def lost(rows: pd.DataFrame) -> float:
 @until_refresh
 def laps_of(data: RunData) -> list[Laps]:
     """Nothing for a recorded run. Episodes would only repeat what iterations say."""
-    if data.record.imported is None:
+    if not data.has(Has.ITERATIONS):
         return []
     found = list(_of_iterations(data)) or list(_of_episodes(data))
     return [Laps(noun, stream, _judged(rows)) for noun, stream, rows in found]

@@ -13,10 +13,12 @@ from stepscope import words
 from stepscope_app.data.run_data import RunData
 from stepscope_app.data.time_split import IN_THE_ENV
 from stepscope_app.findings.common import locate, phrases
+from stepscope_app.findings.common.kind import Controls, Kind
 from stepscope_app.findings.common.model import INFO, WARNING, Finding
 from stepscope_app.findings.detectors.timing import iterations, pauses
 from stepscope_app.findings.detectors.timing.stalls import is_stall
 
+KIND = Kind("latency_spike", "Latency spike", rank=210, controls=Controls(ignored=("cpu",)))
 ADVICE = "Zoom in on one in the dashboard to see what else happened just then."
 GAP_ADVICE = (
     "This is time in your own code. `with stepscope.phase(...)` around its parts tells which one."
@@ -74,13 +76,13 @@ def _slow_laps(data: RunData, limits: Limits) -> Iterator[Finding]:
             is_harmful = iterations.lost(rows) >= limits.harmful_share * own.rows["seconds"].sum()
             # Many slow episodes are the learner's updates, which such a file does not show.
             is_harmful &= own.noun != "episode" or len(rows) < limits.beats_in_the_env
-            yield Finding(
-                "latency_spike",
+            yield KIND.finding(
                 WARNING if is_harmful else INFO,
                 own.describe(data, rows),
                 LAP_ADVICE,
                 own.occurrences(data, rows.nlargest(MAX_OCCURRENCES, "seconds")),
                 {"place": own.noun, "count": len(rows), "lost_seconds": iterations.lost(rows)},
+                subject=own.subject(data),
             )
 
 
@@ -103,7 +105,7 @@ def _finding(data: RunData, name: str, spikes: pd.DataFrame, limits: Limits) -> 
         "lost_seconds": _seconds_lost(spikes),
     }
     severity, advice = WARNING if is_harmful else INFO, GAP_ADVICE if name == "gap" else ADVICE
-    return Finding("latency_spike", severity, summary, advice, occurrences, evidence)
+    return KIND.finding(severity, summary, advice, occurrences, evidence, subject=name)
 
 
 def _seconds_lost(spikes: pd.DataFrame) -> float:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from stepscope.store.schema import Array
 from stepscope_app.data import digests, time_split
+from stepscope_app.data.contents import Has
 from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData, until_refresh
 from stepscope_app.findings.detectors.timing import periods
@@ -68,7 +69,7 @@ def of_like_length(seconds: Array) -> list[Array]:
 def _slow_waits(data: RunData) -> pd.DataFrame:
     calls, phases = data.table(digests.SLOW_CALLS), data.table(digests.SLOW_PHASES)
     # The pace of an imported run is judged by its laps.
-    phases = phases[(phases["timer"] != timing.GC) & (data.record.imported is None)]
+    phases = phases[(phases["timer"] != timing.GC) & data.has(Has.STEPS)]
     phases = phases.assign(stream=0, episode=-1, step=-1, steps_before=-1, calls_before=-1)
     slow = pd.concat([calls, phases[calls.columns]], ignore_index=True)
     slow = slow[slow["seconds"] >= MIN_SECONDS].sort_values("start", ignore_index=True)

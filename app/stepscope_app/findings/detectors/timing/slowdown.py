@@ -11,12 +11,15 @@ import pandas as pd
 
 from stepscope import words
 from stepscope_app.data import digests
+from stepscope_app.data.contents import Has
 from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import locate, trends
+from stepscope_app.findings.common.kind import Kind, needs
 from stepscope_app.findings.common.model import INFO, WARNING, Finding
 from stepscope_app.findings.detectors.timing import iteration_trends, iterations
 
+KIND = Kind("slowdown", "Slowdown", rank=190)
 ADVICE = (
     "Look for something that grows: a list that is searched, objects left in the scene, memory that"
     " is swapped, or another program on the machine."
@@ -48,11 +51,12 @@ class _Change(NamedTuple):
 
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
-    if data.record.imported is not None:
-        yield from filter(
-            None, (_slower_laps(data, own, limits) for own in iterations.laps_of(data))
-        )
-        return
+    yield from _slower_waits(data, limits)
+    yield from filter(None, (_slower_laps(data, own, limits) for own in iterations.laps_of(data)))
+
+
+@needs(Has.STEPS)
+def _slower_waits(data: RunData, limits: Limits) -> Iterator[Finding]:
     bins = pd.concat([data.table(part) for part in (digests.CALL_BINS, digests.PHASE_BINS)])
     found: dict[str, list[_Change]] = {}
     for (source, timer), rows in bins[bins["timer"] != timing.GC].groupby(["source", "timer"]):
@@ -82,7 +86,7 @@ def _finding(data: RunData, name: str, changes: list[_Change], limits: Limits) -
     is_harmful = late >= limits.warning_factor * early and lost >= limits.harmful_seconds
     evidence = {"place": name, "early": early, "late": late, "lost_seconds": lost}
     severity = WARNING if is_harmful else INFO
-    return Finding("slowdown", severity, summary, ADVICE, occurrences, evidence)
+    return KIND.finding(severity, summary, ADVICE, occurrences, evidence, subject=name)
 
 
 def _change(
@@ -132,11 +136,11 @@ def _slower_laps(data: RunData, own: iterations.Laps, limits: Limits) -> Finding
         f" {own.name(data, next(slow.itertuples()))}. That has cost {words.duration(lost)}."
     )
     is_harmful = late >= limits.warning_factor * early and lost >= limits.harmful_seconds
-    return Finding(
-        "slowdown",
+    return KIND.finding(
         WARNING if is_harmful and not is_warm_up else INFO,
         summary,
         WARM_UP_ADVICE if is_warm_up else ADVICE,
         own.occurrences(data, slow.iloc[:1].assign(end=slow["end"].iloc[-1])),
         {"place": own.noun, "early": early, "late": late, "lost_seconds": lost},
+        subject=own.subject(data),
     )

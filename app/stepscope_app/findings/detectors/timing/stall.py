@@ -5,17 +5,18 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from stepscope import words
 from stepscope.runinfo.stack_text import innermost_frame
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import failures, locate, phrases
+from stepscope_app.findings.common.kind import Controls, Kind
 from stepscope_app.findings.common.model import ERROR, INFO, WARNING, Finding
 from stepscope_app.findings.detectors.timing import iterations, pauses
 from stepscope_app.findings.detectors.timing.stalls import SAME_MOMENT_SECONDS, Stall, find_stalls
 
+KIND = Kind("stall", "Stall", rank=40, halts=True, controls=Controls(ignored=("cpu",)))
 ADVICE = {
     "busy": "The process is computing. The stack shows the loop that it is in.",
     "waiting": "The stack shows what the process waits for: often a lock, a pipe or a socket.",
@@ -30,12 +31,7 @@ _IN_A_DEBUGGER = re.compile(r'[/\\](bdb|pdb|pydevd\w*)\.py[":]')
 _RUNS_A_CELL = re.compile(r"\brun_code\b|File \"<(stdin|console|python-input)")
 
 
-@dataclass(frozen=True)
-class Limits:
-    """The threshold is the monitor's: `stall_seconds`, or what it learns."""
-
-
-def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
+def detect(data: RunData, limits: None) -> Iterator[Finding]:
     groups: dict[tuple[str, str], list[Stall]] = {}
     for stall in find_stalls(data):
         if not _is_intended(stall):
@@ -52,8 +48,13 @@ def _stalled_laps(data: RunData) -> Iterator[Finding]:
         if len(rows):
             evidence = {"call": own.noun, "seconds": rows["seconds"].max(), "stack": None}
             occurrences = own.occurrences(data, rows)
-            yield Finding(
-                "stall", WARNING, own.describe(data, rows), LAP_ADVICE, occurrences, evidence
+            yield KIND.finding(
+                WARNING,
+                own.describe(data, rows),
+                LAP_ADVICE,
+                occurrences,
+                evidence,
+                subject=own.subject(data),
             )
 
 
@@ -72,7 +73,9 @@ def _logged_dumps(data: RunData) -> Iterator[Finding]:
         summary += f" The program was {where}." if (where := innermost_frame(stack)) else ""
         summary += " No iteration follows." if is_last_word else ""
         severity = ERROR if is_last_word else WARNING
-        yield Finding("stall", severity, summary, ADVICE["waiting"], occurrences, {"stack": stack})
+        yield KIND.finding(
+            severity, summary, ADVICE["waiting"], occurrences, {"stack": stack}, subject="dump"
+        )
 
 
 def _is_intended(stall: Stall) -> bool:
@@ -120,8 +123,8 @@ def _finding(data: RunData, stalls: list[Stall], severity: str) -> Finding:
     }
     occurrences = [_occurrence(data, stall, ends[stall]) for stall in stalls]
     advice = _advice(culprit.state, culprit.stack)
-    return Finding(
-        "stall", severity, " ".join(filter(None, summary)), advice, occurrences, evidence
+    return KIND.finding(
+        severity, " ".join(filter(None, summary)), advice, occurrences, evidence, subject=worst.call
     )
 
 

@@ -11,11 +11,14 @@ import numpy as np
 from stepscope import words
 from stepscope.runinfo.streams import Stream
 from stepscope_app.data import digests, time_split
+from stepscope_app.data.contents import Has
 from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import phrases
+from stepscope_app.findings.common.kind import Kind, needs
 from stepscope_app.findings.common.model import WARNING, Finding
 
+KIND = Kind("straggler", "Straggler", rank=200)
 ADVICE = (
     "A vector env is as slow as its slowest member. Compare this one's scene, CPU and host with"
     " the others'."
@@ -32,6 +35,7 @@ class Limits:
     fewest_steps: int = 20
 
 
+@needs(Has.STEPS)
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     for medians in _families(data, limits):
         slow = {}
@@ -90,4 +94,11 @@ def _finding(
         for stream in slow
     ]
     evidence = {"median": median, "others": usual}
-    return Finding("straggler", WARNING, summary, ADVICE, occurrences, evidence)
+    return KIND.finding(
+        WARNING,
+        summary,
+        ADVICE,
+        occurrences,
+        evidence,
+        subject=_family_name(slow[0].shown_as or slow[0]),
+    )

@@ -1,0 +1,4 @@
+"""The palette, after Okabe and Ito. It works on light and on dark, and for the colour-blind."""
+
+BLUE, SKY, GREEN, YELLOW = "#2f86c9", "#56b4e9", "#009e73", "#c9b800"
+ORANGE, VERMILION, PINK, GREY = "#e69f00", "#d55e00", "#cc79a7", "#808893"

@@ -1,0 +1,74 @@
+"""How a detector declares the kind of finding that it makes, and what it needs of a run."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Concatenate, ParamSpec
+
+from stepscope_app.data.contents import Has
+from stepscope_app.data.run_data import RunData
+from stepscope_app.findings.common.model import Finding, Occurrences
+
+Arguments = ParamSpec("Arguments")
+Detector = Callable[Concatenate[RunData, Arguments], Iterator[Finding]]
+
+
+@dataclass(frozen=True)
+class Controls:
+    """The healthy moments that a finding is compared with, to find what came with it.
+
+    By default those are the steps before and after each of its onsets.
+    """
+
+    episodes: bool = False  # Its episodes are compared with their healthy neighbours too.
+    first_onset_only: bool = False  # Later occurrences only repeat the first.
+    ignored: tuple[str, ...] = ()  # signals that would only restate the finding
+
+
+@dataclass(frozen=True)
+class Kind:
+    """All that the commands and views know of a kind of finding."""
+
+    name: str  # as in the JSON
+    title: str
+    rank: int  # Among findings of one severity, the lowest comes first.
+    spoils_episode: bool = False  # Its warnings and errors mark their episodes as spoilt.
+    is_about_frames: bool = False  # It is drawn over the frames' lane, and has a first bad frame.
+    halts: bool = False  # The process stands still or ends there.
+    colour: str | None = None  # in the episode map; None leaves it out
+    controls: Controls | None = None  # None if it has no onset
+
+    def finding(
+        self,
+        severity: str,
+        summary: str,
+        advice: str = "",
+        occurrences: Occurrences = (),
+        evidence: dict[str, Any] | None = None,
+        subject: str = "",
+    ) -> Finding:
+        """Makes a finding of this kind.
+
+        `subject` tells it from the kind's other findings. It must hold nothing that changes as the
+        run goes on or from run to run, such as a count, a time or a pid.
+        """
+        finding = Finding(self.name, severity, summary, advice, occurrences, evidence)
+        finding._subject = subject
+        return finding
+
+
+def needs(contents: Has) -> Callable[[Detector[Arguments]], Detector[Arguments]]:
+    """Makes a detector, or a part of one, find nothing in a run that lacks these."""
+
+    def decorate(detect: Detector[Arguments]) -> Detector[Arguments]:
+        @functools.wraps(detect)
+        def detect_if_possible(
+            data: RunData, /, *args: Arguments.args, **kwargs: Arguments.kwargs
+        ) -> Iterator[Finding]:
+            return detect(data, *args, **kwargs) if data.has(contents) else iter(())
+
+        return detect_if_possible
+
+    return decorate
