@@ -23,6 +23,9 @@ _SIGNS = {"error": "×", "warning": "!", "info": "i"}
 class Html(str):
     """Markup that is safe to show."""
 
+    def __html__(self) -> str:
+        return self
+
 
 Content = str | Iterable["Content"] | None
 
@@ -35,7 +38,7 @@ def join(*contents: Content) -> Html:
     parts = []
     for content in contents:
         if isinstance(content, str):
-            parts.append(content if isinstance(content, Html) else html.escape(shown(content)))
+            parts.append(content if hasattr(content, "__html__") else html.escape(shown(content)))
         elif content is not None:
             parts.append(join(*content))
     return Html("".join(parts))

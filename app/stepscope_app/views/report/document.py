@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextvars
-import json
+from pathlib import Path
 from typing import Any
 
+import jinja2
 import pandas as pd
 from bokeh import models
 from bokeh.core.types import ID
@@ -42,7 +43,11 @@ MAX_BYTES = 9_500_000
 DETAILS = ((200, 16, 3), (100, 6, 1), (30, 2, 1), (10, 0, 1))
 CLOSE_UP_COLUMNS = 250
 _CLOSE_UP_LANES = (FindingsLane, LatencyLane, FramesLane, MemoryLane)
-_LISTEN = 'for (const type of ["click", "input"]) addEventListener(type, stepscopeLocally)'
+_SECTIONS = {"Latency": latency_card, "Processes": process_card, "About": about_card}
+_JINJA = jinja2.Environment(autoescape=True, finalize=markup.join, trim_blocks=True)
+# Bokeh needs each model before the references to it, so its JSON must keep its order.
+_JINJA.policies["json.dumps_kwargs"] = {}
+_TEMPLATE = _JINJA.from_string(Path(__file__).with_name("report.html").read_text(encoding="utf-8"))
 
 
 def report(data: RunData, anonymize: bool = False) -> str:
@@ -62,7 +67,7 @@ class _Report:
         self._diagnosis = diagnose(data)
         self._findings = dict(list(self._diagnosis.by_id.items())[:listed])
         self._close_ups, self._frames = close_ups, frames
-        self._scripts: list[str] = []
+        self._plots: list[object] = []
 
     def page(self) -> str:
         data, findings = self._data, self._findings
@@ -72,62 +77,45 @@ class _Report:
             ALL_LANES, (start, end + 1e-3), findings, worst and self._first_occurrence(worst)
         )
         left_out = len(self._diagnosis.findings) - len(findings)
-        body = tag(
-            ".s.stack.report",
-            tag(
-                ".row",
-                markup.brand(),
-                tag("span.soft", f"{data.record.name} ({data.record.id})"),
-                markup.theme_switch(),
-            ),
-            verdict_card(data, self._diagnosis),
-            _section("Timeline", whole),
-            (
-                self._finding(key, finding, index < self._close_ups)
-                for index, (key, finding) in enumerate(findings.items())
-            ),
-            tag("p.soft", f"{words.count(left_out, 'lesser finding')} left out.")
-            if left_out
-            else None,
-            _section("Latency", latency_card(data)),
-            _section("Processes", process_card(data)),
-            _section("About", about_card(data)),
-            tag("p.soft", f"Made by stepscope {__version__}."),
-        )
+        close_ups = {key: self._close_up(key) for key in list(findings)[: self._close_ups]}
         # Only Bokeh's own code: rendering the resources would add links to Panel's.
-        resources = Resources(
-            mode="inline", components=["bokeh", "bokeh-widgets"], log_level="warn"
-        )
-        bokeh = "".join(f"<script>{code}</script>" for code in resources.js_raw)
-        return (
-            '<!doctype html><html lang="en"><head><meta charset="utf-8">'
-            '<meta name="viewport" content="width=device-width"><link rel="icon" href="data:,">'
-            f"{tag('title', f'{data.record.name} · stepscope')}<style>{STYLE}</style>{bokeh}</head>"
-            f"<body>{body}<script>{BEHAVIOUR}{_LISTEN}</script>{''.join(self._scripts)}</body></html>"
+        bokeh = Resources(mode="inline", components=["bokeh", "bokeh-widgets"], log_level="warn")
+        return _TEMPLATE.render(
+            run=data.record,
+            style=Html(STYLE),
+            behaviour=Html(BEHAVIOUR),
+            libraries=map(Html, bokeh.js_raw),
+            brand=markup.brand(),
+            theme_switch=markup.theme_switch(),
+            verdict=verdict_card(data, self._diagnosis),
+            timeline=whole,
+            findings=[
+                (finding_card(finding, bool(close_ups.get(key))), close_ups.get(key))
+                for key, finding in findings.items()
+            ],
+            left_out=left_out and words.count(left_out, "lesser finding"),
+            sections={title: card(data) for title, card in _SECTIONS.items()},
+            version=__version__,
+            plots=self._plots,
         )
 
-    def _finding(self, key: str, finding: Finding, has_close_up: bool) -> Html:
-        occurrence = self._first_occurrence(finding)
-        window = None if occurrence is None else close_up(self._data, occurrence)
-        if occurrence is None or window is None or not has_close_up:
-            return finding_card(finding)
+    def _close_up(self, key: str) -> Html | None:
+        """Returns the evidence, associations and lanes of a finding's first occurrence."""
+        data, finding = self._data, self._findings[key]
+        first = self._first_occurrence(finding)
+        window = None if first is None else close_up(data, first)
+        if first is None or window is None:
+            return None
         plots = [association_plot(association) for association in finding.associations]
         shown = evidence(
-            self._data,
-            occurrence["start"],
-            self._stream(occurrence),
-            finding,
-            occurrence["key"],
-            self._frames,
+            data, first["start"], self._stream(first), finding, first["key"], self._frames
         )
-        return tag(
-            ".panel.stack",
-            finding_card(finding, is_chosen=True),
+        return markup.join(
             tag(".inspector", shown),
             self._embed(models.Column(children=plots, sizing_mode="stretch_width"))
             if plots
             else None,
-            self._lanes(_CLOSE_UP_LANES, window, {key: finding}, occurrence, CLOSE_UP_COLUMNS),
+            self._lanes(_CLOSE_UP_LANES, window, {key: finding}, first, CLOSE_UP_COLUMNS),
         )
 
     def _lanes(
@@ -160,10 +148,8 @@ class _Report:
         return self._embed(stack.layout)
 
     def _embed(self, model: Any) -> Html:
-        element = f"plot-{len(self._scripts)}"
-        # With no "<" left, users' text cannot end the script.
-        item = json.dumps(json_item(model, ID(element))).replace("<", "\\u003c")
-        self._scripts.append(f"<script>Bokeh.embed.embed_item({item})</script>")
+        element = f"plot-{len(self._plots)}"
+        self._plots.append(json_item(model, ID(element)))
         return tag("", id=element)
 
     @staticmethod
@@ -174,7 +160,3 @@ class _Report:
         if occurrence is None or pd.isna(occurrence["stream_id"]):
             return places.stream_of(self._data, None)
         return self._data.stream(int(occurrence["stream_id"]))
-
-
-def _section(title: str, content: Html) -> Html:
-    return tag(".panel.stack", tag("h2", title), content)
