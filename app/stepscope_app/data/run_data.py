@@ -36,7 +36,7 @@ from stepscope_app.data.grouping import concatenate, select
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-_DIGESTERS: dict[str, Callable[[Columns, int, Digest | None], Digest]] = {
+DIGESTERS: dict[str, Callable[[Columns, int, Digest | None], Digest]] = {
     "calls": digest_calls,
     "frames": digest_frames,
     "signals": digest_signals,
@@ -114,7 +114,7 @@ class RunData:
             if chunk.digest is None or chunk.hidden_from != hidden_from:
                 chunk.hidden_from, chunk.derived = hidden_from, {}
                 columns = self.columns(chunk)
-                chunk.digest = _DIGESTERS[table](
+                chunk.digest = DIGESTERS[table](
                     columns, chunk.segment.source, self.digest_before(chunk, chosen)
                 )
                 ends = columns["time"] + columns.get("duration", 0)
