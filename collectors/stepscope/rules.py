@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
+
 # Levels of 255. Sensor or codec noise on a dead image stays within this; a scene does not.
 BLANK_SPREAD = 24
 # A dim or symbolic image is blank only when it loses this much of its own usual contrast.
@@ -49,3 +51,9 @@ def stall_limit(usual_seconds: float | None, between_calls: bool = False) -> flo
     if usual_seconds is None:
         return PAUSE_FLOOR
     return max(PAUSE_FLOOR if between_calls else STALL_FLOOR, STALL_FACTOR * usual_seconds)
+
+
+def configured_stall_limit(options: Iterable[Mapping[str, object]]) -> float | None:
+    """Returns the seconds that the user set in place of `stall_limit`, from "options" events."""
+    limits = (event.get("stall") for event in options)
+    return next((limit for limit in limits if isinstance(limit, (int, float)) and limit), None)

@@ -12,6 +12,7 @@ import time
 import weakref
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from stepscope import settings
 
@@ -55,19 +56,42 @@ def pid_namespace() -> str:
     return ""
 
 
-def stat_fields(pid: int) -> list[bytes]:
-    """The fields of /proc/PID/stat from the third on; the command before them may hold spaces."""
-    with open(f"/proc/{pid}/stat", "rb") as file:
-        return file.read().rpartition(b")")[2].split()
+class ProcStat(NamedTuple):
+    """The fields of /proc/PID/stat that stepscope uses."""
+
+    has_exited: bool  # the main thread has; others may still run
+    parent: int
+    cpu_ticks: int
+    threads: int
+    birth: int  # the start time, in clock ticks since boot
+    wait_status: int | None  # None where the kernel does not give it
+
+    @classmethod
+    def parse(cls, data: bytes) -> ProcStat:
+        # From the third field on, since the command before them may hold spaces.
+        fields = data.rpartition(b")")[2].split()
+        return cls(
+            has_exited=fields[0] in b"ZX",
+            parent=int(fields[1]),
+            cpu_ticks=int(fields[11]) + int(fields[12]),
+            threads=int(fields[17]),
+            birth=int(fields[19]),
+            wait_status=int(fields[49]) if len(fields) > 49 else None,
+        )
+
+    @classmethod
+    def read(cls, pid: int) -> ProcStat:
+        """Raises `OSError` or `IndexError` if the process is gone."""
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            return cls.parse(file.read())
 
 
 def process_birth(pid: int) -> int | None:
     """A number that tells a live process from a later one with its pid; None if it is dead."""
     if LINUX:
         try:
-            fields = stat_fields(pid)
-            is_zombie = fields[0] in b"ZX" and int(fields[17]) <= 1
-            return None if is_zombie else int(fields[19])
+            stat = ProcStat.read(pid)
+            return None if stat.has_exited and stat.threads <= 1 else stat.birth
         except (OSError, IndexError):
             return None
     import psutil

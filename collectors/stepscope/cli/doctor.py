@@ -23,9 +23,9 @@ from stepscope.store.mapped import can_map
 from stepscope.store.writer import SegmentWriter
 
 OK, NOTE, PROBLEM = "ok", "note", "PROBLEM"
-LOW_DISK_BYTES = 1e9
-LOW_SHARED_MEMORY_BYTES = 1e9
-LOW_DESCRIPTOR_LIMIT = 4096
+MIN_DISK_BYTES = 1e9
+MIN_SHM_BYTES = 1e9
+MIN_OPEN_FILES = 4096
 NVML_SECONDS = 10
 
 Check = Iterator[tuple[str, str]]
@@ -85,19 +85,16 @@ def _folder(store: Path) -> Check:
         yield PROBLEM, f"Cannot write to {existing}: {error.strerror}. Set STEPSCOPE_DIR elsewhere."
         return
     free = shutil.disk_usage(existing).free
-    is_low = free < LOW_DISK_BYTES
-    advice = " Recording stops when it is full." if is_low else ""
-    yield (NOTE if is_low else OK), f"{store} can be written, with {words.size(free)} free.{advice}"
+    fact = f"{store} can be written, with {words.size(free)} free."
+    yield _note_if(free < MIN_DISK_BYTES, fact, "Recording stops when it is full.")
     if not can_map(existing):
         yield NOTE, "It is a network mount, so each step costs a write. A local disk is faster."
 
 
 def _nvml() -> Check:
-    """In another process, since NVML can hang."""
+    command = [sys.executable, "-c", _ASK_NVML]  # In another process, since NVML can hang.
     try:
-        answer = subprocess.run(
-            [sys.executable, "-c", _ASK_NVML], capture_output=True, text=True, timeout=NVML_SECONDS
-        )
+        answer = subprocess.run(command, capture_output=True, text=True, timeout=NVML_SECONDS)
     except subprocess.TimeoutExpired:
         yield PROBLEM, f"NVML gave no answer in {NVML_SECONDS} s. Check the driver with nvidia-smi."
         return
@@ -133,25 +130,22 @@ def _gl() -> Check:
 def _limits() -> Check:
     headroom = Headroom()
     memory = headroom.memory()
-    yield (
-        OK,
-        (
-            f"{words.size(memory.available)} of {words.size(memory.total)} of memory is free, and"
-            f" {words.number(headroom.cores())} cores may be used."
-        ),
-    )
+    free, cores = f"{words.size(memory.available)} of {words.size(memory.total)}", headroom.cores()
+    yield OK, f"{free} of memory is free, and {words.number(cores)} cores may be used."
     if sys.platform != "win32":
         import resource
 
         limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        is_low = 0 < limit < LOW_DESCRIPTOR_LIMIT
-        advice = " Many envs need more: raise it with `ulimit -n`." if is_low else ""
-        yield (NOTE if is_low else OK), f"A process may open {limit:,} files.{advice}"
+        advice = "Many envs need more: raise it with `ulimit -n`."
+        yield _note_if(0 < limit < MIN_OPEN_FILES, f"A process may open {limit:,} files.", advice)
     if os.path.isdir("/dev/shm"):
         total = shutil.disk_usage("/dev/shm").total
-        is_low = total < LOW_SHARED_MEMORY_BYTES
-        advice = " Workers may die of SIGBUS: in Docker, pass --shm-size." if is_low else ""
-        yield (NOTE if is_low else OK), f"/dev/shm holds {words.size(total)}.{advice}"
+        advice = "Workers may die of SIGBUS: in Docker, pass --shm-size."
+        yield _note_if(total < MIN_SHM_BYTES, f"/dev/shm holds {words.size(total)}.", advice)
+
+
+def _note_if(is_low: bool, fact: str, advice: str) -> tuple[str, str]:
+    return (NOTE, f"{fact} {advice}") if is_low else (OK, fact)
 
 
 def _install() -> Check:

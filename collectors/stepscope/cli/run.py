@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from types import FrameType
 
-from stepscope import settings, system
+from stepscope import settings, system, words
 from stepscope.errors import StepscopeError, describe, warn_once
 from stepscope.monitor.launch import MonitorLink, claim_succession, start_monitor
 from stepscope.probes.process import membership
@@ -80,11 +80,11 @@ class _Recording:
             self._events.write("ended", at, pid=pid, birth=self._birth, code=code)
         self.console.close()
         # Only now, so that the launcher holds no numpy while the program runs.
-        from stepscope.cli.verdict import print_verdict
+        from stepscope.cli.verdict import verdict
 
         if self._monitor is not None:
             self._monitor.wait(max(0.0, deadline - time.monotonic()))
-        print_verdict(self.run)
+        print(words.printable("\n".join(verdict(self.run))), file=sys.stderr)
         if outbox.destination(self._host) is not None:
             outbox.wait_for_a_round(self._host, LAST_SHIPMENT_SECONDS)
             self.check_health()

@@ -61,9 +61,8 @@ def _sync(run: Path, store: str, insists: bool) -> bool:
         print(words.printable(f"stepscope: {error}"), file=sys.stderr)
         return False
     state = "is still being recorded, and is up to date" if at_work else "is whole"
-    print(
-        words.printable(f"This machine's part of {run.name} {state} in {locations.shown(store)}.")
-    )
+    message = f"This machine's part of {run.name} {state} in {locations.shown(store)}."
+    print(words.printable(message))
     return True
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shlex
-import sys
 from pathlib import Path
 
 from stepscope import words
@@ -15,10 +14,6 @@ from stepscope.runinfo.stack_text import innermost_frames
 from stepscope.store.events import Event
 
 LAST_LINES = 4
-
-
-def print_verdict(run: Path) -> None:
-    print(words.printable("\n".join(verdict(run))), file=sys.stderr)
 
 
 def verdict(run: Path) -> list[str]:

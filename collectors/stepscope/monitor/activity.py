@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
 from stepscope import rules
+from stepscope.runinfo.processes import LEADING_ROLES
 from stepscope.store import schema
 from stepscope.store.decode import decode, decode_timing
 from stepscope.store.events import EVENTS_FILE, Event, EventTail
@@ -23,6 +25,9 @@ from stepscope.store.segments import (
     read_live,
     read_sealed,
 )
+
+# A pause that was long once and ended may recur, so a stall outlasts it by this factor.
+LONGEST_PAUSE_FACTOR = 1.5
 
 
 class Rhythm:
@@ -40,14 +45,11 @@ class Rhythm:
         top = {largest, max(0, int(rest.max()))} if len(rest) else {largest}
         self._longest = heapq.nlargest(2, [*self._longest, *(one / 1e9 for one in top)])
 
-    @property
-    def usual(self) -> float | None:
-        return self._longest[-1] if self._longest else None
-
     def limit(self, between_calls: bool) -> float:
-        limit = rules.stall_limit(self.usual, between_calls)
-        # What took long once and came back may well do so again.
-        return max(limit, 1.5 * self._longest[0]) if between_calls and self._longest else limit
+        """Returns the seconds after which a wait here is a stall."""
+        limit = rules.stall_limit(min(self._longest, default=None), between_calls)
+        longest = max(self._longest, default=0.0)
+        return max(limit, LONGEST_PAUSE_FACTOR * longest) if between_calls else limit
 
 
 class Activity:
@@ -65,7 +67,7 @@ class Activity:
         self.in_flight: dict[int, InFlight] = {}
         self.last_progress = 0  # monotonic, as in the live rows
         self.rhythms: dict[tuple[int, str], Rhythm] = defaultdict(Rhythm)
-        self._positions: dict[int | None, tuple[int, int]] = {}
+        self.positions: dict[int | None, tuple[int, int]] = {}  # the latest episode and step
         self._names: dict[int, str] = {}
         self._listing = SegmentTail(folder)
         self._unfinished: dict[tuple[str, int, int], Segment] = {}
@@ -80,20 +82,13 @@ class Activity:
         return len(self.sources) > len(self.closed_sources)
 
     @property
-    def worker_pids(self) -> list[int]:
-        return [pid for source in self.sources.values() for pid in source["workers"]]
+    def is_leader(self) -> bool:
+        return self.started is not None and self.started["role"] in LEADING_ROLES
 
     def open_phase(self) -> tuple[str, int] | None:
         """The name and start of the innermost phase that the process is in."""
         phases = read_open_phases(self.folder)
         return (self._names.get(phases[-1][1], "?"), phases[-1][0]) if phases else None
-
-    def next_position(self, source: int | None, call: str) -> dict[str, int]:
-        """The episode and step of a call in flight."""
-        episode, step = self._positions.get(source, (-1, 0))
-        if call == "reset":
-            return {"episode": episode + 1, "step": 0}
-        return {"episode": max(episode, 0), "step": step + (call == "step")}
 
     def read_events(self) -> None:
         for event in self._tail.read():
@@ -148,7 +143,8 @@ class Activity:
                 columns = decode_timing(live.rows, offset)
             else:
                 columns = decode(segment.table, live.rows, segment.source, offset)
-            seen = int(row > 0 and not (len(live.rows) and _is_anchor(segment, live.rows)))
+            has_anchor = segment.table == "calls" and schema.ANCHOR in live.rows["kind"][:1]
+            seen = int(row > 0 and not has_anchor)
         else:
             columns = read_sealed(segment)
             has_anchor = segment.table == "calls" and segment.sequence > 0
@@ -163,7 +159,7 @@ class Activity:
 
     def _learn_calls(self, source: int, calls: Columns) -> None:
         self._progress(calls["time"][-1] + calls["duration"][-1])
-        self._positions[source] = calls["episode"].item(-1), calls["step"].item(-1)
+        self.positions[source] = calls["episode"].item(-1), calls["step"].item(-1)
         self.steps[source] += int(calls["transitions"].sum())
         kinds = calls["kind"].tobytes()
         for kind, name in schema.CALL_NAMES.items():
@@ -184,5 +180,6 @@ class Activity:
         self.last_progress = max(self.last_progress, int(unix_time) - self._host.clock_offset)
 
 
-def _is_anchor(segment: Segment, rows: schema.Array) -> bool:
-    return segment.table == "calls" and bool(rows["kind"][0] == schema.ANCHOR)
+def worker_pids(activities: Iterable[Activity]) -> set[int]:
+    """Returns the pids of the workers of these processes' vector envs."""
+    return {pid for one in activities for env in one.sources.values() for pid in env["workers"]}

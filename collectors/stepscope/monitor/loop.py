@@ -10,13 +10,12 @@ from pathlib import Path
 import psutil
 
 from stepscope import system
-from stepscope.monitor.activity import Activity
+from stepscope.monitor.activity import Activity, worker_pids
 from stepscope.monitor.samplers.gpus import GpuSampler
 from stepscope.monitor.samplers.headroom import Headroom
 from stepscope.monitor.sealer import Sealer
 from stepscope.monitor.stalls import StallWatch
 from stepscope.monitor.tree import ProcessTree
-from stepscope.runinfo.processes import LEADING_ROLES
 from stepscope.store import layout, schema
 from stepscope.store.events import EVENTS_FILE, EventLog
 from stepscope.store.layout import Host
@@ -55,7 +54,7 @@ class Monitor:
         self._settled_names: set[str] = set()
         self._alive: list[Activity] = []
         self._writers: dict[Path, tuple[bool, set[int]]] = {self._folder: (False, set())}
-        self._sealer = Sealer(host, lambda: dict(self._writers))
+        self._sealer = Sealer(host, self._writers)
         self._over_since: float | None = None
         self._known_at_end: set[Path] = set()
         self._oom_kills: int | None = None
@@ -105,10 +104,10 @@ class Monitor:
     def _find_processes(self, leaders_only: bool = False) -> None:
         """While a leader lives, its live workers' events can wait until their rows are read."""
         self._find_folders()
-        leaders_only = leaders_only and any(map(_leads, self._alive))
+        leaders_only = leaders_only and any(one.is_leader for one in self._alive)
         for activity in list(self._alive):
             has_ended = activity.pid not in self._tree.followed
-            if leaders_only and not (has_ended or _leads(activity)):
+            if leaders_only and not (has_ended or activity.is_leader):
                 continue
             activity.read_events()
             for pid in activity.options.pop("pids", ()):
@@ -143,7 +142,7 @@ class Monitor:
             self._tree.follow(activity.pid, activity.started["birth"], pidfd)
 
     def _is_over(self) -> bool:
-        leaders = [one for one in self._activities.values() if _leads(one)]
+        leaders = [one for one in self._activities.values() if one.is_leader]
         is_led = any(one in self._alive for one in leaders)
         if not is_led and any(one.has_finished for one in leaders):
             return True
@@ -178,7 +177,7 @@ class Monitor:
 
     def _beat(self, ended: bool) -> None:
         activities = self._activities.values()
-        workers = {pid for one in activities for pid in one.worker_pids}
+        workers = worker_pids(activities)
         steps = sum(
             count
             for one in activities
@@ -195,10 +194,6 @@ class Monitor:
             "problem": self._gpus.problem(),
         }
         layout.write_json(self._host.folder / layout.HEARTBEAT_FILE, heartbeat)
-
-
-def _leads(activity: Activity) -> bool:
-    return activity.started is not None and activity.started["role"] in LEADING_ROLES
 
 
 def _last_segments(folder: Path) -> list[tuple[str, int, int]]:

@@ -5,14 +5,10 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from stepscope.monitor.launch import (
-    SUCCESSION_PREFIX,
-    claim_succession,
-    outlast_the_job,
-    passed_descriptors,
-)
+from stepscope.monitor.launch import claim_succession, count_restarts
 from stepscope.monitor.loop import Monitor
 from stepscope.monitor.samplers.headroom import Headroom
+from stepscope.monitor.sidecar import outlast_the_job, passed_descriptors
 from stepscope.monitor.uploader import Uploader
 from stepscope.remote import outbox
 from stepscope.store.layout import Host
@@ -27,16 +23,12 @@ def main(arguments: list[str]) -> None:
     pidfd = next(iter(descriptors), None)
     # Once more is enough, and a folder with no process in it must not keep the monitor going.
     for is_last in (False, True):
-        claims = _claims(host)
+        restarts = count_restarts(host)
         monitor = Monitor(host, int(first_pid), pidfd, Headroom())
         monitor.run()
         if is_last or not (monitor.has_missed_a_process() and claim_succession(host)):
             break
         pidfd = None
     if uploader is not None:
-        uploader.finish(is_replaced=lambda: _claims(host) > claims)
+        uploader.finish(is_replaced=lambda: count_restarts(host) > restarts)
     os._exit(0)  # A thread may hang in NVML, or on the store.
-
-
-def _claims(host: Host) -> int:
-    return len(list(host.folder.glob(f"{SUCCESSION_PREFIX}*")))

@@ -10,7 +10,7 @@ import sys
 import threading
 from pathlib import Path
 
-from stepscope.monitor.launch import outlast_the_job, passed_descriptors
+from stepscope.monitor.sidecar import outlast_the_job, passed_descriptors
 from stepscope.store.console import MAX_LINE_CHARS, ConsoleWriter
 from stepscope.store.layout import Host
 from stepscope.system import now

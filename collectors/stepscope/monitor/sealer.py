@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable
 from pathlib import Path
 
 from stepscope.store import sealing
@@ -38,9 +37,7 @@ class Backlog:
 
 
 class Sealer:
-    def __init__(
-        self, host: Host, writers: Callable[[], dict[Path, tuple[bool, set[int]]]]
-    ) -> None:
+    def __init__(self, host: Host, writers: dict[Path, tuple[bool, set[int]]]) -> None:
         """`writers` gives, for each folder, whether its writer has ended and its closed sources."""
         self._host = host
         self._writers = writers
@@ -63,7 +60,7 @@ class Sealer:
         self._seal_round()
 
     def _seal_round(self) -> None:
-        for folder, (has_ended, closed_sources) in self._writers().items():
+        for folder, (has_ended, closed_sources) in self._writers.copy().items():
             if folder in self._done:
                 continue
             if folder not in self._backlogs:

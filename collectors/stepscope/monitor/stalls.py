@@ -12,9 +12,10 @@ from typing import NamedTuple
 import psutil
 
 from stepscope import rules, settings
-from stepscope.monitor.activity import Activity
+from stepscope.monitor.activity import Activity, worker_pids
 from stepscope.monitor.samplers.stacks import read_stack
 from stepscope.monitor.tree import ProcessTree
+from stepscope.runinfo.positions import episode_and_step
 from stepscope.store.events import EventLog
 from stepscope.system import now
 
@@ -38,9 +39,9 @@ class StallWatch:
         self._tree = tree
         self._reported: set[tuple[int, int]] = set()
         self._last_check = self._awake_since = now()
-        self._configured = settings.number(settings.STALL_SECONDS)
-        if self._configured:
-            events.write("options", stall=self._configured)
+        self._limit_from_environment = settings.number(settings.STALL_SECONDS)
+        if self._limit_from_environment:
+            events.write("options", stall=self._limit_from_environment)
 
     def check(self, activities: list[Activity]) -> None:
         """`activities` are those of the live processes, read just now."""
@@ -49,12 +50,12 @@ class StallWatch:
             self._awake_since = at
             self._events.write("frozen", at=self._last_check, end=at)
         self._last_check = at
-        fixed = next((one.options["stall"] for one in activities if one.options.get("stall")), None)
+        configured = rules.configured_stall_limit(one.options for one in activities)
         recording = [
             one for one in activities if not (one.has_stopped_recording or one.has_finished)
         ]
         for wait in _waits(recording):
-            limit = fixed or self._configured or wait.limit
+            limit = configured or self._limit_from_environment or wait.limit
             is_new = (wait.activity.pid, wait.since) not in self._reported
             if is_new and (at - max(wait.since, self._awake_since)) / 1e9 >= limit:
                 self._reported.add((wait.activity.pid, wait.since))
@@ -65,7 +66,7 @@ class StallWatch:
     def _report(self, wait: Wait, limit: float, others: list[Activity]) -> None:
         with contextlib.suppress(OSError, psutil.Error):
             pid = wait.activity.pid
-            place = wait.activity.next_position(wait.source, wait.call)
+            episode, step = episode_and_step(wait.call, wait.activity.positions.get(wait.source))
             state = self._state(pid)
             stack, method = read_stack(pid, wait.activity.folder, state == "stopped")
             self._events.write(
@@ -76,7 +77,8 @@ class StallWatch:
                 source=wait.source,
                 limit=limit,
                 state=state,
-                **place,
+                episode=episode,
+                step=step,
                 stack=stack,
                 method=method,
                 workers=list(self._unwatched_workers(wait, others)),
@@ -88,9 +90,8 @@ class StallWatch:
         workers = wait.activity.sources.get(wait.source or 0, {}).get("workers", [])
         for index, pid in enumerate(workers):
             other = by_pid.get(pid)
-            if pid in self._tree.followed and not (other and other.sources):
-                if _waits_for_its_parent(pid):
-                    continue
+            is_unwatched = pid in self._tree.followed and not (other and other.sources)
+            if is_unwatched and not _waits_for_its_parent(pid):
                 state = self._state(pid)
                 stack, _ = read_stack(pid, other.folder if other else None, state == "stopped")
                 yield {"index": index, "pid": pid, "state": state, "stack": stack}
@@ -159,7 +160,7 @@ def _silence(activity: Activity, activities: list[Activity]) -> Wait | None:
 
 def _answers_for_silence(activity: Activity, activities: list[Activity]) -> bool:
     leaders = [one for one in activities if one.started and one.started["role"] == "leader"]
-    workers = {pid for one in activities for pid in one.worker_pids}
+    workers = worker_pids(activities)
     return activity in leaders if leaders else activity.has_open_env and activity.pid not in workers
 
 

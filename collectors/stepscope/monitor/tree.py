@@ -103,13 +103,12 @@ class ProcessTree:
         """Only new pids are asked for their parent, since a busy host has thousands."""
         pids = psutil.pids()
         self._parents = {pid: self._parents.get(pid) or _parent_of(pid) for pid in pids}
-        while True:
+        count = -1
+        while count != len(self.followed):
             count = len(self.followed)
             for pid, parent in self._parents.items():
                 if parent in self.followed:
                     self.follow(pid)
-            if len(self.followed) == count:
-                return
 
     def sample(self, everything: bool) -> None:
         for followed in list(self.followed.values()):
@@ -185,7 +184,7 @@ class ProcessTree:
 
 def _parent_of(pid: int) -> int:
     try:
-        parent = int(system.stat_fields(pid)[1]) if system.LINUX else psutil.Process(pid).ppid()
+        parent = system.ProcStat.read(pid).parent if system.LINUX else psutil.Process(pid).ppid()
         return parent or -1
     except (psutil.Error, OSError, IndexError):
         return -1

@@ -73,12 +73,11 @@ class Url:
             from fsspec.core import url_to_fs
 
             options: dict[str, Any] = {"use_listings_cache": False, "skip_instance_cache": True}
-            is_s3 = url.startswith(("s3://", "s3a://"))
             self._files, self._root = url_to_fs(url, **options)
         except ImportError as error:
             package = "s3fs" if url.startswith("s3") else "fsspec and its package for that protocol"
             raise StepscopeError(f"{describe(error)}: install {package}") from None
-        if is_s3:
+        if url.startswith(("s3://", "s3a://")):
             self._files.config_kwargs = {**_S3_OPTIONS, **self._files.config_kwargs}
         self._has_folders = not getattr(self._files, "async_impl", False)
 

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from stepscope.errors import StepscopeError
-from stepscope.remote import locations
+from stepscope.remote import backends, locations
 from stepscope.store import layout
 from stepscope.store.layout import Host, Json
 
@@ -103,8 +103,6 @@ def clear_delivered() -> None:
 
 
 def _is_in_store(hosts: list[Path], store: str) -> bool:
-    from stepscope.remote import backends
-
     try:
         with backends.reaching(store, ""):
             target = backends.connect(store)

@@ -159,9 +159,8 @@ class Shipper:
                 load = []
         self._send_rows(folder, load, with_files)
         # The latest frames change at each step, and matter once the steps have stopped.
-        rings = ["ring-*"] if self._may_be_last or not is_moving else []
-        patterns = [layout.OPEN_PHASES_FILE, *rings]
-        for path in (path for pattern in patterns for path in folder.glob(pattern)):
+        rings = folder.glob("ring-*") if self._may_be_last or not is_moving else ()
+        for path in (folder / layout.OPEN_PHASES_FILE, *rings):
             with contextlib.suppress(FileNotFoundError):
                 data = path.read_bytes()
                 if self._sent.get(path) != (digest := xxh3_64_intdigest(data)):
@@ -178,55 +177,48 @@ class Shipper:
                 yield from self._unsent(segment)
                 continue
             try:
-                snapshot = self._snapshot(segment, is_final)
+                yield from self._snapshot(segment, is_final)
             except FileNotFoundError:  # sealed just now
                 for sealed in list_segments(folder):
                     if sealed.key == segment.key and sealed.checksum is not None:
                         yield from self._unsent(sealed)
-            else:
-                if snapshot is not None:
-                    yield snapshot
 
     def _unsent(self, sealed: Segment) -> Iterator[_Parcel]:
         if self._sent.get(sealed.path) != sealed.path.stat().st_size:
             data = sealed.path.read_bytes()
             yield _Parcel(sealed.path, data, len(data), grows=False)
 
-    def _snapshot(self, segment: Segment, is_final: bool) -> _Parcel | None:
+    def _snapshot(self, segment: Segment, is_final: bool) -> Iterator[_Parcel]:
         """A live segment cut to its rows, unless the store has those."""
         first_row = 0 if is_final else self._rows_seen.get(segment.path, 0)
         live = read_live(segment, first_row, past_holes=is_final)
         call = live.in_flight
-        if (
-            call is not None
-            and not self._may_be_last
-            and system.now() - call.start < NOTABLE_CALL_NS
-        ):
+        if call and not self._may_be_last and system.now() - call.start < NOTABLE_CALL_NS:
             call = None
         self._rows_seen[segment.path] = 0 if live.damage else live.end
         version = live.end, live.closed, call
         if self._sent.get(segment.path) == version:
-            return None
+            return
         if live.damage is not None:
-            return _Parcel(segment.path, segment.path.read_bytes(), version)
+            yield _Parcel(segment.path, segment.path.read_bytes(), version)
+            return
         with open(segment.path, "rb") as file:
             file.seek(HEADER_BYTES)
             rows = file.read(live.end * schema.ROWS[segment.table].size)
         header = npy_header(schema.FIELDS[segment.table], live.end + 1)
-        return _Parcel(segment.path, header + rows + _last_row(segment, live.closed, call), version)
+        yield _Parcel(segment.path, header + rows + _last_row(segment, live.closed, call), version)
 
     def _changed_files(self, folder: Path) -> Iterator[_Parcel]:
         """Text files and kept frames: those whose size tells whether they have changed."""
         for path in sorted(folder.glob("[!.]*")):
             if path.suffix in (".jsonl", ".txt") or folder.name == layout.EVIDENCE_FOLDER:
-                is_fixed = _never_changes(path)
                 try:
                     size = path.stat().st_size
                     data = path.read_bytes() if size and size != self._sent.get(path) else None
                 except FileNotFoundError:
                     continue
                 if data:
-                    yield _Parcel(path, data, len(data), grows=not is_fixed)
+                    yield _Parcel(path, data, len(data), grows=not _never_changes(path))
 
     def _send(self, parcel: _Parcel) -> None:
         self._target.put(self._key(parcel.path), parcel.data)

@@ -27,6 +27,7 @@ _FAULT_HEADLINE = re.compile(r"(?:Fatal Python error|Windows fatal exception): (
 _WINDOWS_FAULTS = 0xC0000000  # exit codes from here up are unhandled native exceptions
 _WINDOWS_CTRL_C = 0xC000013A
 SHELL_SIGNAL_BASE = 128  # a shell exits with this plus the signal that ended its command
+_SHUTDOWN_KINDS = ("clean", "terminated", "unknown")  # how a worker ends when its pool closes
 _WORST_FIRST = ("running", "crashed", "failed", "killed", "interrupted", "lost", "finished")
 
 
@@ -66,7 +67,7 @@ def decide_end(process: Process, is_alive: bool) -> End:
     end = _out_of_memory(traces) or _by_signal_or_code(traces)
     # A worker hands its task's exception to its parent, and is then shut down like the others.
     task = _last_task_failure(process)
-    return traces.raised(task) if task and end.kind in ("clean", "terminated", "unknown") else end
+    return traces.raised(task) if task and end.kind in _SHUTDOWN_KINDS else end
 
 
 def run_status(processes: list[Process]) -> str:
@@ -84,7 +85,7 @@ def run_status(processes: list[Process]) -> str:
 def _status_in_pool(worker: Process) -> str:
     """Of a worker whose parent does not record. A pool ends its idle workers with SIGTERM."""
     kind = worker.end.kind
-    if kind not in ("clean", "terminated", "unknown"):
+    if kind not in _SHUTDOWN_KINDS:
         return STATUS_OF_END[kind]
     if any(exception["where"] == "task" for exception in worker.all("exception")):
         return "failed"
@@ -94,7 +95,7 @@ def _status_in_pool(worker: Process) -> str:
 
 def meant_by(leader: Process, processes: list[Process]) -> End:
     """The leader's end, or the one that it only reports, as a shell script does."""
-    if leader.end.kind == "exit_code" and not leader.is_recording:
+    if leader.is_failed_shell:
         signal = _SIGNALS.get((leader.end.code or 0) - SHELL_SIGNAL_BASE, "none")
         return next((one.end for one in processes if one.end.signal == signal), leader.end)
     return leader.end

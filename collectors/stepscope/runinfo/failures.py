@@ -71,9 +71,11 @@ def _death(record: RunRecord, process: Process) -> Failure:
 def _has_failed(record: RunRecord, process: Process) -> bool:
     """Workers and helpers are ended in many ways; that is a failure if it was felt."""
     kind = process.end.kind
-    if kind in ("running", "clean", "interrupted") or (record.imported and kind == "unknown"):
+    if kind in ("running", "clean", "interrupted"):
         return False
-    if kind in ("crash", "out_of_memory", "exception") or process.leads or record.imported:
+    if record.imported:  # A log tells only of ends that mattered, and may simply stop.
+        return kind != "unknown"
+    if kind in ("crash", "out_of_memory", "exception") or process.leads:
         return True
     if _was_dismissed(record, process):
         return False
@@ -209,7 +211,7 @@ def _has_lost_a_connection(failure: Failure) -> bool:
 
 def _time_in_order(record: RunRecord, failure: Failure) -> float:
     """What may be an echo comes after its cause, even if a busy monitor noticed that late."""
-    if not failure.process.is_recording and failure.end.kind == "exit_code":  # a shell
+    if failure.is_fatal and failure.process.is_failed_shell:
         reported = meant_by(failure.process, record.processes)
         return max(failure.time, reported.time or 0) + _NOTICE_SECONDS
     return failure.time + (_NOTICE_SECONDS if _has_lost_a_connection(failure) else 0)

@@ -39,16 +39,22 @@ class Hosts:
             exists, heartbeat = path.exists(), layout.read_json(path)
             if exists and heartbeat is None:
                 self._damage[path] = "it is damaged"
-            if heartbeat and isinstance(heartbeat.get("time"), float):
-                heartbeat["time"] += self.by_folder[folder].correction / 1e9
-            self.heartbeats[folder] = heartbeat or {}
+            self.heartbeats[folder], host = heartbeat or {}, self.by_folder[folder]
+            if self.last_heartbeat_time(host) is not None:
+                self.heartbeats[folder]["time"] += host.correction / 1e9
+
+    def last_heartbeat_time(self, host: Host) -> float | None:
+        """Returns Unix seconds on the aligned clock, or None if no heartbeat can be read."""
+        seconds = self.heartbeats.get(host.folder, {}).get("time")
+        return seconds if isinstance(seconds, float) else None
 
     def is_heard(self, host: Host, since: float) -> bool:
         """Whether a host that is not this one is still at work. Its monitor may be starting."""
         heartbeat = self.heartbeats.get(host.folder, {})
-        beat, interval = heartbeat.get("time", since), heartbeat.get("interval")
-        patience = HEARTBEAT_TIMEOUT_SECONDS + 2 * (interval if isinstance(interval, float) else 0)
-        is_fresh = isinstance(beat, float) and abs(time.time() - beat) < patience
+        latest = self.last_heartbeat_time(host) if "time" in heartbeat else since
+        interval = heartbeat.get("interval")
+        timeout = HEARTBEAT_TIMEOUT_SECONDS + 2 * (interval if isinstance(interval, float) else 0)
+        is_fresh = latest is not None and abs(time.time() - latest) < timeout
         return is_fresh and not (heartbeat.get("ended") or host.has_rebooted or host.damaged)
 
     def undelivered(self) -> list[Host]:
@@ -64,11 +70,10 @@ class Hosts:
         latest = [Host.read(folder).store_clock for folder in self.by_folder]
         found = []
         for index, (host, clock) in enumerate(zip(self.by_folder.values(), latest)):
-            error = (
-                clock.to(latest[0]).error_after(host.correction) if clock and latest[0] else None
-            )
-            uncertainty = None if error is None else error / 1e9
-            found.append(Alignment(host, 0.0 if index == 0 else uncertainty))
+            uncertainty = 0.0 if index == 0 else None
+            if index and clock and latest[0]:
+                uncertainty = clock.to(latest[0]).error_after(host.correction) / 1e9
+            found.append(Alignment(host, uncertainty))
         return found
 
     def _aligned(self, host: Host) -> Host:

@@ -35,18 +35,19 @@ def overview(folder: Path, manifest: Json) -> Overview:
         record = RunRecord(folder, wait_for_verdict=False)
     except StepscopeError as error:
         return Overview(*identity, error=str(error))
-    if record.imported is not None:
-        imported = record.imported
+    if (imported := record.imported) is not None:
         start = imported.start if imported.clock == "wall" else manifest["created"]
         end = start + imported.end - imported.start if imported.is_timed else None
         return Overview(*identity[:3], start, record.status, end, imported.steps)
-    beats = list(record.heartbeats.values())
-    counts = [beat.get("steps") for beat in beats]
+    heartbeats = record.heartbeats.values()
+    counts = [one.get("steps") for one in heartbeats]
     # A monitor that was killed stopped counting early.
-    is_complete = record.status == "running" or all(beat.get("ended") for beat in beats)
+    is_complete = record.status == "running" or all(one.get("ended") for one in heartbeats)
     is_counted = is_complete and counts and all(isinstance(count, int) for count in counts)
     ends = [one.end.time for one in record.processes if one.leads and one.end.time is not None]
     if not ends or record.status == "running":
-        ends = [beat["time"] for beat in beats if isinstance(beat.get("time"), float)]
+        ends = [
+            at for at in map(record.last_heartbeat_time, record.hosts.values()) if at is not None
+        ]
     steps = sum(count or 0 for count in counts) if is_counted else None
     return Overview(*identity, record.status, max(ends, default=None), steps)

@@ -15,7 +15,6 @@ from stepscope.store.decode import decode
 from stepscope.store.events import Event
 from stepscope.store.segments import (
     DamagedSegmentError,
-    InFlight,
     Segment,
     list_segments,
     read_live,
@@ -81,20 +80,15 @@ def position_of_worker(
 def _of_stream(stream: Stream) -> Position | None:
     chain = _chain(stream)
     last = next(_calls_backwards(stream, chain), None)
-    in_flight = _in_flight(chain)
-    if in_flight is not None:
-        return _following(
-            stream, last, in_flight.call, stream.process.host.unix_seconds(in_flight.start)
-        )
+    if in_flight := _in_flight(stream, chain):
+        return _following(stream, last, *in_flight)
     return None if last is None else _after(stream, last)
 
 
 def _of_member(stream: Stream, moment: float) -> Position | None:
     """Of a vector env's worker that records nothing itself, from the rows of its trainer."""
     chain = _chain(stream)
-    in_flight = _in_flight(chain)
-    began = math.inf if in_flight is None else stream.process.host.unix_seconds(in_flight.start)
-    call = "step" if in_flight is None else in_flight.call
+    call, began = _in_flight(stream, chain) or ("step", math.inf)
     last = None
     for row in _calls_backwards(stream, chain, with_failed_calls=True):
         if row.end <= moment and row.kind != schema.OTHER:
@@ -107,11 +101,15 @@ def _of_member(stream: Stream, moment: float) -> Position | None:
     return None if last is None else _after(stream, last)
 
 
+def episode_and_step(call: str, previous: tuple[int, int] | None) -> tuple[int, int]:
+    """Returns the episode and step of a call in flight, given those of the call before it."""
+    episode, step = previous or (0, 0)
+    return (episode + bool(previous), 0) if call == "reset" else (episode, step + (call == "step"))
+
+
 def _following(stream: Stream, last: _Call | None, call: str, since: float) -> Position:
-    episode, step = (last.episode, last.step) if last else (0, 0)
-    if call == "reset":
-        return Position(stream, call, True, episode + (last is not None), 0, since)
-    return Position(stream, call, True, episode, step + (call == "step"), since)
+    previous = (last.episode, last.step) if last else None
+    return Position(stream, call, True, *episode_and_step(call, previous), since)
 
 
 def _after(stream: Stream, last: _Call) -> Position:
@@ -128,8 +126,10 @@ def _chain(stream: Stream) -> list[Segment]:
     ]
 
 
-def _in_flight(chain: list[Segment]) -> InFlight | None:
-    return read_live(chain[-1]).in_flight if chain and chain[-1].checksum is None else None
+def _in_flight(stream: Stream, chain: list[Segment]) -> tuple[str, float] | None:
+    """Returns the name and the start, in Unix seconds, of the call that has not returned."""
+    call = read_live(chain[-1]).in_flight if chain and chain[-1].checksum is None else None
+    return (call.call, stream.process.host.unix_seconds(call.start)) if call else None
 
 
 def _calls_backwards(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -74,6 +75,11 @@ class Process:
         return self.role in LEADING_ROLES
 
     @property
+    def is_failed_shell(self) -> bool:
+        """Whether it does not record and exited with an error code, which may be a child's."""
+        return self.end.kind == "exit_code" and not self.is_recording
+
+    @property
     def title(self) -> str:
         article = {self.name: "the process ", "trainer": "the "}.get(self.label, "")
         place = f" on {self.host.name}" if self.is_among_hosts else ""
@@ -98,18 +104,14 @@ class Process:
         return [event for event in self.events if event["event"] in kinds]
 
     def text_of(self, file_name: str) -> str:
-        paths = (folder / file_name for folder in self.folders)
-        return "".join(_read_text(path) for path in paths).strip()
+        text = ""
+        for folder in self.folders:
+            with contextlib.suppress(OSError):
+                text += (folder / file_name).read_bytes()[-100_000:].decode(errors="replace")
+        return text.strip()
 
 
 def exception_line(exception: Event) -> str:
     message = exception["message"]
     message = message if len(message) <= 200 else message[:199] + "…"
     return f"{exception['type']}: {message}" if message else str(exception["type"])
-
-
-def _read_text(path: Path) -> str:
-    try:
-        return path.read_bytes()[-100_000:].decode(errors="replace")
-    except OSError:
-        return ""

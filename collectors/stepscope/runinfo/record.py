@@ -11,19 +11,15 @@ from stepscope.errors import StepscopeError
 from stepscope.runinfo.ends import decide_end, run_status
 from stepscope.runinfo.hosts import Alignment, Hosts
 from stepscope.runinfo.imported import Imported
-from stepscope.runinfo.positions import (
-    Position,
-    position_of_process,
-    position_of_worker,
-)
+from stepscope.runinfo.positions import Position, position_of_process, position_of_worker
 from stepscope.runinfo.processes import Process
 from stepscope.runinfo.roster import Roster
 from stepscope.runinfo.streams import Stream, build_streams
 from stepscope.store import layout
 from stepscope.store.clocks import ROUNDING_SECONDS
-from stepscope.store.console import RunConsole, last_words
+from stepscope.store.console import RunConsole
 from stepscope.store.events import EVENTS_FILE, Event, EventTail
-from stepscope.store.layout import Host, Json
+from stepscope.store.layout import Host
 from stepscope.store.open_phases import read_open_phases
 from stepscope.store.segments import Segment, list_segments
 
@@ -33,6 +29,8 @@ VERDICT_WAIT_SECONDS = 3.0
 STARTING_SECONDS = 2.0
 # The relay stamps a line a moment after it was written.
 RELAY_DELAY_SECONDS = 0.25
+# How far back from the last line the start of a fault handler's dump is searched for.
+_MAX_DUMP_LINES = 500
 
 
 class _Writer:
@@ -99,6 +97,9 @@ class RunRecord:
             if host in unended and not self._hosts.is_heard(host, time.time())
         ]
 
+    def last_heartbeat_time(self, host: Host) -> float | None:
+        return self._hosts.last_heartbeat_time(host)
+
     def alignments(self) -> list[Alignment]:
         return self._hosts.alignments()
 
@@ -141,7 +142,7 @@ class RunRecord:
     def console(self) -> list[Event]:
         """The lines in order of time, each with `time` and `host`."""
         self._console.refresh(self.hosts.values())
-        for tail in self._console.tails:
+        for tail in self._console.tails.values():
             self._note_damage(tail)
         return self._console.lines
 
@@ -150,7 +151,11 @@ class RunRecord:
         until = moment + RELAY_DELAY_SECONDS
         if self.imported:  # Its lines are in order, and their times say little.
             since, until = 0, moment - ROUNDING_SECONDS
-        return last_words(self.console(), host, since, until, count)
+        lines = (line for line in self.console() if line["host"] == host)
+        texts = [line["text"] for line in lines if since <= line["time"] <= until]
+        texts = texts[-count - _MAX_DUMP_LINES :]
+        dumps = [index for index, text in enumerate(texts) if text.startswith("Fatal Python error")]
+        return texts[: dumps[-1] if dumps else None][-count:]
 
     @property
     def has_dropped_console_lines(self) -> bool:
@@ -262,19 +267,12 @@ class RunRecord:
                 heartbeat = self.heartbeats.get(process.host.folder)
                 if not heartbeat:  # The monitor may still be starting.
                     return bool(0 <= time.time() - process.start < VERDICT_WAIT_SECONDS)
-                return _is_at_work(heartbeat)
+                # In a copy of a live run the monitor lives too, but the heartbeat grows old.
+                age = time.time() - (self.last_heartbeat_time(process.host) or 0)
+                return age < VERDICT_WAIT_SECONDS and layout.has_live_monitor(heartbeat)
         return False
 
     def _note_damage(self, tail: EventTail) -> None:
         is_cut = tail.ends_mid_line and self.status != "running"
-        if tail.damaged_lines or is_cut:
-            self.damage[tail.path] = (
-                f"skipped {words.count(tail.damaged_lines + is_cut, 'damaged line')}"
-            )
-
-
-def _is_at_work(heartbeat: Json) -> bool:
-    """In a copy of a live run the monitor lives too, but the heartbeat grows old."""
-    beat = heartbeat.get("time")
-    is_fresh = isinstance(beat, float) and time.time() - beat < VERDICT_WAIT_SECONDS
-    return is_fresh and layout.has_live_monitor(heartbeat)
+        if count := tail.damaged_lines + is_cut:
+            self.damage[tail.path] = f"skipped {words.count(count, 'damaged line')}"

@@ -43,13 +43,10 @@ def build_streams(processes: list[Process]) -> dict[int, Stream]:
     by_source: dict[int, list[Stream]] = {}
     openings: list[tuple[Process, Event]] = []
     for process in processes:
-        closings = {e["source"]: e["time"] for e in process.events if e["event"] == "source_closed"}
-        for event in process.events:
-            if event["event"] == "source":
-                openings.append((process, event))
-                by_source[event["source"]] = _streams_of(
-                    process, event, closings.get(event["source"])
-                )
+        closed = {event["source"]: event["time"] for event in process.all("source_closed")}
+        for event in process.all("source"):
+            openings.append((process, event))
+            by_source[event["source"]] = _streams_of(process, event, closed.get(event["source"]))
     _hide_inner_watches(processes, openings, by_source)
     _name(by_source)
     return {stream.id: stream for streams in by_source.values() for stream in streams}
@@ -90,8 +87,8 @@ def _hide_inner_watches(
             for source in by_process[process.host.folder, pid] if isinstance(pid, int) else ():
                 hide(source, event["time"], outer)
     for process in processes:
-        for event in process.events:
-            if event["event"] == "covered" and event["by"] in by_source:
+        for event in process.all("covered"):
+            if event["by"] in by_source:
                 outer = by_source[event["by"]][0]
                 hide(event["source"], outer.opened, outer)
 

@@ -95,12 +95,9 @@ def kept_hashes(host: Host) -> set[int]:
 def load_frame(host: Host, digest: int) -> Array | None:
     """None if the frame was not kept, or no longer matches its hash."""
     frame = _load(host.folder / EVIDENCE_FOLDER / f"{digest:016x}.npy")
-    candidates = [frame] if frame is not None else []
-    if not candidates:
-        candidates = [
-            row["pixels"] for ring in _rings(host) for row in ring[ring["hash"] == digest]
-        ]
-    for candidate in candidates:
+    rings = _rings(host) if frame is None else []
+    in_rings = [row["pixels"] for ring in rings for row in ring[ring["hash"] == digest]]
+    for candidate in in_rings if frame is None else [frame]:
         copy = np.array(candidate, order="C")
         if xxh3_64_intdigest(copy.tobytes()) == digest:
             return copy

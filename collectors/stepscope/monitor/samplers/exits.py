@@ -10,7 +10,6 @@ from stepscope import system
 
 _PIDFD_GET_INFO = 0xC040FF0B  # Linux 6.15 and later answer it even after the process is reaped.
 _PIDFD_INFO_EXIT = 1 << 3
-_EXIT_CODE_FIELD = 49  # of /proc/PID/stat, counted from its third
 
 
 def open_pidfd(pid: int) -> int | None:
@@ -26,10 +25,9 @@ def exit_code(pid: int, birth: int, pidfd: int | None) -> int | None:
     if not system.LINUX:
         return None
     with contextlib.suppress(OSError, IndexError, ValueError):
-        fields = system.stat_fields(pid)
-        status = int(fields[_EXIT_CODE_FIELD])
-        if fields[0] in b"ZX" and int(fields[19]) == birth:
-            return os.waitstatus_to_exitcode(status)
+        stat = system.ProcStat.read(pid)
+        if stat.has_exited and stat.birth == birth and stat.wait_status is not None:
+            return os.waitstatus_to_exitcode(stat.wait_status)
     if pidfd is not None:
         import fcntl
 

@@ -59,12 +59,11 @@ class LinuxUsage(Usage):
         return int(resident) * mmap.PAGESIZE
 
     def times(self) -> Times:
-        fields = self._read("stat").rpartition(b")")[2].split()
+        stat = system.ProcStat.parse(self._read("stat"))
         run_queue = math.nan
         with contextlib.suppress(OSError, IndexError, ValueError):
             run_queue = int(self._read("schedstat").split()[1]) / 1e9
-        cpu = (int(fields[11]) + int(fields[12])) / self._ticks_a_second
-        return Times(cpu, run_queue, int(fields[17]))
+        return Times(stat.cpu_ticks / self._ticks_a_second, run_queue, stat.threads)
 
     def descriptors(self) -> int:
         # Since Linux 6.2 the folder's size is the count.

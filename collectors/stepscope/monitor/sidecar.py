@@ -1,0 +1,115 @@
+"""Starts stepscope's side processes, detached so that the program is not affected by them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from stepscope import settings
+
+# Neither the user's folder nor their `sitecustomize` may decide what `import stepscope` means.
+# The default path follows, since a script's folder can be site-packages, as a Jupyter kernel's is.
+_BOOT = (
+    "import sys; sys.path[:] = sys.argv.pop(1).split('\\n') + [path for path in sys.path if path];"
+    " import importlib; importlib.import_module(sys.argv.pop(1)).main(sys.argv[1:])"
+)
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+class Sidecar:
+    """A process that is no child of this one, so that `wait()` and Ctrl-C pass it by.
+
+    The module's `main` gets `arguments`, then "--", then the numbers of `descriptors`.
+    """
+
+    def __init__(
+        self,
+        module: str,
+        arguments: Sequence[str],
+        descriptors: Sequence[int] = (),
+        log: Path | None = None,
+    ) -> None:
+        environment = {**os.environ, **_ONE_THREAD, settings.DISABLE: "1"}
+        script_folder = os.path.dirname(os.path.abspath(sys.argv[0])) if sys.argv else ""
+        paths = [path for path in sys.path if path not in ("", ".", script_folder, os.getcwd())]
+        paths.append(str(Path(__file__).parents[2]))
+        command = [sys.executable, "-c", _BOOT, "\n".join(paths), module, *arguments, "--"]
+        self._process: subprocess.Popen[bytes] | None = None
+        with open(log or os.devnull, "ab") as output:
+            if sys.platform == "win32":
+                self._start_on_windows(command, descriptors, environment, output.fileno())
+                return
+            # The pipe ends when the side process does: nothing else holds its write end.
+            self._lifeline, held = os.pipe()
+            try:
+                subprocess.run(
+                    ["/bin/sh", "-c", '"$@" &', "sh", *command, *map(str, descriptors)],
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    env=environment,
+                    pass_fds=[held, *descriptors],
+                    start_new_session=True,
+                    check=True,
+                )
+            finally:
+                os.close(held)
+
+    if sys.platform == "win32":
+
+        def _start_on_windows(
+            self, command: list[str], descriptors: Sequence[int], env: dict[str, str], output: int
+        ) -> None:
+            import msvcrt
+
+            handles = [msvcrt.get_osfhandle(descriptor) for descriptor in descriptors]
+            for handle in handles:
+                os.set_handle_inheritable(handle, True)
+            self._process = subprocess.Popen(
+                [*command, *map(str, handles)],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=env,
+                startupinfo=subprocess.STARTUPINFO(lpAttributeList={"handle_list": handles}),
+                creationflags=subprocess.CREATE_NEW_PROCESS_GROUP,
+            )
+
+    def has_ended(self) -> bool:
+        return self.wait(0)
+
+    def wait(self, seconds: float) -> bool:
+        if self._process is not None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(seconds)
+            return self._process.returncode is not None
+        poller = select.poll()
+        poller.register(self._lifeline, select.POLLIN)
+        return bool(poller.poll(seconds * 1000))
+
+    def __del__(self) -> None:
+        with contextlib.suppress(Exception):
+            os.close(self._lifeline)
+
+
+def outlast_the_job() -> None:
+    """A scheduler signals every process of a job, and a side process must see the others go."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def passed_descriptors(arguments: list[str]) -> tuple[list[str], list[int]]:
+    """In the side process: its arguments and its descriptors."""
+    split = len(arguments) - 1 - arguments[::-1].index("--")
+    numbers = [int(number) for number in arguments[split + 1 :]]
+    if sys.platform == "win32":
+        import msvcrt
+
+        numbers = [msvcrt.open_osfhandle(handle, os.O_BINARY) for handle in numbers]
+    return arguments[:split], numbers
