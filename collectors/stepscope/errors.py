@@ -1,4 +1,4 @@
-"""What stepscope raises at its users, and how it steps aside when it fails itself."""
+"""The errors and warnings that stepscope gives its users."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ _warned_topics: set[str] = set()
 
 
 def warn(message: str) -> None:
+    """Issues a `StepscopeWarning`. It never raises."""
     try:
         warnings.warn_explicit(message, StepscopeWarning, "stepscope", 0)
     except Exception:
@@ -38,12 +39,12 @@ def warn_once(topic: str, message: str) -> None:
 
 
 def forget_warnings() -> None:
-    """Let a new run warn again."""
+    """Forgets what `warn_once` has said, so that a new run warns again."""
     _warned_topics.clear()
 
 
 def describe(error: BaseException) -> str:
-    """One line for an error, even one whose `__str__` is broken."""
+    """Returns one line for an error, even one whose `__str__` is broken."""
     try:
         text = " ".join(str(error).split())
     except Exception:

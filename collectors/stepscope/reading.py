@@ -1,4 +1,4 @@
-"""The one door from the collectors to the reader, which a slim install does not have."""
+"""The collectors' only entry to the reader, which a slim install does not have."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 
 def import_reader(module: str) -> ModuleType:
+    """Imports a module of `stepscope_app`, or raises an error that says how to install it."""
     try:
         return importlib.import_module(f"stepscope_app.{module}")
     except ModuleNotFoundError as error:

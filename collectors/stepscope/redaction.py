@@ -15,6 +15,7 @@ _MAX_CONFIG_DEPTH = 8
 
 
 def without_secrets(command: Sequence[str]) -> list[str]:
+    """Returns the command with the values of secret options and URL passwords hidden."""
     cleaned = []
     hide_next = False
     for word in command:
@@ -31,7 +32,7 @@ def without_secrets(command: Sequence[str]) -> list[str]:
 
 
 def plain_config(value: object, depth: int = 0) -> Any:
-    """JSON data for a dict, a dataclass, an argparse namespace or whatever they hold."""
+    """Returns a dict, dataclass or argparse namespace as JSON data, with its secrets hidden."""
     if isinstance(value, str):
         return _URL_PASSWORD.sub(rf"\1{HIDDEN}@", value)
     if value is None or isinstance(value, (bool, int)):

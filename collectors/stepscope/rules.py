@@ -1,4 +1,4 @@
-"""The rules that recording and reading share, so that live and recorded verdicts agree."""
+"""The rules that recording and reading share, so that live and later findings agree."""
 
 from __future__ import annotations
 
@@ -20,34 +20,34 @@ FROZEN_FLOOR = 8
 FROZEN_FLOOR_WITH_REPEATS = 100
 # A frozen span lasts this many times as long as the stream's longest usual one.
 FROZEN_FACTOR = 3
-# Frames that must have changed before a stream's habits count as known.
+# Frames that must have changed before it counts as known whether a stream repeats frames.
 FROZEN_HISTORY = 30
 
 # Seconds. Shorter waits are latency spikes, however fast the stream is.
 STALL_FLOOR = 5.0
 # Seconds. Between calls the program learns, evaluates and saves, so it is given longer.
 PAUSE_FLOOR = 10.0
-# Seconds. A first call may load a world or compile, and there is no rhythm to go by.
-FIRST_CALL_LIMIT = 30.0
+# Seconds. A first call may load a world or compile, and there is no baseline yet.
+MAX_FIRST_CALL_SECONDS = 30.0
 # A stall lasts this many times as long as the slowest wait that is usual there.
 STALL_FACTOR = 10.0
 
 
 def blank_tolerance(usual_spread: float, is_depth: bool) -> float:
-    """The widest range of values in one colour channel at which a frame still counts as blank."""
+    """Returns the widest range of values in one colour channel at which a frame is blank."""
     loss = BLANK_CONTRAST_LOSS_OF_DEPTH if is_depth else BLANK_CONTRAST_LOSS
     return min(BLANK_SPREAD, usual_spread / loss)
 
 
 def frozen_limit(longest_usual: int, changed_frames: int) -> int:
-    """Repeats after which a frame is frozen, given the stream's longest usual still span."""
+    """Returns the repeats after which a frame is frozen, given the longest usual still span."""
     if longest_usual == 0 and changed_frames >= FROZEN_HISTORY:
         return FROZEN_FLOOR
     return max(FROZEN_FLOOR_WITH_REPEATS, FROZEN_FACTOR * longest_usual)
 
 
 def stall_limit(usual_seconds: float | None, between_calls: bool = False) -> float:
-    """Seconds after which a wait is a stall, given the slowest usual one, if any is known."""
+    """Returns the seconds after which a wait is a stall, given the slowest usual one, if known."""
     if usual_seconds is None:
         return PAUSE_FLOOR
     return max(PAUSE_FLOOR if between_calls else STALL_FLOOR, STALL_FACTOR * usual_seconds)

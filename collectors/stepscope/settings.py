@@ -33,6 +33,7 @@ def flag(name: str, default: bool = False) -> bool:
 
 
 def number(name: str) -> float | None:
+    """Returns the variable's value; None if it is unset or, with a warning, invalid or negative."""
     text = os.environ.get(name, "").strip()
     if not text:
         return None
@@ -47,5 +48,6 @@ def number(name: str) -> float | None:
 
 
 def budget_bytes(name: str, default_megabytes: float) -> int:
+    """Returns the bytes of a variable that is given in megabytes."""
     value = number(name)
     return int((default_megabytes if value is None else value) * MEGABYTE)

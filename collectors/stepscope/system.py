@@ -41,7 +41,7 @@ def host_name() -> str:
 
 
 def boot_id() -> str:
-    """Changes when the machine reboots; empty where that cannot be told."""
+    """Returns an id that changes at each reboot, or "" where there is none."""
     if LINUX:
         with contextlib.suppress(OSError):
             return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
@@ -49,7 +49,7 @@ def boot_id() -> str:
 
 
 def pid_namespace() -> str:
-    """Differs between containers, whose pids mean nothing to each other."""
+    """Returns an id that differs between containers, whose pids are unrelated, or ""."""
     if LINUX:
         with contextlib.suppress(OSError):
             return os.readlink("/proc/self/ns/pid")
@@ -87,7 +87,7 @@ class ProcStat(NamedTuple):
 
 
 def process_birth(pid: int) -> int | None:
-    """A number that tells a live process from a later one with its pid; None if it is dead."""
+    """Returns the start time, which tells a process from a later one with its pid; None if dead."""
     if LINUX:
         try:
             stat = ProcStat.read(pid)
@@ -108,7 +108,7 @@ def is_alive(pid: int, birth: int | None) -> bool:
 
 
 def own_memory_reader() -> Callable[[], int]:
-    """A function that gives this process's resident bytes."""
+    """Returns a function that gives this process's resident bytes."""
     if LINUX:
         descriptor = os.open("/proc/self/statm", os.O_RDONLY)
 
@@ -124,7 +124,7 @@ def own_memory_reader() -> Callable[[], int]:
 
 
 def preallocate(descriptor: int, size: int, is_mapped: bool) -> None:
-    """Claim the disk space now: a write to a mapped hole on a full disk is a SIGBUS."""
+    """Claims the disk space now, since a write to a mapped hole on a full disk is a SIGBUS."""
     # Zeros that are written enter the page cache several times faster than by page faults.
     if LINUX and not is_mapped:
         try:
@@ -142,7 +142,7 @@ def is_network_mount(path: Path) -> bool:
 
 
 def network_filesystem(path: Path) -> str:
-    """Its kind, or nothing for a local one."""
+    """Returns the type of the network file system that holds the path, or "" for a local one."""
     resolved = os.path.realpath(path)
     if resolved.startswith("\\\\"):
         return "smb"

@@ -1,4 +1,4 @@
-"""Numbers as a person would say them."""
+"""Formats numbers, durations, sizes and lists for messages."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 
 
 def number(value: float) -> str:
-    """Two or three digits that matter, with no exponent unless it is extreme."""
+    """Formats two or three significant digits, with no exponent unless the value is extreme."""
     if not math.isfinite(value) or value == 0:
         return f"{value:g}"
     size = abs(value)
@@ -44,6 +44,7 @@ def percent(share: float) -> str:
 
 
 def listing(items: list[str], most: int = 4, last: str = "and") -> str:
+    """Joins items as in "a, b and c". Beyond `most` entries, the rest are only counted."""
     if len(items) > most:
         items = [*items[: most - 1], f"{len(items) - most + 1:,} more"]
     return f" {last} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
@@ -54,5 +55,5 @@ def capital(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Users' text, with nothing left in it that a terminal would obey."""
+    """Returns users' text with the characters that a terminal would obey replaced."""
     return "".join(char if char.isprintable() or char in "\n\t" else "\ufffd" for char in text)

@@ -63,7 +63,7 @@ def _store(store: str) -> Check:
     yield from _folder(locations.local_root())
     key = f".doctor-{os.urandom(4).hex()}"
     try:
-        with backends.reaching(store, "Runs would wait on this machine."):
+        with backends.store_errors(store, "Runs would wait on this machine."):
             target = backends.connect(store)
             target.create()
             target.put(key, b"?")

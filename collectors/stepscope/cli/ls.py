@@ -1,4 +1,4 @@
-"""`stepscope ls`."""
+"""`stepscope ls`: lists a store's runs."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ from types import FrameType
 
 from stepscope import settings, system, words
 from stepscope.errors import StepscopeError, describe, warn_once
-from stepscope.monitor.launch import MonitorLink, claim_succession, start_monitor
+from stepscope.monitor.launch import MonitorHandle, claim_succession, start_monitor
 from stepscope.probes.process import membership
 from stepscope.probes.process.console import ConsoleCapture
 from stepscope.remote import locations, outbox
@@ -25,10 +25,10 @@ from stepscope.store.layout import Host
 
 COMMAND_NOT_FOUND = 127
 COMMAND_NOT_EXECUTABLE = 126
-# From the program's end, for its last lines and the monitor's last word.
-CLOSING_SECONDS = 0.7
-LAST_SHIPMENT_SECONDS = 30.0
-_PASSED_ON = ("SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+# From the program's end, for its last lines and the monitor's last heartbeat.
+MAX_CLOSING_SECONDS = 0.7
+MAX_FINAL_UPLOAD_SECONDS = 30.0
+_FORWARDED_SIGNALS = ("SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 _BOOTSTRAP = Path(__file__).parents[1] / "bootstrap"
 
 
@@ -47,7 +47,7 @@ class _Recording:
         self._host, self._is_first = Host.join(self.run)
         self._events = EventLog(self._host.new_process_folder() / EVENTS_FILE)
         self.console = ConsoleCapture(self._host)
-        self._monitor: MonitorLink | None = None
+        self._monitor: MonitorHandle | None = None
         self._birth: int | None = None
 
     def environment(self) -> dict[str, str]:
@@ -75,7 +75,7 @@ class _Recording:
             warn_once("store", problem)
 
     def ended(self, pid: int, code: int) -> None:
-        at, deadline = system.now(), time.monotonic() + CLOSING_SECONDS
+        at, deadline = system.now(), time.monotonic() + MAX_CLOSING_SECONDS
         with contextlib.suppress(OSError):
             self._events.write("ended", at, pid=pid, birth=self._birth, code=code)
         self.console.close()
@@ -86,7 +86,7 @@ class _Recording:
             self._monitor.wait(max(0.0, deadline - time.monotonic()))
         print(words.printable("\n".join(verdict(self.run))), file=sys.stderr)
         if outbox.destination(self._host) is not None:
-            outbox.wait_for_a_round(self._host, LAST_SHIPMENT_SECONDS)
+            outbox.wait_for_a_round(self._host, MAX_FINAL_UPLOAD_SECONDS)
             self.check_health()
 
 
@@ -107,19 +107,19 @@ def main(options: argparse.Namespace) -> int:
         try:
             recording = _Recording(options, command)
         except OSError as error:
-            _warn_of(error)
+            _warn_unrecorded(error)
     process = _start(command, recording)
-    _pass_signals_to(process)
+    _forward_signals(process)
     if recording is not None:
-        _accompany(process, recording, os.path.basename(command[0]))
-    return _end_like(process.wait())
+        _record_until_exit(process, recording, os.path.basename(command[0]))
+    return _exit_like(process.wait())
 
 
-def _accompany(process: subprocess.Popen[bytes], recording: _Recording, name: str) -> None:
+def _record_until_exit(process: subprocess.Popen[bytes], recording: _Recording, name: str) -> None:
     try:
         recording.started(process.pid, name)
     except (OSError, subprocess.SubprocessError) as error:
-        _warn_of(error)
+        _warn_unrecorded(error)
     while process.returncode is None:
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(0.25)
@@ -148,7 +148,7 @@ def _start(command: list[str], recording: _Recording | None) -> subprocess.Popen
         ) from None
 
 
-def _warn_of(error: Exception) -> None:
+def _warn_unrecorded(error: Exception) -> None:
     warn_once(
         "recorder",
         f"The program runs unrecorded ({describe(error)}). Check the store's disk space and"
@@ -156,15 +156,15 @@ def _warn_of(error: Exception) -> None:
     )
 
 
-def _pass_signals_to(process: subprocess.Popen[bytes]) -> None:
-    def pass_on(number: int, frame: FrameType | None) -> None:
+def _forward_signals(process: subprocess.Popen[bytes]) -> None:
+    def forward(number: int, frame: FrameType | None) -> None:
         # Keys such as Ctrl-C reach the whole foreground group, and must not arrive twice.
         if not (signal.Signals(number).name in ("SIGINT", "SIGQUIT") and _is_in_foreground()):
             process.send_signal(number)
 
-    for name in _PASSED_ON:
+    for name in _FORWARDED_SIGNALS:
         if hasattr(signal, name):
-            signal.signal(getattr(signal, name), pass_on)
+            signal.signal(getattr(signal, name), forward)
 
 
 def _is_in_foreground() -> bool:
@@ -177,8 +177,8 @@ def _is_in_foreground() -> bool:
         return False
 
 
-def _end_like(code: int) -> int:
-    """Die of the same signal, so that shells and schedulers see what they would have seen."""
+def _exit_like(code: int) -> int:
+    """Dies of the program's signal, or returns its code, so that a shell sees no difference."""
     if code < 0 and sys.platform != "win32":
         import resource
 

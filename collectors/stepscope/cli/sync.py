@@ -33,25 +33,25 @@ def main(options: argparse.Namespace) -> int:
         raise StepscopeError(f"There is no run {options.run!r} {place}. Pass its name or id.")
     if not runs:
         print(words.printable(f"Nothing is waiting {place}."))
-    failures = sum(not _sync(run, store, insists=options.run is not None) for run, store in runs)
-    return NOT_DELIVERED if failures else 0
+    synced = [_sync(run, store, create_missing=options.run is not None) for run, store in runs]
+    return 0 if all(synced) else NOT_DELIVERED
 
 
 def _names(run: Path) -> tuple[object, ...]:
     return run.name, (layout.read_json(run / layout.MANIFEST_FILE) or {}).get("name")
 
 
-def _sync(run: Path, store: str, insists: bool) -> bool:
+def _sync(run: Path, store: str, create_missing: bool) -> bool:
     try:
-        # Before the record: a process that joins after it is not known to be at work.
+        # Before the record: a process that joins after it is not known to be recording.
         writers = {folder: outbox.writers(folder) for folder in host_folders(run)}
         record = RunRecord(run)
-        at_work = [host for host in record.hosts.values() if _is_at_work(record, host)]
-        with backends.reaching(store, f"{run.name} stays in {run.parent}; try again later."):
+        recording = [host for host in record.hosts.values() if _is_recording(record, host)]
+        with backends.store_errors(store, f"{run.name} stays in {run.parent}; try again later."):
             for host in map(Host.read, writers):
-                is_final = all(host.folder != one.folder for one in at_work)
+                is_final = all(host.folder != one.folder for one in recording)
                 try:
-                    Shipper(host, store).ship(is_final, insists)
+                    Shipper(host, store).ship(is_final, create_missing)
                 except MissingRunError as error:
                     remedy = f"if it is the right store, `stepscope sync {run.name}` creates it"
                     raise StepscopeError(f"{error}; {remedy}") from None
@@ -60,15 +60,15 @@ def _sync(run: Path, store: str, insists: bool) -> bool:
     except StepscopeError as error:
         print(words.printable(f"stepscope: {error}"), file=sys.stderr)
         return False
-    state = "is still being recorded, and is up to date" if at_work else "is whole"
+    state = "is still being recorded, and is up to date" if recording else "is whole"
     message = f"This machine's part of {run.name} {state} in {locations.shown(store)}."
     print(words.printable(message))
     return True
 
 
-def _is_at_work(record: RunRecord, host: Host) -> bool:
-    beat = record.heartbeats.get(host.folder, {})
-    has_monitor = host.is_this_machine and layout.has_live_monitor(beat)
+def _is_recording(record: RunRecord, host: Host) -> bool:
+    heartbeat = record.heartbeats.get(host.folder, {})
+    has_monitor = host.is_this_machine and layout.has_live_monitor(heartbeat)
     return has_monitor or any(
         process.host == host and process.role and process.end.kind == "running"
         for process in record.processes

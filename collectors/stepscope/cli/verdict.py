@@ -13,11 +13,12 @@ from stepscope.runinfo.record import RunRecord
 from stepscope.runinfo.stack_text import innermost_frames
 from stepscope.store.events import Event
 
-LAST_LINES = 4
+MAX_LAST_LINES = 4
 
 
 def verdict(run: Path) -> list[str]:
-    record = RunRecord(run, wait_for_verdict=False)
+    """Returns lines that say how the run ended, why, and how to see its findings."""
+    record = RunRecord(run, wait_for_exit_codes=False)
     lines = [_headline(record)]
     failure = next((one for one in find_failures(record) if one.is_harmful), None)
     if failure is not None:
@@ -44,7 +45,7 @@ def _headline(record: RunRecord) -> str:
 
 
 def _last_stall(stall: Event) -> list[str]:
-    """Ctrl-C is often the answer to a hang."""
+    """Describes the stall before an interrupt, since Ctrl-C is often the answer to a hang."""
     who = words.capital(stall["process"].title) if stall["process"] else "It"
     stack = innermost_frames(stall["stack"])
     return [f"  {who} had stalled, and was {stall['state']}.", *(f"    {line}" for line in stack)]
@@ -54,7 +55,7 @@ def _explain(record: RunRecord, failure: Failure) -> list[str]:
     lines = [f"  {words.capital(str(failure))}."]
     lines += [f"  {failure.describe_echo(echo)}" for echo in failure.echoes[:1]]
     lines += [f"    {line}" for line in innermost_frames(failure.end.stack)]
-    said = record.last_lines(failure.process.host, failure.time, LAST_LINES)
-    if said and failure.end.exception is None:
-        lines += ["  Last lines:", *(f"    {text[:200]}" for text in said)]
+    printed = record.last_lines(failure.process.host, failure.time, MAX_LAST_LINES)
+    if printed and failure.end.exception is None:
+        lines += ["  Last lines:", *(f"    {text[:200]}" for text in printed)]
     return lines

@@ -1,4 +1,4 @@
-"""Follows what one recording process writes: its progress, its rhythm and its calls in flight."""
+"""Follows what one recording process writes: its progress, usual durations and calls in flight."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from stepscope import rules
-from stepscope.runinfo.processes import LEADING_ROLES
+from stepscope.runinfo.processes import LEADER_ROLES
 from stepscope.store import schema
 from stepscope.store.decode import decode, decode_timing
 from stepscope.store.events import EVENTS_FILE, Event, EventTail
@@ -30,14 +30,14 @@ from stepscope.store.segments import (
 LONGEST_PAUSE_FACTOR = 1.5
 
 
-class Rhythm:
-    """The slowest wait that is usual at one place. One slow warm-up or one stall is not."""
+class DurationBaseline:
+    """The slowest usual wait at one place: the second longest, to skip one warm-up or stall."""
 
     def __init__(self) -> None:
         self._longest: list[float] = []
 
     def add(self, nanoseconds: schema.Array) -> None:
-        """Equal ones count once: the rows of one vector call repeat its duration."""
+        """Adds durations. Equal ones count once, as the rows of a vector call repeat its own."""
         largest = max(0, int(nanoseconds.max()))
         if len(self._longest) == 2 and largest / 1e9 <= self._longest[1]:
             return
@@ -53,6 +53,8 @@ class Rhythm:
 
 
 class Activity:
+    """The monitor's view of one recording process, kept up by `read_events` and `read_rows`."""
+
     def __init__(self, host: Host, folder: Path) -> None:
         self.folder = folder
         self._host = host
@@ -66,7 +68,8 @@ class Activity:
         self.steps: dict[int, int] = defaultdict(int)
         self.in_flight: dict[int, InFlight] = {}
         self.last_progress = 0  # monotonic, as in the live rows
-        self.rhythms: dict[tuple[int, str], Rhythm] = defaultdict(Rhythm)
+        # By source and call, or by 0 and "gap" or "phase:NAME".
+        self.baselines: dict[tuple[int, str], DurationBaseline] = defaultdict(DurationBaseline)
         self.positions: dict[int | None, tuple[int, int]] = {}  # the latest episode and step
         self._names: dict[int, str] = {}
         self._listing = SegmentTail(folder)
@@ -83,10 +86,10 @@ class Activity:
 
     @property
     def is_leader(self) -> bool:
-        return self.started is not None and self.started["role"] in LEADING_ROLES
+        return self.started is not None and self.started["role"] in LEADER_ROLES
 
     def open_phase(self) -> tuple[str, int] | None:
-        """The name and start of the innermost phase that the process is in."""
+        """Returns the name and start of the innermost phase that the process is in."""
         phases = read_open_phases(self.folder)
         return (self._names.get(phases[-1][1], "?"), phases[-1][0]) if phases else None
 
@@ -107,7 +110,7 @@ class Activity:
                 self.options = event
             self.has_finished |= kind == "finished"
             self.is_exiting |= kind == "exiting"
-            self.has_stopped_recording |= kind == "recorder_failed"
+            self.has_stopped_recording |= kind in ("finished", "recorder_failed")
             if kind in ("mark", "source", "source_closed"):
                 self.last_progress = max(self.last_progress, event["at"])
 
@@ -153,30 +156,30 @@ class Activity:
         columns = {name: values[seen:] for name, values in columns.items()}
         if len(columns["time"]):
             if segment.table == "calls":
-                self._learn_calls(segment.source, columns)
+                self._add_calls(segment.source, columns)
             else:
-                self._learn_signals(columns)
+                self._add_signals(columns)
 
-    def _learn_calls(self, source: int, calls: Columns) -> None:
-        self._progress(calls["time"][-1] + calls["duration"][-1])
+    def _add_calls(self, source: int, calls: Columns) -> None:
+        self._note_progress(calls["time"][-1] + calls["duration"][-1])
         self.positions[source] = calls["episode"].item(-1), calls["step"].item(-1)
         self.steps[source] += int(calls["transitions"].sum())
         kinds = calls["kind"].tobytes()
         for kind, name in schema.CALL_NAMES.items():
             if kind in kinds:
-                self.rhythms[source, name].add(calls["duration"][calls["kind"] == kind])
-        self.rhythms[0, "gap"].add(calls["gap"])
+                self.baselines[source, name].add(calls["duration"][calls["kind"] == kind])
+        self.baselines[0, "gap"].add(calls["gap"])
 
-    def _learn_signals(self, signals: Columns) -> None:
+    def _add_signals(self, signals: Columns) -> None:
         is_progress = signals["kind"] != schema.GC
         if is_progress.any():
-            self._progress((signals["time"] + signals["duration"])[is_progress].max())
+            self._note_progress((signals["time"] + signals["duration"])[is_progress].max())
         is_phase = signals["kind"] == schema.PHASE
         for name in np.unique(signals["name"][is_phase]).tolist():
             durations = signals["duration"][is_phase & (signals["name"] == name)]
-            self.rhythms[0, f"phase:{self._names.get(name, '?')}"].add(durations)
+            self.baselines[0, f"phase:{self._names.get(name, '?')}"].add(durations)
 
-    def _progress(self, unix_time: int) -> None:
+    def _note_progress(self, unix_time: int) -> None:
         self.last_progress = max(self.last_progress, int(unix_time) - self._host.clock_offset)
 
 

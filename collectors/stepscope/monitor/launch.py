@@ -1,4 +1,4 @@
-"""Starts stepscope's side processes so that the program cannot feel them."""
+"""Starts a host's monitor, and starts another when that one has ended."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from stepscope.store import layout
 from stepscope.store.layout import Host
 
 LOG_FILE = "log.txt"
-SUCCESSION_PREFIX = ".after-"
+_RESTART_CLAIM_PREFIX = ".after-"
 
 _ENDED_WARNING = (
     "The monitor process has ended. Steps are still recorded; memory, GPUs, stacks of stalls and"
@@ -22,8 +22,8 @@ _UNSHIPPED_WARNING = (
 )
 
 
-class MonitorLink(Sidecar):
-    """What a recording process knows of its monitor."""
+class MonitorHandle(Sidecar):
+    """Starts the monitor, and lets the starting process check its health."""
 
     def __init__(self, host: Host, first_pid: int) -> None:
         self._host = host
@@ -39,7 +39,7 @@ class MonitorLink(Sidecar):
                 os.close(descriptor)
 
     def problem(self) -> str | None:
-        """A warning for the user, if the monitor has one or has died."""
+        """Returns a warning for the user, if the monitor has one or has died."""
         heartbeat = layout.read_heartbeat(self._host.folder)
         if self.has_ended() and not heartbeat.get("ended"):
             is_shipped = outbox.destination(self._host) is not None
@@ -48,20 +48,20 @@ class MonitorLink(Sidecar):
 
 
 def claim_succession(host: Host) -> bool:
-    """True for one caller, if the host's monitor has ended or died and so a new one is due."""
+    """Claims the right to restart a monitor that has ended or died. One caller gets True."""
     heartbeat = layout.read_heartbeat(host.folder)
     if not isinstance(heartbeat.get("pid"), int) or layout.has_live_monitor(heartbeat):
         return False
     try:
-        (host.folder / f"{SUCCESSION_PREFIX}{heartbeat.get('time')}").touch(exist_ok=False)
+        (host.folder / f"{_RESTART_CLAIM_PREFIX}{heartbeat.get('time')}").touch(exist_ok=False)
     except FileExistsError:
         return False
     return True
 
 
 def count_restarts(host: Host) -> int:
-    return len(list(host.folder.glob(f"{SUCCESSION_PREFIX}*")))
+    return len(list(host.folder.glob(f"{_RESTART_CLAIM_PREFIX}*")))
 
 
-def start_monitor(host: Host, first_pid: int | None = None) -> MonitorLink:
-    return MonitorLink(host, first_pid or os.getpid())
+def start_monitor(host: Host, first_pid: int | None = None) -> MonitorHandle:
+    return MonitorHandle(host, first_pid or os.getpid())

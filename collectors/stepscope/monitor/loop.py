@@ -14,7 +14,7 @@ from stepscope.monitor.activity import Activity, worker_pids
 from stepscope.monitor.samplers.gpus import GpuSampler
 from stepscope.monitor.samplers.headroom import Headroom
 from stepscope.monitor.sealer import Sealer
-from stepscope.monitor.stalls import StallWatch
+from stepscope.monitor.stalls import StallDetector
 from stepscope.monitor.tree import ProcessTree
 from stepscope.store import layout, schema
 from stepscope.store.events import EVENTS_FILE, EventLog
@@ -25,17 +25,19 @@ from stepscope.system import now
 
 TICK_SECONDS = 0.1
 TICKS_BETWEEN_READS = 5
-TICKS_BETWEEN_BEATS = 10
+TICKS_BETWEEN_HEARTBEATS = 10
 # After the leaders, workers get this long to end or to show that they are still at work.
-LINGER_SECONDS = 0.5
+GRACE_SECONDS = 0.5
 # Where there is no leader, a pool may be about to start its next worker.
-LINGER_WITHOUT_LEADER_SECONDS = 1.0
+GRACE_WITHOUT_LEADER_SECONDS = 1.0
 # A worker that has outlived its leader keeps the run open while it steps this often.
-ORPHAN_SILENCE_NS = 5_000_000_000
-FINAL_SEALING_SECONDS = 5.0
+MAX_ORPHAN_IDLE_NS = 5_000_000_000
+MAX_FINAL_SEALING_SECONDS = 5.0
 
 
 class Monitor:
+    """Samples a host's processes, detects stalls, seals segments and writes the heartbeat."""
+
     def __init__(
         self, host: Host, first_pid: int, first_pidfd: int | None, headroom: Headroom
     ) -> None:
@@ -49,9 +51,9 @@ class Monitor:
         self._first_pid, self._first_pidfd = first_pid, first_pidfd
         self._hosts = SegmentWriter(self._folder, "hosts")
         self._gpus = GpuSampler(self._folder, self._events)
-        self._stalls = StallWatch(self._events, self._tree)
+        self._stalls = StallDetector(self._events, self._tree)
         self._activities: dict[Path, Activity] = {}
-        self._settled_names: set[str] = set()
+        self._known_names: set[str] = set()
         self._alive: list[Activity] = []
         self._writers: dict[Path, tuple[bool, set[int]]] = {self._folder: (False, set())}
         self._sealer = Sealer(host, self._writers)
@@ -62,7 +64,7 @@ class Monitor:
         psutil.cpu_percent()
 
     def has_missed_a_process(self) -> bool:
-        """One may have joined just as the monitor took the run to be over."""
+        """Whether a process joined just as the monitor took the run to be over."""
         return not {self._folder, *self._known_at_end}.issuperset(self._host.writer_folders())
 
     def run(self) -> None:
@@ -85,24 +87,24 @@ class Monitor:
             pass
 
     def _tick(self, tick: int) -> None:
-        is_slow = tick % TICKS_BETWEEN_READS == 0
-        self._find_processes(leaders_only=not is_slow)
-        if is_slow:
+        is_full_tick = tick % TICKS_BETWEEN_READS == 0
+        self._find_processes(leaders_only=not is_full_tick)
+        if is_full_tick:
             self._tree.follow_descendants()
             for activity in self._alive:
                 activity.read_rows()
             self._stalls.check(self._alive)
             self._hosts.append(now(), *self._headroom.memory(), psutil.cpu_percent(), schema.ROW)
-        self._tree.sample(everything=is_slow and tick > 0)
+        self._tree.sample(with_details=is_full_tick and tick > 0)
         for activity in self._alive:
             self._tree.check_libraries(activity.pid)
-        if tick % TICKS_BETWEEN_BEATS == 0:
+        if tick % TICKS_BETWEEN_HEARTBEATS == 0:
             self._tree.forget_other_oom_kills(self._oom_kills)
             self._oom_kills = self._headroom.oom_kills()
-            self._beat(ended=False)
+            self._write_heartbeat(ended=False)
 
     def _find_processes(self, leaders_only: bool = False) -> None:
-        """While a leader lives, its live workers' events can wait until their rows are read."""
+        """Reads new events. With `leaders_only`, a live leader's live workers are skipped."""
         self._find_folders()
         leaders_only = leaders_only and any(one.is_leader for one in self._alive)
         for activity in list(self._alive):
@@ -121,17 +123,17 @@ class Monitor:
             self._writers[activity.folder] = is_done, set(activity.closed_sources)
 
     def _find_folders(self) -> None:
-        """Bare names are compared first: making a path of each, at each tick, adds up."""
+        # Bare names are compared first: making a path of each, at each tick, adds up.
         names = set(os.listdir(self._host.folder))
-        if not names <= self._settled_names:
+        if not names <= self._known_names:
             for folder in self._host.writer_folders():
                 if folder not in self._activities and folder != self._folder:
-                    self._welcome(Activity(self._host, folder))
+                    self._follow_if_started(Activity(self._host, folder))
                     if folder not in self._activities:
                         names.discard(folder.name)
-            self._settled_names = names
+            self._known_names = names
 
-    def _welcome(self, activity: Activity) -> None:
+    def _follow_if_started(self, activity: Activity) -> None:
         activity.read_events()
         if activity.started is not None:
             self._activities[activity.folder] = activity
@@ -143,25 +145,25 @@ class Monitor:
 
     def _is_over(self) -> bool:
         leaders = [one for one in self._activities.values() if one.is_leader]
-        is_led = any(one in self._alive for one in leaders)
-        if not is_led and any(one.has_finished for one in leaders):
+        has_live_leader = any(one in self._alive for one in leaders)
+        if not has_live_leader and any(one.has_finished for one in leaders):
             return True
-        if is_led or self._are_workers_at_work(leaders):
+        if has_live_leader or self._has_active_workers(leaders):
             self._over_since = None
             return False
         if self._over_since is None:
             self._over_since = time.monotonic()
         if leaders and not self._alive:
             return True
-        linger = LINGER_SECONDS if leaders else LINGER_WITHOUT_LEADER_SECONDS
-        return time.monotonic() - self._over_since >= linger
+        grace = GRACE_SECONDS if leaders else GRACE_WITHOUT_LEADER_SECONDS
+        return time.monotonic() - self._over_since >= grace
 
-    def _are_workers_at_work(self, leaders: list[Activity]) -> bool:
+    def _has_active_workers(self, leaders: list[Activity]) -> bool:
         if not leaders:
             return bool(self._alive)
-        were_left_to_it = all(one.is_exiting for one in leaders)
+        leaders_exited = all(one.is_exiting for one in leaders)
         return any(
-            one.has_open_env and (were_left_to_it or now() - one.last_progress < ORPHAN_SILENCE_NS)
+            one.has_open_env and (leaders_exited or now() - one.last_progress < MAX_ORPHAN_IDLE_NS)
             for one in self._alive
         )
 
@@ -172,10 +174,10 @@ class Monitor:
         self._hosts.close()
         self._tree.writer.close()
         self._writers[self._folder] = True, set()
-        self._beat(ended=True)
-        self._sealer.finish(FINAL_SEALING_SECONDS)
+        self._write_heartbeat(ended=True)
+        self._sealer.finish(MAX_FINAL_SEALING_SECONDS)
 
-    def _beat(self, ended: bool) -> None:
+    def _write_heartbeat(self, ended: bool) -> None:
         activities = self._activities.values()
         workers = worker_pids(activities)
         steps = sum(
@@ -197,7 +199,7 @@ class Monitor:
 
 
 def _last_segments(folder: Path) -> list[tuple[str, int, int]]:
-    """Noted so that a reader can tell when the end of a chain is missing."""
+    """Returns the key of each chain's last segment, so a reader can tell when one is missing."""
     return list({segment.key[:2]: segment.key for segment in list_segments(folder)}.values())
 
 

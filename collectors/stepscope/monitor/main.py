@@ -8,15 +8,15 @@ from pathlib import Path
 from stepscope.monitor.launch import claim_succession, count_restarts
 from stepscope.monitor.loop import Monitor
 from stepscope.monitor.samplers.headroom import Headroom
-from stepscope.monitor.sidecar import outlast_the_job, passed_descriptors
+from stepscope.monitor.sidecar import ignore_stop_signals, split_arguments
 from stepscope.monitor.uploader import Uploader
 from stepscope.remote import outbox
 from stepscope.store.layout import Host
 
 
 def main(arguments: list[str]) -> None:
-    (host_folder, first_pid), descriptors = passed_descriptors(arguments)
-    outlast_the_job()
+    (host_folder, first_pid), descriptors = split_arguments(arguments)
+    ignore_stop_signals()
     host = Host.read(Path(host_folder))
     store = outbox.destination(host)
     uploader = None if store is None else Uploader(host, store)

@@ -10,19 +10,19 @@ import sys
 import threading
 from pathlib import Path
 
-from stepscope.monitor.sidecar import outlast_the_job, passed_descriptors
+from stepscope.monitor.sidecar import ignore_stop_signals, split_arguments
 from stepscope.store.console import MAX_LINE_CHARS, ConsoleWriter
 from stepscope.store.layout import Host
 from stepscope.system import now
 
-# A line with no end is recorded after this much silence: it may be a prompt, or the last words.
+# A line with no end is recorded after this much silence: it may be a prompt, or precede a crash.
 UNFINISHED_LINE_SECONDS = 0.5
 
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[@-Z\\-_])")
 
 
 def plain_text(line: str) -> str:
-    """What a terminal is left showing: no colour codes, and a progress bar's last state."""
+    """Returns what a terminal is left showing: no colour codes, a progress bar's last state."""
     states = _ESCAPES.sub("", line).split("\r")
     return next((state for state in reversed(states) if state.strip()), "").rstrip()
 
@@ -36,8 +36,8 @@ def copy_window_size(terminal: int, pseudo_terminal: int) -> None:
         fcntl.ioctl(pseudo_terminal, termios.TIOCSWINSZ, size)
 
 
-class _Lines:
-    """The run's console. When it cannot be written, the program's output still flows."""
+class _ConsoleSink:
+    """Writes lines to the run's console. If that fails, the program's output still flows."""
 
     def __init__(self, host_folder: Path) -> None:
         self._lock = threading.Lock()
@@ -54,7 +54,7 @@ class _Lines:
                     self._writer.write(at, channel, text)
 
 
-def _relay(channel: str, source: int, destination: int, lines: _Lines) -> None:
+def _relay(channel: str, source: int, destination: int, lines: _ConsoleSink) -> None:
     is_terminal = os.isatty(source) and sys.platform != "win32"
     unfinished = b""
     while True:
@@ -98,9 +98,9 @@ def _write_all(destination: int, data: bytes) -> None:
 
 
 def main(arguments: list[str]) -> None:
-    outlast_the_job()
-    (host_folder, *channels), descriptors = passed_descriptors(arguments)
-    lines = _Lines(Path(host_folder))
+    ignore_stop_signals()
+    (host_folder, *channels), descriptors = split_arguments(arguments)
+    lines = _ConsoleSink(Path(host_folder))
     threads = [
         threading.Thread(target=_relay, args=(channel, source, destination, lines))
         for channel, source, destination in zip(channels, descriptors[::2], descriptors[1::2])

@@ -1,4 +1,4 @@
-"""Seals segments on a thread of its own, so that sampling keeps its beat."""
+"""Seals segments on a thread of its own, so that sampling is not delayed."""
 
 from __future__ import annotations
 
@@ -49,24 +49,23 @@ class Sealer:
             self._thread.start()
 
     def finish(self, seconds: float) -> None:
-        """One last round. What it does not reach in time stays live, and reads the same."""
+        """Seals once more. What is not reached in time stays live, and reads the same."""
         self._stopping.set()
         if self._thread.is_alive():
             self._thread.join(seconds)
 
     def _run(self) -> None:
         while not self._stopping.wait(INTERVAL_SECONDS):
-            self._seal_round()
-        self._seal_round()
+            self._seal_all()
+        self._seal_all()
 
-    def _seal_round(self) -> None:
+    def _seal_all(self) -> None:
         for folder, (has_ended, closed_sources) in self._writers.copy().items():
             if folder in self._done:
                 continue
-            if folder not in self._backlogs:
-                self._backlogs[folder] = Backlog(folder)
+            backlog = self._backlogs.setdefault(folder, Backlog(folder))
             with contextlib.suppress(OSError):  # A full disk: the live segments stay as they are.
-                self._backlogs[folder].seal(self._host.clock_offset, has_ended, closed_sources)
+                backlog.seal(self._host.clock_offset, has_ended, closed_sources)
                 if has_ended:
                     self._done.add(folder)
                     del self._backlogs[folder]

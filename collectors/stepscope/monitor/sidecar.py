@@ -46,7 +46,7 @@ class Sidecar:
                 self._start_on_windows(command, descriptors, environment, output.fileno())
                 return
             # The pipe ends when the side process does: nothing else holds its write end.
-            self._lifeline, held = os.pipe()
+            self._exit_pipe, write_end = os.pipe()
             try:
                 subprocess.run(
                     ["/bin/sh", "-c", '"$@" &', "sh", *command, *map(str, descriptors)],
@@ -54,12 +54,12 @@ class Sidecar:
                     stdout=output,
                     stderr=output,
                     env=environment,
-                    pass_fds=[held, *descriptors],
+                    pass_fds=[write_end, *descriptors],
                     start_new_session=True,
                     check=True,
                 )
             finally:
-                os.close(held)
+                os.close(write_end)
 
     if sys.platform == "win32":
 
@@ -85,27 +85,28 @@ class Sidecar:
         return self.wait(0)
 
     def wait(self, seconds: float) -> bool:
+        """Waits up to `seconds` for the process to end, and returns whether it has."""
         if self._process is not None:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(seconds)
             return self._process.returncode is not None
         poller = select.poll()
-        poller.register(self._lifeline, select.POLLIN)
+        poller.register(self._exit_pipe, select.POLLIN)
         return bool(poller.poll(seconds * 1000))
 
     def __del__(self) -> None:
         with contextlib.suppress(Exception):
-            os.close(self._lifeline)
+            os.close(self._exit_pipe)
 
 
-def outlast_the_job() -> None:
-    """A scheduler signals every process of a job, and a side process must see the others go."""
+def ignore_stop_signals() -> None:
+    """Ignores SIGTERM and SIGINT, so as to see the end of a job that a scheduler signals whole."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
-def passed_descriptors(arguments: list[str]) -> tuple[list[str], list[int]]:
-    """In the side process: its arguments and its descriptors."""
+def split_arguments(arguments: list[str]) -> tuple[list[str], list[int]]:
+    """Returns the arguments and the descriptors that `Sidecar` passed to this process."""
     split = len(arguments) - 1 - arguments[::-1].index("--")
     numbers = [int(number) for number in arguments[split + 1 :]]
     if sys.platform == "win32":

@@ -19,13 +19,15 @@ from stepscope.runinfo.positions import episode_and_step
 from stepscope.store.events import EventLog
 from stepscope.system import now
 
-BUSY_PERCENT = 50
+MIN_BUSY_PERCENT = 50  # of a core; a stalled process below it is "waiting", not "busy"
 STATE_SAMPLES = 5
 # If the monitor itself did not run for this long, the machine was frozen, and not the program.
-FREEZE_NS = 3_000_000_000
+MIN_FREEZE_NS = 3_000_000_000
 
 
 class Wait(NamedTuple):
+    """A call, phase or gap that is going on, and is a stall once it has lasted `limit` seconds."""
+
     activity: Activity
     since: int
     call: str  # "step", "reset", "render", "close", "phase:NAME" or "gap"
@@ -33,7 +35,7 @@ class Wait(NamedTuple):
     limit: float
 
 
-class StallWatch:
+class StallDetector:
     def __init__(self, events: EventLog, tree: ProcessTree) -> None:
         self._events = events
         self._tree = tree
@@ -44,16 +46,14 @@ class StallWatch:
             events.write("options", stall=self._limit_from_environment)
 
     def check(self, activities: list[Activity]) -> None:
-        """`activities` are those of the live processes, read just now."""
+        """Reports each new stall. `activities` are those of the live processes, read just now."""
         at = now()
-        if at - self._last_check > FREEZE_NS:
+        if at - self._last_check > MIN_FREEZE_NS:
             self._awake_since = at
             self._events.write("frozen", at=self._last_check, end=at)
         self._last_check = at
         configured = rules.configured_stall_limit(one.options for one in activities)
-        recording = [
-            one for one in activities if not (one.has_stopped_recording or one.has_finished)
-        ]
+        recording = [one for one in activities if not one.has_stopped_recording]
         for wait in _waits(recording):
             limit = configured or self._limit_from_environment or wait.limit
             is_new = (wait.activity.pid, wait.since) not in self._reported
@@ -67,7 +67,7 @@ class StallWatch:
         with contextlib.suppress(OSError, psutil.Error):
             pid = wait.activity.pid
             episode, step = episode_and_step(wait.call, wait.activity.positions.get(wait.source))
-            state = self._state(pid)
+            state = self._cpu_state(pid)
             stack, method = read_stack(pid, wait.activity.folder, state == "stopped")
             self._events.write(
                 "stall",
@@ -85,18 +85,18 @@ class StallWatch:
             )
 
     def _unwatched_workers(self, wait: Wait, others: list[Activity]) -> Iterator[dict[str, object]]:
-        """A vector env's workers that record no calls: only their stacks tell which is stuck."""
+        """Yields the stacks of a vector env's workers that record no calls: one may be stuck."""
         by_pid = {other.pid: other for other in others}
         workers = wait.activity.sources.get(wait.source or 0, {}).get("workers", [])
         for index, pid in enumerate(workers):
             other = by_pid.get(pid)
             is_unwatched = pid in self._tree.followed and not (other and other.sources)
             if is_unwatched and not _waits_for_its_parent(pid):
-                state = self._state(pid)
+                state = self._cpu_state(pid)
                 stack, _ = read_stack(pid, other.folder if other else None, state == "stopped")
                 yield {"index": index, "pid": pid, "state": state, "stack": stack}
 
-    def _state(self, pid: int) -> str:
+    def _cpu_state(self, pid: int) -> str:
         followed = self._tree.followed.get(pid)
         if followed is None:
             return "unknown"
@@ -108,64 +108,67 @@ class StallWatch:
             return "stopped"
         # On a crowded host a busy process gets little CPU. Only Linux tells that it wants more.
         wants_cpu = psutil.LINUX and statuses.count(psutil.STATUS_RUNNING) > STATE_SAMPLES / 2
-        return "busy" if wants_cpu or followed.cpu >= BUSY_PERCENT else "waiting"
+        return "busy" if wants_cpu or followed.cpu >= MIN_BUSY_PERCENT else "waiting"
 
 
 def _waits(activities: list[Activity]) -> Iterator[Wait]:
-    is_quiet = not any(activity.in_flight for activity in activities)
+    are_all_idle = not any(activity.in_flight for activity in activities)
     for activity in activities:
         for source, call in activity.in_flight.items():
             limit = _limit_of_call(activity, source, call.call)
             yield Wait(activity, call.start, call.call, source, limit)
         if not (activity.in_flight or activity.is_exiting):
-            # A worker is idle whenever its trainer is busy, so silence counts only if all share it.
-            may_be_silent = is_quiet and _answers_for_silence(activity, activities)
-            wait = _known_phase(activity) or (may_be_silent and _silence(activity, activities))
+            # A worker is idle whenever its trainer is busy, so idling counts only if all are idle.
+            reports_idling = are_all_idle and _reports_idling(activity, activities)
+            wait = _phase_wait(activity) or (reports_idling and _idle_wait(activity, activities))
             if wait:
                 yield wait
 
 
 def _limit_of_call(activity: Activity, source: int, call: str) -> float:
-    if not any(known == source for known, _ in activity.rhythms):
-        return rules.FIRST_CALL_LIMIT
-    rhythm, reset = activity.rhythms.get((source, call)), activity.rhythms.get((source, "reset"))
-    limit = rhythm.limit(between_calls=False) if rhythm else rules.stall_limit(None)
+    if not any(known == source for known, _ in activity.baselines):
+        return rules.MAX_FIRST_CALL_SECONDS
+    baseline = activity.baselines.get((source, call))
+    limit = baseline.limit(between_calls=False) if baseline else rules.stall_limit(None)
     # A vector env resets inside its steps, so a step may take as long as a reset.
+    reset = activity.baselines.get((source, "reset"))
     if reset is not None and activity.sources.get(source, {}).get("members") is not None:
         return max(limit, min(reset.limit(between_calls=False), rules.PAUSE_FLOOR))
     return limit
 
 
-def _known_phase(activity: Activity) -> Wait | None:
-    """A phase that has a rhythm of its own, and in which nothing has happened yet."""
+def _phase_wait(activity: Activity) -> Wait | None:
+    """Returns the open phase, if it has a baseline and nothing has happened in it yet."""
     phase = activity.open_phase()
     if phase is None or phase[1] < activity.last_progress:
         return None
     name = f"phase:{phase[0]}"
-    rhythm = activity.rhythms.get((0, name))
-    return Wait(activity, phase[1], name, None, rhythm.limit(True)) if rhythm else None
+    baseline = activity.baselines.get((0, name))
+    return Wait(activity, phase[1], name, None, baseline.limit(True)) if baseline else None
 
 
-def _silence(activity: Activity, activities: list[Activity]) -> Wait | None:
+def _idle_wait(activity: Activity, activities: list[Activity]) -> Wait | None:
+    """Returns the time since any process made progress, if an env or a phase is open."""
     phase = activity.open_phase()
     with_envs = [one for one in activities if one.has_open_env]
     if phase is None and not with_envs:
         return None
     since = max(phase[1] if phase else 0, *(one.last_progress for one in activities))
-    gaps = [one.rhythms[0, "gap"] for one in with_envs if (0, "gap") in one.rhythms]
-    # With no rhythm to go by, only a threshold that the user has set makes it a stall.
+    gaps = [one.baselines[0, "gap"] for one in with_envs if (0, "gap") in one.baselines]
+    # With no baseline, only a threshold that the user has set makes it a stall.
     limit = max((gap.limit(between_calls=True) for gap in gaps), default=math.inf)
     return Wait(activity, since, f"phase:{phase[0]}" if phase else "gap", None, limit)
 
 
-def _answers_for_silence(activity: Activity, activities: list[Activity]) -> bool:
+def _reports_idling(activity: Activity, activities: list[Activity]) -> bool:
+    """Whether the idling of all is reported for this process: a leader, or else an env's owner."""
     leaders = [one for one in activities if one.started and one.started["role"] == "leader"]
     workers = worker_pids(activities)
     return activity in leaders if leaders else activity.has_open_env and activity.pid not in workers
 
 
 def _waits_for_its_parent(pid: int) -> bool:
-    """Whether a worker sleeps on a Unix socket, as an idle one does. Spares it the signal."""
+    """Whether a worker sleeps on a Unix socket, as an idle one does. It then needs no signal."""
     with contextlib.suppress(OSError), open(f"/proc/{pid}/wchan") as channel:
         return channel.read().startswith("unix_stream")
     return False

@@ -14,7 +14,7 @@ import psutil
 from stepscope import system
 from stepscope.monitor.samplers import exits
 from stepscope.monitor.samplers.headroom import Headroom
-from stepscope.monitor.samplers.libraries import library_size, loaded_libraries
+from stepscope.monitor.samplers.libraries import library_kilobytes, loaded_libraries
 from stepscope.monitor.samplers.usage import usage_of
 from stepscope.redaction import without_secrets
 from stepscope.store import schema
@@ -28,7 +28,9 @@ LIBRARY_CHECK_AGE_DIVISOR = 2
 MAX_LIBRARY_CHECK_NS = 30_000_000_000
 
 
-class Followed:
+class FollowedProcess:
+    """A live process of the run, with what its last sample showed."""
+
     def __init__(self, process: psutil.Process, birth: int, pidfd: int | None) -> None:
         self.process = process
         self.usage = usage_of(process)
@@ -39,12 +41,12 @@ class Followed:
         self.cpu = math.nan  # percent of one core, since the sample before
         self.libraries: list[str] = []
         self._next_library_check = 0
-        self._library_size: int | None = None
+        self._library_kilobytes: int | None = None
         self._mapped_pages: int | None = None
         self._last: tuple[int, float, float] | None = None
 
-    def slow_figures(self) -> tuple[float, float, float, float]:
-        """CPU used and CPU waited for, both in percent of a core; threads; descriptors."""
+    def sample_details(self) -> tuple[float, float, float, float]:
+        """Returns CPU used and CPU waited for (percent of a core), threads and descriptors."""
         threads = descriptors = wait = math.nan
         with contextlib.suppress(psutil.Error, OSError):
             times = self.usage.times()
@@ -63,8 +65,8 @@ class Followed:
         self._mapped_pages = pages
         if pages is not None and pages == pages_before:
             return False
-        size, before = library_size(self.pid), self._library_size
-        self._library_size = size
+        size, before = library_kilobytes(self.pid), self._library_kilobytes
+        self._library_kilobytes = size
         if size is not None:
             return size != before
         if now() < self._next_library_check:
@@ -80,19 +82,19 @@ class ProcessTree:
         self._headroom = headroom
         self._oom_kills = headroom.oom_kills()
         self.writer = SegmentWriter(folder, "resources")
-        self.followed: dict[int, Followed] = {}
+        self.followed: dict[int, FollowedProcess] = {}
         self._parents: dict[int, int] = {}
         self._ended: set[tuple[int, int]] = set()
 
     def follow(self, pid: int, birth: int | None = None, pidfd: int | None = None) -> None:
-        """With `birth`, a process that has ended already still gets its end recorded."""
+        """Starts to sample a process. With `birth`, one that has ended gets its end recorded."""
         if pid in self.followed or pid == os.getpid() or (pid, birth) in self._ended:
             return
         pidfd = exits.open_pidfd(pid) if pidfd is None else pidfd
         actual_birth = system.process_birth(pid)
         with contextlib.suppress(psutil.Error):
             if actual_birth is not None and birth in (None, actual_birth):
-                self._add(Followed(psutil.Process(pid), actual_birth, pidfd))
+                self._add(FollowedProcess(psutil.Process(pid), actual_birth, pidfd))
                 return
         if birth is not None:
             self._record_end(pid, birth, pidfd if actual_birth is None else None, is_late=True)
@@ -100,7 +102,7 @@ class ProcessTree:
             os.close(pidfd)
 
     def follow_descendants(self) -> None:
-        """Only new pids are asked for their parent, since a busy host has thousands."""
+        # Only new pids are asked for their parent, since a busy host has thousands.
         pids = psutil.pids()
         self._parents = {pid: self._parents.get(pid) or _parent_of(pid) for pid in pids}
         count = -1
@@ -110,7 +112,8 @@ class ProcessTree:
                 if parent in self.followed:
                     self.follow(pid)
 
-    def sample(self, everything: bool) -> None:
+    def sample(self, with_details: bool) -> None:
+        """Writes each process's RSS, and with `with_details` its CPU, threads and descriptors."""
         for followed in list(self.followed.values()):
             try:
                 rss = followed.usage.resident_bytes()
@@ -119,7 +122,7 @@ class ProcessTree:
             except (psutil.Error, OSError):
                 rss = 0
             if rss:
-                figures = followed.slow_figures() if everything else _UNKNOWN
+                figures = followed.sample_details() if with_details else _UNKNOWN
                 self.writer.append(now(), rss, followed.pid, *figures, schema.ROW)
             if followed.pidfd is None and not system.is_alive(followed.pid, followed.birth):
                 self._end(followed)
@@ -133,7 +136,8 @@ class ProcessTree:
                 self._events.write("libraries", pid=pid, paths=paths)
 
     def wait(self, seconds: float) -> bool:
-        """Sleep, but wake at a death: its code may be readable only until the parent reaps it."""
+        """Sleeps until a process ends, or for `seconds`. Returns whether one ended."""
+        # An exit code may be readable only until the parent reaps the process.
         by_pidfd = {one.pidfd: one for one in self.followed.values() if one.pidfd is not None}
         if not by_pidfd:
             time.sleep(seconds)
@@ -146,17 +150,17 @@ class ProcessTree:
             self._end(by_pidfd[pidfd])
         return bool(ready)
 
-    def _add(self, followed: Followed) -> None:
+    def _add(self, followed: FollowedProcess) -> None:
         process = followed.process
         facts: dict[str, object] = {"name": process.name(), "parent": process.ppid()}
         with contextlib.suppress(psutil.Error, OSError, AttributeError):
             facts["command"] = [word[:200] for word in without_secrets(process.cmdline()[:40])]
             facts["descriptor_limit"] = process.rlimit(psutil.RLIMIT_NOFILE)[0]
-        followed.slow_figures()
+        followed.sample_details()
         self.followed[followed.pid] = followed
         self._events.write("seen", pid=followed.pid, birth=followed.birth, **facts)
 
-    def _end(self, followed: Followed) -> None:
+    def _end(self, followed: FollowedProcess) -> None:
         del self.followed[followed.pid]
         followed.usage.close()
         try:
@@ -177,7 +181,7 @@ class ProcessTree:
         self._events.write("ended", pid=pid, birth=birth, code=code, late=is_late, **facts)
 
     def forget_other_oom_kills(self, count: int | None) -> None:
-        """Kills up to `count`, which was read a while ago, were of processes outside the run."""
+        """Takes the kills up to `count`, read a while ago, to be of processes outside the run."""
         if count is not None and self._oom_kills is not None:
             self._oom_kills = max(self._oom_kills, count)
 

@@ -16,11 +16,11 @@ from stepscope.store.layout import Host
 POLL_SECONDS = 0.1
 RETRY_SECONDS = 2.0
 # The host that created the run may ship its manifest a little later than this one looks for it.
-MANIFEST_WAIT_SECONDS = 20.0
-# A mount that hangs raises no error.
-SILENCE_SECONDS = 30.0
+MAX_MANIFEST_WAIT_SECONDS = 20.0
+# A mount that hangs raises no error, so this long without progress counts as one.
+MAX_STORE_SILENCE_SECONDS = 30.0
 # After the run, a store that stays away this long is left to `stepscope sync`.
-FINAL_PATIENCE_SECONDS = 60.0
+MAX_FINAL_WAIT_SECONDS = 60.0
 
 
 class Uploader:
@@ -32,42 +32,42 @@ class Uploader:
             f"The data waits in {host.folder.parents[1]} and is sent when the store is back. If"
             " the run ends first, run `stepscope sync` on this machine."
         )
-        self._began = self._round_began = time.monotonic()
-        self._is_shipping = self._has_shipped = self._is_last = False
+        self._began = self._upload_began = time.monotonic()
+        self._is_shipping = self._has_shipped = self._is_finishing = False
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
-        for errand in (self._notice_silence, _clear_old_runs):
-            threading.Thread(target=errand, daemon=True).start()
+        for task in (self._report_timeouts, _clear_old_runs):
+            threading.Thread(target=task, daemon=True).start()
 
     def finish(self, is_replaced: Callable[[], bool]) -> None:
-        """Deliver the rest, unless `is_replaced()` says that a new monitor has taken over."""
-        self._is_last = True
+        """Uploads the rest, unless `is_replaced()` says that a new monitor has taken over."""
+        self._is_finishing = True
         last_progress = time.monotonic()
         while self._thread.is_alive() and not is_replaced():
             self._thread.join(POLL_SECONDS)
             last_progress = max(last_progress, self._shipper.last_progress)
-            if time.monotonic() - last_progress > FINAL_PATIENCE_SECONDS:
+            if time.monotonic() - last_progress > MAX_FINAL_WAIT_SECONDS:
                 break
 
     def _run(self) -> None:
         while self._host.folder.exists():
-            is_final, requests = self._is_last, outbox.requests(self._host)
+            is_final, flush_requests = self._is_finishing, outbox.flush_requests(self._host)
             writers = outbox.writers(self._host.folder)
             may_grow = is_final and self._has_open_env()
-            has_arrived = self._round(is_final, may_be_last=bool(requests))
+            succeeded = self._upload(is_final, flush=bool(flush_requests))
             with contextlib.suppress(OSError):
-                if has_arrived and is_final:
+                if succeeded and is_final:
                     outbox.mark_delivered(self._host, writers, may_grow)
-                for request in requests if has_arrived else ():
+                for request in flush_requests if succeeded else ():
                     request.unlink()
-            if has_arrived and is_final:
+            if succeeded and is_final:
                 return
-            self._rest(has_arrived)
+            self._sleep(succeeded)
 
     def _has_open_env(self) -> bool:
-        """A worker can outlive the monitor, and what it records then is left to `sync`."""
+        """Whether a worker still records. What it writes after the monitor is left to `sync`."""
         try:
-            record = RunRecord(self._host.folder.parents[1], wait_for_verdict=False)
+            record = RunRecord(self._host.folder.parents[1], wait_for_exit_codes=False)
         except StepscopeError:
             return True
         return any(
@@ -76,42 +76,42 @@ class Uploader:
             if stream.process.host.folder == self._host.folder
         )
 
-    def _round(self, is_final: bool, may_be_last: bool) -> bool:
-        self._round_began, self._is_shipping = time.monotonic(), True
+    def _upload(self, is_final: bool, flush: bool) -> bool:
+        self._upload_began, self._is_shipping = time.monotonic(), True
         try:
-            with backends.reaching(self._store, self._consequence):
+            with backends.store_errors(self._store, self._consequence):
                 try:
-                    self._shipper.ship(is_final, may_be_last=may_be_last)
+                    self._shipper.ship(is_final, flush=flush)
                 except MissingRunError as error:
                     if self._has_shipped:
                         raise StepscopeError(str(error)) from None
-                    if time.monotonic() - self._began < MANIFEST_WAIT_SECONDS:
+                    if time.monotonic() - self._began < MAX_MANIFEST_WAIT_SECONDS:
                         return False
                     raise StepscopeError(f"{error}; all machines must see the same store") from None
         except StepscopeError as error:
-            outbox.note_problem(self._host, str(error))
+            outbox.set_problem(self._host, str(error))
             return False
         finally:
             self._is_shipping = False
         self._has_shipped = True
-        outbox.note_problem(self._host, None)
+        outbox.set_problem(self._host, None)
         return True
 
-    def _rest(self, has_arrived: bool) -> None:
-        deadline = time.monotonic() + (self._shipper.pause if has_arrived else RETRY_SECONDS)
+    def _sleep(self, succeeded: bool) -> None:
+        deadline = time.monotonic() + (self._shipper.pause if succeeded else RETRY_SECONDS)
         while time.monotonic() < deadline:
-            if has_arrived and (self._is_last or outbox.requests(self._host)):
+            if succeeded and (self._is_finishing or outbox.flush_requests(self._host)):
                 return
             time.sleep(POLL_SECONDS)
 
-    def _notice_silence(self) -> None:
+    def _report_timeouts(self) -> None:
         while True:
-            time.sleep(SILENCE_SECONDS / 10)
-            silence = time.monotonic() - max(self._round_began, self._shipper.last_progress)
-            if self._is_shipping and silence > SILENCE_SECONDS:
-                cause = f"no answer in {SILENCE_SECONDS:.0f} s"
-                outbox.note_problem(
-                    self._host, backends.unreachable(self._store, cause, self._consequence)
+            time.sleep(MAX_STORE_SILENCE_SECONDS / 10)
+            silence = time.monotonic() - max(self._upload_began, self._shipper.last_progress)
+            if self._is_shipping and silence > MAX_STORE_SILENCE_SECONDS:
+                cause = f"no answer in {MAX_STORE_SILENCE_SECONDS:.0f} s"
+                outbox.set_problem(
+                    self._host, backends.unreachable_message(self._store, cause, self._consequence)
                 )
 
 

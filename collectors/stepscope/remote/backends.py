@@ -24,7 +24,7 @@ class Entry(NamedTuple):
 
 
 class Folder:
-    """Keys are relative paths with forward slashes. Only `create` makes the store's own folder."""
+    """A store in a folder, keyed by relative POSIX paths. Only `create` makes the folder itself."""
 
     def __init__(self, path: Path) -> None:
         self._root = path
@@ -61,12 +61,12 @@ class Folder:
         return found
 
     def stamp(self, key: str) -> int | None:
-        """When the file was written, by the store's own clock, in nanoseconds."""
-        return clocks.stamp_of(self._root / key)
+        """Returns when the file was written, by the store's own clock, in nanoseconds."""
+        return clocks.server_mtime(self._root / key)
 
 
 class Url:
-    """The same through fsspec, which finds the credentials in its client's usual settings."""
+    """A store that fsspec reaches, with the credentials from its client's usual settings."""
 
     def __init__(self, url: str) -> None:
         try:
@@ -82,7 +82,7 @@ class Url:
         self._has_folders = not getattr(self._files, "async_impl", False)
 
     def create(self) -> None:
-        """Never a bucket, which a typing error would do as well."""
+        """Creates the store's folder, but never a bucket: its name may be a typing error."""
         if self._has_folders:
             self._files.makedirs(self._root, exist_ok=True)
 
@@ -142,15 +142,15 @@ def connect(store: str) -> Folder | Url:
 
 
 @contextlib.contextmanager
-def reaching(store: str, consequence: str) -> Iterator[None]:
-    """Each client has errors of its own, and they all mean the same here."""
+def store_errors(store: str, consequence: str) -> Iterator[None]:
+    """Turns any client's error into one that says that the store cannot be reached."""
     try:
         yield
     except Exception as error:
         cause = str(error) if isinstance(error, StepscopeError) else describe(error)
-        raise StepscopeError(unreachable(store, cause, consequence)) from None
+        raise StepscopeError(unreachable_message(store, cause, consequence)) from None
 
 
-def unreachable(store: str, cause: str, consequence: str) -> str:
+def unreachable_message(store: str, cause: str, consequence: str) -> str:
     store, cause = locations.shown(store), locations.shown(cause)[:300]
     return f"Cannot reach the store {store} ({cause}). {consequence}"

@@ -22,7 +22,7 @@ _USER_AND_PASSWORD = re.compile(r"(?<=://)[^/@\s]*:[^/\s]*@")
 
 
 def location(store: PathLike | None = None) -> str:
-    """A URL or an absolute path."""
+    """Returns the given, configured or default store as a URL or an absolute path."""
     chosen = os.fspath(store or os.environ.get(settings.STORE) or DEFAULT_STORE)
     chosen = chosen.removeprefix(_FILE_URL)
     return chosen.rstrip("/") if is_url(chosen) else os.path.abspath(os.path.expanduser(chosen))
@@ -33,17 +33,18 @@ def is_url(text: str) -> bool:
 
 
 def shown(store: str) -> str:
+    """Returns the store's location without its password and query, for messages."""
     return _USER_AND_PASSWORD.sub("", store).partition("?")[0]
 
 
 def folder_name(store: str) -> str:
-    """For a local folder that stands for a store."""
+    """Returns the name of the local folder that stands for a store."""
     digest = xxh32_hexdigest(store.encode(errors="replace"))
     return f"{layout.safe_name(shown(store))[-40:].lstrip('._')}-{digest}"
 
 
 def local_root() -> Path:
-    """By default not under the home folder, which on a cluster is seldom local."""
+    """Returns the folder of the outboxes. The default avoids home, seldom local on a cluster."""
     if os.environ.get(settings.LOCAL_DIR):
         return Path(os.path.abspath(os.path.expanduser(os.environ[settings.LOCAL_DIR])))
     import tempfile
@@ -54,7 +55,8 @@ def local_root() -> Path:
 
 
 def checked_local_root() -> Path:
-    """Anyone can make a folder of the default's name, and so choose where its runs are sent."""
+    """Creates and returns `local_root()`. Raises if the default one is another user's."""
+    # Anyone can make a folder of the default's name, and so choose where its runs are sent.
     root = local_root()
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     is_default = hasattr(os, "getuid") and not os.environ.get(settings.LOCAL_DIR)
@@ -64,6 +66,7 @@ def checked_local_root() -> Path:
 
 
 def is_shipped_to(store: str) -> bool:
+    """Whether runs are recorded in a local outbox and uploaded, not written to the store."""
     return bool(
         is_url(store)
         or os.environ.get(settings.LOCAL_DIR)
@@ -72,7 +75,7 @@ def is_shipped_to(store: str) -> bool:
 
 
 def recording_folder(store: str) -> Path:
-    """The store itself, or the outbox from which this machine's runs are shipped to it."""
+    """Returns the store itself, or the outbox from which this machine's runs are shipped to it."""
     return outbox(store) if is_shipped_to(store) else Path(store)
 
 
@@ -85,17 +88,17 @@ def outbox(store: str) -> Path:
 
 
 def destination_of(folder: Path) -> str | None:
-    """None for a folder that is no outbox."""
+    """Returns the store that an outbox is shipped to, or None for a folder that is no outbox."""
     store = (layout.read_json(folder / DESTINATION_FILE) or {}).get("store")
     is_ours = isinstance(store, str) and folder.name == folder_name(store)
     return store if is_ours else None
 
 
 def store_of(run: Path) -> str:
-    """The store in which a run that is being recorded belongs."""
+    """Returns the store in which a run that is being recorded belongs."""
     return destination_of(run.parent) or str(run.parent)
 
 
 def belongs_in(run: Path, store: str) -> bool:
-    """Also for a path that was handed over from another machine."""
+    """Whether the run is in the store or in an outbox for it, even another machine's."""
     return run.parent == Path(store) or run.parent.name == folder_name(store)

@@ -16,10 +16,10 @@ from stepscope.store.mapped import write_atomically
 
 FRESH_SECONDS = 2.0
 RETRY_SECONDS = 20.0
-DOWNLOADS_AT_ONCE = 8
+MAX_PARALLEL_DOWNLOADS = 8
 MAX_LISTINGS = 3
 # Its program may give a run its name this long after the launcher has created it.
-YOUNG_SECONDS = 600
+MAX_RENAME_SECONDS = 600
 _VERSIONS_FILE = ".mirrored"
 
 _mirrors: dict[Path, Mirror] = {}
@@ -39,11 +39,11 @@ class Mirror:
         self._when_due((name, with_rows), lambda store: self._fetch_run(store, name, with_rows))
 
     def _when_due(self, task: object, fetch: Callable[[backends.Url], None]) -> None:
-        """Once a copy has been made, it is shown through an outage."""
+        """Fetches unless the copy is fresh. In an outage, an earlier copy is shown instead."""
         if time.monotonic() < self._due.get(task, 0):
             return
         try:
-            with backends.reaching(self.url, "Check the URL, the network and the credentials."):
+            with backends.store_errors(self.url, "Check the URL, the network and the credentials."):
                 self._remote = self._remote or backends.Url(self.url)
                 fetch(self._remote)
         except StepscopeError as error:
@@ -55,42 +55,42 @@ class Mirror:
             self._due[task] = time.monotonic() + FRESH_SECONDS
 
     def _fetch_manifests(self, store: backends.Url) -> None:
-        names = set(filter(_is_plain, store.folders()))
+        names = set(filter(_is_safe_key, store.folders()))
         known = {run.name: run for run in layout.subfolders(self._folder)}
-        young = {name for name, run in known.items() if _is_young(run)}
-        wanted = names.difference(known) | (names & young)
+        renamable = {name for name, run in known.items() if _may_be_renamed(run)}
+        wanted = names.difference(known) | (names & renamable)
         self._download(store, [f"{name}/{layout.MANIFEST_FILE}" for name in wanted])
         for name in set(known).difference(names):
             shutil.rmtree(known[name], ignore_errors=True)
 
     def _fetch_run(self, store: backends.Url, name: str, with_rows: bool) -> None:
-        memory = self._folder / name / _VERSIONS_FILE
-        have = layout.read_json(memory) or {}
-        had = dict(have)
+        versions_file = self._folder / name / _VERSIONS_FILE
+        local = layout.read_json(versions_file) or {}
+        before = dict(local)
         for _ in range(MAX_LISTINGS):
-            there = {key: repr(one) for key, one in store.files(name).items() if _is_plain(key)}
+            remote = {key: repr(one) for key, one in store.files(name).items() if _is_safe_key(key)}
             wanted = [
                 key
-                for key, version in there.items()
-                if (with_rows or _describes(key))
-                and (have.get(key) != version or not (self._folder / key).exists())
+                for key, version in remote.items()
+                if (with_rows or _is_metadata(key))
+                and (local.get(key) != version or not (self._folder / key).exists())
             ]
             # A host's folder must not be seen without its description.
             fetched = self._download(store, [key for key in wanted if key.endswith(".json")])
             fetched += self._download(store, [key for key in wanted if not key.endswith(".json")])
-            have.update({key: there[key] for key in fetched})
+            local.update({key: remote[key] for key in fetched})
             # Since the listing a live segment may have been sealed, or a host sent its last files.
-            has_ended = with_rows and any(map(self._tells_of_an_end, fetched))
+            has_ended = with_rows and any(map(self._is_final_heartbeat, fetched))
             if len(fetched) == len(wanted) and not has_ended:
                 break
-        gone = set(filter(_is_plain, have)).difference(there) if with_rows else set()
+        gone = set(filter(_is_safe_key, local)).difference(remote) if with_rows else set()
         for key in gone:
             (self._folder / key).unlink(missing_ok=True)
-            del have[key]
-        if have != had:
-            layout.write_json(memory, have)
+            del local[key]
+        if local != before:
+            layout.write_json(versions_file, local)
 
-    def _tells_of_an_end(self, key: str) -> bool:
+    def _is_final_heartbeat(self, key: str) -> bool:
         path = self._folder / key
         is_heartbeat = path.name == layout.HEARTBEAT_FILE
         return is_heartbeat and bool(layout.read_heartbeat(path.parent).get("ended"))
@@ -104,7 +104,7 @@ class Mirror:
             write_atomically(self._folder / key, data)
             return key
 
-        with ThreadPoolExecutor(DOWNLOADS_AT_ONCE) as pool:
+        with ThreadPoolExecutor(MAX_PARALLEL_DOWNLOADS) as pool:
             return list(filter(None, pool.map(fetch, keys)))
 
 
@@ -134,22 +134,22 @@ def update_run(run: Path, with_rows: bool = True) -> None:
 
 
 def name_of(store: Path) -> str:
-    """The store as its user knows it."""
+    """Returns the store's name as its user knows it: for a local copy, the URL."""
     return locations.shown(_mirrors[store].url) if store in _mirrors else str(store)
 
 
-def _is_plain(key: str) -> bool:
-    """A name in a bucket can be anything, and none may lead out of the copy."""
+def _is_safe_key(key: str) -> bool:
+    """Whether the key stays inside the copy. A name in a bucket can be anything."""
     parts = key.replace("\\", "/").split("/")
     return all(
         part and not part.startswith(".") and not PureWindowsPath(part).drive for part in parts
     )
 
 
-def _is_young(run: Path) -> bool:
+def _may_be_renamed(run: Path) -> bool:
     created = (layout.read_json(run / layout.MANIFEST_FILE) or {}).get("created")
-    return not isinstance(created, float) or time.time() - created < YOUNG_SECONDS
+    return not isinstance(created, float) or time.time() - created < MAX_RENAME_SECONDS
 
 
-def _describes(key: str) -> bool:
+def _is_metadata(key: str) -> bool:
     return key.endswith((".json", ".txt", "/events.jsonl"))

@@ -1,4 +1,4 @@
-"""The notes that a host's processes and its uploader leave each other in an outbox."""
+"""The marker files through which a host's processes and its uploader signal each other."""
 
 from __future__ import annotations
 
@@ -23,11 +23,11 @@ KEPT_SECONDS = 3 * 86400
 
 
 def destination(host: Host) -> str | None:
-    """None for a host that writes into the store itself."""
+    """Returns the store that the host ships to, or None if it writes into the store itself."""
     return locations.destination_of(host.folder.parents[2])
 
 
-def note_problem(host: Host, problem: str | None) -> None:
+def set_problem(host: Host, problem: str | None) -> None:
     with contextlib.suppress(OSError):
         if problem is None:
             (host.folder / _PROBLEM_FILE).unlink(missing_ok=True)
@@ -36,7 +36,7 @@ def note_problem(host: Host, problem: str | None) -> None:
 
 
 def unsaid_problem(host: Host) -> str | None:
-    """For one process of the host, once."""
+    """Returns the uploader's problem, once and to only one of the host's processes."""
     problem = layout.read_json(host.folder / _PROBLEM_FILE)
     if problem is not None:
         with contextlib.suppress(OSError):
@@ -46,44 +46,46 @@ def unsaid_problem(host: Host) -> str | None:
 
 
 def wait_for_a_round(host: Host, seconds: float) -> None:
-    """A scheduler kills the monitor with the job, so the end of a run is shipped before that."""
+    """Asks the uploader to flush, and waits until it has, or cannot, or `seconds` have passed."""
+    # A scheduler kills the monitor with the job, so the end of a run is shipped before that.
     request, deadline = host.folder / f"{_REQUEST_PREFIX}{os.getpid()}", time.monotonic() + seconds
     request.touch()
     while request.exists() and time.monotonic() < deadline:
         is_futile = (host.folder / _PROBLEM_FILE).exists() or _has_lost_its_monitor(host)
-        if is_futile or _last_round(host.folder) is not None:
+        if is_futile or _delivery_mark(host.folder) is not None:
             return
         time.sleep(0.02)
 
 
 def _has_lost_its_monitor(host: Host) -> bool:
-    beat = layout.read_heartbeat(host.folder)
-    return "pid" in beat and not (beat.get("ended") or layout.has_live_monitor(beat))
+    heartbeat = layout.read_heartbeat(host.folder)
+    return "pid" in heartbeat and not (heartbeat.get("ended") or layout.has_live_monitor(heartbeat))
 
 
-def requests(host: Host) -> list[Path]:
+def flush_requests(host: Host) -> list[Path]:
     return list(host.folder.glob(f"{_REQUEST_PREFIX}*"))
 
 
 def mark_delivered(host: Host, shipped_writers: list[str], may_grow: bool = False) -> None:
-    """With the `writers` from before the last round: one that joined during it was not sent."""
+    """Marks the host as uploaded. Pass the `writers` from before the final upload began."""
+    # A process that joined during that upload was not sent.
     mark = {"writers": shipped_writers, "may_grow": may_grow}
     layout.write_json(host.folder / _DELIVERED_FILE, mark)
 
 
 def is_delivered(host_folder: Path) -> bool:
     """Whether the store has all of it. A process that joins later makes that untrue again."""
-    mark = _last_round(host_folder)
+    mark = _delivery_mark(host_folder)
     return mark is not None and not mark.get("may_grow")
 
 
-def _last_round(host_folder: Path) -> Json | None:
+def _delivery_mark(host_folder: Path) -> Json | None:
     mark = layout.read_json(host_folder / _DELIVERED_FILE)
     return mark if mark is not None and mark.get("writers") == writers(host_folder) else None
 
 
 def runs() -> list[tuple[Path, str]]:
-    """Each run in this machine's outboxes, with its store."""
+    """Returns each run in this machine's outboxes, with its store."""
     return [
         (run, store)
         for folder in layout.subfolders(locations.checked_local_root())
@@ -93,7 +95,7 @@ def runs() -> list[tuple[Path, str]]:
 
 
 def clear_delivered() -> None:
-    """Only what the store is seen to hold: it may have been a bare mount point at the time."""
+    """Removes old runs that the store is seen to hold: it may have been a bare mount point."""
     for run, store in runs():
         hosts = layout.host_folders(run)
         if hosts and all(map(is_delivered, hosts)):
@@ -104,7 +106,7 @@ def clear_delivered() -> None:
 
 def _is_in_store(hosts: list[Path], store: str) -> bool:
     try:
-        with backends.reaching(store, ""):
+        with backends.store_errors(store, ""):
             target = backends.connect(store)
             keys = ("/".join([*host.parts[-3:], layout.HEARTBEAT_FILE]) for host in hosts)
             return all(json.loads(target.get(key) or "{}").get("ended") for key in keys)

@@ -15,7 +15,7 @@ HOW_TO_RECORD = "Record one with `stepscope.watch(env)` or `stepscope run -- pyt
 
 
 def open_store(store: PathLike | None = None) -> Path:
-    """The folder from which a store is read."""
+    """Returns the folder from which a store is read: itself, or the local copy of a URL."""
     location = locations.location(store)
     return mirror.open_mirror(location) if locations.is_url(location) else Path(location)
 
@@ -27,7 +27,7 @@ def is_run(folder: Path) -> bool:
 
 
 def list_runs(store: Path) -> list[tuple[Path, Json]]:
-    """Folders and manifests, newest first. A run that cannot be opened has an `error` instead."""
+    """Returns folders and manifests, newest first. An unreadable run's manifest has an `error`."""
     mirror.update_listing(store)
     try:
         names = os.listdir(store)
@@ -44,7 +44,7 @@ def list_runs(store: Path) -> list[tuple[Path, Json]]:
 
 
 def find_run(run: PathLike = "latest", store: PathLike | None = None) -> Path:
-    """The folder of "latest", a name (its newest run), an id, the start of an id, or a path."""
+    """Returns the folder of "latest", a name (its newest run), an id or its start, or a path."""
     if not isinstance(run, (str, os.PathLike)):
         raise UsageError(f"Cannot open the run {run!r}. Pass a name, an id or a path.")
     if store is not None and not isinstance(store, (str, os.PathLike)):

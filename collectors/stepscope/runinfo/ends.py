@@ -15,7 +15,7 @@ _SIGNALS = {
     14: "SIGALRM", 15: "SIGTERM", 24: "SIGXCPU", 25: "SIGXFSZ", 31: "SIGSYS",
 }  # fmt: skip
 _FATAL_SIGNALS = ("SIGILL", "SIGTRAP", "SIGABRT", "SIGBUS", "SIGFPE", "SIGSEGV", "SIGSYS")
-_FAULTHANDLER_WORDS = {
+_SIGNAL_OF_FAULT = {
     "Segmentation fault": "SIGSEGV",
     "Aborted": "SIGABRT",
     "Bus error": "SIGBUS",
@@ -31,8 +31,8 @@ _SHUTDOWN_KINDS = ("clean", "terminated", "unknown")  # how a worker ends when i
 _WORST_FIRST = ("running", "crashed", "failed", "killed", "interrupted", "lost", "finished")
 
 
-class _Traces:
-    """What is known of one process's last moments."""
+class _ExitFacts:
+    """The events, exit code and signal that tell how one process ended."""
 
     def __init__(self, process: Process) -> None:
         self.process = process
@@ -54,20 +54,20 @@ class _Traces:
 
 
 def decide_end(process: Process, is_alive: bool) -> End:
-    traces = _Traces(process)
-    if traces.finished is not None:
-        return _as_declared(traces, traces.finished["status"])
-    if is_alive and not traces.exits:
+    facts = _ExitFacts(process)
+    if facts.finished is not None:
+        return _as_declared(facts, facts.finished["status"])
+    if is_alive and not facts.exits:
         return End("running")
-    crash = _crash(traces)
+    crash = _crash(facts)
     if crash is not None:
         return crash
-    if traces.uncaught is not None and traces.code != 0:
-        return traces.raised(traces.uncaught)
-    end = _out_of_memory(traces) or _by_signal_or_code(traces)
+    if facts.uncaught is not None and facts.code != 0:
+        return facts.raised(facts.uncaught)
+    end = _out_of_memory(facts) or _by_signal_or_code(facts)
     # A worker hands its task's exception to its parent, and is then shut down like the others.
     task = _last_task_failure(process)
-    return traces.raised(task) if task and end.kind in _SHUTDOWN_KINDS else end
+    return facts.raised(task) if task and end.kind in _SHUTDOWN_KINDS else end
 
 
 def run_status(processes: list[Process]) -> str:
@@ -76,14 +76,14 @@ def run_status(processes: list[Process]) -> str:
     if not leaders:
         statuses = [_status_in_pool(process) for process in workers or processes]
     else:
-        statuses = [STATUS_OF_END[meant_by(leader, processes).kind] for leader in leaders]
+        statuses = [STATUS_OF_END[effective_end(leader, processes).kind] for leader in leaders]
         if set(statuses) == {"finished"} and not any(one.last("finished") for one in leaders):
             statuses += ["running" for worker in workers if worker.end.kind == "running"]
     return min(statuses, key=_WORST_FIRST.index)
 
 
 def _status_in_pool(worker: Process) -> str:
-    """Of a worker whose parent does not record. A pool ends its idle workers with SIGTERM."""
+    """Returns the status of a worker whose parent does not record. Pools SIGTERM idle workers."""
     kind = worker.end.kind
     if kind not in _SHUTDOWN_KINDS:
         return STATUS_OF_END[kind]
@@ -93,62 +93,62 @@ def _status_in_pool(worker: Process) -> str:
     return "lost" if kind == "unknown" and not is_idle else "finished"
 
 
-def meant_by(leader: Process, processes: list[Process]) -> End:
-    """The leader's end, or the one that it only reports, as a shell script does."""
+def effective_end(leader: Process, processes: list[Process]) -> End:
+    """Returns the leader's end, or that of the child whose signal it reports, as a shell does."""
     if leader.is_failed_shell:
         signal = _SIGNALS.get((leader.end.code or 0) - SHELL_SIGNAL_BASE, "none")
         return next((one.end for one in processes if one.end.signal == signal), leader.end)
     return leader.end
 
 
-def _as_declared(traces: _Traces, status: str) -> End:
-    """The process ended its run itself, with `finish` or at the end of a `with` block."""
+def _as_declared(facts: _ExitFacts, status: str) -> End:
+    """Returns the end of a process that ended its run itself, by `finish` or a `with` block."""
     if status != "failed":
-        return End("clean" if status == "finished" else "interrupted", traces.time, traces.code)
-    if traces.uncaught is not None and traces.uncaught["type"] != "SystemExit":
-        return traces.raised(traces.uncaught)
-    asked = traces.uncaught["message"] if traces.uncaught else ""
-    return End("exit_code", traces.time, traces.code or (int(asked) if asked.isdecimal() else 1))
+        return End("clean" if status == "finished" else "interrupted", facts.time, facts.code)
+    if facts.uncaught is not None and facts.uncaught["type"] != "SystemExit":
+        return facts.raised(facts.uncaught)
+    message = facts.uncaught["message"] if facts.uncaught else ""
+    return End("exit_code", facts.time, facts.code or (int(message) if message.isdecimal() else 1))
 
 
-def _crash(traces: _Traces) -> End | None:
-    dump, code = traces.process.text_of(layout.CRASH_FILE), traces.code
+def _crash(facts: _ExitFacts) -> End | None:
+    dump, code = facts.process.text_of(layout.CRASH_FILE), facts.code
     headline = next(reversed(list(_FAULT_HEADLINE.finditer(dump))), None)
     if code is None:
         # Windows also logs native exceptions that are then handled, so a dump alone is no proof.
-        has_crashed = headline is not None and traces.exiting is None
+        has_crashed = headline is not None and facts.exiting is None
     else:
-        has_crashed = traces.signal in _FATAL_SIGNALS or _WINDOWS_FAULTS <= code != _WINDOWS_CTRL_C
+        has_crashed = facts.signal in _FATAL_SIGNALS or _WINDOWS_FAULTS <= code != _WINDOWS_CTRL_C
     if not has_crashed:
         return None
-    words = headline[1].strip() if headline else f"code {code or 0:#x}"
-    time = min((event["time"] for event in traces.exits), default=traces.time)
+    fault = headline[1].strip() if headline else f"code {code or 0:#x}"
+    time = min((event["time"] for event in facts.exits), default=facts.time)
     stack = dump[headline.start() :] if headline else dump
-    return End("crash", time, code, traces.signal or _FAULTHANDLER_WORDS.get(words, words), stack)
+    return End("crash", time, code, facts.signal or _SIGNAL_OF_FAULT.get(fault, fault), stack)
 
 
-def _out_of_memory(traces: _Traces) -> End | None:
-    if any(one.get("is_out_of_memory") for one in traces.exits):  # An imported log says so.
-        return End("out_of_memory", traces.time, traces.code, "SIGKILL")
-    counter = next((one["oom_kills"] for one in traces.exits if one.get("oom_kills")), None)
-    has_vanished = traces.code is None and not (
-        traces.exiting or traces.process.text_of(layout.SIGTERM_FILE)
+def _out_of_memory(facts: _ExitFacts) -> End | None:
+    if any(one.get("is_out_of_memory") for one in facts.exits):  # An imported log says so.
+        return End("out_of_memory", facts.time, facts.code, "SIGKILL")
+    counter = next((one["oom_kills"] for one in facts.exits if one.get("oom_kills")), None)
+    has_vanished = facts.code is None and not (
+        facts.exiting or facts.process.text_of(layout.SIGTERM_FILE)
     )
-    if isinstance(counter, list) and (traces.signal == "SIGKILL" or has_vanished):
-        return End("out_of_memory", traces.time, traces.code, "SIGKILL", oom_kills=counter)
+    if isinstance(counter, list) and (facts.signal == "SIGKILL" or has_vanished):
+        return End("out_of_memory", facts.time, facts.code, "SIGKILL", oom_kills=counter)
     return None
 
 
-def _by_signal_or_code(traces: _Traces) -> End:
-    time, code = traces.time, traces.code
-    sigterm_stack = traces.process.text_of(layout.SIGTERM_FILE)
-    if traces.signal is not None:
-        kind = {"SIGKILL": "killed", "SIGINT": "interrupted"}.get(traces.signal, "terminated")
-        return End(kind, time, code, traces.signal, sigterm_stack)
-    if told := traces.process.last("sigterm"):  # Its handler exits with a code that tells nothing.
-        return End("terminated", told["time"], code, "SIGTERM")
-    if code is None and traces.exiting is not None:
-        requested = traces.exiting.get("code")
+def _by_signal_or_code(facts: _ExitFacts) -> End:
+    time, code = facts.time, facts.code
+    sigterm_stack = facts.process.text_of(layout.SIGTERM_FILE)
+    if facts.signal is not None:
+        kind = {"SIGKILL": "killed", "SIGINT": "interrupted"}.get(facts.signal, "terminated")
+        return End(kind, time, code, facts.signal, sigterm_stack)
+    if event := facts.process.last("sigterm"):  # Its handler exits with a code that tells nothing.
+        return End("terminated", event["time"], code, "SIGTERM")
+    if code is None and facts.exiting is not None:
+        requested = facts.exiting.get("code")
         code = requested if isinstance(requested, int) else 0
     if code == _WINDOWS_CTRL_C:
         return End("interrupted", time, code)
@@ -160,7 +160,7 @@ def _by_signal_or_code(traces: _Traces) -> End:
 
 
 def _last_task_failure(process: Process) -> Event | None:
-    """Unless the worker went on to another task, for which it opened an env."""
+    """Returns the last task's exception, unless the worker then opened an env for another task."""
     for event in reversed(process.all("exception", "source")):
         if event["event"] == "source":
             break

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from stepscope.runinfo.ends import meant_by
+from stepscope.runinfo.ends import effective_end
 from stepscope.runinfo.positions import Position
 from stepscope.runinfo.processes import End, Process, exception_line
 from stepscope.runinfo.record import RunRecord
@@ -16,13 +16,15 @@ _LOST_CONNECTION = (
     "BrokenProcessPool", "ActorDiedError", "RayActorError",
 )  # fmt: skip
 # Deaths are noticed a little late, so an echo can seem to come this long before its cause.
-_NOTICE_SECONDS = 0.5
+_MAX_LAG_SECONDS = 0.5
 # A process that goes within this time of a failure elsewhere was taken down by it.
-_AFTERMATH_SECONDS = 10.0
+_MAX_ECHO_SECONDS = 10.0
 
 
 @dataclass(eq=False)
 class Failure:
+    """A death or an exception. Its `echoes` are the later failures that it caused."""
+
     process: Process
     end: End  # for an exception that the process survived, one made up for it
     time: float
@@ -48,16 +50,16 @@ class Failure:
 
 
 def find_failures(record: RunRecord) -> list[Failure]:
-    """The first causes, in order of time, each with its echoes."""
+    """Returns the root causes, in order of time, each with its echoes."""
     failures = []
     for process in record.processes:
         failures.extend(_survived_exceptions(record, process))
         if _has_failed(record, process):
             failures.append(_death(record, process))
-    failures.sort(key=lambda one: _time_in_order(record, one))
+    failures.sort(key=lambda one: _ordering_time(record, one))
     causes: list[Failure] = []
     for failure in failures:
-        cause = next((cause for cause in reversed(causes) if _echoes(failure, cause)), None)
+        cause = next((cause for cause in reversed(causes) if _is_echo_of(failure, cause)), None)
         (causes if cause is None else cause.echoes).append(failure)
     return causes
 
@@ -69,7 +71,7 @@ def _death(record: RunRecord, process: Process) -> Failure:
 
 
 def _has_failed(record: RunRecord, process: Process) -> bool:
-    """Workers and helpers are ended in many ways; that is a failure if it was felt."""
+    """Whether the end is a failure. For a worker or helper, only if it affected the run."""
     kind = process.end.kind
     if kind in ("running", "clean", "interrupted"):
         return False
@@ -77,36 +79,36 @@ def _has_failed(record: RunRecord, process: Process) -> bool:
         return kind != "unknown"
     if kind in ("crash", "out_of_memory", "exception") or process.leads:
         return True
-    if _was_dismissed(record, process):
+    if _ended_after_shutdown(record, process):
         return False
-    if process.last("label") and _was_cut_off(process):
-        return True  # An invited process is sent away only by a dismissal.
+    if process.last("label") and _died_with_open_env(process):
+        return True  # A labelled process, such as a Ray worker, ends only at a shutdown.
     if kind in ("terminated", "unknown"):  # how pools and vector envs shut their workers down
         is_worker = process.label.startswith("worker") or bool(process.last("source"))
-        return is_worker and _is_missed(record, process)
+        return is_worker and _broke_a_connection(record, process)
     return (
-        _is_missed(record, process)
-        or _is_awaited(record, process)
-        or (_has_open_env(record, process) and not _is_torn_down(record, process))
+        _broke_a_connection(record, process)
+        or _caused_a_stall(record, process)
+        or (_has_open_env(record, process) and not _ended_with_leader(record, process))
     )
 
 
-def _was_dismissed(record: RunRecord, process: Process) -> bool:
+def _ended_after_shutdown(record: RunRecord, process: Process) -> bool:
     """Whether it lived until a driver of Ray said that it leaves, or had finished the run."""
-    farewells = record.events("dismissal")
-    if process.last("label"):  # It was invited, so it is of no use without the one who asked.
+    shutdowns = record.events("dismissal")
+    if process.last("label"):  # It joined at a leader's request, and is of no use without it.
         leaders = [one for one in record.processes if one.leads]
-        farewells = farewells + [event for one in leaders for event in one.all("finished")]
+        shutdowns = shutdowns + [event for one in leaders for event in one.all("finished")]
     ended = process.end.time or float("inf")
-    # Another host's clock may be a little ahead. A death that was felt is given no such doubt.
-    doubt = 0 if _is_missed(record, process) else _NOTICE_SECONDS
+    # Another host's clock may be a little ahead. A death that broke a connection gets no slack.
+    tolerance = 0 if _broke_a_connection(record, process) else _MAX_LAG_SECONDS
     return any(
-        process.start < event["time"] < ended + (0 if event["host"] == process.host else doubt)
-        for event in farewells
+        process.start < event["time"] < ended + (0 if event["host"] == process.host else tolerance)
+        for event in shutdowns
     )
 
 
-def _was_cut_off(process: Process) -> bool:
+def _died_with_open_env(process: Process) -> bool:
     """Whether an env was open when its end came. A handler of SIGTERM may have closed it since."""
     ended = process.end.time
     closed = [event for event in process.all("source_closed") if ended and event["time"] < ended]
@@ -120,29 +122,29 @@ def _has_open_env(record: RunRecord, process: Process) -> bool:
     )
 
 
-def _is_torn_down(record: RunRecord, process: Process) -> bool:
+def _ended_with_leader(record: RunRecord, process: Process) -> bool:
     """Whether it went together with a leader that did not fail."""
     return any(
-        abs((leader.end.time or 0) - (process.end.time or 0)) < 2 * _NOTICE_SECONDS
+        abs((leader.end.time or 0) - (process.end.time or 0)) < 2 * _MAX_LAG_SECONDS
         for leader in record.processes
         if leader.leads and leader.end.kind in ("clean", "interrupted")
     )
 
 
-def _is_missed(record: RunRecord, process: Process) -> bool:
+def _broke_a_connection(record: RunRecord, process: Process) -> bool:
     """Whether another process raised an error about a lost connection right after this end."""
     ended = process.end.time
     return ended is not None and any(
         event["type"] in _LOST_CONNECTION
-        and -_NOTICE_SECONDS < event["time"] - ended < _AFTERMATH_SECONDS
+        and -_MAX_LAG_SECONDS < event["time"] - ended < _MAX_ECHO_SECONDS
         and event["process"] is not process
-        and not _was_sent_away_later(record, process, event)
+        and not _was_shut_down_after(record, process, event)
         for event in record.events("exception")
     )
 
 
-def _was_sent_away_later(record: RunRecord, process: Process, echo: Event) -> bool:
-    """After an echo the trainer shuts the other workers down, and they are not its cause."""
+def _was_shut_down_after(record: RunRecord, process: Process, echo: Event) -> bool:
+    """Whether the trainer shut this worker down after the error, which it then did not cause."""
     ended = process.end.time or 0
     if process.end.kind not in ("terminated", "unknown") or ended <= echo["time"]:
         return False
@@ -151,29 +153,29 @@ def _was_sent_away_later(record: RunRecord, process: Process, echo: Event) -> bo
     # A pipe closes just before its owner's death is noticed, so the first to go may be the cause.
     peers = [one for one in record.processes if one.parent == process.parent and one.end.time]
     is_first = all(ended <= (peer.end.time or 0) for peer in peers)
-    is_at_once = echo["type"] == "EOFError" and ended - echo["time"] < _NOTICE_SECONDS
+    is_at_once = echo["type"] == "EOFError" and ended - echo["time"] < _MAX_LAG_SECONDS
     position = record.position(process) if is_first and is_at_once else None
     return position is None or not position.in_flight
 
 
-def _is_awaited(record: RunRecord, process: Process) -> bool:
-    """A simulator that was killed just before the trainer began to wait for ever."""
+def _caused_a_stall(record: RunRecord, process: Process) -> bool:
+    """Whether it was killed just as another process began to stall, as a simulator may be."""
     ended = process.end.time or 0
     return process.end.kind == "killed" and any(
-        abs(stall["host"].unix_seconds(stall["since"]) - ended) < _NOTICE_SECONDS
+        abs(stall["host"].unix_seconds(stall["since"]) - ended) < _MAX_LAG_SECONDS
         for stall in record.events("stall")
     )
 
 
 def _survived_exceptions(record: RunRecord, process: Process) -> list[Failure]:
-    """One for each exception, however many levels recorded it on its way up."""
+    """Returns a failure for each exception, however many levels recorded it on its way up."""
     fatal = process.end.exception
     failures: list[Failure] = []
     for event in process.all("exception"):
-        if event["type"] in ("KeyboardInterrupt", "SystemExit") or _led_to(event, fatal):
+        if event["type"] in ("KeyboardInterrupt", "SystemExit") or _is_same_exception(event, fatal):
             continue
         previous = failures[-1].end.exception if failures else None
-        if event["where"] == "call" or not (previous and _led_to(previous, event)):
+        if event["where"] == "call" or not (previous and _is_same_exception(previous, event)):
             end = End("exception", event["time"], stack=event["traceback"], exception=event)
             position = _position_of(record, process, event)
             failures.append(Failure(process, end, event["time"], False, position))
@@ -181,11 +183,11 @@ def _survived_exceptions(record: RunRecord, process: Process) -> list[Failure]:
     return failures
 
 
-def _led_to(event: Event, later: Event | None) -> bool:
+def _is_same_exception(event: Event, later: Event | None) -> bool:
     """Whether both record one exception. Its id alone is not enough, since ids are reused."""
     return (
         later is not None
-        and 0 <= later["time"] - event["time"] < _AFTERMATH_SECONDS
+        and 0 <= later["time"] - event["time"] < _MAX_ECHO_SECONDS
         and all(event.get(key) == later.get(key) for key in ("identity", "type", "message"))
     )
 
@@ -197,7 +199,7 @@ def _position_of(record: RunRecord, process: Process, exception: Event | None) -
         stream = record.streams.get(event.get("source", 0))
         place: tuple[int, int] = event.get("episode", ...), event.get("step", ...)
         is_placed = all(isinstance(number, int) for number in place)
-        if stream is not None and is_placed and _led_to(event, exception):
+        if stream is not None and is_placed and _is_same_exception(event, exception):
             return Position(stream, str(event.get("call")), True, *place, event["time"])
     moment = exception["time"] if exception else process.end.time or float("inf")
     position = record.position(process) or record.worker_position(process, moment)
@@ -209,18 +211,18 @@ def _has_lost_a_connection(failure: Failure) -> bool:
     return failure.end.exception is not None and failure.end.exception["type"] in _LOST_CONNECTION
 
 
-def _time_in_order(record: RunRecord, failure: Failure) -> float:
-    """What may be an echo comes after its cause, even if a busy monitor noticed that late."""
+def _ordering_time(record: RunRecord, failure: Failure) -> float:
+    """Returns a time that sorts a possible echo after its cause, even if that was noticed late."""
     if failure.is_fatal and failure.process.is_failed_shell:
-        reported = meant_by(failure.process, record.processes)
-        return max(failure.time, reported.time or 0) + _NOTICE_SECONDS
-    return failure.time + (_NOTICE_SECONDS if _has_lost_a_connection(failure) else 0)
+        reported = effective_end(failure.process, record.processes)
+        return max(failure.time, reported.time or 0) + _MAX_LAG_SECONDS
+    return failure.time + (_MAX_LAG_SECONDS if _has_lost_a_connection(failure) else 0)
 
 
-def _echoes(failure: Failure, cause: Failure) -> bool:
+def _is_echo_of(failure: Failure, cause: Failure) -> bool:
     if failure.process is cause.process:
         return _was_raised_while_handling(failure, cause)
-    is_soon = failure.time - cause.time < _AFTERMATH_SECONDS or failure.process.known_pid is None
+    is_soon = failure.time - cause.time < _MAX_ECHO_SECONDS or failure.process.known_pid is None
     if _has_lost_a_connection(failure):
         return cause.is_fatal or is_soon
     exception, original = failure.end.exception, cause.end.exception
@@ -231,7 +233,7 @@ def _echoes(failure: Failure, cause: Failure) -> bool:
 
 
 def _was_raised_while_handling(failure: Failure, cause: Failure) -> bool:
-    """Such an exception carries the earlier one in its traceback."""
+    """Whether the fatal exception carries the earlier one in its traceback."""
     exception, original = failure.end.exception, cause.end.exception
     if exception is None or original is None or exception["type"] == original["type"]:
         return False

@@ -15,6 +15,8 @@ HEARTBEAT_TIMEOUT_SECONDS = 15.0
 
 
 class Alignment(NamedTuple):
+    """How well a host's clock is known to agree with the first host's."""
+
     host: Host
     uncertainty: float | None  # seconds, against the first host; None where it is unknown
 
@@ -27,7 +29,7 @@ class Hosts:
         self.heartbeats: dict[Path, Json] = {}
 
     def refresh(self, creator: object) -> None:
-        """`creator` is the name of the host on which the run began."""
+        """Reads new hosts and all heartbeats. `creator` names the host on which the run began."""
         folders = layout.host_folders(self._run)
         new = [Host.read(folder) for folder in folders if folder not in self.by_folder]
         for host in sorted(new, key=lambda host: host.name != creator):
@@ -48,8 +50,8 @@ class Hosts:
         seconds = self.heartbeats.get(host.folder, {}).get("time")
         return seconds if isinstance(seconds, float) else None
 
-    def is_heard(self, host: Host, since: float) -> bool:
-        """Whether a host that is not this one is still at work. Its monitor may be starting."""
+    def is_reporting(self, host: Host, since: float) -> bool:
+        """Whether another machine's heartbeat is fresh. Until its first, `since` counts as one."""
         heartbeat = self.heartbeats.get(host.folder, {})
         latest = self.last_heartbeat_time(host) if "time" in heartbeat else since
         interval = heartbeat.get("interval")
@@ -58,15 +60,12 @@ class Hosts:
         return is_fresh and not (heartbeat.get("ended") or host.has_rebooted or host.damaged)
 
     def undelivered(self) -> list[Host]:
-        """Those that ship their files, and have not sent the last."""
-        return [
-            host
-            for folder, host in self.by_folder.items()
-            if host.is_shipped and not self.heartbeats.get(folder, {}).get("ended")
-        ]
+        """Returns the hosts that ship their files and have not sent the last."""
+        shipped = (host for host in self.by_folder.values() if host.is_shipped)
+        return [host for host in shipped if not self.heartbeats.get(host.folder, {}).get("ended")]
 
     def alignments(self) -> list[Alignment]:
-        """By the latest measurements, against the corrections that were made at first sight."""
+        """Compares the latest clock measurements with the corrections made at the first read."""
         latest = [Host.read(folder).store_clock for folder in self.by_folder]
         found = []
         for index, (host, clock) in enumerate(zip(self.by_folder.values(), latest)):

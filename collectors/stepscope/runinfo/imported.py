@@ -10,7 +10,7 @@ from stepscope.store.layout import Json
 
 @dataclass(frozen=True)
 class Imported:
-    """None is unknown."""
+    """The `imported` part of a manifest. A field that the files did not give is None."""
 
     clock: str  # "wall", "relative" (seconds from 0) or "none" (numbers of lines or rows)
     start: float
@@ -29,8 +29,8 @@ class Imported:
             return None
         given = manifest["imported"] if isinstance(manifest["imported"], dict) else {}
 
-        def field(name: str, kind: Any, stand_in: object = None) -> Any:
-            return given[name] if isinstance(given.get(name), kind) else stand_in
+        def field(name: str, kind: Any, default: object = None) -> Any:
+            return given[name] if isinstance(given.get(name), kind) else default
 
         def items(name: str, kind: type) -> list[Any]:
             return [one for one in field(name, list, []) if isinstance(one, kind)]

@@ -14,6 +14,8 @@ from stepscope.store.layout import Json
 
 @dataclass(frozen=True)
 class Overview:
+    """What `stepscope ls` shows of a run. One that cannot be read has an `error`."""
+
     path: Path
     id: str
     name: str
@@ -32,7 +34,7 @@ def overview(folder: Path, manifest: Json) -> Overview:
     identity = (folder, manifest["id"], manifest["name"], manifest["created"])
     try:
         mirror.update_run(folder, with_rows=False)
-        record = RunRecord(folder, wait_for_verdict=False)
+        record = RunRecord(folder, wait_for_exit_codes=False)
     except StepscopeError as error:
         return Overview(*identity, error=str(error))
     if (imported := record.imported) is not None:

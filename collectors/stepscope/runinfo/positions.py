@@ -24,6 +24,8 @@ from stepscope.store.segments import (
 
 @dataclass(frozen=True)
 class Position:
+    """The call that a stream is in (`in_flight`), or else the last one that it finished."""
+
     stream: Stream
     call: str
     in_flight: bool
@@ -65,7 +67,7 @@ def position_of_process(process: Process, streams: dict[int, Stream]) -> Positio
 def position_of_worker(
     process: Process, moment: float, sources: list[Event], streams: dict[int, Stream]
 ) -> Position | None:
-    """`sources` are the events that open envs."""
+    """Returns where a vector env's worker was at a moment. `sources` are the "source" events."""
     for source in reversed(sources):
         if source["host"] == process.host and process.pid in source["workers"]:
             member = streams.get(source["source"] + source["workers"].index(process.pid))
@@ -81,12 +83,12 @@ def _of_stream(stream: Stream) -> Position | None:
     chain = _chain(stream)
     last = next(_calls_backwards(stream, chain), None)
     if in_flight := _in_flight(stream, chain):
-        return _following(stream, last, *in_flight)
+        return _in_call(stream, last, *in_flight)
     return None if last is None else _after(stream, last)
 
 
 def _of_member(stream: Stream, moment: float) -> Position | None:
-    """Of a vector env's worker that records nothing itself, from the rows of its trainer."""
+    """Returns the position of a worker that records nothing itself, from its trainer's rows."""
     chain = _chain(stream)
     call, began = _in_flight(stream, chain) or ("step", math.inf)
     last = None
@@ -97,7 +99,7 @@ def _of_member(stream: Stream, moment: float) -> Position | None:
         began, call = row.start, "reset" if row.kind == schema.RESET else "step"
     if began <= moment:
         # A vector env resets a member inside the step after its episode's end.
-        return _following(stream, last, "reset" if last and last.ends_episode else call, began)
+        return _in_call(stream, last, "reset" if last and last.ends_episode else call, began)
     return None if last is None else _after(stream, last)
 
 
@@ -107,7 +109,7 @@ def episode_and_step(call: str, previous: tuple[int, int] | None) -> tuple[int, 
     return (episode + bool(previous), 0) if call == "reset" else (episode, step + (call == "step"))
 
 
-def _following(stream: Stream, last: _Call | None, call: str, since: float) -> Position:
+def _in_call(stream: Stream, last: _Call | None, call: str, since: float) -> Position:
     previous = (last.episode, last.step) if last else None
     return Position(stream, call, True, *episode_and_step(call, previous), since)
 
@@ -135,7 +137,8 @@ def _in_flight(stream: Stream, chain: list[Segment]) -> tuple[str, float] | None
 def _calls_backwards(
     stream: Stream, chain: list[Segment], with_failed_calls: bool = False
 ) -> Iterator[_Call]:
-    """A vector env's failed call is recorded once, so `with_failed_calls` takes any member's."""
+    """Yields the calls, latest first. `with_failed_calls` adds any member's failed call."""
+    # A vector env's failed call is recorded only once.
     for segment in reversed(chain):
         try:
             calls = _columns(segment, stream.process)

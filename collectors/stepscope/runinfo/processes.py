@@ -10,7 +10,7 @@ from stepscope.store.events import Event
 from stepscope.store.layout import Host
 
 # The roles of the processes whose end is the run's end.
-LEADING_ROLES = ("leader", "command")
+LEADER_ROLES = ("leader", "command")
 STATUS_OF_END = {
     "running": "running",
     "clean": "finished",
@@ -27,6 +27,8 @@ STATUS_OF_END = {
 
 @dataclass(frozen=True)
 class End:
+    """How and when a process ended, or that it is still running."""
+
     kind: str  # a key of STATUS_OF_END
     time: float | None = None
     code: int | None = None
@@ -52,6 +54,8 @@ class End:
 
 @dataclass(eq=False)
 class Process:
+    """One process of a run, with the events that are about it."""
+
     host: Host
     pid: int
     birth: int | None
@@ -72,7 +76,7 @@ class Process:
 
     @property
     def leads(self) -> bool:
-        return self.role in LEADING_ROLES
+        return self.role in LEADER_ROLES
 
     @property
     def is_failed_shell(self) -> bool:
@@ -81,6 +85,7 @@ class Process:
 
     @property
     def title(self) -> str:
+        """The name for sentences, such as "worker 2 on node1 (pid 417)"."""
         article = {self.name: "the process ", "trainer": "the "}.get(self.label, "")
         place = f" on {self.host.name}" if self.is_among_hosts else ""
         if self.known_pid is None:
@@ -89,12 +94,12 @@ class Process:
 
     @property
     def sort(self) -> str:
-        """Such as "worker". Processes of one sort share a finding."""
+        """The label's first word, such as "worker". Processes of one sort share a finding."""
         return self.label.partition(" ")[0]
 
     @property
     def known_pid(self) -> int | None:
-        """An imported log seldom gives it."""
+        """The pid, or None where an imported log does not give it."""
         return self.pid if self.pid > 0 else None
 
     def last(self, kind: str) -> Event | None:
@@ -104,6 +109,7 @@ class Process:
         return [event for event in self.events if event["event"] in kinds]
 
     def text_of(self, file_name: str) -> str:
+        """Returns the end of a text file in the process's folders, or "" if there is none."""
         text = ""
         for folder in self.folders:
             with contextlib.suppress(OSError):

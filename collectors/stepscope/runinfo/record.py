@@ -12,8 +12,8 @@ from stepscope.runinfo.ends import decide_end, run_status
 from stepscope.runinfo.hosts import Alignment, Hosts
 from stepscope.runinfo.imported import Imported
 from stepscope.runinfo.positions import Position, position_of_process, position_of_worker
+from stepscope.runinfo.process_table import ProcessTable
 from stepscope.runinfo.processes import Process
-from stepscope.runinfo.roster import Roster
 from stepscope.runinfo.streams import Stream, build_streams
 from stepscope.store import layout
 from stepscope.store.clocks import ROUNDING_SECONDS
@@ -23,17 +23,17 @@ from stepscope.store.layout import Host
 from stepscope.store.open_phases import read_open_phases
 from stepscope.store.segments import Segment, list_segments
 
-# A process has just died, and its monitor is about to write down how.
-VERDICT_WAIT_SECONDS = 3.0
+# A reader waits this long for the monitor to record how a process that has just died ended.
+MAX_EXIT_WAIT_SECONDS = 3.0
 # A run this young may not have its first process yet.
-STARTING_SECONDS = 2.0
+MAX_STARTUP_SECONDS = 2.0
 # The relay stamps a line a moment after it was written.
 RELAY_DELAY_SECONDS = 0.25
 # How far back from the last line the start of a fault handler's dump is searched for.
 _MAX_DUMP_LINES = 500
 
 
-class _Writer:
+class _WriterFolder:
     def __init__(self, host: Host, folder: Path) -> None:
         self.host = host
         self.folder = folder
@@ -42,21 +42,21 @@ class _Writer:
 
 
 class RunRecord:
-    """`refresh` reads only what was added since the last time."""
+    """A run as read from its folder. `refresh` reads only what was added since the last time."""
 
-    def __init__(self, path: Path, wait_for_verdict: bool = True) -> None:
+    def __init__(self, path: Path, wait_for_exit_codes: bool = True) -> None:
         self.path = path
-        self._roster = Roster()
-        self.processes = self._roster.processes
+        self._process_table = ProcessTable()
+        self.processes = self._process_table.processes
         self.streams: dict[int, Stream] = {}
         self.names: dict[int, str] = {}
         self.damage: dict[Path, str] = {}
         self._hosts = Hosts(path, self.damage)
         self.hosts, self.heartbeats = self._hosts.by_folder, self._hosts.heartbeats
         self._events: dict[str, list[Event]] = defaultdict(list)
-        self._writers: dict[Path, _Writer] = {}
+        self._writers: dict[Path, _WriterFolder] = {}
         self._console = RunConsole()
-        self._verdict_wait = VERDICT_WAIT_SECONDS if wait_for_verdict else 0.0
+        self._max_exit_wait = MAX_EXIT_WAIT_SECONDS if wait_for_exit_codes else 0.0
         self.refresh()
 
     @property
@@ -72,14 +72,14 @@ class RunRecord:
         if self.imported:
             return "imported"
         if not self.processes:
-            is_starting = time.time() - self.manifest["created"] < STARTING_SECONDS
+            is_starting = time.time() - self.manifest["created"] < MAX_STARTUP_SECONDS
             return "running" if is_starting else "lost"
         return run_status(self.processes)
 
     @property
     def is_arriving(self) -> bool:
         """Whether it runs, or a host is still shipping its last files."""
-        late = (self._hosts.is_heard(host, time.time()) for host in self._hosts.undelivered())
+        late = (self._hosts.is_reporting(host, time.time()) for host in self._hosts.undelivered())
         return self.status == "running" or any(late)
 
     @property
@@ -89,13 +89,10 @@ class RunRecord:
         return has_begun and self.status != "running" and not self._hosts.undelivered()
 
     def silent_hosts(self) -> list[Host]:
-        """Those that stopped shipping while their processes were at work."""
+        """Returns the hosts that stopped shipping while their processes were running."""
         unended = {one.host for one in self.processes if one.role and not one.end.time}
-        return [
-            host
-            for host in self._hosts.undelivered()
-            if host in unended and not self._hosts.is_heard(host, time.time())
-        ]
+        pending = (host for host in self._hosts.undelivered() if host in unended)
+        return [host for host in pending if not self._hosts.is_reporting(host, time.time())]
 
     def last_heartbeat_time(self, host: Host) -> float | None:
         return self._hosts.last_heartbeat_time(host)
@@ -105,23 +102,23 @@ class RunRecord:
 
     @property
     def state(self) -> object:
-        """Differs whenever a refresh has found something new."""
+        """A value that differs whenever a refresh has found something new."""
         ends = tuple(process.end.kind for process in self.processes)
         counts = sum(map(len, self._events.values())), len(self._hosts.undelivered())
         return counts, ends, self.status, self.name
 
     def events(self, kind: str) -> list[Event]:
-        """Each also has `time` in Unix seconds, `host`, and the `process` that it is about."""
+        """Returns the events of a kind, with `time` (Unix seconds), `host` and `process` added."""
         return self._events.get(kind, [])
 
     def process_at(self, host: Host, pid: int, moment: float) -> Process | None:
-        return self._roster.at(host, pid, moment)
+        return self._process_table.at(host, pid, moment)
 
     def refresh(self) -> None:
-        deadline = time.monotonic() + self._verdict_wait
+        deadline = time.monotonic() + self._max_exit_wait
         try:
             self._read()
-            while self._awaits_verdict() and time.monotonic() < deadline:
+            while self._awaits_exit_code() and time.monotonic() < deadline:
                 time.sleep(0.02)
                 self._read()
         except OSError as error:
@@ -131,7 +128,7 @@ class RunRecord:
             ) from None
 
     def segments(self) -> list[tuple[Host, Process | None, Segment]]:
-        """Each with the process that wrote it; None for the monitor."""
+        """Returns each segment with its host and the process that wrote it; None: the monitor."""
         return [
             (writer.host, writer.process, segment)
             for writer in self._writers.values()
@@ -140,14 +137,14 @@ class RunRecord:
         ]
 
     def console(self) -> list[Event]:
-        """The lines in order of time, each with `time` and `host`."""
+        """Returns the console lines in order of time, each with `time` and `host`."""
         self._console.refresh(self.hosts.values())
         for tail in self._console.tails.values():
             self._note_damage(tail)
         return self._console.lines
 
     def last_lines(self, host: Host, moment: float, count: int, since: float = 0) -> list[str]:
-        """What was printed up to a moment."""
+        """Returns the last lines printed up to a moment, without a fault handler's dump."""
         until = moment + RELAY_DELAY_SECONDS
         if self.imported:  # Its lines are in order, and their times say little.
             since, until = 0, moment - ROUNDING_SECONDS
@@ -162,7 +159,7 @@ class RunRecord:
         return self._console.has_dropped_lines
 
     def open_phases(self, process: Process) -> list[tuple[str, float]]:
-        """The name and start of each phase that the process is in, or died in; outermost first."""
+        """Returns the name and start of each phase that it is in, or died in; outermost first."""
         return [
             (self.names.get(name, "?"), process.host.unix_seconds(start))
             for folder in process.folders
@@ -170,17 +167,17 @@ class RunRecord:
         ]
 
     def position(self, process: Process) -> Position | None:
-        """The innermost call in flight; if there is none, the process's latest call."""
+        """Returns the innermost call in flight or, if there is none, the latest call."""
         return position_of_process(process, self.streams)
 
     def worker_position(self, process: Process, moment: float) -> Position | None:
-        """Where a vector env's worker was at a moment, by the rows of the env around it."""
+        """Returns where a vector env's worker was at a moment, by the vector env's rows."""
         return position_of_worker(process, moment, self.events("source"), self.streams)
 
     def adopt_source(self, folder: Path, source: int, members: int | None) -> None:
-        """Give rows whose `source` event is damaged a stream, so that they are not lost."""
+        """Gives rows whose `source` event is damaged a stream, so that they are not lost."""
         writer = self._writers[folder]
-        process = writer.process or self._stand_in(writer, self.manifest["created"])
+        process = writer.process or self._placeholder_process(writer, self.manifest["created"])
         if process is not None:
             event = {"event": "source", "source": source, "name": "unnamed", "members": members}
             process.events.append({**event, "workers": [], "time": process.start})
@@ -203,9 +200,9 @@ class RunRecord:
             if process in changed or process.end.kind in ("running", "unknown"):
                 process.end = decide_end(process, is_alive)
         if fresh:
-            self._roster.label(self.events("source"))
+            self._process_table.label(self.events("source"))
         if len(self.processes) > len(alive):
-            self._read()  # for the ends of the newcomers
+            self._read()  # for the ends of the new processes
         for writer in self._writers.values():
             self._note_damage(writer.tail)
 
@@ -213,24 +210,24 @@ class RunRecord:
         for host in self.hosts.values():
             for folder in host.writer_folders():
                 if folder not in self._writers:
-                    self._writers[folder] = _Writer(host, folder)
+                    self._writers[folder] = _WriterFolder(host, folder)
         fresh = [(one, event) for one in self._writers.values() for event in one.tail.read()]
-        # Introductions first, so that every other event finds its process.
+        # Events that register a process first, so that every other event finds its process.
         fresh.sort(key=lambda pair: (pair[1]["event"] not in ("started", "seen"), pair[1]["at"]))
         for writer, event in fresh:
-            self._take(writer, event)
+            self._add_event(writer, event)
         return [event for _, event in fresh]
 
-    def _take(self, writer: _Writer, event: Event) -> None:
+    def _add_event(self, writer: _WriterFolder, event: Event) -> None:
         kind, host = event["event"], writer.host
         event["time"] = host.unix_seconds(event["at"])
         event["host"] = host
         if kind in ("started", "seen"):
-            process: Process | None = self._introduce(writer, event)
+            process: Process | None = self._register(writer, event)
         elif isinstance(event.get("pid"), int):
             process = self.process_at(host, event["pid"], event["time"])
         else:
-            process = writer.process or self._stand_in(writer, event["time"])
+            process = writer.process or self._placeholder_process(writer, event["time"])
         event["process"] = process
         if process is not None:
             process.events.append(event)
@@ -238,38 +235,38 @@ class RunRecord:
             self.names[event["id"]] = event["text"]
         self._events[kind].append(event)
 
-    def _introduce(self, writer: _Writer, event: Event) -> Process:
-        process = self._roster.introduce(writer.host, event)
+    def _register(self, writer: _WriterFolder, event: Event) -> Process:
+        process = self._process_table.register(writer.host, event)
         if event["event"] == "started":
             process.folders.append(writer.folder)
             writer.process = process
         return process
 
-    def _stand_in(self, writer: _Writer, moment: float) -> Process | None:
-        """For a process whose first event is damaged, by the pid in its folder's name."""
+    def _placeholder_process(self, writer: _WriterFolder, moment: float) -> Process | None:
+        """Registers a process whose first event is damaged, by the pid in its folder's name."""
         pid = writer.folder.name.partition("-")[0]
         if not pid.isdecimal():
             return None
         event = {"event": "started", "pid": int(pid), "birth": None, "role": "worker"}
-        return self._introduce(writer, {**event, "time": moment})
+        return self._register(writer, {**event, "time": moment})
 
     def _is_alive(self, process: Process) -> bool:
         host = process.host
         if host.is_this_machine:
             return process.end.kind == "running" and system.is_alive(process.pid, process.birth)
-        return self._hosts.is_heard(host, process.start)
+        return self._hosts.is_reporting(host, process.start)
 
-    def _awaits_verdict(self) -> bool:
+    def _awaits_exit_code(self) -> bool:
         """Whether a process has died and its monitor has yet to write down how."""
         for process in self.processes:
             is_dead = process.role and process.end.kind != "running"
             if is_dead and not process.all("ended", "finished") and process.host.is_this_machine:
                 heartbeat = self.heartbeats.get(process.host.folder)
                 if not heartbeat:  # The monitor may still be starting.
-                    return bool(0 <= time.time() - process.start < VERDICT_WAIT_SECONDS)
+                    return bool(0 <= time.time() - process.start < MAX_EXIT_WAIT_SECONDS)
                 # In a copy of a live run the monitor lives too, but the heartbeat grows old.
                 age = time.time() - (self.last_heartbeat_time(process.host) or 0)
-                return age < VERDICT_WAIT_SECONDS and layout.has_live_monitor(heartbeat)
+                return age < MAX_EXIT_WAIT_SECONDS and layout.has_live_monitor(heartbeat)
         return False
 
     def _note_damage(self, tail: EventTail) -> None:

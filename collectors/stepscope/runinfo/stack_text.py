@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-SHOWN_LINES = 8
+MAX_SHOWN_LINES = 8
 
 _FRAME = re.compile(r'File "(?P<path>[^"]+)", line (?P<line>\d+),? in (?P<function>\S+)')
 _PY_SPY_FRAME = re.compile(r"^ +(?P<function>\S+) \((?P<path>.+):(?P<line>\d+)\)$", re.MULTILINE)
@@ -15,18 +15,18 @@ _PLUMBING = re.compile(
 
 
 def innermost_frames(stack: str) -> list[str]:
-    """A few lines of the thread that matters."""
-    thread = _main_part(stack)
+    """Returns the innermost few lines of the thread that crashed, or else of the main one."""
+    thread = _relevant_thread(stack)
     lines = [line for line in thread.splitlines() if line.strip(" ^~")]
     if _is_innermost_first(thread):
-        return lines[:SHOWN_LINES]
-    lines = lines[-SHOWN_LINES:]
+        return lines[:MAX_SHOWN_LINES]
+    lines = lines[-MAX_SHOWN_LINES:]
     return lines[1:] if lines and lines[0].startswith("    ") else lines
 
 
 def innermost_frame(stack: str) -> str:
-    """As in "in step at env.py line 12"; nothing if the stack has no frame."""
-    thread = _main_part(stack)
+    """Returns a phrase such as "in step at env.py line 12", or "" if the stack has no frame."""
+    thread = _relevant_thread(stack)
     found = [*_FRAME.finditer(thread)] or [*_PY_SPY_FRAME.finditer(thread)]
     frames = found if _is_innermost_first(thread) else found[::-1]
     if not frames:
@@ -44,8 +44,8 @@ def _is_innermost_first(thread: str) -> bool:
     )
 
 
-def _main_part(stack: str) -> str:
-    """The thread that crashed or was signalled, else the main one; a traceback as it is."""
+def _relevant_thread(stack: str) -> str:
+    """Returns the thread that crashed or was signalled, else the main one; a traceback whole."""
     threads = re.split(r"^(?=Current thread |Thread |Stack \()", stack, flags=re.MULTILINE)[1:]
     if not threads or stack.startswith("Traceback"):
         return stack.strip()

@@ -13,6 +13,8 @@ from stepscope.store.schema import MEMBER_BITS
 
 @dataclass(eq=False)
 class Stream:
+    """The steps of one env, of one member or agent of it, or of a large vector env as a batch."""
+
     id: int
     source: int
     process: Process
@@ -48,7 +50,7 @@ def build_streams(processes: list[Process]) -> dict[int, Stream]:
             openings.append((process, event))
             by_source[event["source"]] = _streams_of(process, event, closed.get(event["source"]))
     _hide_inner_watches(processes, openings, by_source)
-    _name(by_source)
+    _assign_names(by_source)
     return {stream.id: stream for streams in by_source.values() for stream in streams}
 
 
@@ -93,7 +95,7 @@ def _hide_inner_watches(
                 hide(event["source"], outer.opened, outer)
 
 
-def _name(by_source: dict[int, list[Stream]]) -> None:
+def _assign_names(by_source: dict[int, list[Stream]]) -> None:
     groups: dict[str, list[list[Stream]]] = defaultdict(list)
     for streams in by_source.values():
         if not streams[0].is_hidden:

@@ -42,7 +42,7 @@ class ConsoleWriter:
 
 
 def first_mention(run: Path, text: str) -> float | None:
-    """The Unix time of a run's first line that holds the text, found without parsing the rest."""
+    """Returns the Unix time of the first line that holds the text, without parsing the rest."""
     wanted, times = json.dumps(text)[1:-1].encode(), []
     for host in map(Host.read, host_folders(run)):
         for path in _parts_of(host):

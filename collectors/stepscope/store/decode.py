@@ -12,7 +12,7 @@ _MEMBER_MASK = (1 << schema.MEMBER_BITS) - 1
 
 
 def decode(table: str, rows: Array, source: int, clock_offset: int) -> Columns:
-    """`clock_offset` takes the host's monotonic clock to Unix time, in nanoseconds."""
+    """Returns the columns. `clock_offset` takes the monotonic clock to Unix nanoseconds."""
     extra: Columns = {}
     if table == "calls":
         is_call = rows["kind"] != schema.ANCHOR
@@ -40,12 +40,12 @@ def decode(table: str, rows: Array, source: int, clock_offset: int) -> Columns:
             columns[name] = np.ascontiguousarray(rows[name])
     if table == "frames":
         columns["sketch"] = columns["sketch"].view(np.uint8).reshape(-1, schema.SKETCH_BYTES)
-        extra = _looks(columns)
+        extra = _brightness_and_change(columns)
     return {**columns, **extra}
 
 
 def decode_timing(rows: Array, clock_offset: int) -> Columns:
-    """Of `calls`, only the columns that tell of progress and rhythm, at a fraction of the cost.
+    """Returns only the columns of `calls` that tell of progress and timing, at far less cost.
 
     Of the rows of one vector call, only the first has its gap; the others have none above 0.
     """
@@ -62,7 +62,7 @@ def decode_timing(rows: Array, clock_offset: int) -> Columns:
 
 
 def batch_stream(source: int) -> int:
-    """The id of the stream that has one row a batch."""
+    """Returns the id of the source's stream that has one row a batch."""
     return source + _MEMBER_MASK
 
 
@@ -78,7 +78,7 @@ def _transitions(calls: Array) -> Array:
 
 
 def _gaps(rows: Array) -> Array:
-    """From the previous call's return. The rows of one vector call share their gap."""
+    """Returns the time since the previous call returned. The rows of a vector call share it."""
     starts, ends = rows["start"], rows["end"]
     gaps = np.full(len(rows), UNKNOWN_GAP, np.int64)
     gaps[1:] = starts[1:] - ends[:-1]
@@ -91,8 +91,8 @@ def _gaps(rows: Array) -> Array:
     return shared
 
 
-def _looks(columns: Columns) -> Columns:
-    """Mean level of each sketch, and mean distance from the one before it of the same image."""
+def _brightness_and_change(columns: Columns) -> Columns:
+    """Returns each sketch's mean level, and mean distance from the same image's previous one."""
     pixels = columns["sketch"][:, : schema.SKETCH_POINTS]
     order = np.lexsort((columns["key"], columns["stream"]))
     ordered = pixels[order]

@@ -18,12 +18,12 @@ Event = dict[str, Any]
 
 
 def id_of_name(text: str) -> int:
-    """Of a phase or a logged value. It is the same in every process, and fits a signed column."""
+    """Returns the id of a phase or logged value: the same in every process, and 63 bits wide."""
     return xxh3_64_intdigest(text.encode(errors="replace")) >> 1
 
 
 class EventLog:
-    """Each event is one appending write, so threads need no lock and a kill loses nothing."""
+    """Appends events, each in one write, so threads need no lock and a kill loses nothing."""
 
     def __init__(self, path: Path) -> None:
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)

@@ -40,6 +40,7 @@ class EvidenceWriter:
         return self._budget > 0
 
     def keep(self, frame: Array, digest: int, speculative: bool) -> None:
+        """Saves a frame if there is room. A `speculative` one may use only part of the budget."""
         name = f"{digest:016x}.npy"
         room = self._budget * (SPECULATIVE_SHARE if speculative else 1) - frame.nbytes - 128
         if name in self._sizes or self._used > room:
@@ -82,7 +83,7 @@ class FrameRing:
 
 
 def kept_hashes(host: Host) -> set[int]:
-    """The frames of this host that `load_frame` may find."""
+    """Returns the hashes of this host's frames that `load_frame` may find."""
     hashes = set()
     for path in (host.folder / EVIDENCE_FOLDER).glob("[0-9a-f]*.npy"):
         with contextlib.suppress(ValueError):
@@ -93,7 +94,7 @@ def kept_hashes(host: Host) -> set[int]:
 
 
 def load_frame(host: Host, digest: int) -> Array | None:
-    """None if the frame was not kept, or no longer matches its hash."""
+    """Returns a frame, or None if it was not kept or no longer matches its hash."""
     frame = _load(host.folder / EVIDENCE_FOLDER / f"{digest:016x}.npy")
     rings = _rings(host) if frame is None else []
     in_rings = [row["pixels"] for ring in rings for row in ring[ring["hash"] == digest]]

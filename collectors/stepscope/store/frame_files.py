@@ -25,13 +25,13 @@ def _is_whole(path: Path) -> bool:
             preamble = file.read(_PREAMBLE_BYTES)
             header = preamble + file.read(int.from_bytes(preamble[-2:], "little"))
             is_unused = preamble == bytes(_PREAMBLE_BYTES)  # A kill came as it was being made.
-            return is_unused or file.seek(0, io.SEEK_END) == _size_by(header)
+            return is_unused or file.seek(0, io.SEEK_END) == _expected_size(header)
     except OSError:
         return not path.exists()
 
 
 @functools.lru_cache(maxsize=64)
-def _size_by(header: bytes) -> int | None:
+def _expected_size(header: bytes) -> int | None:
     stream = io.BytesIO(header)
     try:
         np.lib.format.read_magic(stream)

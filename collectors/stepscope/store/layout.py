@@ -57,7 +57,7 @@ def _encode(content: Json) -> bytes:
 
 
 def read_json(path: Path) -> Json | None:
-    """None for a file that is missing or damaged."""
+    """Returns the file's object, or None if the file is missing or damaged."""
     try:
         content = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError, RecursionError):
@@ -72,14 +72,14 @@ def create_store(store: Path) -> None:
 
 
 def create_run(store: Path, run_id: str, description: Json) -> bool:
-    """False if the run exists: several processes may try to create the one that they share."""
+    """Creates a run. Returns False if it exists, as when several processes share one."""
     create_store(store)
     manifest = {"format": FORMAT_VERSION, "id": run_id, "created": time.time(), **description}
     return create_folder(store / run_id / MANIFEST_FILE, _encode(manifest))
 
 
 def create_folder(file: Path, data: bytes) -> bool:
-    """The file's folder appears with the file in it, and for one of several contenders only."""
+    """Atomically creates a folder with the file in it. Of several callers, one gets True."""
     folder = file.parent
     if folder.exists():
         return False
@@ -98,7 +98,7 @@ def create_folder(file: Path, data: bytes) -> bool:
 
 
 def read_manifest(run: Path) -> Json:
-    """The manifest, with stand-ins and a `damaged` mark where it cannot be read."""
+    """Returns the manifest, with defaults and a `damaged` mark where it cannot be read."""
     try:
         manifest = read_json(run / MANIFEST_FILE) or {}
     except OSError as error:
@@ -111,12 +111,12 @@ def read_manifest(run: Path) -> Json:
             f"The run at {run} has format {version}, and this stepscope reads up to format"
             f" {FORMAT_VERSION}. Upgrade stepscope to open it."
         )
-    stand_ins: Json = {"format": FORMAT_VERSION, "id": run.name, "name": run.name}
-    stand_ins["created"] = float(run.stat().st_mtime)
-    for field, stand_in in stand_ins.items():
+    defaults: Json = {"format": FORMAT_VERSION, "id": run.name, "name": run.name}
+    defaults["created"] = float(run.stat().st_mtime)
+    for field, default in defaults.items():
         value: Any = manifest.get(field)
-        if type(value) is not type(stand_in) or (field == "created" and not 0 <= value < 1e10):
-            manifest.update({field: stand_in, "damaged": True})
+        if type(value) is not type(default) or (field == "created" and not 0 <= value < 1e10):
+            manifest.update({field: default, "damaged": True})
     return manifest
 
 
@@ -131,12 +131,12 @@ class Host:
     clock_offset: int  # add to a monotonic time for Unix time, in nanoseconds
     damaged: bool = False
     is_shipped: bool = False  # This is a copy, which may lag behind the host's own files.
-    store_clock: clocks.Bracket | None = None  # from its Unix time to the store's
+    store_clock: clocks.OffsetBounds | None = None  # from its Unix time to the store's
     correction: int = 0  # the part of `clock_offset` that a reader has added, to align the hosts
 
     @classmethod
     def join(cls, run: Path) -> tuple[Host, bool]:
-        """This machine's part of the run, and whether this call created it."""
+        """Returns this machine's part of the run, and whether this call created it."""
         identity = this_machine()
         digest = xxh32_hexdigest(repr(identity).encode())
         folder = run / HOSTS_FOLDER / f"{safe_name(identity[0])}-{digest}"
@@ -162,7 +162,7 @@ class Host:
                 content["namespace"],
                 offset,
                 is_shipped=bool(content.get("shipped")),
-                store_clock=clocks.Bracket.read(content.get("store_clock")),
+                store_clock=clocks.OffsetBounds.read(content.get("store_clock")),
             )
         # The monitor keeps a second copy of the clock.
         offset = read_heartbeat(folder).get("clock_offset")
@@ -171,7 +171,7 @@ class Host:
 
     @property
     def is_this_machine(self) -> bool:
-        """Whether its pids can be looked up here, and its files are as fresh as they are."""
+        """Whether its pids can be looked up here, and its files are not a shipped copy."""
         name, boot, namespace = this_machine()
         is_same = (self.boot, self.namespace) == (boot, namespace)
         return is_same and (bool(boot) or self.name == name) and not self.is_shipped
@@ -194,21 +194,18 @@ class Host:
         return self.folder / name
 
     def writer_folders(self) -> list[Path]:
-        """The folders that hold events and segments."""
-        return [
-            path
-            for path in subfolders(self.folder)
-            if path.name not in (CONSOLE_FOLDER, EVIDENCE_FOLDER)
-        ]
+        """Returns the folders that hold events and segments."""
+        others = CONSOLE_FOLDER, EVIDENCE_FOLDER
+        return [path for path in subfolders(self.folder) if path.name not in others]
 
 
 def read_heartbeat(host_folder: Path) -> Json:
-    """Empty if there is none yet, or it is damaged."""
+    """Returns the monitor's latest heartbeat, or {} if there is none or it is damaged."""
     return read_json(host_folder / HEARTBEAT_FILE) or {}
 
 
 def has_live_monitor(heartbeat: Json) -> bool:
-    """Only for a heartbeat of this machine."""
+    """Whether the heartbeat's monitor is running. The heartbeat must be this machine's."""
     pid = heartbeat.get("pid")
     if heartbeat.get("ended") or not isinstance(pid, int):
         return False

@@ -26,12 +26,13 @@ def npy_header(fields: Fields, rows: int) -> bytes:
 
 @functools.lru_cache(maxsize=16)
 def can_map(folder: Path) -> bool:
-    """On a network mount a mapped write can kill the process, and others may not see it."""
+    """Whether files in this folder may be memory-mapped."""
+    # On a network mount a mapped write can kill the process, and others may not see it.
     return not system.is_network_mount(folder)
 
 
 class RecordFile:
-    """`buffer` holds the file's bytes. Where it is not `mapped`, changes must be `publish`ed."""
+    """A file whose bytes are in `buffer`. Where it is not `mapped`, `publish` writes changes."""
 
     def __init__(self, path: Path, fields: Fields, row_bytes: int, rows: int) -> None:
         self._fields = fields
@@ -68,7 +69,7 @@ class RecordFile:
             os.write(self._descriptor, self.buffer[offset : offset + size])
 
     def release_pages(self, offset: int) -> None:
-        """Take what lies before `offset` out of this process's RSS. The file keeps it."""
+        """Takes what lies before `offset` out of this process's RSS. The file keeps it."""
         if self.mapped and system.LINUX and offset >= mmap.PAGESIZE:
             self.buffer.madvise(mmap.MADV_DONTNEED, 0, offset - offset % mmap.PAGESIZE)
 

@@ -21,7 +21,7 @@ class OpenPhases:
         self._free = [HEADER_BYTES + slot * _ROW.size for slot in reversed(range(_SLOTS))]
 
     def enter(self, name: int, start: int) -> int | None:
-        """The slot to `leave`; None if all are taken."""
+        """Records an open phase. Returns the slot to `leave`, or None if all are taken."""
         try:
             slot = self._free.pop()
         except IndexError:
@@ -39,7 +39,7 @@ class OpenPhases:
 
 
 def read_open_phases(folder: Path) -> list[tuple[int, int]]:
-    """The start and name id of each open phase, outermost first."""
+    """Returns the start and name id of each open phase, outermost first."""
     try:
         with open(os.path.join(folder, OPEN_PHASES_FILE), "rb", buffering=0) as file:
             data = file.read()[HEADER_BYTES:]

@@ -19,7 +19,7 @@ _DELTA_COLUMNS = ("time", "duration", "gap", "episode", "step", "rss", "availabl
 # These are as good as random, so a dictionary would only add to them.
 _PLAIN_COLUMNS = ("hash", "sketch")
 # With fewer rows, dictionaries save no space and take a third of the time.
-_DICTIONARY_ROWS = 2048
+_MIN_DICTIONARY_ROWS = 2048
 
 
 def can_seal() -> bool:
@@ -53,7 +53,7 @@ def write_sealed(segment: Segment, columns: Columns) -> Segment:
         to_arrow(columns),
         sink,
         compression="zstd",
-        use_dictionary=repetitive if len(columns["time"]) >= _DICTIONARY_ROWS else False,
+        use_dictionary=repetitive if len(columns["time"]) >= _MIN_DICTIONARY_ROWS else False,
         column_encoding=dict.fromkeys(delta, "DELTA_BINARY_PACKED"),
         write_statistics=[name for name in columns if name != "sketch"],
         store_schema=False,
@@ -66,7 +66,7 @@ def write_sealed(segment: Segment, columns: Columns) -> Segment:
 
 
 def seal(segment: Segment, clock_offset: int, writer_has_ended: bool) -> bool:
-    """Whether the segment is done with. A reader finds every row at each moment in between."""
+    """Seals the segment, or returns False if it may still grow. Readers never miss a row."""
     live = read_live(segment)
     if not (live.closed or writer_has_ended):
         return False

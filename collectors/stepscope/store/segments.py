@@ -22,11 +22,11 @@ from stepscope.store.schema import Array, Columns
 
 _NAME = re.compile(r"([a-z_]+)-([0-9a-f]{1,16})-(\d+)\.(?:npy|([0-9a-f]{16})\.parquet)")
 # A longer listing takes several reads, and can miss both files of a segment sealed between two.
-_ONE_READ_NAMES = 200
+_MAX_NAMES_PER_READ = 200
 # Changes that fall within one tick of a file system's clock leave a folder the same time stamp.
 _FINE_CLOCK_TICK_SECONDS = 0.05
 _COARSE_CLOCK_TICK_SECONDS = 2.0
-_MIN_SPAN_ROWS = 128
+_MIN_READ_ROWS = 128
 _MAX_KIND = {"calls": schema.ANCHOR, "signals": schema.GC}
 # No run lasts 2^56 ns (over two years): a row further than that from its neighbours is garbage.
 _MAX_RUN_NS = 1 << 56
@@ -38,6 +38,8 @@ class DamagedSegmentError(Exception):
 
 @dataclass(frozen=True)
 class Segment:
+    """One file of a table's rows: live (`.npy`), or sealed (Parquet, with a checksum)."""
+
     path: Path
     table: str
     source: int
@@ -46,7 +48,7 @@ class Segment:
 
     @property
     def key(self) -> tuple[str, int, int]:
-        """Stays the same when the segment is sealed."""
+        """The segment's identity, which stays the same when it is sealed."""
         return self.table, self.source, self.sequence
 
 
@@ -68,7 +70,7 @@ class LiveRows:
 
 
 def list_segments(folder: Path) -> list[Segment]:
-    """In order. A segment that is just being sealed is listed twice, the sealed file first."""
+    """Returns the segments in order. One being sealed is listed twice, the sealed file first."""
     return _segments_among(_names_in(folder), folder)
 
 
@@ -83,7 +85,7 @@ class SegmentTail:
         self._has_settled = False
 
     def read(self) -> list[Segment]:
-        """In the order of `list_segments`. A segment comes again when it has been sealed."""
+        """Returns the new files in the order of `list_segments`. A sealed segment comes again."""
         stamp = os.stat(self._folder).st_mtime_ns
         if stamp != self._stamp:
             tick = _FINE_CLOCK_TICK_SECONDS if stamp % 10**9 else _COARSE_CLOCK_TICK_SECONDS
@@ -99,7 +101,7 @@ class SegmentTail:
 
 def _names_in(folder: Path) -> set[str]:
     names = set(os.listdir(folder))
-    if len(names) > _ONE_READ_NAMES:
+    if len(names) > _MAX_NAMES_PER_READ:
         names.update(os.listdir(folder))
     return names
 
@@ -115,7 +117,7 @@ def _segments_among(names: Iterable[str], folder: Path) -> list[Segment]:
 
 
 def read_live(segment: Segment, first_row: int = 0, *, past_holes: bool = True) -> LiveRows:
-    """The complete rows from `first_row` on. The writer may be at work meanwhile.
+    """Returns the complete rows from `first_row` on. The writer may be writing meanwhile.
 
     Finding rows behind a zeroed hole takes a read of all the file's unused space. Without
     `past_holes` they may be missed, and a read costs only as much as there are new rows.
@@ -131,7 +133,8 @@ def read_live(segment: Segment, first_row: int = 0, *, past_holes: bool = True) 
             return np.frombuffer(data, dtype, len(data) // dtype.itemsize)
 
         # Count first and copy afterwards: one pass could catch half of a row that is being written.
-        seen = read(capacity - first_row if past_holes else _span(file, segment.table, first_row))
+        wanted = capacity - first_row if past_holes else _rows_to_read(file, segment, first_row)
+        seen = read(wanted)
         count = len(seen["kind"].tobytes().rstrip(_other_kinds(segment.table)))
         after = seen[count : count + 1]
         closed = bool(len(after) and after["kind"][0] == schema.CLOSED)
@@ -162,7 +165,7 @@ def read_sealed(segment: Segment, columns: list[str] | None = None) -> Columns:
 
 
 def _to_numpy(column: Any) -> Array:
-    """Arrow's `to_numpy` imports pandas, which doubles the monitor's memory."""
+    # Arrow's `to_numpy` imports pandas, which doubles the monitor's memory.
     import pyarrow as pa
 
     kind, count = column.type, len(column)
@@ -188,9 +191,9 @@ def empty_columns(table: str) -> Columns:
     return decode(table, np.zeros(0, schema.dtype_of(table)), 0, 0)
 
 
-def _span(file: io.FileIO, table: str, first_row: int) -> int:
-    """A number of rows from `first_row` on whose last one is not written."""
-    row_bytes, count = schema.ROWS[table].size, _MIN_SPAN_ROWS
+def _rows_to_read(file: io.FileIO, segment: Segment, first_row: int) -> int:
+    """Returns a number of rows from `first_row` on whose last one is not written."""
+    row_bytes, count = schema.ROWS[segment.table].size, _MIN_READ_ROWS
     while True:
         file.seek(HEADER_BYTES + (first_row + count) * row_bytes - 1)
         if not any(file.read(1)):
@@ -210,13 +213,13 @@ def _is_written(kinds: Array, table: str) -> Array:
 
 @functools.cache
 def _other_kinds(table: str) -> bytes:
-    """The values of `kind` that a written row cannot have."""
+    """Returns the values of `kind` that a written row cannot have."""
     kinds = np.arange(256, dtype=np.uint8)
     return bytes(kinds[~_is_written(kinds, table)])
 
 
 def _is_plainly_intact(rows: Array, table: str) -> bool:
-    """True only if all rows are written and plausible, told in a few passes."""
+    """Returns True only if all rows are written and plausible. It is the fast check."""
     if not len(rows):
         return True
     if len(rows["kind"].tobytes().translate(None, _other_kinds(table))) < len(rows):

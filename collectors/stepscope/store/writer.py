@@ -21,12 +21,12 @@ _MADV_POPULATE_WRITE = 23  # since Linux 5.14
 
 
 def new_source() -> int:
-    """An id for one writer's rows. It does not come from `random`, whose state is the user's."""
+    """Returns an id for one writer's rows. It avoids `random`, whose state is the user's."""
     return (int.from_bytes(os.urandom(5), "big") | 1 << 40) << schema.MEMBER_BITS
 
 
 class SegmentWriter:
-    """Rows go at `offset` in `buffer`. One that starts before `limit` needs no `reserve`."""
+    """Writes rows at `offset` in `buffer`. One that starts before `limit` needs no `reserve`."""
 
     __slots__ = (
         "_end", "_file", "_folder", "_pack", "_sequence", "_size", "_table", "buffer", "limit",
@@ -56,7 +56,7 @@ class SegmentWriter:
             self.publish(offset, self.row_bytes)
 
     def reserve(self, count: int = 1) -> int:
-        """Make room for `count` rows in one segment, and give the offset of the first."""
+        """Makes room for `count` rows in one segment, and returns the offset of the first."""
         needed = count * self.row_bytes
         if self.offset + needed > self.limit:
             if self._file is None or self.offset + needed > self._end:
@@ -69,7 +69,7 @@ class SegmentWriter:
         return self.offset
 
     def next_rows(self, count: int) -> schema.Array:
-        """The next rows as an array, to be filled (`kind` last) and then committed."""
+        """Returns the next rows as an array, to be filled (`kind` last) and then committed."""
         first = (self.reserve(count) - HEADER_BYTES) // self.row_bytes
         assert self._file is not None
         return self._file.rows[first : first + count]
@@ -83,7 +83,7 @@ class SegmentWriter:
             self._file.publish(offset, size)
 
     def close(self) -> None:
-        """Mark the segment as complete, so that it can be sealed. A later row starts another."""
+        """Marks the segment as complete, so that it can be sealed. A later row starts another."""
         if self._file is not None:
             self.buffer[self.offset + self.row_bytes - 1] = schema.CLOSED
             self.publish(self.offset, self.row_bytes)
@@ -92,7 +92,7 @@ class SegmentWriter:
             del self.buffer, self.words
 
     def _fault_in_window(self) -> None:
-        """In one call: a page fault by itself, between two steps, costs several times as much."""
+        """Faults in the window's pages in one call, several times cheaper than one by one."""
         if self.mapped and system.LINUX:
             first = self.offset - self.offset % mmap.PAGESIZE
             with contextlib.suppress(OSError):

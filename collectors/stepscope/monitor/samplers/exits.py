@@ -13,7 +13,7 @@ _PIDFD_INFO_EXIT = 1 << 3
 
 
 def open_pidfd(pid: int) -> int | None:
-    """A descriptor that becomes readable when the process ends."""
+    """Returns a descriptor that becomes readable when the process ends, if the system has them."""
     if system.LINUX:
         with contextlib.suppress(OSError, AttributeError):
             return os.pidfd_open(pid)
@@ -21,7 +21,7 @@ def open_pidfd(pid: int) -> int | None:
 
 
 def exit_code(pid: int, birth: int, pidfd: int | None) -> int | None:
-    """As `subprocess` gives it: negative for a signal. None if it cannot be known."""
+    """Returns the code as `subprocess` does, negative for a signal; None if it cannot be known."""
     if not system.LINUX:
         return None
     with contextlib.suppress(OSError, IndexError, ValueError):

@@ -15,8 +15,8 @@ from stepscope.system import now
 
 INTERVAL_SECONDS = 0.5
 # Starting NVML on a busy host takes seconds; no healthy call takes this long.
-HANG_SECONDS = 5.0
-MAX_XIDS_A_ROUND = 16
+MAX_CALL_SECONDS = 5.0
+MAX_XIDS_PER_SAMPLE = 16
 _HANG_WARNING = (
     "NVML does not answer, so GPU figures are missing. Training goes on; try nvidia-smi."
 )
@@ -34,8 +34,9 @@ class GpuSampler:
         self._thread.start()
 
     def problem(self) -> str | None:
+        """Returns a warning while NVML hangs, and records when that begins."""
         since = self._busy_since
-        is_hanging = since is not None and time.monotonic() - since > HANG_SECONDS
+        is_hanging = since is not None and time.monotonic() - since > MAX_CALL_SECONDS
         if is_hanging and not self._is_hanging:
             self._events.write("gpu_status", reason="NVML does not answer", hanging=True)
         self._is_hanging = is_hanging
@@ -69,7 +70,7 @@ class GpuSampler:
                 self._gpus.append(at, *nvml.figures(gpu), gpu, schema.ROW)
                 for pid, is_graphics, memory in nvml.processes(gpu):
                     self._processes.append(at, memory, pid, gpu, is_graphics, schema.ROW)
-            for _, (gpu, xid) in zip(range(MAX_XIDS_A_ROUND), iter(nvml.next_xid, None)):
+            for _, (gpu, xid) in zip(range(MAX_XIDS_PER_SAMPLE), iter(nvml.next_xid, None)):
                 self._events.write("xid", gpu=gpu, xid=xid)
             for gpu in nvml.lost - reported_lost:
                 reported_lost.add(gpu)

@@ -25,12 +25,12 @@ class Headroom:
     def __init__(self, root: Path = Path("/")) -> None:
         """`root` is where /proc and /sys are found."""
         self._root = root
-        self._memory_groups = self._groups("memory") if system.LINUX else []
+        self._memory_cgroups = self._cgroups("memory") if system.LINUX else []
 
     def memory(self) -> Memory:
         host = _host_memory()
         available, total = host.available, host.total
-        for group in self._memory_groups:
+        for group in self._memory_cgroups:
             limit = _first_number(group, "memory.max", "memory.limit_in_bytes")
             if limit is None or limit >= host.total:
                 continue
@@ -44,10 +44,10 @@ class Headroom:
         return Memory(available, total, host.swap)
 
     def oom_kills(self) -> int | None:
-        """The kernel's count of out-of-memory kills, in the nearest group that keeps one."""
+        """Returns the kernel's count of out-of-memory kills, from the nearest cgroup with one."""
         files = [
             group / name
-            for group in self._memory_groups[:1]
+            for group in self._memory_cgroups[:1]
             for name in ("memory.events", "memory.oom_control")
         ]
         for path in [*files, self._root / "proc/vmstat"] if system.LINUX else []:
@@ -60,7 +60,7 @@ class Headroom:
         if not system.LINUX:
             return float(os.cpu_count() or 1)
         cores = float(len(os.sched_getaffinity(0)))
-        for group in self._groups("cpu"):
+        for group in self._cgroups("cpu"):
             with contextlib.suppress(OSError, ValueError):
                 if (group / "cpu.max").exists():
                     quota, period = (group / "cpu.max").read_text().split()
@@ -71,8 +71,8 @@ class Headroom:
                     cores = min(cores, int(quota) / int(period))
         return cores
 
-    def _groups(self, controller: str) -> list[Path]:
-        """This process's control group and those above it, nearest first."""
+    def _cgroups(self, controller: str) -> list[Path]:
+        """Returns this process's control group and those above it, nearest first."""
         try:
             lines = (self._root / "proc/self/cgroup").read_text().splitlines()
         except OSError:

@@ -17,14 +17,15 @@ _PATTERNS = {family: re.compile(rf"{pattern}(md)?[-_.\d]") for family, pattern i
 
 
 def library_family(path: str) -> str | None:
+    """Returns "openmp", "blas" or "gl" for such a shared library, and otherwise None."""
     name = re.split(r"[\\/]", path)[-1]
     if ".cpython-" in name or not re.search(r"\.(so|dll|dylib)\b", name, re.I):
         return None
     return next((family for family, pattern in _PATTERNS.items() if pattern.match(name)), None)
 
 
-def library_size(pid: int) -> int | None:
-    """A figure that is cheap to read and changes with each library; None if there is none."""
+def library_kilobytes(pid: int) -> int | None:
+    """Returns the size of the loaded libraries, a cheap sign of a new one; None if unknown."""
     if system.LINUX:
         with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/status", "rb") as status:
             return int(status.read().partition(b"VmLib:")[2].split()[0])

@@ -20,11 +20,11 @@ _REASONS = {
 
 
 class NoGpuError(Exception):
-    """The message says why there are no GPU figures."""
+    """There are no GPU figures, and the message says why."""
 
 
 class GpuFigures(NamedTuple):
-    """NaN where the GPU does not tell."""
+    """One sample of a GPU. A figure that the GPU does not give is NaN."""
 
     memory_used: float  # bytes
     memory_total: float
@@ -48,64 +48,64 @@ class Nvml:
             raise NoGpuError(reason) from None
         self._nvml: Any = pynvml
         self.lost: set[int] = set()
-        handles = (self._ask(gpu, pynvml.nvmlDeviceGetHandleByIndex, gpu) for gpu in range(count))
+        handles = (self._call(gpu, pynvml.nvmlDeviceGetHandleByIndex, gpu) for gpu in range(count))
         self.handles = {gpu: handle for gpu, handle in enumerate(handles) if handle is not None}
         if not self.handles:
             raise NoGpuError("the NVIDIA driver shows no GPU")
         self._events: Any = None
 
     def identity(self, gpu: int) -> tuple[str, str]:
-        """The UUID, since NVML, CUDA and EGL each number GPUs their own way, and the name."""
-        answers = self._device(gpu, "GetUUID"), self._device(gpu, "GetName")
+        """Returns the UUID and the name. NVML, CUDA and EGL each number GPUs their own way."""
+        answers = self._call_device(gpu, "GetUUID"), self._call_device(gpu, "GetName")
         uuid, name = (text.decode() if isinstance(text, bytes) else text or "" for text in answers)
         return uuid, name
 
     def figures(self, gpu: int) -> GpuFigures:
-        memory = self._device(gpu, "GetMemoryInfo")
-        throttle = self._device(gpu, "GetCurrentClocksEventReasons")
+        memory = self._call_device(gpu, "GetMemoryInfo")
+        throttle = self._call_device(gpu, "GetCurrentClocksEventReasons")
         if throttle is None:
-            throttle = self._device(gpu, "GetCurrentClocksThrottleReasons")
-        temperature = self._device(gpu, "GetTemperatureV", 0)
+            throttle = self._call_device(gpu, "GetCurrentClocksThrottleReasons")
+        temperature = self._call_device(gpu, "GetTemperatureV", 0)
         if temperature is None:
-            temperature = self._device(gpu, "GetTemperature", 0)
+            temperature = self._call_device(gpu, "GetTemperature", 0)
         return GpuFigures(
             _number(getattr(memory, "used", None)),
             _number(getattr(memory, "total", None)),
             _number(throttle),
-            _number(getattr(self._device(gpu, "GetUtilizationRates"), "gpu", None)),
+            _number(getattr(self._call_device(gpu, "GetUtilizationRates"), "gpu", None)),
             _number(temperature),
-            _number(self._device(gpu, "GetPowerUsage")) / 1000,
+            _number(self._call_device(gpu, "GetPowerUsage")) / 1000,
         )
 
     def processes(self, gpu: int) -> list[tuple[int, bool, float]]:
-        """Pid, whether it is on the graphics list, and the memory of the whole process."""
+        """Returns each process's pid, whether it is on the graphics list, and its whole memory."""
         return [
             (process.pid, kind == "Graphics", _number(process.usedGpuMemory))
             for kind in ("Compute", "Graphics")
-            for process in self._device(gpu, f"Get{kind}RunningProcesses") or ()
+            for process in self._call_device(gpu, f"Get{kind}RunningProcesses") or ()
         ]
 
     def listen_for_xids(self) -> None:
-        self._events = self._ask(None, self._nvml.nvmlEventSetCreate)
+        self._events = self._call(None, self._nvml.nvmlEventSetCreate)
         for gpu in self.handles if self._events is not None else ():
-            self._device(
+            self._call_device(
                 gpu, "RegisterEvents", self._nvml.nvmlEventTypeXidCriticalError, self._events
             )
 
     def next_xid(self) -> tuple[int, int] | None:
-        """The GPU and number of an Xid error that has not been reported yet."""
+        """Returns the GPU and number of an Xid error that has not been reported yet."""
         if self._events is None:
             return None
-        event = self._ask(None, self._nvml.nvmlEventSetWait, self._events, 1)
+        event = self._call(None, self._nvml.nvmlEventSetWait, self._events, 1)
         if event is None:
             return None
-        return self._ask(None, self._nvml.nvmlDeviceGetIndex, event.device) or 0, event.eventData
+        return self._call(None, self._nvml.nvmlDeviceGetIndex, event.device) or 0, event.eventData
 
-    def _device(self, gpu: int, call: str, *arguments: object) -> Any:
+    def _call_device(self, gpu: int, call: str, *arguments: object) -> Any:
         function = getattr(self._nvml, f"nvmlDevice{call}", None)
-        return function and self._ask(gpu, function, self.handles[gpu], *arguments)
+        return function and self._call(gpu, function, self.handles[gpu], *arguments)
 
-    def _ask(
+    def _call(
         self, gpu: int | None, function: Callable[..., Value], *arguments: object
     ) -> Value | None:
         try:

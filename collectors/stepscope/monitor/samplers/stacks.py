@@ -14,12 +14,12 @@ from pathlib import Path
 from stepscope.store import layout
 from stepscope.system import STACK_SIGNAL
 
-ANSWER_SECONDS = 3 * layout.STACK_POLL_SECONDS
+MAX_ANSWER_SECONDS = 3 * layout.STACK_POLL_SECONDS
 
 
 def read_stack(pid: int, folder: Path | None, is_stopped: bool) -> tuple[str, str]:
-    """The stacks, and how they were got: "asked", "py-spy", "signalled", or "" for not at all."""
-    if folder is not None and not is_stopped and (stack := _ask(folder)):
+    """Returns the stacks and their source: "asked", "py-spy", "signalled", or "" for none."""
+    if folder is not None and not is_stopped and (stack := _ask_watchdog(folder)):
         return stack, "asked"
     if stack := _py_spy(pid):
         return stack, "py-spy"
@@ -28,8 +28,8 @@ def read_stack(pid: int, folder: Path | None, is_stopped: bool) -> tuple[str, st
     return "", ""
 
 
-def _ask(folder: Path) -> str:
-    """The process's own watchdog answers, unless native code holds the GIL."""
+def _ask_watchdog(folder: Path) -> str:
+    """Asks the process's watchdog thread for the stacks. Returns "" if native code has the GIL."""
     request = folder / layout.STACK_REQUEST_FILE
     answer = request.with_suffix(".answer")
     answer.unlink(missing_ok=True)
@@ -54,7 +54,7 @@ def _py_spy(pid: int) -> str:
 
 
 def _signal(pid: int, folder: Path) -> str:
-    """The file exists only if the process has allowed this."""
+    """Signals the process to dump its stacks. Returns "" if it has not opted in."""
     path = folder / layout.STACK_FILE
     if STACK_SIGNAL is None or not path.exists():
         return ""
@@ -66,7 +66,7 @@ def _signal(pid: int, folder: Path) -> str:
 
 
 def _wait_for(condition: Callable[[], bool]) -> bool:
-    deadline = time.monotonic() + ANSWER_SECONDS
+    deadline = time.monotonic() + MAX_ANSWER_SECONDS
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.02)
     return condition()

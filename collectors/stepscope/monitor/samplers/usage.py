@@ -13,7 +13,7 @@ import psutil
 from stepscope import system
 
 # A file stays open only if its number is below this, so a large run cannot use up the descriptors.
-_KEPT_DESCRIPTORS = 200
+_MAX_KEPT_DESCRIPTOR = 200
 _MAX_FILE_BYTES = 2048
 
 
@@ -24,7 +24,7 @@ class Times(NamedTuple):
 
 
 class Usage:
-    """The methods raise `psutil.Error` or `OSError` if the process is gone or forbidden."""
+    """Reads through psutil. Raises `psutil.Error` or `OSError` for a gone or forbidden process."""
 
     def __init__(self, process: psutil.Process) -> None:
         self._process = process
@@ -51,7 +51,7 @@ class LinuxUsage(Usage):
         super().__init__(process)
         self._folder = f"/proc/{process.pid}/"
         self._kept: dict[str, int] = {}
-        self._ticks_a_second = os.sysconf("SC_CLK_TCK")
+        self._ticks_per_second = os.sysconf("SC_CLK_TCK")
 
     def resident_bytes(self) -> int:
         size, resident, _, _, _, data, _ = self._read("statm").split()
@@ -63,7 +63,7 @@ class LinuxUsage(Usage):
         run_queue = math.nan
         with contextlib.suppress(OSError, IndexError, ValueError):
             run_queue = int(self._read("schedstat").split()[1]) / 1e9
-        return Times(stat.cpu_ticks / self._ticks_a_second, run_queue, stat.threads)
+        return Times(stat.cpu_ticks / self._ticks_per_second, run_queue, stat.threads)
 
     def descriptors(self) -> int:
         # Since Linux 6.2 the folder's size is the count.
@@ -78,7 +78,7 @@ class LinuxUsage(Usage):
         descriptor = self._kept.get(name)
         if descriptor is None:
             descriptor = os.open(self._folder + name, os.O_RDONLY)
-            if descriptor < _KEPT_DESCRIPTORS:
+            if descriptor < _MAX_KEPT_DESCRIPTOR:
                 self._kept[name] = descriptor
         try:
             data = os.pread(descriptor, _MAX_FILE_BYTES, 0)

@@ -1,4 +1,4 @@
-"""Who is who among a run's processes."""
+"""Builds a run's processes from their events, labels them, and finds them by pid."""
 
 from __future__ import annotations
 
@@ -9,22 +9,22 @@ from stepscope.runinfo.processes import Process
 from stepscope.store.events import Event
 from stepscope.store.layout import Host
 
-_FACTS = {"parent": int, "name": str, "rank": str, "descriptor_limit": int}
+_FIELD_TYPES = {"parent": int, "name": str, "rank": str, "descriptor_limit": int}
 
 
-class Roster:
+class ProcessTable:
     def __init__(self) -> None:
         self.processes: list[Process] = []
         self._by_pid: dict[tuple[Path, int], list[Process]] = defaultdict(list)
 
     def at(self, host: Host, pid: int, moment: float) -> Process | None:
-        """The process that had this pid at that time."""
+        """Returns the process that had this pid at that time."""
         candidates = self._by_pid.get((host.folder, pid), [])
         begun = [process for process in candidates if process.start <= moment]
         return begun[-1] if begun else next(iter(candidates), None)
 
-    def introduce(self, host: Host, event: Event) -> Process:
-        """Take in a process's own "started" event, or the monitor's "seen"."""
+    def register(self, host: Host, event: Event) -> Process:
+        """Adds or updates a process from its own "started" event, or the monitor's "seen"."""
         known, birth = self._by_pid[host.folder, event["pid"]], event["birth"]
         process = next((one for one in known if birth is None or one.birth in (None, birth)), None)
         if process is None:
@@ -33,9 +33,9 @@ class Roster:
             self.processes.append(process)
         process.start = min(process.start, event["time"])
         process.birth = process.birth or birth
-        for fact, kind in _FACTS.items():
-            if isinstance(event.get(fact), kind):
-                setattr(process, fact, event[fact])
+        for name, kind in _FIELD_TYPES.items():
+            if isinstance(event.get(name), kind):
+                setattr(process, name, event[name])
         is_seen = event["event"] == "seen"
         if isinstance(event.get("command"), list) and (is_seen or not process.command):
             process.command = [str(word) for word in event["command"]]
@@ -47,7 +47,7 @@ class Roster:
         return process
 
     def label(self, sources: list[Event]) -> None:
-        """Call each process what its user would. `sources` are the events that open envs."""
+        """Labels each process as its user would. `sources` are the events that open envs."""
         indexes = {
             self.at(source["host"], pid, source["time"]): index
             for source in sources
@@ -64,15 +64,15 @@ class Roster:
                 process.label = str(described.get("text"))
             elif process in indexes:
                 process.label = f"worker {indexes[process]}"
-            elif process.role == "leader" or (process in with_envs and self._is_on_top(process)):
+            elif process.role == "leader" or (process in with_envs and self._is_top_level(process)):
                 process.label = "trainer" if process.rank is None else f"rank {process.rank}"
             elif process in with_envs:
                 process.label, next_index = f"worker {next_index}", next_index + 1
             else:
                 process.label = process.name
 
-    def _is_on_top(self, process: Process) -> bool:
-        """A Python that a shell script started, or a rank that `torchrun` did."""
+    def _is_top_level(self, process: Process) -> bool:
+        """Whether it is a Python that a shell script started, or a rank that `torchrun` did."""
         parent = self.at(process.host, process.parent or 0, process.start)
         if parent is None:
             return False
