@@ -1,4 +1,4 @@
-"""Builds the accelerator of the hot path. Where that fails, the package is pure Python."""
+"""Builds the accelerator of the fast path. Where that fails, the package is pure Python."""
 
 import os
 import shlex

@@ -28,16 +28,15 @@ __all__ = [
 
 if TYPE_CHECKING:
     from stepscope.probes.envs.anomalies import Anomaly, AnomalyError
-    from stepscope.probes.envs.manual import stream
     from stepscope.probes.process.recording import finish, start
     from stepscope.probes.signals import log, mark, phase
-    from stepscope.probes.watch import watch
+    from stepscope.probes.watch import stream, watch
 else:
     # Loaded on first use, so that numpy is not imported before the program has configured it.
-    _HOMES = {
+    _MODULE_OF = {
         "Anomaly": "envs.anomalies",
         "AnomalyError": "envs.anomalies",
-        "stream": "envs.manual",
+        "stream": "watch",
         "finish": "process.recording",
         "start": "process.recording",
         "log": "signals",
@@ -51,9 +50,10 @@ else:
             from stepscope.reading import import_reader
 
             return import_reader("findings.common.model").Finding
-        if name not in _HOMES:
+        if name not in _MODULE_OF:
             raise AttributeError(f"module 'stepscope' has no attribute {name!r}")
-        globals()[name] = getattr(importlib.import_module(f"stepscope.probes.{_HOMES[name]}"), name)
+        module = importlib.import_module(f"stepscope.probes.{_MODULE_OF[name]}")
+        globals()[name] = getattr(module, name)
         return globals()[name]
 
     def __dir__():

@@ -5,7 +5,7 @@ import os
 import sys
 
 
-def _run_the_users_own() -> None:
+def _run_users_sitecustomize() -> None:
     ours = sys.modules.pop("sitecustomize")
     try:
         importlib.import_module("sitecustomize")
@@ -16,7 +16,7 @@ def _run_the_users_own() -> None:
         sys.modules.setdefault("sitecustomize", ours)
 
 
-def _record() -> None:
+def _install_autowatch() -> None:
     try:
         from stepscope.integrations import autowatch
     except Exception as error:
@@ -33,6 +33,6 @@ def _record() -> None:
 _here = os.path.dirname(os.path.abspath(__file__))
 sys.path[:] = [path for path in sys.path if os.path.abspath(path) != _here]
 try:
-    _run_the_users_own()
+    _run_users_sitecustomize()
 finally:
-    _record()
+    _install_autowatch()

@@ -11,10 +11,12 @@ from types import ModuleType
 from typing import Any
 
 from stepscope import settings
+from stepscope.integrations import ray_teardown
 from stepscope.probes.process import console, session
 
 
 def install() -> None:
+    """Joins the run, and patches each library that is loaded, now or later."""
     if settings.flag(settings.DISABLE):
         return
     session.ensure_run()
@@ -25,13 +27,10 @@ def install() -> None:
     sys.meta_path.insert(0, _AfterImport())
 
 
-def _watch_what_they_return(*names: str) -> Callable[[ModuleType], None]:
-    def patch(module: ModuleType) -> None:
-        for name in names:
-            if hasattr(module, name):
-                setattr(module, name, _watching(getattr(module, name)))
-
-    return patch
+def _patch_gym(module: ModuleType) -> None:
+    for name in ("make", "make_vec"):
+        if hasattr(module, name):
+            setattr(module, name, _watching(getattr(module, name)))
 
 
 def _watching(make: Callable[..., Any]) -> Callable[..., Any]:
@@ -39,7 +38,7 @@ def _watching(make: Callable[..., Any]) -> Callable[..., Any]:
     def make_and_watch(*args: Any, **kwargs: Any) -> Any:
         env = make(*args, **kwargs)
         try:
-            from stepscope.probes.watch import watch
+            from stepscope.probes.watch import watch  # It imports numpy.
 
             return watch(env)
         except Exception:  # A registered "env" can be anything, and the program needs it as it is.
@@ -49,23 +48,17 @@ def _watching(make: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _patch_sb3(module: ModuleType) -> None:
-    from stepscope.integrations import sb3_launched
+    from stepscope.integrations import sb3_launched  # It imports SB3.
 
     sb3_launched.patch(module)
 
 
-def _patch_ray(module: ModuleType) -> None:
-    from stepscope.integrations import ray_teardown
-
-    ray_teardown.announce(module)
-
-
 # The packages take their `make` from these modules, after the patch.
 _PATCHES: dict[str, Callable[[ModuleType], None]] = {
-    "gymnasium.envs.registration": _watch_what_they_return("make", "make_vec"),
-    "gym.envs.registration": _watch_what_they_return("make"),
+    "gymnasium.envs.registration": _patch_gym,
+    "gym.envs.registration": _patch_gym,
     "stable_baselines3.common.base_class": _patch_sb3,
-    "ray": _patch_ray,
+    "ray": ray_teardown.announce,
 }
 
 

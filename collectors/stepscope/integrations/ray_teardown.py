@@ -1,4 +1,4 @@
-"""Ray kills its workers when the driver leaves. Saying so first tells that from a real kill."""
+"""Records that Ray is about to kill its workers, so that readers can tell it from a real kill."""
 
 from __future__ import annotations
 
@@ -20,25 +20,26 @@ def is_worker(ray: ModuleType) -> bool:
 
 @functools.cache
 def announce(ray: Any) -> None:
+    """Makes the driver write an event before Ray shuts down."""
     shutdown = ray.shutdown
 
-    def dismiss_workers() -> None:
+    def note_shutdown() -> None:
         with session.suppress_errors():
             if ray.is_initialized() and not is_worker(ray):
                 _write("dismissal")
 
     @functools.wraps(shutdown)
-    def dismiss_and_shut_down(*args: Any, **kwargs: Any) -> Any:
-        dismiss_workers()
+    def note_and_shut_down(*args: Any, **kwargs: Any) -> Any:
+        note_shutdown()
         return shutdown(*args, **kwargs)
 
-    ray.shutdown = dismiss_and_shut_down
-    atexit.register(dismiss_workers)  # Registered after Ray's own, so it runs before.
+    ray.shutdown = note_and_shut_down
+    atexit.register(note_shutdown)  # Registered after Ray's own, so it runs before.
 
 
 @functools.cache
 def note_sigterm() -> None:
-    """A worker's handler turns SIGTERM into an exit with code 0, which would hide the kill."""
+    """Records a worker's SIGTERM, which Ray's handler would hide as an exit with code 0."""
     rays_handler = signal.getsignal(signal.SIGTERM)
     if callable(rays_handler) and threading.current_thread() is threading.main_thread():
 

@@ -80,8 +80,8 @@ class _Hook:
                     self._record_algorithm(algorithm)
 
     def _record_runner(self, runner: Any) -> None:
-        sort = "eval runner" if runner.config.in_evaluation else "runner"
-        name = f"{sort} {runner.worker_index or 0}"
+        role = "eval runner" if runner.config.in_evaluation else "runner"
+        name = f"{role} {runner.worker_index or 0}"
         self._join(name if runner.worker_index else _ALGORITHM)
         if runner.config.is_multi_agent:
             runner.env.envs[:] = [watch(env, name) for env in runner.env.envs]
@@ -109,7 +109,8 @@ class _ResultTap(RLlibCallback):  # type: ignore[misc]
 
 
 def _scalars(table: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
-    """To RLlib, NaN also means "no value yet". It is a fault only as a loss of real training."""
+    """Yields the path and value of each number in a nested result."""
+    # To RLlib, NaN also means "no value yet". It is a fault only as a loss of real training.
     has_trained = table.get("num_module_steps_trained", 0) > 0
     for key, value in table.items():
         if isinstance(value, Mapping) and key != "config":
@@ -126,7 +127,7 @@ def _add_hook(config: Any, hook: _Hook) -> None:
 
 @functools.cache
 def _keep_hooks_through_later_calls() -> None:
-    """`config.callbacks(on_...=...)` replaces what was there, which would end the recording."""
+    """Patches `config.callbacks(on_...=...)`, which would drop the hook and end the recording."""
     set_callbacks = AlgorithmConfig.callbacks
 
     @functools.wraps(set_callbacks)

@@ -14,7 +14,7 @@ __all__ = ["StepscopeCallback"]
 
 
 class _ScalarTap(KVWriter):  # type: ignore[misc]
-    """Sees each table that the logger dumps. Videos, figures and text are left out."""
+    """Logs each table that the logger dumps. Videos, figures and text are left out."""
 
     def write(self, key_values: dict[str, Any], key_excluded: object, step: int = 0) -> None:
         log({key: to_number(value) for key, value in key_values.items()})
@@ -59,7 +59,7 @@ class StepscopeCallback(BaseCallback):  # type: ignore[misc]
         self._switch_to(None)
 
     def _is_warming_up(self) -> bool:
-        """An off-policy algorithm first only fills its buffer, and nothing is updated."""
+        """Whether an off-policy algorithm is still only filling its buffer, with no updates."""
         return bool(self.model.num_timesteps <= getattr(self.model, "learning_starts", -1))
 
     def _switch_to(self, name: str | None) -> None:

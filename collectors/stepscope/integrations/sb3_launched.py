@@ -7,19 +7,19 @@ from types import ModuleType
 from typing import Any
 
 from stepscope.integrations.sb3 import StepscopeCallback
-from stepscope.probes.envs.proxy import Watched
-from stepscope.probes.watch import watch
+from stepscope.probes.watch import Watched, watch
 
 __all__: list[str] = []  # None of it is for users.
 
 
 def patch(module: ModuleType) -> None:
+    """Patches `BaseAlgorithm` in SB3's `base_class` module."""
     algorithm = module.BaseAlgorithm
     wrap_env, init_callback = algorithm._wrap_env, algorithm._init_callback
 
     @functools.wraps(wrap_env)
     def wrap_and_watch(*args: Any, **kwargs: Any) -> Any:
-        return _with_watched_core(wrap_env(*args, **kwargs))
+        return _watch_innermost(wrap_env(*args, **kwargs))
 
     @functools.wraps(init_callback)
     def init_with_ours(self: Any, callback: Any, *args: Any, **kwargs: Any) -> Any:
@@ -28,23 +28,23 @@ def patch(module: ModuleType) -> None:
         elif not isinstance(callback, (list, module.BaseCallback)):
             callback = module.ConvertCallback(callback)
         callbacks = callback if isinstance(callback, list) else [callback]
-        ours = [] if any(map(_holds_ours, callbacks)) else [StepscopeCallback()]
+        ours = [] if any(map(_has_our_callback, callbacks)) else [StepscopeCallback()]
         return init_callback(self, [*callbacks, *ours], *args, **kwargs)
 
     algorithm._wrap_env = staticmethod(wrap_and_watch)
     algorithm._init_callback = init_with_ours
 
 
-def _with_watched_core(env: Any) -> Any:
-    """Below the VecEnv wrappers, so that a saved VecNormalize holds nothing of stepscope's."""
+def _watch_innermost(env: Any) -> Any:
+    """Watches the VecEnv below its wrappers, so that a saved VecNormalize holds nothing of ours."""
     if isinstance(env, Watched):
         return env
     if not hasattr(env, "venv"):
         return watch(env, "train")
-    env.venv = _with_watched_core(env.venv)
+    env.venv = _watch_innermost(env.venv)
     return env
 
 
-def _holds_ours(callback: Any) -> bool:
+def _has_our_callback(callback: Any) -> bool:
     inner = getattr(callback, "callbacks", ())
-    return isinstance(callback, StepscopeCallback) or any(map(_holds_ours, inner))
+    return isinstance(callback, StepscopeCallback) or any(map(_has_our_callback, inner))

@@ -16,6 +16,8 @@ from stepscope.system import now
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+MAX_MARK_CHARS = 1000  # It is a label, and every reader loads the events whole.
+
 # The open phases of this thread or task, innermost last.
 _open: contextvars.ContextVar[tuple[OpenPhase, ...]] = contextvars.ContextVar(
     "stepscope_phases", default=()
@@ -23,7 +25,7 @@ _open: contextvars.ContextVar[tuple[OpenPhase, ...]] = contextvars.ContextVar(
 
 
 class OpenPhase:
-    """One stay in a phase, from now until `close`."""
+    """One occurrence of a phase, timed from now until `close`."""
 
     __slots__ = ("_depth", "_name", "_recorder", "_slot", "_start")
 
@@ -113,4 +115,4 @@ def mark(text: str) -> None:
     recorder = active_recorder()
     if recorder is not None:
         with suppress_errors():
-            recorder.events.write("mark", text=str(text)[:1000])
+            recorder.events.write("mark", text=str(text)[:MAX_MARK_CHARS])

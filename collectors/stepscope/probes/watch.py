@@ -1,21 +1,19 @@
-"""`stepscope.watch`: picks the probe for an env."""
+"""`stepscope.watch` and `stepscope.stream`: they check their arguments and pick the probe."""
 
 from __future__ import annotations
 
-import dataclasses
-import inspect
+import copy
 import itertools
-from collections.abc import Callable
+import pickle
 from typing import Any, TypeVar, cast
 
 from stepscope import settings
 from stepscope.errors import UsageError, warn_once
-from stepscope.probes.envs import env_kinds
+from stepscope.probes.envs import env_kinds, fast_path
 from stepscope.probes.envs.agents import AgentsProbe
 from stepscope.probes.envs.anomalies import ACTIONS, Reaction
-from stepscope.probes.envs.fast_path import quick_calls
-from stepscope.probes.envs.probe import Probe
-from stepscope.probes.envs.proxy import Watched, make_proxy
+from stepscope.probes.envs.manual import Stream
+from stepscope.probes.envs.proxy import Proxy, make_proxy
 from stepscope.probes.envs.single import SingleProbe
 from stepscope.probes.envs.vector import VectorProbe
 from stepscope.probes.observations.source import Options
@@ -43,7 +41,7 @@ def watch(
     checked. `copy_gpu` allows GPU tensors to be copied to the host, so that they can be checked.
     """
     _check_env(env)
-    check_options(name, on_anomaly)
+    _check_options(name, on_anomaly)
     if not isinstance(frame_envs, int) or frame_envs < 0:
         raise UsageError(f"frame_envs is a number of envs, not {frame_envs!r}. Pass 0 or more.")
     if on_anomaly == "truncate" and env_kinds.vector_size(env) is not None:
@@ -56,49 +54,75 @@ def watch(
     if settings.flag(settings.DISABLE):
         return env
     session.ensure_run()
-    with session.suppress_errors():
-        if isinstance(env, Watched):
-            probe = env._stepscope_probe
-            before = probe.options
-            options = Options(
-                name or before.name, copy_gpu, frame_envs, on_anomaly or before.on_anomaly
-            )
-            if options != before:
-                probe.configure(options)
-            return env
-        options = Options(name or env_kinds.default_name(env), copy_gpu, frame_envs, on_anomaly)
-        return cast(Env, _proxy(env, options))
+    try:
+        if not isinstance(env, Watched):
+            options = Options(name or env_kinds.default_name(env), copy_gpu, frame_envs, on_anomaly)
+            return cast(Env, _wrap(env, options))
+        probe = env._stepscope_probe
+        old = probe.options
+        options = Options(name or old.name, copy_gpu, frame_envs, on_anomaly or old.on_anomaly)
+        if options != old:
+            probe.configure(options)
+    except Exception as error:
+        session.disable(error)
     return env
 
 
-def check_options(name: object, on_anomaly: object) -> None:
+def stream(name: str, *, on_anomaly: Reaction | None = None, copy_gpu: bool = False) -> Stream:
+    """Return a stream to fill by hand, and start a run if none is active."""
+    _check_options(name, on_anomaly)
+    if on_anomaly == "truncate":
+        raise UsageError("stream() has no env to truncate. Pass a callable, 'warn' or 'raise'.")
+    session.ensure_run()
+    return Stream(Options(name or "stream", copy_gpu, on_anomaly=on_anomaly))
+
+
+def rewatch(env: Any, options: dict[str, Any]) -> Any:
+    """Unpickles a watched env. Saved pickles name this function and the fields of `Options`."""
+    return env if settings.flag(settings.DISABLE) else _wrap(env, Options(**options))
+
+
+class Watched(Proxy):
+    """A watched env. Its copies and pickles are watched too, each in a stream of its own."""
+
+    __slots__ = ()
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        options = dict(vars(self._stepscope_probe.options))
+        try:
+            pickle.dumps(options["on_anomaly"])
+        except Exception:  # An env that could be pickled stays so, even with a lambda.
+            warn_once("pickle", "on_anomaly cannot be pickled, so copies of the env warn instead.")
+            options["on_anomaly"] = "warn"
+        return rewatch, (self._stepscope_env, options)
+
+    def __copy__(self) -> Any:
+        return _wrap_copy(copy.copy(self._stepscope_env), self._stepscope_probe.options)
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Any:
+        return _wrap_copy(copy.deepcopy(self._stepscope_env, memo), self._stepscope_probe.options)
+
+
+def _wrap(env: Any, options: Options) -> Any:
+    size, agents = env_kinds.vector_size(env), env_kinds.parallel_agents(env)
+    if size is None and not agents:
+        single = SingleProbe(env, options)
+        return make_proxy(Watched, single, fast_path.methods(single))
+    probe = AgentsProbe(env, options, agents) if size is None else VectorProbe(env, options, size)
+    return make_proxy(Watched, probe, {name: getattr(probe, name) for name in probe.intercepted})
+
+
+def _wrap_copy(env: Any, options: Options) -> Any:
+    return _wrap(env, options) if next(_copies) < MAX_RECORDED_COPIES else env
+
+
+def _check_options(name: object, on_anomaly: object) -> None:
     if name is not None and not isinstance(name, str):
         raise UsageError(f"A stream's name is text, not {type(name).__name__}. Pass name='train'.")
     if not (on_anomaly is None or callable(on_anomaly) or on_anomaly in ACTIONS):
         raise UsageError(
             f"on_anomaly={on_anomaly!r} is unknown. Pass a callable, 'warn', 'raise' or 'truncate'."
         )
-
-
-def rewatch(env: Any, options: dict[str, Any]) -> Any:
-    """Unpickles a watched env. Saved pickles name this function, so it must keep its place."""
-    return env if settings.flag(settings.DISABLE) else _proxy(env, Options(**options))
-
-
-def travelling_options(options: Options) -> dict[str, Any]:
-    """An env that could be pickled stays so, even when `on_anomaly` is a lambda."""
-    import pickle
-
-    try:
-        pickle.dumps(options.on_anomaly)
-    except Exception:
-        warn_once("pickle", "on_anomaly cannot be pickled, so copies of the env warn instead.")
-        options = dataclasses.replace(options, on_anomaly="warn")
-    return dict(vars(options))
-
-
-def watch_copy(env: Any, options: Options) -> Any:
-    return _proxy(env, options) if next(_copies) < MAX_RECORDED_COPIES else env
 
 
 def _check_env(env: object) -> None:
@@ -113,39 +137,3 @@ def _check_env(env: object) -> None:
         )
         methods = " or ".join(f"{name}()" for name in missing)
         raise UsageError(f"Cannot watch this {type(env).__name__}: it has no {methods}. {remedy}")
-
-
-def _probe_for(env: Any, options: Options) -> Probe:
-    size, agents = env_kinds.vector_size(env), env_kinds.parallel_agents(env)
-    if size is not None:
-        return VectorProbe(env, options, size)
-    return AgentsProbe(env, options, agents) if agents else SingleProbe(env, options)
-
-
-def _proxy(env: Any, options: Options) -> Any:
-    probe = _probe_for(env, options)
-    methods: dict[str, Callable[..., Any]] = {
-        name: getattr(probe, name)
-        for name in probe.intercepted
-        if callable(getattr(env, name, None))
-    }
-    if isinstance(probe, SingleProbe):
-        methods.update(quick_calls(probe))
-        if not _takes_only_action(env.step):
-            methods["step"] = _with_any_arguments(methods["step"], probe.step_with_any_arguments)
-    return make_proxy(probe, methods)
-
-
-def _with_any_arguments(quick: Callable[[Any], Any], general: Callable[..., Any]) -> Any:
-    def step(*args: Any, **kwargs: Any) -> Any:
-        return quick(args[0]) if len(args) == 1 and not kwargs else general(*args, **kwargs)
-
-    return step
-
-
-def _takes_only_action(step: Callable[..., Any]) -> bool:
-    try:
-        parameters = list(inspect.signature(step).parameters.values())
-    except (TypeError, ValueError):
-        return False
-    return [(one.name, one.default) for one in parameters] == [("action", inspect.Parameter.empty)]

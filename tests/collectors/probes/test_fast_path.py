@@ -1,4 +1,4 @@
-"""The hot path writes what the careful path writes."""
+"""The fast path is taken, and writes what the slow path writes."""
 
 import sys
 
@@ -48,38 +48,64 @@ def reward(call):
 @pytest.mark.parametrize("observe", [numbers, pictures])
 def test_both_paths_give_the_same_rows_across_segments(observe, monkeypatch):
     steps = 3500  # into the third segment
-    drive(stepscope.watch(Script(observe, 37, reward), "quick"), steps)
-    monkeypatch.setattr(single, "CAREFUL_FIRST_STEPS", steps + 1)
-    drive(stepscope.watch(Script(observe, 37, reward), "careful"), steps)
+    drive(stepscope.watch(Script(observe, 37, reward), "fast"), steps)
+    monkeypatch.setattr(single, "SLOW_FIRST_STEPS", steps + 1)
+    drive(stepscope.watch(Script(observe, 37, reward), "slow"), steps)
     run = stepscope.open_run()
     rows = run.steps()
     assert rows["transitions"].sum() == 2 * steps and rows["gap"].isna().sum() == 2
     for query in (CALLS, FRAMES):
-        quick, careful = (run.sql(query, [name]) for name in ("quick", "careful"))
-        assert quick.equals(careful), quick.head(300).compare(careful.head(300))
+        fast, slow = (run.sql(query, [name]) for name in ("fast", "slow"))
+        assert fast.equals(slow), fast.head(300).compare(slow.head(300))
 
 
-@pytest.mark.parametrize(
-    "observe", [lambda call: np.full(4, call / 2), lambda call: scene(call // 3)]
-)
-def test_an_ordinary_step_calls_no_more_than_it_must(observe):
-    observations = [observe(call) for call in range(300)]
-    env = stepscope.watch(Script(observations.__getitem__))
-    drive(env, 50)
+def python_calls(call, times):
+    """For each of so many calls, the names of the functions of stepscope that it ran."""
     calls = []
 
     def note(frame, event, function):
         if event == "call" and "stepscope" in frame.f_globals["__name__"]:
-            calls[-1] += 1
+            calls[-1].append(frame.f_code.co_name)
 
     sys.setprofile(note)
     try:
-        for _ in range(200):
-            calls.append(0)
-            env.step(0)
+        for _ in range(times):
+            calls.append([])
+            call()
     finally:
         sys.setprofile(None)
-    assert np.median(calls) <= (2 if accelerator.load() else 3)
+    return calls
+
+
+@pytest.mark.parametrize(
+    ("observe", "in_python"),
+    [(lambda call: np.full(4, call / 2), 2), (scene, 3), (lambda call: scene(call // 3), 3)],
+    ids=["numbers", "new frames", "repeated frames"],
+)
+def test_an_ordinary_step_calls_no_more_than_it_must(observe, in_python):
+    """With the accelerator that is no Python at all, so this fails if the C hands steps back."""
+    observations = [observe(call) for call in range(300)]
+    env = stepscope.watch(Script(observations.__getitem__))
+    drive(env, 50)
+    counts = [len(names) for names in python_calls(lambda: env.step(0), 200)]
+    assert np.percentile(counts, 75) == (0 if accelerator.load() else in_python)
+    assert stepscope.open_run().steps().transitions.sum() == 250
+
+
+def test_the_fast_path_goes_on_after_a_render_and_through_resets():
+    inner = Script(lambda call: np.full(4, call / 2), 3)
+    inner.render = lambda: "text"
+    env = stepscope.watch(inner)
+    drive(env, 30)
+    env.render()
+
+    def play_episode():
+        while not env.step(0)[2]:
+            pass
+        env.reset()
+
+    names = {name for names in python_calls(play_episode, 20) for name in names}
+    assert "reset" in names and not names & {"write_step", "write_reset"}
 
 
 def test_a_store_that_cannot_be_mapped_gets_the_same_rows(monkeypatch):
@@ -95,16 +121,16 @@ def test_a_store_that_cannot_be_mapped_gets_the_same_rows(monkeypatch):
 
 def test_both_paths_flag_the_same_actions_of_repeats(monkeypatch):
     actions = [0, 0, np.int64(0), 1, np.uint8(1), True, 0.5, np.ones(1, int), 2**70, None] * 3 + [1]
-    for name in ("quick", "careful"):
+    for name in ("fast", "slow"):
         env = stepscope.watch(Script(lambda call: scene(call // 3)), name)
         env.reset()
         for action in actions * 20:
             env.step(action)
-        monkeypatch.setattr(single, "CAREFUL_FIRST_STEPS", 10**6)
+        monkeypatch.setattr(single, "SLOW_FIRST_STEPS", 10**6)
     run = stepscope.open_run()
-    assert len(run.sql(FRAMES, ["quick"])) == 621
-    quick, careful = (run.sql(FLAGS, [name]) for name in ("quick", "careful"))
-    assert quick.equals(careful) and set(quick["flags"]) == {0, 32}
+    assert len(run.sql(FRAMES, ["fast"])) == 621
+    fast, slow = (run.sql(FLAGS, [name]) for name in ("fast", "slow"))
+    assert fast.equals(slow) and set(fast["flags"]) == {0, 32}
 
 
 def test_times_add_up():
@@ -155,7 +181,7 @@ def test_what_the_env_raises_passes_through_and_is_recorded(error):
     assert ("exception" in set(run.events().kind)) == isinstance(error, Exception)
 
 
-def test_an_env_that_is_first_called_inside_a_quick_step_counts_once():
+def test_an_env_that_is_first_called_inside_a_fast_step_counts_once():
     inner = stepscope.watch(Script(lambda call: np.zeros(2), 1000), "inner")
 
     def observe(call):

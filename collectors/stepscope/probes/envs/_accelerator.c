@@ -1,4 +1,4 @@
-/* The commonest step of quick.py, in C: one that ends no episode and shows nothing unusual.
+/* The commonest step of fast_path.py, in C: one that ends no episode and shows nothing unusual.
  *
  * An emulator or a learner leaves the CPU's caches cold, and then each call into numpy or struct
  * costs a microsecond. This reads and writes the slots of the same objects as the Python code, and
@@ -33,7 +33,7 @@ PyAPI_FUNC(void) PyBuffer_Release(Py_buffer *);
 #define METH_FASTCALL 0x80
 #endif
 
-/* As in store/schema.py. The sketch is followed by the two witnesses of `Contrast`. */
+/* As in store/schema.py. The sketch is followed by the bright and dark pixel of `Contrast`. */
 enum { ROW = 1, STEP = 2, SAME_ACTION = 32 };
 enum { SKETCH_BYTES = 144, SAMPLED_BYTES = SKETCH_BYTES + 2 };
 
@@ -65,48 +65,49 @@ typedef struct {
 } Array;
 enum { C_CONTIGUOUS = 1 };
 
-enum { CALLS, GATE, WRITER, TRACK, IMAGE, KEEPER, INDICES, INTEGER, TOBYTES, HASH, BOUND };
+enum { CALLBACKS, STATE, WRITER, TRACK, IMAGE, RETENTION, INDICES, INTEGER, TOBYTES, HASH, BOUND };
 static PyObject *bound[BOUND], *step_name;
 static __thread int64_t start_in_flight;
 
+/* The Python slots that this file uses. If one is renamed, `bind` fails and Python takes over. */
 #define SLOTS(X)                                                                                 \
-    X(CALLS, env) X(CALLS, gate) X(CALLS, on_failure) X(CALLS, on_unusual) X(CALLS, slow_step)   \
-    X(GATE, image) X(GATE, size) X(GATE, stride) X(GATE, track) X(GATE, writer)                  \
-    X(WRITER, buffer) X(WRITER, limit) X(WRITER, offset) X(TRACK, episode) X(TRACK, step)        \
-    X(IMAGE, _action)                                                                            \
-    X(IMAGE, _indices) X(IMAGE, _keeper) X(IMAGE, _key) X(IMAGE, _least) X(IMAGE, _may_be_stack) \
-    X(IMAGE, _rows) X(IMAGE, _sketch) X(IMAGE, _spread) X(IMAGE, digest) X(IMAGE, dtype)         \
-    X(IMAGE, flags) X(IMAGE, previous) X(IMAGE, repeats) X(IMAGE, shape) X(KEEPER, before)       \
-    X(KEEPER, calm_until) X(KEEPER, highest_level) X(KEEPER, last) X(KEEPER, lowest_level)       \
-    X(KEEPER, repeats_to_report)
+    X(CALLBACKS, env) X(CALLBACKS, on_failure) X(CALLBACKS, on_unusual) X(CALLBACKS, slow_step)  \
+    X(CALLBACKS, state) X(STATE, image) X(STATE, size) X(STATE, stride) X(STATE, track)          \
+    X(STATE, writer) X(WRITER, buffer) X(WRITER, limit) X(WRITER, offset) X(TRACK, episode)      \
+    X(TRACK, step) X(IMAGE, _action) X(IMAGE, _indices) X(IMAGE, _key) X(IMAGE, _may_be_stack)   \
+    X(IMAGE, _retention) X(IMAGE, _rows) X(IMAGE, _sketch) X(IMAGE, _spread)                     \
+    X(IMAGE, _tolerance) X(IMAGE, digest) X(IMAGE, dtype) X(IMAGE, flags) X(IMAGE, previous)     \
+    X(IMAGE, repeats) X(IMAGE, shape) X(RETENTION, before) X(RETENTION, last)                    \
+    X(RETENTION, max_level) X(RETENTION, min_level) X(RETENTION, next_check)                     \
+    X(RETENTION, repeats_to_report)
 #define DECLARE(type, name) Py_ssize_t name;
-static struct { SLOTS(DECLARE) } at;
+static struct { SLOTS(DECLARE) } offsets;
 
-#define SLOT(object, name) (*(PyObject **)((char *)(object) + at.name))
+#define SLOT(object, name) (*(PyObject **)((char *)(object) + offsets.name))
 #define IS(object, type) ((object) != NULL && (PyObject *)Py_TYPE(object) == bound[type])
 #define IS_ARRAY(object) ((object) != NULL && Py_TYPE(object) == Py_TYPE(bound[INDICES]))
 
-/* Anything but an int sets an error, which is looked for before the first write. */
-static long long number(PyObject *value) { return PyLong_AsLongLong(value); }
+/* Returns an int's value. Anything else sets an error, which is checked before the first write. */
+static long long as_int(PyObject *value) { return PyLong_AsLongLong(value); }
 
-/* Takes a reference, and gives the one that the slot held. */
+/* Stores a reference in a slot, and returns the one that the slot held. */
 static PyObject *swap(PyObject **slot, PyObject *value) {
     PyObject *old = *slot;
     *slot = value;
     return old;
 }
 
-static void drop(PyObject **references, size_t count) {
+static void release(PyObject **references, size_t count) {
     while (count--) Py_XDECREF(references[count]);
 }
-#define DROP(references) drop(references, sizeof references / sizeof *references)
+#define RELEASE(references) release(references, sizeof references / sizeof *references)
 
-/* The writer's next row, or NULL if it needs `reserve`. Its slot keeps the mapping alive. */
+/* Returns the writer's next row, or NULL if it needs `reserve`. The writer keeps it mapped. */
 static void *next_row(PyObject *writer, long long size) {
     if (!IS(writer, WRITER) || SLOT(writer, buffer) == NULL) return NULL;
-    long long offset = number(SLOT(writer, offset));
+    long long offset = as_int(SLOT(writer, offset));
     Py_buffer view;
-    if (offset < 0 || offset % 8 || offset >= number(SLOT(writer, limit)) ||
+    if (offset < 0 || offset % 8 || offset >= as_int(SLOT(writer, limit)) ||
         PyObject_GetBuffer(SLOT(writer, buffer), &view, PyBUF_WRITABLE) < 0)
         return NULL;
     void *row = offset <= view.len - size ? (char *)view.buf + offset : NULL;
@@ -114,8 +115,8 @@ static void *next_row(PyObject *writer, long long size) {
     return row;
 }
 
-static PyObject *advanced(PyObject *writer, long long size) {
-    return PyLong_FromLongLong(number(SLOT(writer, offset)) + size);
+static PyObject *next_offset(PyObject *writer, long long size) {
+    return PyLong_FromLongLong(as_int(SLOT(writer, offset)) + size);
 }
 
 /* A row counts once its kind is set, also for a reader in another process. */
@@ -147,7 +148,7 @@ static PyObject *hash_of_frame(PyObject *frame, PyObject *image, uint8_t *sketch
         return NULL;
     size_t length = 1;
     for (int axis = 0; axis < pixels->ndim; length *= pixels->shape[axis++])
-        if (number(PyTuple_GetItem(shape, axis)) != pixels->shape[axis]) return NULL;
+        if (as_int(PyTuple_GetItem(shape, axis)) != pixels->shape[axis]) return NULL;
     for (int point = 0; point < SAMPLED_BYTES; point++) {
         size_t index = ((size_t *)indices->data)[point];
         if (index >= length) return NULL;
@@ -162,16 +163,16 @@ static int has_same_sketch(PyObject *image, const uint8_t *sketch) {
            memcmp(PyBytes_AsString(before), sketch, SAMPLED_BYTES) == 0;
 }
 
-/* The condition under which `ImageTrack.look` only holds a new frame. */
-static int is_calm(PyObject *image, PyObject *keeper, int64_t start, const uint8_t *sketch,
-                   int is_same) {
-    if (start >= number(SLOT(keeper, calm_until)) ||
-        sketch[SKETCH_BYTES] - sketch[SKETCH_BYTES + 1] <= number(SLOT(image, _least)))
+/* Whether a new frame is only held, by the same condition as in `ImageTrack.record`. */
+static int is_routine(PyObject *image, PyObject *retention, int64_t start, const uint8_t *sketch,
+                      int is_same) {
+    if (start >= as_int(SLOT(retention, next_check)) ||
+        sketch[SKETCH_BYTES] - sketch[SKETCH_BYTES + 1] <= as_int(SLOT(image, _tolerance)))
         return 0;
     long long level = 1; /* as the lower half of Adler-32 */
     for (int point = 0; !is_same && point < SAMPLED_BYTES; point++) level += sketch[point];
-    return is_same || (number(SLOT(keeper, lowest_level)) < level &&
-                       level < number(SLOT(keeper, highest_level)));
+    return is_same || (as_int(SLOT(retention, min_level)) < level &&
+                       level < as_int(SLOT(retention, max_level)));
 }
 
 /* Slots and their new values. They are set together, and only once nothing can fail. */
@@ -185,7 +186,7 @@ static void change(Changes *changes, PyObject **slot, PyObject *new_reference) {
     changes->values[changes->count++] = new_reference;
 }
 
-static PyObject *shared(PyObject *value) {
+static PyObject *new_ref(PyObject *value) {
     Py_XINCREF(value);
     return value;
 }
@@ -196,47 +197,49 @@ typedef struct {
     uint8_t sketch[SAMPLED_BYTES];
 } Step;
 
-static int plan_repeat(Step *step, PyObject *keeper, FrameRow *row, Changes *changes) {
+static int plan_repeat(Step *step, PyObject *retention, FrameRow *row, Changes *changes) {
     PyObject *image = step->image, *before = SLOT(image, _action);
-    row->repeats = number(SLOT(image, repeats)) + 1;
-    if (row->repeats >= number(SLOT(keeper, repeats_to_report)) || !before ||
+    row->repeats = as_int(SLOT(image, repeats)) + 1;
+    if (row->repeats >= as_int(SLOT(retention, repeats_to_report)) || !before ||
         !(PyLong_CheckExact(step->action) ||
           PyType_IsSubtype(Py_TYPE(step->action), (PyTypeObject *)bound[INTEGER])))
         return 0;
     PyObject *index = PyNumber_Index(step->action);
-    long long action = number(index);
+    long long action = as_int(index);
     Py_XDECREF(index);
-    row->flags |= before != Py_None && number(before) == action ? SAME_ACTION : 0;
+    row->flags |= before != Py_None && as_int(before) == action ? SAME_ACTION : 0;
     change(changes, &SLOT(image, _action), PyLong_FromLongLong(action));
     return 1;
 }
 
-/* As `ImageTrack.look`, for a calm frame or a brief repeat. `held` is the frame with its hash. */
+/* Does as `ImageTrack.record`, for a routine frame or a brief repeat. `held` is (frame, hash). */
 static int plan_frame(Step *step, PyObject *held, FrameRow *row, Changes *changes) {
-    PyObject *image = step->image, *keeper = SLOT(image, _keeper);
+    PyObject *image = step->image, *retention = SLOT(image, _retention);
     const CallRow *call = &step->call;
-    if (!IS(keeper, KEEPER) || !SLOT(image, digest)) return 0;
+    if (!IS(retention, RETENTION) || !SLOT(image, digest)) return 0;
     *row = (FrameRow){call->start, call->hash, call->episode, call->step,
-                      .key = number(SLOT(image, _key)), .spread = number(SLOT(image, _spread)),
-                      .flags = number(SLOT(image, flags)) & ~SAME_ACTION};
+                      .key = as_int(SLOT(image, _key)), .spread = as_int(SLOT(image, _spread)),
+                      .flags = as_int(SLOT(image, flags)) & ~SAME_ACTION};
     memcpy(row->sketch, step->sketch, SKETCH_BYTES);
     int is_same = has_same_sketch(image, step->sketch);
     if (PyLong_AsUnsignedLongLongMask(SLOT(image, digest)) == call->hash) {
-        if (!plan_repeat(step, keeper, row, changes)) return 0;
-    } else if (is_calm(image, keeper, call->start, step->sketch, is_same)) {
+        if (!plan_repeat(step, retention, row, changes)) return 0;
+    } else if (is_routine(image, retention, call->start, step->sketch, is_same)) {
         if (!is_same)
             change(changes, &SLOT(image, _sketch),
                    PyBytes_FromStringAndSize((char *)step->sketch, SAMPLED_BYTES));
-        change(changes, &SLOT(image, digest), shared(step->digest));
-        change(changes, &SLOT(keeper, before), shared(is_same ? Py_None : SLOT(keeper, last)));
-        change(changes, &SLOT(keeper, last), shared(held));
+        change(changes, &SLOT(image, digest), new_ref(step->digest));
+        change(changes, &SLOT(retention, before),
+               new_ref(is_same ? Py_None : SLOT(retention, last)));
+        change(changes, &SLOT(retention, last), new_ref(held));
     } else {
         return 0;
     }
     change(changes, &SLOT(image, repeats), PyLong_FromLongLong(row->repeats));
     change(changes, &SLOT(image, flags), PyLong_FromLongLong(row->flags));
-    change(changes, &SLOT(image, previous), shared(step->observation));
-    change(changes, &SLOT(SLOT(image, _rows), offset), advanced(SLOT(image, _rows), sizeof *row));
+    change(changes, &SLOT(image, previous), new_ref(step->observation));
+    change(changes, &SLOT(SLOT(image, _rows), offset),
+           next_offset(SLOT(image, _rows), sizeof *row));
     return 1;
 }
 
@@ -247,13 +250,13 @@ static int write_rows(Step *step) {
     FrameRow seen, *picture = row && held ? next_row(SLOT(step->image, _rows), sizeof seen) : NULL;
     Changes changes = {0};
     call->hash = PyLong_AsUnsignedLongLongMask(step->digest);
-    call->episode = number(SLOT(step->track, episode));
-    call->step = number(SLOT(step->track, step)) + 1;
+    call->episode = as_int(SLOT(step->track, episode));
+    call->step = as_int(SLOT(step->track, step)) + 1;
     int is_ordinary = row && row->start == call->start &&
                       (!step->image || (picture && plan_frame(step, held, &seen, &changes)));
     if (is_ordinary) {
         change(&changes, &SLOT(step->track, step), PyLong_FromLongLong(call->step));
-        change(&changes, &SLOT(step->writer, offset), advanced(step->writer, sizeof *row));
+        change(&changes, &SLOT(step->writer, offset), next_offset(step->writer, sizeof *row));
     }
     if ((is_ordinary = is_ordinary && !PyErr_Occurred())) {
         if (picture) {
@@ -265,21 +268,21 @@ static int write_rows(Step *step) {
         for (int index = 0; index < changes.count; index++)
             changes.values[index] = swap(changes.slots[index], changes.values[index]);
     }
-    drop(changes.values, changes.count); /* Last, since it may run any code. */
+    release(changes.values, changes.count); /* Last, since it may run any code. */
     Py_XDECREF(held);
     return is_ordinary;
 }
 
-/* Whether the step is recorded. If not, its `digest` may be known. */
-static int record(PyObject *gate, PyObject *result, Step *step) {
-    step->writer = SLOT(gate, writer);
-    step->track = SLOT(gate, track);
-    step->image = SLOT(gate, image) == Py_None ? NULL : SLOT(gate, image);
+/* Writes an ordinary step, and returns whether it did. If not, its `digest` may be known. */
+static int record(PyObject *state, PyObject *result, Step *step) {
+    step->writer = SLOT(state, writer);
+    step->track = SLOT(state, track);
+    step->image = SLOT(state, image) == Py_None ? NULL : SLOT(state, image);
     if (!PyTuple_CheckExact(result) || PyTuple_Size(result) != 5 || !IS(step->track, TRACK) ||
         (step->image && !IS(step->image, IMAGE)))
         return 0;
     /* Hashing lets other threads run. */
-    PyObject *held[] = {shared(step->writer), shared(step->track), shared(step->image)};
+    PyObject *held[] = {new_ref(step->writer), new_ref(step->track), new_ref(step->image)};
     step->observation = PyTuple_GetItem(result, 0);
     if (IS_ARRAY(step->observation) && !PyObject_IsTrue(PyTuple_GetItem(result, 2)) &&
         !PyObject_IsTrue(PyTuple_GetItem(result, 3))) {
@@ -287,73 +290,74 @@ static int record(PyObject *gate, PyObject *result, Step *step) {
         if (step->call.reward != -1 || !PyErr_Occurred())
             step->digest = step->image
                                ? hash_of_frame(step->observation, step->image, step->sketch)
-                               : hash_of_numbers(step->observation, number(SLOT(gate, size)),
-                                                 number(SLOT(gate, stride)));
+                               : hash_of_numbers(step->observation, as_int(SLOT(state, size)),
+                                                 as_int(SLOT(state, stride)));
     }
     int is_done = step->digest && write_rows(step);
-    DROP(held);
+    RELEASE(held);
     return is_done;
 }
 
-/* As `time.perf_counter_ns` on Linux. */
+/* Reads the same clock as `time.perf_counter_ns` on Linux. */
 static int64_t now(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
 }
 
-static void report_failure(PyObject *calls, int64_t start) {
+static void report_failure(PyObject *callbacks, int64_t start) {
     PyObject *error[3];
     PyErr_Fetch(&error[0], &error[1], &error[2]);
     PyErr_NormalizeException(&error[0], &error[1], &error[2]);
     if (error[2]) PyException_SetTraceback(error[1], error[2]);
     PyObject *nothing =
-        PyObject_CallFunction(SLOT(calls, on_failure), "OiL", error[1], STEP, (long long)start);
+        PyObject_CallFunction(SLOT(callbacks, on_failure), "OiL", error[1], STEP, (long long)start);
     if (nothing == NULL) {
-        DROP(error);
+        RELEASE(error);
     } else {
         Py_DECREF(nothing);
         PyErr_Restore(error[0], error[1], error[2]);
     }
 }
 
-static PyObject *take_step(PyObject *calls, PyObject *const *args, Py_ssize_t count,
+static PyObject *take_step(PyObject *callbacks, PyObject *const *args, Py_ssize_t count,
                            PyObject *names) {
     if (count + (names ? PyTuple_Size(names) : 0) != 1 ||
         (!count && PyUnicode_CompareWithASCIIString(PyTuple_GetItem(names, 0), "action")))
         return PyErr_Format(PyExc_TypeError, "step() takes one argument, 'action'");
-    PyObject *gate = SLOT(calls, gate);
+    PyObject *state = SLOT(callbacks, state);
     Step step = {.action = args[0]};
-    CallRow *call = &step.call, *row = next_row(SLOT(gate, writer), sizeof *row);
+    CallRow *call = &step.call, *row = next_row(SLOT(state, writer), sizeof *row);
     if (row == NULL) {
         PyErr_Clear();
-        return PyObject_CallFunctionObjArgs(SLOT(calls, slow_step), step.action, NULL);
+        return PyObject_CallFunctionObjArgs(SLOT(callbacks, slow_step), step.action, NULL);
     }
-    PyObject *writer = shared(SLOT(gate, writer)), *offset = shared(SLOT(writer, offset));
+    PyObject *writer = new_ref(SLOT(state, writer)), *offset = new_ref(SLOT(writer, offset));
     /* The start goes to disk first: that is how a hang or a death is placed in this call. */
     int64_t outer_start = start_in_flight;
     start_in_flight = row->start = call->start = now();
-    PyObject *result = PyObject_CallMethodObjArgs(SLOT(calls, env), step_name, step.action, NULL);
+    PyObject *result =
+        PyObject_CallMethodObjArgs(SLOT(callbacks, env), step_name, step.action, NULL);
     call->end = now();
     start_in_flight = outer_start;
     if (result == NULL) {
-        report_failure(calls, call->start);
-    } else if (!record(gate, result, &step)) {
+        report_failure(callbacks, call->start);
+    } else if (!record(state, result, &step)) {
         PyObject *unusual = result;
         if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) { /* Ctrl-C */
-            report_failure(calls, call->start);
+            report_failure(callbacks, call->start);
             result = NULL;
         } else {
             PyErr_Clear();
-            result = PyObject_CallFunction(SLOT(calls, on_unusual), "OOOOLLO", step.action, unusual,
-                                           writer, offset, (long long)call->start,
+            result = PyObject_CallFunction(SLOT(callbacks, on_unusual), "OOOOLLO", step.action,
+                                           unusual, writer, offset, (long long)call->start,
                                            (long long)call->end,
                                            step.digest ? step.digest : Py_None);
         }
         Py_DECREF(unusual);
     }
     PyObject *held[] = {writer, offset, step.digest};
-    DROP(held);
+    RELEASE(held);
     return result;
 }
 
@@ -362,10 +366,10 @@ static PyMethodDef step_method = {
     "step($self, /, action)\n--\n\n",
 };
 
-static PyObject *step_through(PyObject *module, PyObject *calls) {
-    if (!IS(calls, CALLS) || !IS(SLOT(calls, gate), GATE))
-        return PyErr_Format(PyExc_TypeError, "%R is no Calls with a Gate", calls);
-    return PyCFunction_NewEx(&step_method, calls, NULL);
+static PyObject *make_step(PyObject *module, PyObject *callbacks) {
+    if (!IS(callbacks, CALLBACKS) || !IS(SLOT(callbacks, state), STATE))
+        return PyErr_Format(PyExc_TypeError, "%R is no Callbacks with a State", callbacks);
+    return PyCFunction_NewEx(&step_method, callbacks, NULL);
 }
 
 static PyObject *call_in_flight(PyObject *module, PyObject *nothing) {
@@ -382,13 +386,14 @@ static int find_slot(PyObject *type, const char *name, Py_ssize_t *offset) {
     return 0;
 }
 
+/* Finds the slots by name. Returns the layouts that this file assumes, for `load` to check. */
 static PyObject *bind(PyObject *module, PyObject *const *args, Py_ssize_t count) {
     if (count != BOUND) return PyErr_Format(PyExc_ImportError, "build the accelerator anew");
-#define FIND(type, name) if (!find_slot(args[type], #name, &at.name)) return NULL;
+#define FIND(type, name) if (!find_slot(args[type], #name, &offsets.name)) return NULL;
     SLOTS(FIND)
     if (!step_name && !(step_name = PyUnicode_InternFromString("step"))) return NULL;
     for (int index = 0; index < BOUND; index++) {
-        PyObject *old = swap(&bound[index], shared(args[index]));
+        PyObject *old = swap(&bound[index], new_ref(args[index]));
         Py_XDECREF(old);
     }
     const Array *sample = (Array *)bound[INDICES];
@@ -400,7 +405,7 @@ static PyObject *bind(PyObject *module, PyObject *const *args, Py_ssize_t count)
 static PyMethodDef functions[] = {
     {"bind", (PyCFunction)(void (*)(void))bind, METH_FASTCALL, NULL},
     {"call_in_flight", call_in_flight, METH_NOARGS, NULL},
-    {"step_through", step_through, METH_O, NULL},
+    {"make_step", make_step, METH_O, NULL},
     {NULL},
 };
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_accelerator", NULL, -1, functions};

@@ -11,41 +11,29 @@ from stepscope.probes.envs.probe import Probe
 from stepscope.probes.observations import arrays
 from stepscope.probes.observations.source import Options, Source
 from stepscope.probes.observations.track import Track
+from stepscope.probes.process.recorder import Recorder
 from stepscope.store import schema
 
 
 class AgentsProbe(Probe):
-    """An agent's episodes are numbered as the env's are, also where it sat one out."""
-
-    __slots__ = ("_agents", "_episode", "_tracks")
-
-    intercepted = (*Probe.intercepted, "reset", "step")
+    """Numbers each agent's episodes as the env's are, also where the agent sat one out."""
 
     def __init__(self, env: Any, options: Options, agents: list[Any]) -> None:
         super().__init__(env, options)
         self._agents = agents
         self.rows_per_call = len(agents)
 
-    def describe(self) -> tuple[int | None, dict[str, object]]:
-        return len(self._agents), {"agents": [str(agent) for agent in self._agents]}
-
-    def open(self, source: Source) -> None:
+    def open(self, recorder: Recorder) -> Source:
+        names = [str(agent) for agent in self._agents]
+        source = Source(recorder, self.options, len(names), watched=self.watched_at, agents=names)
         self._episode = -1
-        self._tracks = {
-            agent: Track(source, member, checks_frames=member < self.options.frame_envs)
-            for member, agent in enumerate(self._agents)
-        }
+        self._tracks = {agent: Track(source, member) for member, agent in enumerate(self._agents)}
+        return source
 
     def main_track(self) -> Track:
         return self._tracks[self._agents[0]]
 
-    def reset(self, *args: Any, **kwargs: Any) -> Any:
-        return self.call(schema.RESET, self.env.reset, args, kwargs, self._record_reset)
-
-    def step(self, *args: Any, **kwargs: Any) -> Any:
-        return self.call(schema.STEP, self.env.step, args, kwargs, self._record_step)
-
-    def _record_reset(self, result: Any, start: int, end: int) -> None:
+    def record_reset(self, result: Any, start: int, end: int) -> None:
         observations = result[0] if isinstance(result, tuple) else result
         self._episode += 1
         for agent, track in self._present(observations):
@@ -55,7 +43,7 @@ class AgentsProbe(Probe):
         source.cancel()  # In case no agent took the row that showed the call in flight.
         source.recorder.after_reset(end)
 
-    def _record_step(self, result: Any, start: int, end: int) -> None:
+    def record_step(self, result: Any, start: int, end: int) -> None:
         observations, *outcomes = env_kinds.unpack_step(result)
         self._episode = max(self._episode, 0)
         for agent, track in self._present(observations):
@@ -86,7 +74,7 @@ class AgentsProbe(Probe):
         terminated: float | None = None,
         truncated: float | None = None,
     ) -> None:
-        digest = track.look(observation, span[0])
+        digest = track.observe(observation, span[0])
         if reward is None:
             reward, track.flags = math.nan, track.flags | schema.NO_REWARD
         if self.guard is not None:

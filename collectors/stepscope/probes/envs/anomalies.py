@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Union
 
@@ -13,10 +14,11 @@ from stepscope.probes.observations.track import Track
 from stepscope.store import schema
 
 ACTIONS = ("warn", "raise", "truncate")
-# A fault that comes back in every episode must not flood the console.
-WARNINGS_IN_FULL = 5
+# A fault that comes back in every episode must not flood the console. After these, only the
+# 8th, the 16th and so on are shown.
+MAX_UNTHROTTLED_WARNINGS = 5
 
-_WORDS = {
+_DESCRIPTIONS = {
     "blank_frames": "is blank",
     "frozen_frames": "is frozen",
     "shape_change": "has changed its shape",
@@ -36,7 +38,7 @@ class Anomaly(NamedTuple):
 
     def __str__(self) -> str:
         return (
-            f"{self.key} {_WORDS[self.kind]} in {self.stream}, episode {self.episode},"
+            f"{self.key} {_DESCRIPTIONS[self.kind]} in {self.stream}, episode {self.episode},"
             f" step {self.step}"
         )
 
@@ -53,41 +55,43 @@ Reaction = Union[str, Callable[[Anomaly], object]]
 Fault = tuple[str, str]  # its kind and its key
 
 
-class _Stillness:
-    """How long one image has held still in this episode, against how long it usually does."""
+class _FreezeTracker:
+    """Compares how long an image has held still in this episode with how long it usually does."""
 
     def __init__(self) -> None:
-        self._run = self._longest = self._changed = 0
+        self._repeats = self._longest = self._changed = 0
         self._has_moved = self._was_frozen = False
 
     def is_frozen(self, image: ImageTrack, step: int) -> bool:
         if step == 0:
-            self._run, self._has_moved, self._was_frozen = 0, False, False
+            self._repeats, self._has_moved, self._was_frozen = 0, False, False
         elif image.repeats and not image.flags & (schema.BLANK | schema.HAS_NAN):
-            self._run += 1
-            self._was_frozen |= self._run >= rules.frozen_limit(self._longest, self._changed)
+            self._repeats += 1
+            self._was_frozen |= self._repeats >= rules.frozen_limit(self._longest, self._changed)
         else:
             # Loading holds the first frames of an episode, which says little about the later ones.
-            is_loading = not self._has_moved and self._run < rules.FROZEN_FLOOR
+            is_loading = not self._has_moved and self._repeats < rules.FROZEN_FLOOR
             if not (self._was_frozen or is_loading):
-                self._longest = max(self._longest, self._run)
-            self._run, self._has_moved, self._was_frozen = 0, True, False
+                self._longest = max(self._longest, self._repeats)
+            self._repeats, self._has_moved, self._was_frozen = 0, True, False
             self._changed += 1
         return self._was_frozen
 
 
-class Guard:
+class AnomalyGuard:
+    """Finds the onsets of faults in the streams of one env, and reacts as `on_anomaly` says."""
+
     def __init__(self, reaction: Reaction) -> None:
         self._reaction = reaction
         self._onsets: list[Anomaly] = []
         self._ongoing: dict[tuple[int, bool], set[Fault]] = {}
-        self._stillness: dict[tuple[int, str], _Stillness] = {}
+        self._freezes: dict[tuple[int, str], _FreezeTracker] = defaultdict(_FreezeTracker)
         self._infinity_is_usual: dict[tuple[int, str], bool] = {}
         self._warnings = 0
         self.must_truncate = False
 
     def check(self, track: Track, reward: float = 0.0, is_render: bool = False) -> None:
-        """Call after each `track.look`."""
+        """Notes the faults of the observation that the track has just seen."""
         faults = {*self._faults_of_values(track, reward, is_render), *self._faults_of_images(track)}
         if track.step == 0 and not is_render:
             self.must_truncate = False
@@ -114,16 +118,13 @@ class Guard:
     def _faults_of_images(self, track: Track) -> Iterator[Fault]:
         for image in track.images:
             if image.seen_at == track.start:
-                stillness = self._stillness.get((track.member, image.name))
-                if stillness is None:
-                    stillness = self._stillness[track.member, image.name] = _Stillness()
-                if stillness.is_frozen(image, track.step):
+                if self._freezes[track.member, image.name].is_frozen(image, track.step):
                     yield "frozen_frames", image.name
                 if image.flags & schema.BLANK:
                     yield "blank_frames", image.name
 
     def react(self) -> None:
-        """Call once the step is on disk. What the user's callback raises is the user's to see."""
+        """Reacts to new onsets, once the step is on disk. The user's callback may raise."""
         onsets, self._onsets = self._onsets, []
         for anomaly in onsets:
             if callable(self._reaction):
@@ -133,7 +134,7 @@ class Guard:
             elif self._reaction == "warn":
                 self._warnings += 1
                 count = self._warnings
-                if count <= WARNINGS_IN_FULL or count & (count - 1) == 0:
+                if count <= MAX_UNTHROTTLED_WARNINGS or count & (count - 1) == 0:
                     warn(f"{anomaly} (anomaly {count}).")
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+# Gymnasium's autoreset modes.
 NEXT_STEP = "NextStep"
 SAME_STEP = "SameStep"
 DISABLED = "Disabled"
@@ -16,10 +18,10 @@ UNKNOWN = object()  # an observation that cannot be hashed
 _MAX_WRAPPER_DEPTH = 100
 
 
-def own(env: Any, name: str) -> Any:
-    """An attribute of this very layer, or None.
+def _own(env: Any, name: str) -> Any:
+    """Returns an attribute of this very layer, or None.
 
-    `getattr` would wake a wrapper's `__getattr__`, which may warn. A look at `__dict__` would
+    `getattr` would call a wrapper's `__getattr__`, which may warn. Reading `__dict__` would
     slow every attribute of the env from then on, by 8% of a CartPole step on Python 3.11.
     """
     try:
@@ -28,76 +30,80 @@ def own(env: Any, name: str) -> Any:
         return None
 
 
-def layers(env: Any) -> Iterator[Any]:
-    """The env and what it wraps, outermost first."""
+def _layers(env: Any) -> list[Any]:
+    """Returns the env and what it wraps, outermost first."""
+    found = []
     for _ in range(_MAX_WRAPPER_DEPTH):
-        if (watched := own(env, "_stepscope_env")) is not None:
+        if (watched := _own(env, "_stepscope_env")) is not None:
             env = watched
-        yield env
-        inner = own(env, "env")
-        env = own(env, "venv") if inner is None else inner
+        found.append(env)
+        inner = _own(env, "env")
+        env = _own(env, "venv") if inner is None else inner
         if not hasattr(type(env), "step"):
-            return
+            break
+    return found
 
 
-def class_names(env: Any) -> set[str]:
+def _class_names(env: Any) -> set[str]:
     return {
         f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in env.__class__.__mro__
     }
 
 
 def default_name(env: Any) -> str:
-    innermost = list(layers(env))[-1]
-    identifier = getattr(own(innermost, "spec"), "id", None)
+    innermost = _layers(env)[-1]
+    identifier = getattr(_own(innermost, "spec"), "id", None)
     if isinstance(identifier, str):
         return identifier.rpartition("/")[2]
     return str(innermost.__class__.__name__)
 
 
 def vector_size(env: Any) -> int | None:
-    for layer in layers(env):
+    """Returns the number of envs in a vector env, and None for any other env."""
+    for layer in _layers(env):
         is_declared = getattr(type(layer), "is_vector_env", False) is True or any(
-            name.endswith((".VectorEnv", ".VecEnv")) for name in class_names(layer)
+            name.endswith((".VectorEnv", ".VecEnv")) for name in _class_names(layer)
         )
-        size = own(layer, "num_envs")
+        size = _own(layer, "num_envs")
         if isinstance(size, (int, np.integer)) and (is_declared or size > 1):
             return int(size)
     return None
 
 
 def parallel_agents(env: Any) -> list[Any]:
-    """The agents of an env with PettingZoo's parallel API; none for any other env."""
-    chain = list(layers(env))
+    """Returns the agents of an env with PettingZoo's parallel API; none for any other env."""
+    chain = _layers(env)
     # A turn-based env has them too, but its `step` returns nothing.
     if hasattr(type(chain[0]), "agent_iter"):
         return []
-    declared = (own(layer, "possible_agents") for layer in chain)
+    declared = (_own(layer, "possible_agents") for layer in chain)
     return next((list(agents) for agents in declared if isinstance(agents, (list, tuple))), [])
 
 
 def autoreset_mode(env: Any) -> str:
-    innermost = list(layers(env))[-1]
+    innermost = _layers(env)[-1]
     # The attribute first: vector envs write their mode into a metadata dict that they share.
-    mode = own(innermost, "autoreset_mode")
+    mode = _own(innermost, "autoreset_mode")
     metadata = getattr(env, "metadata", None)
-    is_gymnasium = "gymnasium.VectorEnv" in class_names(innermost)
+    is_gymnasium = "gymnasium.VectorEnv" in _class_names(innermost)
     if mode is None and is_gymnasium and isinstance(metadata, Mapping):
         mode = metadata.get("autoreset_mode")
     mode = getattr(mode, "value", mode)
     if mode in (NEXT_STEP, SAME_STEP, DISABLED):
         return str(mode)
     is_before_1_0 = getattr(sys.modules.get("gymnasium"), "__version__", "0.").startswith("0.")
-    is_envpool = any(name.startswith("envpool.") for name in class_names(innermost))
+    is_envpool = any(name.startswith("envpool.") for name in _class_names(innermost))
     return NEXT_STEP if is_envpool or (is_gymnasium and not is_before_1_0) else SAME_STEP
 
 
 def worker_processes(env: Any) -> list[Any]:
-    processes = own(list(layers(env))[-1], "processes")
+    processes = _own(_layers(env)[-1], "processes")
     return list(processes) if isinstance(processes, (list, tuple)) else []
 
 
-def resets_on_next_step(env: Any) -> bool:
-    return any("gymnasium.Autoreset" in class_names(layer) for layer in layers(env))
+def has_wrapper(env: Any, name: str) -> bool:
+    """Whether any layer is of the class named as in "gymnasium.Autoreset"."""
+    return any(name in _class_names(layer) for layer in _layers(env))
 
 
 def observation_of_reset(env: Any, result: Any) -> Any:
@@ -108,17 +114,13 @@ def observation_of_reset(env: Any, result: Any) -> Any:
         spaces = getattr(getattr(env, "observation_space", None), "spaces", None)
         is_pair = isinstance(spaces, (tuple, list)) and len(spaces) == 2
         return result if is_pair and not isinstance(result[0], (tuple, list)) else result[0]
-    if type(result) is tuple and len(result) == 2 and _gives_list_of_infos(env):
+    if type(result) is tuple and len(result) == 2 and has_wrapper(env, "gymnasium.DictInfoToList"):
         return result[0]
     return result.observation if hasattr(result, "step_type") else result
 
 
-def _gives_list_of_infos(env: Any) -> bool:
-    return any("gymnasium.DictInfoToList" in class_names(layer) for layer in layers(env))
-
-
 def unpack_step(result: Any) -> tuple[Any, Any, Any, Any]:
-    """The observation, the reward, and whether the episode terminated or was truncated."""
+    """Returns the observation, the reward, and whether the episode terminated or was truncated."""
     if hasattr(result, "step_type"):  # dm_env
         is_last = result.step_type == 2
         is_terminal = is_last and not np.any(result.discount)
@@ -134,7 +136,7 @@ def unpack_step(result: Any) -> tuple[Any, Any, Any, Any]:
 
 
 def as_truncated(result: Any) -> Any:
-    """A step's result with the episode cut short; None where its API has no way to say so."""
+    """Returns a step's result with the episode cut short; None if its API cannot say so."""
     if type(result) is tuple and len(result) == 5:
         return (*result[:3], True, result[4])
     if type(result) is tuple and len(result) == 4 and isinstance(result[3], Mapping):
@@ -142,3 +144,12 @@ def as_truncated(result: Any) -> Any:
     if hasattr(result, "step_type") and hasattr(result, "_replace"):
         return result._replace(step_type=type(result.step_type)(2))
     return None
+
+
+def final_observation(info: Any, member: int) -> Any:
+    """Returns the last observation of an episode, whose place the next one's first has taken."""
+    with contextlib.suppress(LookupError, TypeError):
+        if isinstance(info, Mapping):
+            return info["final_obs" if "final_obs" in info else "final_observation"][member]
+        return info[member]["terminal_observation"]
+    return UNKNOWN

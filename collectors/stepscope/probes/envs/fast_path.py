@@ -1,28 +1,27 @@
-"""The hot path: ordinary steps and resets of a single env, with no lock, system call or dict.
+"""The fast path: ordinary steps and resets of a single env, with no lock, system call or dict.
 
 It is written as closures with no helper calls, because each attribute lookup here costs half a
-percent of a CartPole step. Whatever is unusual is handed to the probe, which does it carefully.
+percent of a CartPole step. Whatever is unusual goes to the probe, which is the slow path.
 Where the accelerator is built, it takes the place of `step`, and hands back to `record`.
 """
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from stepscope.probes.envs import accelerator
-from stepscope.probes.observations.track import Track
+from stepscope.probes.envs.single import SingleProbe
+from stepscope.probes.process import session
 from stepscope.probes.process.recorder import MIN_SAMPLED_EPISODE_NS
 from stepscope.store import schema
-from stepscope.store.schema import CALL_BYTES, RESET, STEP
+from stepscope.store.schema import CALL_BYTES, NO_REWARD, RESET, STEP
 from stepscope.system import now
-
-if TYPE_CHECKING:
-    from stepscope.probes.envs.single import SingleProbe
 
 _pack_step = schema.ORDINARY_STEP.pack_into
 _pack_call = schema.ROWS["calls"].pack_into
@@ -30,11 +29,15 @@ _ndarray = np.ndarray
 _bytes_of: Any = np.ndarray.tobytes  # It refuses other arrays, which may be on a GPU.
 _CLOSED: Any = SimpleNamespace(offset=0, limit=0)
 _RESET_IN_FLIGHT = schema.IN_FLIGHT + RESET
+_KIND_BYTE = CALL_BYTES - 1
+_FAULTS = schema.HAS_NAN | schema.HAS_INF | schema.RESHAPED
+
+Method = Callable[..., Any]
 
 
-def quick_calls(probe: SingleProbe) -> dict[str, Callable[..., Any]]:
-    """`step` and `reset`. The probe gets the switches, which do not refer back to it: a cycle
-    would keep the env alive until the next garbage collection."""
+def methods(probe: SingleProbe) -> dict[str, Method]:
+    """Returns the methods for the proxy of a single env."""
+    # No closure may lead back to itself: a cycle would keep the env alive until a collection.
     env = probe.env
     calls = _CLOSED  # the writer, while the next call may take this path
     track: Any = None
@@ -45,26 +48,26 @@ def quick_calls(probe: SingleProbe) -> dict[str, Callable[..., Any]]:
     image: Any = None  # its ImageTrack, if it is one image of bytes instead
     ended: Any = _CLOSED  # the writer, while the episode is over and only a reset may take it
     last_reset = 0
-    gate = accelerator.Gate()
 
     def step(action: Any) -> Any:
         writer = calls
         offset = writer.offset
         if offset >= writer.limit:
-            return probe.step_carefully(action)
+            return callbacks.slow_step(action)
         # The start goes to disk first: that is how a hang or a death is placed in this call.
+        # `probe._enclosing_fast_call` finds it by the names of this variable and this module.
         start = words[offset >> 3] = now()
         try:
             result = env.step(action)
         except BaseException as error:
-            probe.record_failure(error, STEP, start)
+            callbacks.on_failure(error, STEP, start)
             raise
         return record(action, result, writer, offset, start, now(), None)
 
     def record(
         action: Any, result: Any, writer: Any, offset: int, start: int, end: int, digest: Any
     ) -> Any:
-        """`digest` is the observation's hash, if that is known already."""
+        """Writes the step's row, and returns its result. The C may know the `digest` already."""
         try:
             observation, reward, terminated, truncated, _ = result
             number = track.step + 1
@@ -88,7 +91,7 @@ def quick_calls(probe: SingleProbe) -> dict[str, Callable[..., Any]]:
                     reward = float(reward)  # If this fails, it must be before the frame's row.
                 image.previous = observation
                 image.source.action = action
-                digest = image.look(observation, False, start, number, digest)
+                digest = image.record(observation, False, start, track.episode, number, digest)
             if terminated or truncated:
                 _pack_call(
                     buffer, offset, start, end, reward, digest, track.episode, number, 0, 0,
@@ -105,68 +108,113 @@ def quick_calls(probe: SingleProbe) -> dict[str, Callable[..., Any]]:
         except BaseException:
             track.source.cancel()
             raise
-        probe.record_late(STEP, result, start, end)
-        return result
+        return record_unusual(STEP, result, start, end)
 
     def end_episode() -> None:
         nonlocal calls, ended
-        probe.is_over, calls, ended, gate.writer = True, _CLOSED, calls, None
+        probe.is_over, calls, ended, state.writer = True, _CLOSED, calls, None
 
     def reset(*args: Any, **kwargs: Any) -> Any:
         nonlocal calls, ended, last_reset
         writer = ended
         offset = writer.offset
         if offset >= writer.limit or not size:
-            return probe.reset_carefully(args, kwargs)
+            return slow_reset(*args, **kwargs)
         ended = _CLOSED
-        buffer[offset + CALL_BYTES - 1] = _RESET_IN_FLIGHT
+        buffer[offset + _KIND_BYTE] = _RESET_IN_FLIGHT
         start = words[offset >> 3] = now()
         try:
             result = env.reset(*args, **kwargs)
         except BaseException as error:
-            probe.record_failure(error, RESET, start)
+            callbacks.on_failure(error, RESET, start)
             raise
         end = now()
-        if type(result) is tuple and len(result) == 2 and type(result[0]) is _ndarray:
-            data = result[0].tobytes()
+        if type(result) is tuple and len(result) == 2 and type(first := result[0]) is _ndarray:
+            data = first.tobytes()
             suspects = data[exponents]
             if len(data) == size and 127 not in suspects and 255 not in suspects:
-                track.episode += 1
+                episode = track.episode = track.episode + 1
                 track.step = 0
                 _pack_call(
-                    buffer, offset, start, end, 0.0, xxh3_64_intdigest(data), track.episode, 0, 0,
-                    schema.NO_REWARD, False, False, RESET,
+                    buffer, offset, start, end, 0.0, xxh3_64_intdigest(data), episode, 0, 0,
+                    NO_REWARD, False, False, RESET,
                 )  # fmt: skip
                 writer.offset = offset + CALL_BYTES
-                probe.is_over, calls, gate.writer = False, writer, writer
+                probe.is_over, calls, state.writer = False, writer, writer
                 if (
                     end - last_reset >= MIN_SAMPLED_EPISODE_NS
                     or end >= track.source.recorder.next_memory_sample
                 ):
-                    probe.sample_memory(end)
+                    try:
+                        track.source.recorder.sample_own_memory(end)
+                    except Exception as error:
+                        session.disable(error)
                 last_reset = end
                 return result
-        probe.record_late(RESET, result, start, end)
-        return result
+        return record_unusual(RESET, result, start, end)
 
-    def open_path(stream: Track, is_over: bool) -> None:
+    def render(*args: Any, **kwargs: Any) -> Any:
+        is_beside_step = probe.source is not None and probe.source.call_start
+        return (probe.render if is_beside_step else slow_render)(*args, **kwargs)
+
+    def slow(method: Method) -> Method:
+        """Wraps a method of the probe: this path is closed meanwhile, and reopened if it can be."""
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            nonlocal calls, ended
+            calls, ended, state.writer = _CLOSED, _CLOSED, None
+            try:
+                return method(*args, **kwargs)
+            finally:
+                try:
+                    if probe.source and probe.is_ordinary and not (probe.guard or probe.outer):
+                        reopen()
+                except Exception as error:
+                    session.disable(error)
+
+        return call
+
+    def reopen() -> None:
         nonlocal calls, ended, track, words, buffer, size, exponents, image
-        track, writer, part = stream, stream.source.calls, stream.observation
+        track = probe.track
+        writer, part = track.source.calls, track.observation
+        if probe.slow_steps_left or track.flags & _FAULTS:
+            return
+        if not (track.source.is_open and writer.mapped):
+            return
         words, buffer = writer.words, writer.buffer
         image = part.image if part.image and part.image.is_simple and not part.is_aliased else None
         exponents = part.exponents or slice(0)
         size = part.nbytes if part.image is None and part.exponents is not None else 0
         if size or image:
-            calls, ended = (_CLOSED, writer) if is_over else (writer, _CLOSED)
-            gate.track, gate.image, gate.size, gate.stride = track, image, size, exponents.step or 0
-            gate.writer = None if is_over else writer
+            calls, ended = (_CLOSED, writer) if probe.is_over else (writer, _CLOSED)
+            state.track, state.image = track, image
+            state.size, state.stride = size, exponents.step or 0
+            state.writer = None if probe.is_over else writer
 
-    def close_path() -> None:
-        nonlocal calls, ended
-        calls = ended = _CLOSED
-        gate.writer = None
+    @slow
+    def record_unusual(kind: int, result: Any, start: int, end: int) -> Any:
+        write = probe.record_step if kind == STEP else probe.record_reset
+        return probe.finish_call(probe.track.source, write, result, start, end)
 
-    probe.open_quick_path, probe.close_quick_path = open_path, close_path
-    if (native := accelerator.load()) is not None:
-        return {"step": native.step_through(accelerator.Calls(gate, probe, record)), "reset": reset}
-    return {"step": step, "reset": reset}
+    slow_step, slow_reset, slow_render = slow(probe.step), slow(probe.reset), slow(probe.render)
+    slow_close, on_failure = slow(probe.close), slow(probe.record_failure)
+    takes_only_action = _takes_only_action(env.step)
+    state = accelerator.State()
+    callbacks = accelerator.Callbacks(env, state, slow_step, record, on_failure)
+    native = accelerator.load()
+    fast_step = step if native is None else native.make_step(callbacks)
+
+    def any_step(*args: Any, **kwargs: Any) -> Any:
+        return fast_step(args[0]) if len(args) == 1 and not kwargs else slow_step(*args, **kwargs)
+
+    chosen = fast_step if takes_only_action else any_step
+    return {"step": chosen, "reset": reset, "render": render, "close": slow_close}
+
+
+def _takes_only_action(step: Method) -> bool:
+    try:
+        parameters = inspect.signature(step).parameters.values()
+    except (TypeError, ValueError):
+        return False
+    return [(one.name, one.default) for one in parameters] == [("action", inspect.Parameter.empty)]

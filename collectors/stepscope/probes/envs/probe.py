@@ -1,4 +1,4 @@
-"""What all env probes share: opening the recording, timing a call, and counting it only once."""
+"""The slow path of every kind of env: opening the recording, timing a call, counting it once."""
 
 from __future__ import annotations
 
@@ -10,14 +10,15 @@ from types import FrameType
 from typing import Any
 
 from stepscope.probes.envs import accelerator
-from stepscope.probes.envs.anomalies import Guard
+from stepscope.probes.envs.anomalies import AnomalyGuard
 from stepscope.probes.observations.source import Options, Source
 from stepscope.probes.observations.track import Track
 from stepscope.probes.process import crashes, session
+from stepscope.probes.process.recorder import Recorder
 from stepscope.store import schema
 from stepscope.system import now
 
-# Takes the call's result, start and end. May give another result, to truncate the episode.
+# Writes a call's rows from its result, start and end. May return a truncated result to use.
 Record = Callable[[Any, int, int], Any]
 
 
@@ -29,39 +30,49 @@ _nesting = _Nesting()
 
 
 class Probe:
-    """Stands between the program and an env. `intercepted` names the methods that it takes over."""
+    """Times the calls of an env. A subclass for each kind of env turns their results into rows."""
 
-    __slots__ = (
-        "__weakref__",
-        "_outer",
-        "_was_called",
-        "_watched",
-        "env",
-        "guard",
-        "options",
-        "rows_per_call",
-        "source",
-    )
-
-    intercepted: tuple[str, ...] = ("render", "close")
+    intercepted: tuple[str, ...] = ("reset", "step", "render", "close")
 
     def __init__(self, env: Any, options: Options) -> None:
         self.env = env
         self.source: Source | None = None
+        self.outer: Source | None = None  # of another watch, around this one
         self.rows_per_call = 1
-        self._outer: Source | None = None
+        self.pending_start = 0  # of the call that was left in flight
+        self.watched_at = now()
         self._was_called = False
-        self._watched = now()
         self.configure(options)
 
     def configure(self, options: Options) -> None:
+        """Sets the options. The next call opens a new source with them."""
         self.options = options
-        self.guard = None if options.on_anomaly is None else Guard(options.on_anomaly)
+        self.guard = None if options.on_anomaly is None else AnomalyGuard(options.on_anomaly)
         if self.source is not None:
             self.source.close(env_closed=False)
 
+    def open(self, recorder: Recorder) -> Source:
+        """Returns a new source, with the probe's streams at their beginning."""
+        raise NotImplementedError
+
+    def main_track(self) -> Track:
+        """Returns the stream that gets the calls of the whole env, such as `render`."""
+        raise NotImplementedError
+
+    def record_reset(self, result: Any, start: int, end: int) -> None:
+        raise NotImplementedError
+
+    def record_step(self, result: Any, start: int, end: int) -> Any:
+        raise NotImplementedError
+
+    def reset(self, *args: Any, **kwargs: Any) -> Any:
+        return self.call(schema.RESET, self.env.reset, args, kwargs, self.record_reset)
+
+    def step(self, *args: Any, **kwargs: Any) -> Any:
+        return self.call(schema.STEP, self.env.step, args, kwargs, self.record_step)
+
     def render(self, *args: Any, **kwargs: Any) -> Any:
-        if self.source is not None and self.source.is_in_call:  # a viewer thread, beside a step
+        if self.source is not None and self.source.call_start:  # a viewer thread, beside a step
             return self.env.render(*args, **kwargs)
         return self.call(schema.RENDER, self.env.render, args, kwargs, self.record_render)
 
@@ -81,16 +92,18 @@ class Probe:
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         record: Record | None,
-        started: int = 0,
+        start: int = 0,
     ) -> Any:
-        """Without `record`, the call stays in flight until a later one that names it `started`."""
-        self.before_call()
+        """Calls `method`, timed and shown as in flight, and has `record` write its rows.
+
+        Without `record`, it stays in flight until a later call is given `pending_start`.
+        """
         outer = _nesting.outer
         source = self.source
         try:
-            if outer is not None or self._outer is not None or not (source and source.is_open):
+            if outer is not None or self.outer is not None or not (source and source.is_open):
                 source = self._source_for_call(outer)
-            start = 0 if source is None else started or source.begin(kind, self.rows_per_call)
+            start = 0 if source is None else start or source.begin(kind, self.rows_per_call)
         except Exception as error:
             session.disable(error)
             source = None
@@ -106,13 +119,16 @@ class Probe:
             raise
         finally:
             _nesting.outer = outer
-        end = now()
         if record is None:
-            self.left_in_flight(start)
-        elif source.is_open:
+            self.pending_start = start
+            return result
+        return self.finish_call(source, record, result, start, now())
+
+    def finish_call(self, source: Source, record: Record, result: Any, start: int, end: int) -> Any:
+        """Writes the rows of a call that has returned, runs `on_anomaly`, and gives the result."""
+        if source.is_open:
             try:
                 result = record(result, start, end) or result
-                self.after_call()
             except Exception as error:
                 session.disable(error)
             except BaseException:
@@ -122,40 +138,19 @@ class Probe:
                 self.guard.react()
         return result
 
-    def before_call(self) -> None:
-        """Before a call that is recorded here, and not on the quick path."""
-
-    def after_call(self) -> None:
-        """After such a call was recorded."""
-
-    def open(self, source: Source) -> None:
-        """Begin the streams of a new source."""
-        raise NotImplementedError
-
-    def describe(self) -> tuple[int | None, dict[str, object]]:
-        """The number of members if it is a vector env, and more facts for the source's event."""
-        return None, {}
-
-    def main_track(self) -> Track:
-        raise NotImplementedError
-
-    def left_in_flight(self, start: int) -> None:
-        raise NotImplementedError
-
     def record_render(self, frame: Any, start: int, end: int) -> None:
         track = self.main_track()
-        calls = track.source.calls
-        if calls.words[calls.offset >> 3] != start:  # another thread stepped meanwhile
+        if track.source.call_start != start:  # another thread stepped meanwhile
             return
         track.episode, was_reset = max(track.episode, 0), track.episode >= 0
-        digest = track.look_at_render(frame, start)
+        digest = track.observe_render(frame, start)
         if self.guard is not None:
             self.guard.check(track, is_render=True)
-        self._append(track, schema.RENDER, start, end, digest, track.flags)
+        _append(track, schema.RENDER, start, end, digest, track.flags)
         track.episode -= not was_reset
 
     def record_failure(self, error: BaseException, kind: int, start: int) -> None:
-        self.before_call()
+        """Ends a call that raised, and records the exception with its episode and step."""
         source = self.source
         if source is None or not source.is_open:
             return
@@ -163,44 +158,31 @@ class Probe:
             self._record_other(None, start, now())
             if isinstance(error, Exception):
                 track = self.main_track()
-                episode, step = next_position(track, kind)
-                crashes.record_exception(
-                    source.recorder,
-                    error,
-                    "call",
-                    source=source.id,
-                    call=schema.CALL_NAMES[kind],
-                    episode=episode,
-                    step=step,
-                )
+                episode, step = max(track.episode, 0), track.step + (kind == schema.STEP)
+                if kind == schema.RESET:
+                    episode, step = track.episode + 1, 0
+                place = {"call": schema.CALL_NAMES[kind], "episode": episode, "step": step}
+                crashes.record_exception(source.recorder, error, "call", source=source.id, **place)
                 for keep_frames in source.on_failure:
                     keep_frames()
 
     def _record_other(self, result: Any, start: int, end: int) -> None:
-        self._append(self.main_track(), schema.OTHER, start, end, 0, schema.NO_HASH)
-
-    def _append(
-        self, track: Track, kind: int, start: int, end: int, digest: int, flags: int
-    ) -> None:
-        track.source.calls.append(
-            start, end, 0.0, digest, max(track.episode, 0), track.step, track.member,
-            flags | schema.NO_REWARD, False, False, kind,
-        )  # fmt: skip
+        _append(self.main_track(), schema.OTHER, start, end, 0, schema.NO_HASH)
 
     def _source_for_call(self, outer: Source | None) -> Source | None:
-        """None where this call is not recorded. Of two watches on one env, the outer one counts."""
+        """Returns the source to record in, or None. Of two watches on an env, the outer counts."""
         if outer is None and not self._was_called:
-            outer = _quick_caller()
+            outer = _enclosing_fast_call()
         self._was_called = True
         if outer is not None and outer is not self.source:
-            self._outer = outer
-        if self._outer is not None and not self._outer.is_open:
-            self._outer = None
-        covering = self._outer if self._outer is not None and self._outer.is_in_call else None
+            self.outer = outer
+        if self.outer is not None and not self.outer.is_open:
+            self.outer = None
+        covering = self.outer if self.outer is not None and self.outer.call_start else None
         if covering is not None and self.guard is None:
             return None
         source = self.source
-        if source is not None and source.is_covered and self._outer is None:
+        if source is not None and source.is_covered and self.outer is None:
             source.close(env_closed=False)
         if source is None or not source.is_open:
             source = self._open_source()
@@ -214,21 +196,18 @@ class Probe:
         recorder = session.active_recorder()
         if recorder is None:
             return None
-        # Other envs take one careful call, in which they find out if they are inside this one.
+        # Other envs take one slow call, in which they find out if they are inside this one.
         for other in list(recorder.sources):
             other.calls.limit = 0
-        members, facts = self.describe()
-        source = self.source = Source(
-            recorder, self.options, members, watched=self._watched, **facts
-        )
-        self.open(source)
+        source = self.source = self.open(recorder)
         weakref.finalize(self, source.close).atexit = False
         return source
 
 
-def _quick_caller() -> Source | None:
-    """The source whose quick call this thread is in. Those calls have no time to say so."""
-    start = accelerator.call_in_flight()
+def _enclosing_fast_call() -> Source | None:
+    """Returns the source whose fast-path call this thread is in. Those do not set `_nesting`."""
+    native = accelerator.load()
+    start = 0 if native is None else native.call_in_flight()
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and not start:
         if frame.f_globals.get("__name__") == "stepscope.probes.envs.fast_path":
@@ -239,8 +218,8 @@ def _quick_caller() -> Source | None:
     return next((one for one in sources if one.call_start == start), None)
 
 
-def next_position(track: Track, kind: int) -> tuple[int, int]:
-    """The episode and step of a call of this kind that has begun."""
-    if kind == schema.RESET:
-        return track.episode + 1, 0
-    return max(track.episode, 0), track.step + (kind == schema.STEP)
+def _append(track: Track, kind: int, start: int, end: int, digest: int, flags: int) -> None:
+    track.source.calls.append(
+        start, end, 0.0, digest, max(track.episode, 0), track.step, track.member,
+        flags | schema.NO_REWARD, False, False, kind,
+    )  # fmt: skip

@@ -1,4 +1,4 @@
-"""The object that `watch` returns: the env in all that a program can see, with a few calls timed.
+"""A transparent proxy: it is the env in all that a program can see, with a few methods replaced.
 
 A `gymnasium.Wrapper` would hide attributes, add a layer to `env.env` and to the spec, and fit
 only one library. This passes `isinstance` checks for the env's own class, whatever that is.
@@ -21,7 +21,7 @@ _SPECIAL_METHODS = (
 )  # fmt: skip
 
 
-class Watched:
+class Proxy:
     __slots__ = ("__weakref__", "_stepscope_env", "_stepscope_methods", "_stepscope_probe")
 
     _stepscope_env: Any
@@ -41,7 +41,7 @@ class Watched:
             raise AttributeError(name)
         value = getattr(self._stepscope_env, name)
         if name.isidentifier() and not name.startswith("__") and not hasattr(type(self), name):
-            # A failed lookup costs a microsecond, so from now on the class knows the way.
+            # A failed lookup costs a microsecond, so later ones go through a property.
             setattr(type(self), name, property(operator.attrgetter(f"_stepscope_env.{name}")))
         return value
 
@@ -67,62 +67,45 @@ class Watched:
         return str(self._stepscope_env)
 
     def __eq__(self, other: object) -> bool:
-        theirs = other._stepscope_env if isinstance(other, Watched) else other
+        theirs = other._stepscope_env if isinstance(other, Proxy) else other
         return bool(self._stepscope_env == theirs)
 
     def __hash__(self) -> int:
         return hash(self._stepscope_env)
 
-    def __reduce_ex__(self, protocol: object) -> Any:
-        from stepscope.probes.watch import rewatch, travelling_options
 
-        return rewatch, (self._stepscope_env, travelling_options(self._stepscope_probe.options))
-
-    def __copy__(self) -> Any:
-        import copy
-
-        from stepscope.probes.watch import watch_copy
-
-        return watch_copy(copy.copy(self._stepscope_env), self._stepscope_probe.options)
-
-    def __deepcopy__(self, memo: dict[int, object]) -> Any:
-        import copy
-
-        from stepscope.probes.watch import watch_copy
-
-        return watch_copy(copy.deepcopy(self._stepscope_env, memo), self._stepscope_probe.options)
-
-
-def make_proxy(probe: Probe, methods: dict[str, Callable[..., Any]]) -> Any:
-    proxy = _proxy_class(cast(Hashable, type(probe.env)), tuple(methods))()
-    for name, value in methods.items():
+def make_proxy(base: Any, probe: Probe, methods: dict[str, Callable[..., Any]]) -> Any:
+    """Returns a `base`, a kind of `Proxy`, with those of `methods` that the probe's env has."""
+    env = probe.env
+    methods = {name: own for name, own in methods.items() if callable(getattr(env, name, None))}
+    proxy = _proxy_class(base, cast(Hashable, type(env)), tuple(methods))()
+    state = {"_stepscope_env": env, "_stepscope_methods": methods, "_stepscope_probe": probe}
+    for name, value in {**methods, **state}.items():
         object.__setattr__(proxy, name, value)
-    for name, own in {"env": probe.env, "methods": methods, "probe": probe}.items():
-        object.__setattr__(proxy, f"_stepscope_{name}", own)
     return proxy
 
 
 @functools.lru_cache(maxsize=256)
-def _proxy_class(env_type: Any, methods: tuple[str, ...]) -> type:
+def _proxy_class(base: Any, env_type: Any, methods: tuple[str, ...]) -> type:
     members: dict[str, object] = {"__slots__": methods}
     for name in _SPECIAL_METHODS:
-        if any(name in vars(base) for base in env_type.__mro__):
+        if any(name in vars(ancestor) for ancestor in env_type.__mro__):
             members[name] = _forward(name)
     if hasattr(env_type, "__enter__"):
         members.update(__enter__=_enter, __exit__=_exit)
-    return type(env_type.__name__, (Watched,), members)
+    return type(env_type.__name__, (base,), members)
 
 
 def _forward(name: str) -> Callable[..., Any]:
     return lambda self, *args, **kwargs: getattr(self._stepscope_env, name)(*args, **kwargs)
 
 
-def _enter(self: Watched) -> Any:
+def _enter(self: Proxy) -> Any:
     entered = self._stepscope_env.__enter__()
     return self if entered is self._stepscope_env else entered
 
 
-def _exit(self: Watched, *exception: object) -> Any:
+def _exit(self: Proxy, *exception: object) -> Any:
     try:
         return self._stepscope_env.__exit__(*exception)
     finally:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,87 +12,57 @@ import numpy as np
 from stepscope.probes.envs import env_kinds
 from stepscope.probes.envs.probe import Probe
 from stepscope.probes.observations import arrays
-from stepscope.probes.observations.source import Options, Source
+from stepscope.probes.observations.source import Source
 from stepscope.probes.observations.track import Track
-from stepscope.probes.process import session
+from stepscope.probes.process.recorder import Recorder
 from stepscope.store import schema
 from stepscope.store.schema import RESET, STEP
 
-# Steps that are recorded carefully before the quick path is trusted with this env's types.
-CAREFUL_FIRST_STEPS = 6
+# The first steps take the slow path, which learns the env's types.
+SLOW_FIRST_STEPS = 6
 
 _PLAIN_NUMBERS = (float, int, np.floating, np.integer, np.bool_)
-_FAULTS = schema.HAS_NAN | schema.HAS_INF | schema.RESHAPED
-_NO_ARGUMENTS: dict[str, Any] = {}
 
 
 class SingleProbe(Probe):
-    __slots__ = (
-        "_autoresets",
-        "_careful_steps",
-        "_is_ordinary",
-        "_track",
-        "close_quick_path",
-        "is_over",
-        "open_quick_path",
-    )
+    """Records one stream. `fast_path` goes on from its state, and keeps that up to date."""
 
-    def __init__(self, env: Any, options: Options) -> None:
-        self.open_quick_path: Callable[[Track, bool], None] = lambda track, is_over: None
-        self.close_quick_path: Callable[[], None] = lambda: None
-        super().__init__(env, options)
-
-    def open(self, source: Source) -> None:
-        self._track = Track(source)
-        self._careful_steps = CAREFUL_FIRST_STEPS
-        self._autoresets = env_kinds.resets_on_next_step(self.env)
-        self.is_over = self._is_ordinary = False
+    def open(self, recorder: Recorder) -> Source:
+        self.track = Track(Source(recorder, self.options, None, watched=self.watched_at))
+        self.slow_steps_left = SLOW_FIRST_STEPS
+        self.is_over = False  # The episode has ended, and no reset has come yet.
+        self.is_ordinary = False  # The last step gave a 5-tuple with an array and plain numbers.
+        self._autoresets = env_kinds.has_wrapper(self.env, "gymnasium.Autoreset")
+        return self.track.source
 
     def main_track(self) -> Track:
-        return self._track
+        return self.track
 
-    def step_carefully(self, action: Any) -> Any:
-        return self.call(STEP, self.env.step, (action,), _NO_ARGUMENTS, self._record_step)
+    def record_reset(self, result: Any, start: int, end: int) -> None:
+        self.write_reset(env_kinds.observation_of_reset(self.env, result), start, end)
 
-    def step_with_any_arguments(self, *args: Any, **kwargs: Any) -> Any:
-        return self.call(STEP, self.env.step, args, kwargs, self._record_step)
+    def record_step(self, result: Any, start: int, end: int) -> Any:
+        is_five_tuple = type(result) is tuple and len(result) == 5
+        if is_five_tuple:
+            observation, reward, terminated, truncated, _ = result
+        elif getattr(result, "step_type", None) == 0:  # dm_env's first step
+            return self.write_reset(result.observation, start, end)
+        else:
+            observation, reward, terminated, truncated = env_kinds.unpack_step(result)
+        if self.is_over and self._autoresets:
+            return self.write_reset(observation, start, end)
+        was_truncated = self.write_step(observation, reward, terminated, truncated, start, end)
+        self.is_ordinary &= is_five_tuple
+        return env_kinds.as_truncated(result) if was_truncated else None
 
-    def reset_carefully(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return self.call(RESET, self.env.reset, args, kwargs, self._record_reset)
-
-    def before_call(self) -> None:
-        self.close_quick_path()
-
-    def after_call(self) -> None:
-        if self._may_be_quick():
-            self.open_quick_path(self._track, self.is_over)
-
-    def record_late(self, kind: int, result: Any, start: int, end: int) -> None:
-        """Record a call that began on the quick path and gave what that cannot handle."""
-        try:
-            self.close_quick_path()
-            if self._track.source.is_open:
-                (self._record_step if kind == STEP else self._record_reset)(result, start, end)
-                self.after_call()
-        except Exception as error:
-            session.disable(error)
-        except BaseException:
-            self._track.source.cancel()
-            raise
-
-    def sample_memory(self, at: int) -> None:
-        try:
-            self._track.source.recorder.sample_own_memory(at)
-        except Exception as error:
-            session.disable(error)
-
-    def record_reset(self, observation: Any, start: int, end: int, flags: int = 0) -> None:
-        track = self._track
+    def write_reset(self, observation: Any, start: int, end: int, flags: int = 0) -> None:
+        """Begins an episode, and writes its first row."""
+        track = self.track
         source = track.source
         track.episode += 1
         track.step = 0
         self.is_over = False
-        digest = track.look(observation, start)
+        digest = track.observe(observation, start)
         if self.guard is not None:
             self.guard.check(track)
         source.calls.append(
@@ -101,7 +71,7 @@ class SingleProbe(Probe):
         )  # fmt: skip
         source.recorder.after_reset(end)
 
-    def record_step(
+    def write_step(
         self,
         observation: Any,
         reward: Any,
@@ -111,8 +81,8 @@ class SingleProbe(Probe):
         end: int,
         flags: int = 0,
     ) -> bool:
-        """Whether the guard truncates the episode here."""
-        track = self._track
+        """Writes a transition's row. Returns whether the guard truncates the episode here."""
+        track = self.track
         has_plain_numbers = (
             isinstance(reward, _PLAIN_NUMBERS)
             and isinstance(terminated, _PLAIN_NUMBERS)
@@ -131,7 +101,7 @@ class SingleProbe(Probe):
             track.episode += 1
             track.step = 0
         track.step += 1
-        digest = track.look(observation, start)
+        digest = track.observe(observation, start)
         track.flags |= flags
         truncates = False
         if self.guard is not None:
@@ -142,36 +112,14 @@ class SingleProbe(Probe):
             track.flags, terminated, truncated or truncates, STEP,
         )  # fmt: skip
         self.is_over = is_over or truncates
-        self._is_ordinary = has_plain_numbers and type(observation) is np.ndarray
-        if self._careful_steps:
-            self._careful_steps -= 1
+        self.is_ordinary = has_plain_numbers and type(observation) is np.ndarray
+        if self.slow_steps_left:
+            self.slow_steps_left -= 1
         return truncates
-
-    def _may_be_quick(self) -> bool:
-        if not self._is_ordinary or self._careful_steps or self.guard or self._outer:
-            return False
-        source = self._track.source
-        return source.is_open and source.calls.mapped and not self._track.flags & _FAULTS
-
-    def _record_reset(self, result: Any, start: int, end: int) -> None:
-        self.record_reset(env_kinds.observation_of_reset(self.env, result), start, end)
-
-    def _record_step(self, result: Any, start: int, end: int) -> Any:
-        if type(result) is tuple and len(result) == 5:
-            observation, reward, terminated, truncated, _ = result
-        elif getattr(result, "step_type", None) == 0:
-            return self.record_reset(result.observation, start, end)
-        else:
-            observation, reward, terminated, truncated = env_kinds.unpack_step(result)
-        if self.is_over and self._autoresets:
-            return self.record_reset(observation, start, end)
-        was_truncated = self.record_step(observation, reward, terminated, truncated, start, end)
-        self._is_ordinary = self._is_ordinary and type(result) is tuple and len(result) == 5
-        return env_kinds.as_truncated(result) if was_truncated else None
 
 
 def _values(value: Any, copy_gpu: bool) -> list[float | None]:
-    """One number, or one for each agent or objective."""
+    """Returns one number, or one for each agent or objective."""
     if isinstance(value, Mapping):
         value = list(value.values())
     elif isinstance(value, np.ndarray):

@@ -11,10 +11,11 @@ import numpy as np
 from stepscope.probes.envs import env_kinds
 from stepscope.probes.envs.env_kinds import NEXT_STEP, SAME_STEP
 from stepscope.probes.envs.probe import Probe
-from stepscope.probes.envs.vector_rows import BatchRows, MemberRows, Outcome, VectorRows
+from stepscope.probes.envs.vector_rows import BatchRows, MemberRows, Outcome
 from stepscope.probes.observations import arrays
 from stepscope.probes.observations.source import Options, Source
 from stepscope.probes.observations.track import Track
+from stepscope.probes.process.recorder import Recorder
 from stepscope.store import schema
 from stepscope.store.schema import Array
 
@@ -23,72 +24,54 @@ MAX_ENVS_WITH_STEP_ROWS = 256
 
 
 class VectorProbe(Probe):
-    __slots__ = ("_awaits_reset", "_mode", "_reset_mask", "_rows", "_size", "_started")
+    """Records each env as a stream. An async call lasts from `_async` to the end of `_wait`."""
 
-    intercepted = (
-        *Probe.intercepted,
-        "reset",
-        "step",
-        "step_async",
-        "step_wait",
-        "reset_async",
-        "reset_wait",
-    )
+    intercepted = (*Probe.intercepted, "step_async", "step_wait", "reset_async", "reset_wait")
 
     def __init__(self, env: Any, options: Options, size: int) -> None:
         super().__init__(env, options)
         self._size = size
         self._mode = env_kinds.autoreset_mode(env)
         self._reset_mask: Array | None = None
-        self._started = 0
-        self.rows_per_call = 1 if size > MAX_ENVS_WITH_STEP_ROWS else 2 * size
+        self._is_batched = size > MAX_ENVS_WITH_STEP_ROWS
+        self.rows_per_call = 1 if self._is_batched else 2 * size
 
-    def describe(self) -> tuple[int | None, dict[str, object]]:
+    def open(self, recorder: Recorder) -> Source:
         workers = [getattr(worker, "pid", None) for worker in env_kinds.worker_processes(self.env)]
-        is_batched = self._size > MAX_ENVS_WITH_STEP_ROWS
-        return self._size, {"workers": workers, "autoreset": self._mode, "batched": is_batched}
-
-    def open(self, source: Source) -> None:
-        rows = BatchRows if self._size > MAX_ENVS_WITH_STEP_ROWS else MemberRows
-        self._rows: VectorRows = rows(source, self._size, self.guard)
+        facts = {"workers": workers, "autoreset": self._mode, "batched": self._is_batched}
+        source = Source(recorder, self.options, self._size, watched=self.watched_at, **facts)
+        self._rows = (BatchRows if self._is_batched else MemberRows)(source, self._size, self.guard)
         self._awaits_reset: Array | None = None
-        self._started = 0
+        self.pending_start = 0
+        return source
 
     def main_track(self) -> Track:
         return self._rows.track(0)
 
-    def left_in_flight(self, start: int) -> None:
-        self._started = start
-
     def reset(self, *args: Any, **kwargs: Any) -> Any:
-        self._note_mask(kwargs)
-        return self.call(schema.RESET, self.env.reset, args, kwargs, self._record_reset)
-
-    def step(self, *args: Any, **kwargs: Any) -> Any:
-        return self.call(schema.STEP, self.env.step, args, kwargs, self._record_step)
+        self._save_reset_mask(kwargs)
+        return super().reset(*args, **kwargs)
 
     def reset_async(self, *args: Any, **kwargs: Any) -> Any:
-        self._note_mask(kwargs)
+        self._save_reset_mask(kwargs)
         return self.call(schema.RESET, self.env.reset_async, args, kwargs, None)
 
     def reset_wait(self, *args: Any, **kwargs: Any) -> Any:
-        started, self._started = self._started, 0
-        return self.call(
-            schema.RESET, self.env.reset_wait, args, kwargs, self._record_reset, started
-        )
+        start, self.pending_start = self.pending_start, 0
+        return self.call(schema.RESET, self.env.reset_wait, args, kwargs, self.record_reset, start)
 
     def step_async(self, *args: Any, **kwargs: Any) -> Any:
         return self.call(schema.STEP, self.env.step_async, args, kwargs, None)
 
     def step_wait(self, *args: Any, **kwargs: Any) -> Any:
-        started, self._started = self._started, 0
-        return self.call(schema.STEP, self.env.step_wait, args, kwargs, self._record_step, started)
+        start, self.pending_start = self.pending_start, 0
+        return self.call(schema.STEP, self.env.step_wait, args, kwargs, self.record_step, start)
 
     def record_render(self, frames: Any, start: int, end: int) -> None:
         has_one_each = isinstance(frames, (tuple, list)) and len(frames) == self._size
         if has_one_each:
-            for member in range(1, min(self._size, self.options.frame_envs)):
-                self._rows.track(member).look_at_render(frames[member], start)
+            for member in range(1, self.main_track().source.frame_members):
+                self._rows.track(member).observe_render(frames[member], start)
         super().record_render(frames[0] if has_one_each else frames, start, end)
 
     def record_failure(self, error: BaseException, kind: int, start: int) -> None:
@@ -100,20 +83,20 @@ class VectorProbe(Probe):
                     events = self.source.recorder.events
                     events.write("child_exit", pid=worker.pid, code=worker.exitcode)
 
-    def _note_mask(self, kwargs: dict[str, Any]) -> None:
-        """Before the call, since the env takes the mask out of the options."""
+    def _save_reset_mask(self, kwargs: dict[str, Any]) -> None:
+        """Saves the reset mask. It must precede the call, which takes it out of the options."""
         options = kwargs.get("options")
         mask = options.get("reset_mask") if isinstance(options, Mapping) else None
         self._reset_mask = None if mask is None else self._per_env(mask, bool)
 
-    def _record_reset(self, result: Any, start: int, end: int) -> None:
+    def record_reset(self, result: Any, start: int, end: int) -> None:
         mask = np.ones(self._size, bool) if self._reset_mask is None else self._reset_mask
         if self._awaits_reset is not None:
             self._awaits_reset = self._awaits_reset & ~mask
         observations = env_kinds.observation_of_reset(self.env, result)
         self._rows.record(start, end, observations, None, mask)
 
-    def _record_step(self, result: Any, start: int, end: int) -> None:
+    def record_step(self, result: Any, start: int, end: int) -> None:
         observations, rewards, terminated, truncated = env_kinds.unpack_step(result)
         info = result[-1] if isinstance(result, tuple) and len(result) > 3 else None
         terminated, truncated = self._flags(terminated), self._flags(truncated)
@@ -124,14 +107,13 @@ class VectorProbe(Probe):
                 if isinstance(info[member], Mapping) and info[member].get("TimeLimit.truncated"):
                     terminated, truncated = terminated.copy(), truncated.copy()
                     terminated[member], truncated[member] = False, True
-        outcome = Outcome(self._per_env(rewards, float), terminated, truncated)
+        outcome = Outcome(self._per_env(rewards, float), terminated, truncated, info)
         resets = None
         if self._mode == NEXT_STEP:
             resets, self._awaits_reset = self._awaits_reset, is_over if any_is_over else None
             outcome.skipped = resets
         elif self._mode == SAME_STEP and any_is_over:
             resets = outcome.replaced = is_over
-            outcome.final_observation = lambda member: _final_observation(info, member)
         self._rows.record(start, end, observations, outcome, resets)
 
     def _flags(self, values: Any) -> Array:
@@ -148,12 +130,3 @@ class VectorProbe(Probe):
             return None
         flat: Array = values.astype(kind, copy=False).reshape(-1)
         return flat
-
-
-def _final_observation(info: Any, member: int) -> Any:
-    """The last observation of an episode, whose place the next episode's first has taken."""
-    with contextlib.suppress(LookupError, TypeError):
-        if isinstance(info, Mapping):
-            return info["final_obs" if "final_obs" in info else "final_observation"][member]
-        return info[member]["terminal_observation"]
-    return env_kinds.UNKNOWN

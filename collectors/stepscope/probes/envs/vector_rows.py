@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
-from stepscope.probes.envs.anomalies import Guard
+from stepscope.probes.envs import env_kinds
+from stepscope.probes.envs.anomalies import AnomalyGuard
 from stepscope.probes.envs.env_kinds import UNKNOWN
 from stepscope.probes.observations import arrays
+from stepscope.probes.observations.arrays import hash_of
 from stepscope.probes.observations.source import Source
 from stepscope.probes.observations.track import Track
 from stepscope.store import schema
 from stepscope.store.schema import Array
 
-# Calls that look at each env by itself, to learn what the observations are like.
-CAREFUL_FIRST_CALLS = 4
-_hash: Any = xxh3_64_intdigest
+# The first calls check each env by itself, to learn what the observations are like.
+SLOW_FIRST_CALLS = 4
 
 
 @dataclass
@@ -30,37 +29,41 @@ class Outcome:
     rewards: Array | None
     terminated: Array
     truncated: Array
+    info: Any
     skipped: Array | None = None  # these envs were reset instead of stepped
     replaced: Array | None = None  # these were stepped and then reset, and show the new episode
-    final_observation: Callable[[int], Any] | None = None
 
 
 class VectorRows:
-    def __init__(self, source: Source, size: int, guard: Guard | None) -> None:
+    """Counts the episodes and steps of each env. Its subclasses write the rows."""
+
+    def __init__(self, source: Source, size: int, guard: AnomalyGuard | None) -> None:
         self._source = source
         self._size = size
         self._guard = guard
         self._episodes = np.full(size, -1, np.int64)
         self._steps = np.zeros(size, np.int64)
+        self._everyone = np.arange(size)
         self._tracks: dict[int, Track] = {}
-        self._careful_calls = CAREFUL_FIRST_CALLS
+        self._slow_calls_left = SLOW_FIRST_CALLS
         self._plain_shape: tuple[int, ...] | None = None
 
     def record(
         self, start: int, end: int, batch: Any, outcome: Outcome | None, resets: Array | None
     ) -> None:
+        """Writes one call: its step, if it has an `outcome`, then the envs marked in `resets`."""
         raise NotImplementedError
 
     def track(self, member: int) -> Track:
+        """Returns one env's track, at its current episode and step."""
         track = self._tracks.get(member)
         if track is None:
-            checks_frames = member < self._source.options.frame_envs
-            track = self._tracks[member] = Track(self._source, member, checks_frames)
+            track = self._tracks[member] = Track(self._source, member)
         track.episode, track.step = self._episodes.item(member), self._steps.item(member)
         return track
 
     def _advance(self, outcome: Outcome) -> None:
-        if self._careful_calls:
+        if self._slow_calls_left:
             np.maximum(self._episodes, 0, out=self._episodes)  # watched after its first reset
         self._steps += 1 if outcome.skipped is None else ~outcome.skipped
 
@@ -69,22 +72,17 @@ class VectorRows:
         self._steps[members] = 0
         self._source.recorder.after_reset(at)
 
-    def _look(
+    def _observe(
         self, member: int, start: int, batch: Any, outcome: Outcome | None
     ) -> tuple[int, int]:
-        """The hash and flags of one env's observation. With no outcome, it is a reset's."""
+        """Returns the hash and flags of an env's observation. With no outcome, it is a reset's."""
         track = self.track(member)
-        if (
-            outcome
-            and outcome.final_observation
-            and outcome.replaced is not None
-            and outcome.replaced[member]
-        ):
-            final = outcome.final_observation(member)
+        if outcome and outcome.replaced is not None and outcome.replaced[member]:
+            final = env_kinds.final_observation(outcome.info, member)
             # Wrappers that reshape the batch often leave the final observation as it was.
-            digest = track.look(final if track.observation.fits(final) else UNKNOWN, start)
+            digest = track.observe(final if track.observation.fits(final) else UNKNOWN, start)
         else:
-            digest = track.look(batch, start, member)
+            digest = track.observe(batch, start, member)
         if self._guard is not None:
             rewards = None if outcome is None else outcome.rewards
             self._guard.check(track, 0.0 if rewards is None else rewards.item(member))
@@ -92,33 +90,32 @@ class VectorRows:
 
     def _is_plain(self, batch: Any) -> bool:
         """Whether the batch is one array of finite numbers, with no image and no surprise."""
-        if self._careful_calls or type(batch) is not np.ndarray or batch.shape != self._plain_shape:
+        if (
+            self._slow_calls_left
+            or type(batch) is not np.ndarray
+            or batch.shape != self._plain_shape
+        ):
             return False
         return self._guard is None and not arrays.non_finite_flags(batch)
 
-    def _finish_call(self, batch: Any) -> None:
-        if self._careful_calls:
-            self._careful_calls -= 1
-            has_numbers = (
-                type(batch) is np.ndarray and batch.dtype.kind in "fiub" and batch.ndim > 1
-            )
-            is_plain = (
-                has_numbers and len(batch) == self._size and not self.track(0).observation.image
-            )
-            self._plain_shape = batch.shape if is_plain else None
+    def _learn_batch(self, batch: Any) -> None:
+        if self._slow_calls_left:
+            self._slow_calls_left -= 1
+            self._plain_shape = None
+            is_matrix = type(batch) is np.ndarray and batch.dtype.kind in "fiub" and batch.ndim > 1
+            if is_matrix and len(batch) == self._size and not self.track(0).observation.image:
+                self._plain_shape = batch.shape
 
 
 class MemberRows(VectorRows):
-    def __init__(self, source: Source, size: int, guard: Guard | None) -> None:
-        super().__init__(source, size, guard)
-        self._everyone = np.arange(size)
+    """Writes a row for each env at each call."""
 
     def record(
         self, start: int, end: int, batch: Any, outcome: Outcome | None, resets: Array | None
     ) -> None:
         hashes = None
         if self._is_plain(batch):
-            hashes = np.fromiter(map(_hash, np.ascontiguousarray(batch)), np.uint64, self._size)
+            hashes = np.fromiter(map(hash_of, np.ascontiguousarray(batch)), np.uint64, self._size)
         if outcome is not None:
             self._advance(outcome)
             members = self._everyone if outcome.skipped is None else (~outcome.skipped).nonzero()[0]
@@ -142,7 +139,7 @@ class MemberRows(VectorRows):
             rows["kind"] = schema.RESET
             self._source.calls.commit(len(rows))
             self._source.cancel()
-        self._finish_call(batch)
+        self._learn_batch(batch)
 
     def _rows(
         self,
@@ -156,16 +153,15 @@ class MemberRows(VectorRows):
         rows = self._source.calls.next_rows(len(members))
         chosen = slice(None) if members is self._everyone else members
         if hashes is None:
-            looks = [self._look(member, start, batch, outcome) for member in members.tolist()]
-            rows["hash"] = np.array([digest for digest, _ in looks], np.uint64)
-            rows["flags"] = [flags for _, flags in looks]
+            observed = [self._observe(member, start, batch, outcome) for member in members.tolist()]
+            rows["hash"] = np.array([digest for digest, _ in observed], np.uint64)
+            rows["flags"] = [flags for _, flags in observed]
         else:
             rows["hash"] = hashes[chosen]
             if outcome is not None and outcome.replaced is not None:
                 for member in outcome.replaced.nonzero()[0].tolist():
-                    rows["hash"][member], rows["flags"][member] = self._look(
-                        member, start, batch, outcome
-                    )
+                    final = self._observe(member, start, batch, outcome)
+                    rows["hash"][member], rows["flags"][member] = final
         rows["start"] = start
         rows["end"] = end
         rows["member"] = members
@@ -175,9 +171,9 @@ class MemberRows(VectorRows):
 
 
 class BatchRows(VectorRows):
-    """No Python loop over the envs, but for the first few when their frames are checked."""
+    """Writes a row for each call and each episode, with no Python loop over all the envs."""
 
-    def __init__(self, source: Source, size: int, guard: Guard | None) -> None:
+    def __init__(self, source: Source, size: int, guard: AnomalyGuard | None) -> None:
         super().__init__(source, size, guard)
         self._returns = np.zeros(size)
         self._starts = np.zeros(size, np.int64)
@@ -215,10 +211,10 @@ class BatchRows(VectorRows):
             schema.RESET if outcome is None else schema.STEP,
         )  # fmt: skip
         self._last_end = end
-        self._finish_call(batch)
+        self._learn_batch(batch)
 
     def _step(self, start: int, end: int, batch: Any, outcome: Outcome) -> int:
-        """Move every episode on, and give the flags of the observations."""
+        """Moves every episode on, and returns the flags of the observations."""
         if self._resets < 0:  # watched after its first reset
             self._resets, self._starts[:], self._is_running[:] = 0, start, True
         self._batches += 1
@@ -234,12 +230,12 @@ class BatchRows(VectorRows):
     def _check_frames(
         self, start: int, batch: Any, outcome: Outcome | None, mask: Array | None, wanted: bool
     ) -> int:
-        """Look at the first few envs, of those whose place in `mask` is `wanted`."""
+        """Returns the flags of the first `frame_envs` envs whose place in `mask` is `wanted`."""
         flags = 0
-        if self._careful_calls or self._tracks[0].images or self._guard is not None:
-            for member in range(max(1, min(self._size, self._source.options.frame_envs))):
+        if self._slow_calls_left or self._tracks[0].images or self._guard is not None:
+            for member in range(max(1, self._source.frame_members)):
                 if mask is None or mask[member] == wanted:
-                    flags |= self._look(member, start, batch, outcome)[1]
+                    flags |= self._observe(member, start, batch, outcome)[1]
         return flags
 
     def _end_episodes(self, members: Array, outcome: Outcome | None) -> None:

@@ -1,21 +1,24 @@
-"""Looks at other libraries' arrays without importing them, and without touching a GPU."""
+"""Reads other libraries' arrays without importing them, and without touching a GPU."""
 
 from __future__ import annotations
 
 import numbers
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from stepscope.store import schema
 from stepscope.store.schema import Array
 
 _DLPACK_HOST_DEVICES = (1, 3)
 _NUMBERS = (float, int, numbers.Number)  # The abstract one is slow to check.
-# Bytes. Above this numpy is quicker than a look at the bytes from Python.
-SMALL_ARRAY_BYTES = 8192
-NO_BYTES = slice(0, 0)
+# Above this, numpy finds a NaN sooner than a search of the bytes from Python.
+MAX_SMALL_ARRAY_BYTES = 8192
+
+hash_of: Callable[[Any], int] = xxh3_64_intdigest  # It takes arrays too, which its stub denies.
 
 
 def is_on_device(value: Any) -> bool:
@@ -32,7 +35,7 @@ def is_on_device(value: Any) -> bool:
 
 
 def to_array(value: Any, copy_gpu: bool = False) -> Array | None:
-    """A numpy view or copy; None for what is no array, or is on a GPU and must stay there."""
+    """Returns a numpy view or copy; None for what is no array, or must stay on its GPU."""
     if isinstance(value, (np.ndarray, np.generic)):
         return np.asarray(value)
     try:
@@ -51,7 +54,7 @@ def to_array(value: Any, copy_gpu: bool = False) -> Array | None:
 
 
 def to_number(value: Any, copy_gpu: bool = False) -> float | None:
-    """None for anything but one real number."""
+    """Returns the value as a float; None for anything but one real number."""
     if isinstance(value, _NUMBERS) and not isinstance(value, np.complexfloating):
         try:
             return float(value)  # type: ignore[arg-type]
@@ -64,13 +67,13 @@ def to_number(value: Any, copy_gpu: bool = False) -> float | None:
 
 
 def exponent_bytes(dtype: np.dtype[Any]) -> slice | None:
-    """Of an array's bytes, those that are 127 or 255 wherever a value is NaN or infinite.
+    """Returns the slice of an array's bytes that are 127 or 255 where a value is NaN or infinite.
 
     They are also that for values beyond 1e38, so a hit must be confirmed. None if the type has no
     such byte.
     """
     if dtype.kind in "iub":
-        return NO_BYTES
+        return slice(0, 0)
     if dtype.kind == "f" and dtype.itemsize in (4, 8) and dtype.isnative:
         return slice(dtype.itemsize - 1 if sys.byteorder == "little" else 0, None, dtype.itemsize)
     return None
@@ -83,5 +86,6 @@ def non_finite_flags(array: Array) -> int:
     return nan | (schema.HAS_INF if np.isinf(array).any() else 0)
 
 
-def address(array: Array) -> int:
-    return int(array.__array_interface__["data"][0])
+def holds_bytes(array: Array) -> bool:
+    """Whether the values are unsigned bytes or booleans, which need no scaling."""
+    return array.dtype.itemsize == 1 and array.dtype.kind != "i"

@@ -7,13 +7,14 @@ import numpy as np
 from stepscope.probes.observations.image_layout import ImageLayout
 from stepscope.store.schema import Array
 
-CONFIRMATIONS = 2
+# A single shift can be chance.
+MIN_SHIFTS = 2
 
 Index = tuple[slice, ...]
 
 
 class StackFinder:
-    """A stack shows itself by shifting: each frame moves one place toward the front."""
+    """Finds a frame stack by its shifting: each frame moves one place toward the front."""
 
     def __init__(self, array: Array, layout: ImageLayout) -> None:
         self._candidates: dict[tuple[int, int], int] = {}
@@ -31,7 +32,7 @@ class StackFinder:
         return bool(self._candidates)
 
     def newest_part(self, array: Array, is_reset: bool) -> Index | None:
-        """Look at the next frame. Once it is sure to be a stack, say where its newest frame is."""
+        """Takes the next array. Returns the index of its newest frame, once sure of a stack."""
         previous, self._previous = self._previous, array.copy()
         if previous is None or is_reset or np.array_equal(array, previous):
             return None
@@ -41,7 +42,7 @@ class StackFinder:
                 array[(*before, slice(-width))], previous[(*before, slice(width, None))]
             ):
                 self._candidates[axis, width] += 1
-                if self._candidates[axis, width] >= CONFIRMATIONS:
+                if self._candidates[axis, width] >= MIN_SHIFTS:
                     return (*before, slice(-width, None))
             else:
                 del self._candidates[axis, width]

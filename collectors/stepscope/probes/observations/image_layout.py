@@ -9,8 +9,8 @@ import numpy as np
 from stepscope.store import schema
 from stepscope.store.schema import Array
 
-# Pixels a side. Smaller arrays are tables of features; bytes with channels are seldom that.
-MIN_SIDE = {(True, True): 6, (True, False): 8, (False, True): 8, (False, False): 16}
+# By (is of bytes, has channels). Smaller arrays are tables of features, which those seldom are.
+MIN_SIDE_PIXELS = {(True, True): 6, (True, False): 8, (False, True): 8, (False, False): 16}
 _GOLDEN_RATIO = 0.6180339887
 
 
@@ -26,6 +26,7 @@ class ImageLayout:
 
     @classmethod
     def of(cls, array: Array) -> ImageLayout | None:
+        """Returns the array's layout, or None if it is no image."""
         shape = array.shape
         if not 2 <= len(shape) <= 5 or array.dtype.kind not in "uifb" or not array.size:
             return None
@@ -36,11 +37,11 @@ class ImageLayout:
             layout = cls(planes, shape[-1], shape[-3], shape[-2], True)
         else:
             layout = cls(planes, shape[-3], shape[-2], shape[-1], False)
-        smallest = MIN_SIDE[array.dtype.itemsize == 1, len(shape) > 2]
+        smallest = MIN_SIDE_PIXELS[array.dtype.itemsize == 1, len(shape) > 2]
         return layout if min(layout.height, layout.width) >= smallest else None
 
     def as_planes(self, array: Array) -> Array:
-        """A view with the axes (plane, row, column, channel)."""
+        """Returns a view with the axes (plane, row, column, channel)."""
         if self.channels_last:
             return array.reshape(self.planes, self.height, self.width, self.channels)
         planar = array.reshape(self.planes, self.channels, self.height, self.width)
@@ -57,11 +58,11 @@ class ImageLayout:
 
     @property
     def sketch_channels(self) -> int:
-        """Sketch points take turns through this many channels, leaving out what may be alpha."""
+        """The number of channels that sketch points cycle through, without what may be alpha."""
         return 3 if self.channels == 4 else self.channels
 
     def sketch_indices(self, channel: int | None = None) -> Array:
-        """Points from top to bottom, spread over the width, in the last plane."""
+        """Returns flat indices of points all over the last plane, then of their neighbours."""
         point = np.arange(schema.SKETCH_POINTS)
         rows = ((point + 0.5) / schema.SKETCH_POINTS * (self.height - 1)).astype(np.intp)
         columns = ((point + 0.5) * _GOLDEN_RATIO % 1 * (self.width - 1)).astype(np.intp)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from zlib import adler32
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
 from stepscope.probes.observations import arrays
+from stepscope.probes.observations.arrays import hash_of
 from stepscope.probes.observations.contrast import Contrast
 from stepscope.probes.observations.frame_retention import FrameRetention
 from stepscope.probes.observations.frame_stacks import Index, StackFinder
@@ -17,85 +17,66 @@ from stepscope.probes.observations.image_layout import ImageLayout
 from stepscope.store import schema
 from stepscope.store.schema import ROW, Array
 
-if TYPE_CHECKING:
-    from stepscope.probes.observations.track import Track
-
-_hash: Any = xxh3_64_intdigest
 _pack_frame = schema.ROWS["frames"].pack_into
 _FRAME_BYTES = schema.ROWS["frames"].size
 
 
 class ImageTrack:
+    """Writes a `frames` row for each frame of one image. The accelerator uses its slots."""
+
     __slots__ = (
-        "_action",
-        "_contrast",
-        "_indices",
-        "_is_bytes",
-        "_keeper",
-        "_key",
-        "_least",
-        "_may_be_stack",
-        "_member",
-        "_newest",
-        "_rows",
-        "_sketch",
-        "_spread",
-        "_stack_finder",
-        "_track",
-        "digest",
-        "dtype",
-        "flags",
-        "name",
-        "previous",
-        "repeats",
-        "seen_at",
-        "shape",
-        "source",
+        "_action", "_contrast", "_indices", "_is_bytes", "_key", "_may_be_stack", "_member",
+        "_newest", "_retention", "_rows", "_sketch", "_spread", "_stack_finder", "_tolerance",
+        "digest", "dtype", "flags", "name", "previous", "repeats", "seen_at", "shape", "source",
     )  # fmt: skip
 
-    def __init__(self, track: Track, name: str, layout: ImageLayout, like: Array) -> None:
-        self._track = track
+    def __init__(
+        self, name: str, layout: ImageLayout, like: Array, retention: FrameRetention
+    ) -> None:
         self.name = name
-        self.source = track.source
+        self._retention = retention
+        self.source, self._member, self._key = retention.source, retention.member, retention.key
         self._action: int | None = None
         self.shape, self.dtype = like.shape, like.dtype
-        self.previous: object = None  # the last frame on the quick path
-        self._key = track.source.image_key(name, like)
-        self._keeper = FrameRetention.of(track, self._key)
+        self.previous: object = None  # the last frame on the fast path
         finder = StackFinder(like, layout)
         self._stack_finder = finder if finder.is_undecided else None
         self._may_be_stack = finder.is_undecided
         self._newest: Index | None = None
-        self._is_bytes = like.dtype.itemsize == 1 and like.dtype.kind != "i"
+        self._is_bytes = arrays.holds_bytes(like)
         self._set_layout(layout, like)
-        self.digest = self.repeats = self.flags = self.seen_at = self._spread = 0
+        self.digest = self.repeats = self.flags = self.seen_at = self._spread = self._tolerance = 0
         self._sketch = b""
-        self._member = track.member
-        self._rows = track.source.frames
-        self._least = 0
+        self._rows = self.source.frames
 
     @property
     def is_simple(self) -> bool:
-        """Whether the quick path may call `look`: the image cannot hold NaN, and is understood."""
+        """Whether the fast path may take it: it cannot hold NaN, and its stacking is known."""
         return self._is_bytes and self._stack_finder is None
 
-    def look(
-        self, frame: Array, is_borrowed: bool, start: int, step: int, hashed: int | None = None
+    def record(
+        self,
+        frame: Array,
+        is_borrowed: bool,
+        start: int,
+        episode: int,
+        step: int,
+        hashed: Any = None,
     ) -> int:
-        """Record the frame, and give its hash. A borrowed frame is one that the env will reuse."""
+        """Writes the frame's row, and returns its hash. The env will reuse a borrowed frame."""
         try:
-            whole: int = hashed or _hash(frame)
+            whole: int = hashed or hash_of(frame)
         except (ValueError, BufferError):  # It is not contiguous.
             frame, is_borrowed = np.ascontiguousarray(frame), False
-            whole = _hash(frame)
+            whole = hash_of(frame)
         digest = whole
-        keeper = self._keeper
+        retention = self._retention
         if self._may_be_stack:
             frame, digest, is_borrowed = self._newest_of_stack(frame, digest, is_borrowed, step)
         if digest == self.digest:
             self.repeats += 1
-            if self.repeats >= keeper.repeats_to_report:
-                keeper.repeated(self.repeats)
+            if self.repeats >= retention.repeats_to_report:
+                retention.repeated(self.repeats)
             # An agent that is stuck repeats its action; a picture that is frozen ignores it.
             action = self.source.action
             if type(action) is not int:
@@ -110,28 +91,28 @@ class ImageTrack:
             # While nothing is due and the frame looks like the one before, it is only held.
             # The accelerator has the same condition.
             if (
-                start < keeper.calm_until
+                start < retention.next_check
                 and not is_borrowed
                 and (sketch := frame.ravel()[self._indices].tobytes())[-2] - sketch[-1]
-                > self._least
+                > self._tolerance
                 and (
-                    sketch == self._sketch
-                    or keeper.lowest_level < adler32(sketch) & 0xFFFF < keeper.highest_level
+                    (is_same := sketch == self._sketch)
+                    or retention.min_level < adler32(sketch) & 0xFFFF < retention.max_level
                 )
             ):
                 # Each frame that is held makes the env draw into colder memory. The one before
                 # matters only if this one could be a jump to a wrong picture that then stays.
-                keeper.before = None if sketch == self._sketch else keeper.last
+                retention.before = None if is_same else retention.last
                 self._sketch = sketch
-                keeper.last = frame, digest
+                retention.last = frame, digest
             else:
-                self._look_closely(frame, is_borrowed, start, step)
+                self._inspect(frame, is_borrowed, start, step)
         rows = self._rows
         offset = rows.offset
         if offset >= rows.limit:
             offset = rows.reserve()
         _pack_frame(
-            rows.buffer, offset, start, digest, self._track.episode, step, self.repeats,
+            rows.buffer, offset, start, digest, episode, step, self.repeats,
             self._member, self._sketch, self._key, self._spread, self.flags, ROW,
         )  # fmt: skip
         rows.offset = offset + _FRAME_BYTES
@@ -139,27 +120,27 @@ class ImageTrack:
             rows.publish(offset, _FRAME_BYTES)
         return whole
 
-    def _look_closely(self, frame: Array, is_borrowed: bool, start: int, step: int) -> None:
-        self._track.start = start
+    def _inspect(self, frame: Array, is_borrowed: bool, start: int, step: int) -> None:
         contrast = self._contrast
         spread = contrast.spread(frame)
         self.flags = 0 if spread > contrast.tolerance else schema.BLANK
         self._spread = 255 if spread > 255 else math.ceil(spread)
-        self._least = int(contrast.tolerance)
-        self._indices[-2], self._indices[-1] = contrast.witnesses[0]
+        self._tolerance = int(contrast.tolerance)
+        self._indices[-2], self._indices[-1] = contrast.pairs[0]
         if self._is_bytes:
             self._sketch = frame.ravel()[self._indices].tobytes()
         else:
             self._sketch_scaled(frame)
-        self._keeper.changed((frame, self.digest), self._sketch, self.flags, is_borrowed, step == 0)
+        held = frame, self.digest
+        self._retention.changed(held, self._sketch, self.flags, is_borrowed, start, step)
         if not self._is_bytes:
-            self._keeper.calm_until = 0
+            self._retention.next_check = 0
 
     def _set_layout(self, layout: ImageLayout, like: Array) -> None:
-        # The two witnesses ride along at the end of the sketch, and are cut off when it is stored.
+        # The bright and the dark pixel are read with the sketch, and cut off when it is stored.
         self._indices = np.append(layout.sketch_indices(), [0, 0])
         self._contrast = Contrast(layout, like)
-        self._keeper.calm_until = 0
+        self._retention.next_check = 0
 
     def _newest_of_stack(
         self, frame: Array, digest: int, is_borrowed: bool, step: int
@@ -176,7 +157,7 @@ class ImageTrack:
         if self._newest is None:
             return frame, digest, is_borrowed
         frame = frame[self._newest].copy()
-        return frame, _hash(frame), False
+        return frame, hash_of(frame), False
 
     def _sketch_scaled(self, frame: Array) -> None:
         non_finite = arrays.non_finite_flags(frame)
@@ -184,7 +165,6 @@ class ImageTrack:
             self.flags = 0  # It is reported as what it is, not as blank too.
         self.flags |= non_finite
         with np.errstate(all="ignore"):
-            levels = (
-                frame.take(self._indices).astype(float) - self._contrast.low
-            ) * self._contrast.scale
+            values = frame.take(self._indices).astype(float)
+            levels = (values - self._contrast.low) * self._contrast.scale
             self._sketch = np.fmin(np.fmax(levels + 0.5, 0), 255).astype(np.uint8).tobytes()

@@ -17,11 +17,14 @@ from stepscope.store.schema import CALL_BYTES, Array
 from stepscope.store.writer import SegmentWriter
 from stepscope.system import now
 
-_pack_call = schema.ROWS["calls"].pack_into
+# An observation whose shape keeps changing must not fill the event log.
+MAX_NOTES = 100
 
 
 @dataclass(frozen=True)
 class Options:
+    """The arguments of `watch`. Saved pickles name these fields."""
+
     name: str
     copy_gpu: bool = False
     frame_envs: int = 64
@@ -29,19 +32,22 @@ class Options:
 
 
 class Source:
+    """The files of one env. `members` is its number of envs or agents; None for a single env."""
+
     def __init__(
         self, recorder: Recorder, options: Options, members: int | None, **description: object
     ) -> None:
         self.recorder = recorder
         self.options = options
         self.members = members
+        self.frame_members = min(members or 1, options.frame_envs)  # those with frames checked
         self.calls = SegmentWriter(recorder.folder, "calls")
         self.id = self.calls.source
         self.frames = SegmentWriter(recorder.folder, "frames", self.id)
         self.episodes = SegmentWriter(recorder.folder, "episodes", self.id)
         self.action: object = None  # of the latest step; of a vector env, the batch
         self.is_open = True
-        self.is_covered = False
+        self.is_covered = False  # Another watch records the same calls.
         self.on_close: list[Callable[[], None]] = []
         self.on_failure: list[Callable[[], None]] = []
         self._keys: dict[str, int] = {}
@@ -55,17 +61,13 @@ class Source:
         recorder.has_recorded_calls = True
 
     @property
-    def is_in_call(self) -> bool:
-        return self.call_start != 0
-
-    @property
     def call_start(self) -> int:
-        """Of the call in flight, or 0."""
+        """The start of the call in flight, or 0 if there is none."""
         calls = self.calls
         return calls.words[calls.offset >> 3] if self.is_open and calls.offset > 0 else 0
 
     def begin(self, kind: int, rows: int = 1) -> int:
-        """Show the call as in flight, and give its start."""
+        """Shows a call as in flight, with room for its rows, and returns its start."""
         calls = self.calls
         offset = calls.offset
         if offset + rows * CALL_BYTES > calls.limit:
@@ -77,12 +79,14 @@ class Source:
         return start
 
     def cancel(self) -> None:
-        """Forget the call in flight."""
-        if self.is_in_call:
-            _pack_call(self.calls.buffer, self.calls.offset, 0, 0, 0.0, 0, 0, 0, 0, 0, 0, 0, 0)
-            self.calls.publish(self.calls.offset, CALL_BYTES)
+        """Erases the call in flight."""
+        if self.call_start:
+            calls = self.calls
+            calls.buffer[calls.offset : calls.offset + CALL_BYTES] = bytes(CALL_BYTES)
+            calls.publish(calls.offset, CALL_BYTES)
 
     def discrete_action(self, member: int) -> int | None:
+        """Returns the member's latest action if that is an integer, else None."""
         action = self.action
         if isinstance(action, np.ndarray) and action.size == (self.members or 1):
             action = action.item(member)
@@ -91,39 +95,35 @@ class Source:
         return int(action) if isinstance(action, (int, np.integer)) else None
 
     def image_key(self, name: str, like: Array) -> int:
+        """Returns the number that stands for this image in the rows, and declares a new one."""
         if name not in self._keys:
-            self._keys[name] = len(self._keys)
-            self.recorder.events.write(
-                "image",
-                source=self.id,
-                key=self._keys[name],
-                name=name,
-                shape=like.shape,
-                dtype=like.dtype.name,
-            )
+            key = self._keys[name] = len(self._keys)
+            layout = {"shape": like.shape, "dtype": like.dtype.name}
+            self.recorder.events.write("image", source=self.id, key=key, name=name, **layout)
         return self._keys[name]
 
     def ring(self, key: int, like: Array) -> FrameRing:
+        """Returns the ring of this image's latest frames, a new one if their layout changed."""
         ring = self._rings.get(key)
         if ring is None or (ring.shape, ring.dtype) != (like.shape, like.dtype):
             self._drop_ring(key)
-            members = min(self.members or 1, self.options.frame_envs)
-            ring = self._rings[key] = FrameRing(self.recorder.folder, self.id, key, like, members)
+            ring = FrameRing(self.recorder.folder, self.id, key, like, self.frame_members)
+            self._rings[key] = ring
         return ring
 
     def ring_frames(self, key: int) -> list[tuple[Array, int]]:
         return self._rings[key].frames() if key in self._rings else []
 
     def note(self, member: int, problem: str, key: str, detail: str) -> None:
-        """Say once, in words, what a flag on a row is about."""
-        if (problem, key, detail) not in self._notes and len(self._notes) < 100:
+        """Writes an event, once, that says what a flag on a row is about."""
+        if (problem, key, detail) not in self._notes and len(self._notes) < MAX_NOTES:
             self._notes.add((problem, key, detail))
             self.recorder.events.write(
                 "observation", stream=self.id + member, problem=problem, key=key, detail=detail
             )
 
     def abandon(self) -> None:
-        """Write nothing more: the files are another process's, or cannot be written."""
+        """Stops writing, because the files are another process's or cannot be written."""
         if os.getpid() == self.recorder.pid:
             with contextlib.suppress(Exception):
                 self.cancel()

@@ -1,4 +1,4 @@
-"""Where one stream stands, and the hashing and checking of its observations."""
+"""Hashes and checks the observations of one stream, and holds its episode and step."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
 from stepscope.probes.observations import arrays
+from stepscope.probes.observations.arrays import hash_of
 from stepscope.probes.observations.frame_retention import FrameRetention
 from stepscope.probes.observations.image_layout import ImageLayout
 from stepscope.probes.observations.images import ImageTrack
@@ -19,7 +19,7 @@ from stepscope.store import schema
 from stepscope.store.schema import Array
 
 # Aliasing is looked for by address on this many first observations, and by identity afterwards.
-ADDRESS_CHECKS = 4
+MAX_ADDRESS_CHECKS = 4
 # A dict whose keys keep changing must not make the recorder grow.
 MAX_PARTS = 512
 # A longer list of numbers is hashed as one array.
@@ -28,28 +28,30 @@ MAX_LIST_OF_PARTS = 16
 _pack_number = struct.Struct("<d").pack
 _pack_hashes = struct.Struct("<QQ").pack
 _ndarray = np.ndarray
+_MAPPINGS = (dict, Mapping)  # The abstract one is slow to check.
 
 
 class Track:
+    """The state of one stream: a single env, one env of a vector env, or one agent."""
+
     __slots__ = (
-        "checks_frames", "episode", "faulty_keys", "flags", "images", "keepers", "member",
-        "observation", "rendered", "source", "start", "step",
+        "_retentions", "episode", "faulty_keys", "flags", "images", "member", "observation",
+        "rendered", "source", "start", "step",
     )  # fmt: skip
 
-    def __init__(self, source: Source, member: int = 0, checks_frames: bool = True) -> None:
+    def __init__(self, source: Source, member: int = 0) -> None:
         self.source = source
         self.member = member
-        self.checks_frames = checks_frames
         self.episode = -1
         self.step = self.start = self.flags = 0
         self.faulty_keys: dict[str, str] = {}  # where each sort of problem was last seen
         self.images: list[ImageTrack] = []
-        self.keepers: dict[int, FrameRetention] = {}
+        self._retentions: dict[int, FrameRetention] = {}
         self.observation = Part(self, "")
         self.rendered = Part(self, "render")
 
-    def look(self, observation: object, start: int, member: int | None = None) -> int:
-        """The observation's hash. Sets `flags`, and records each image in it."""
+    def observe(self, observation: object, start: int, member: int | None = None) -> int:
+        """Returns the observation's hash. Sets `flags`, and records each image in it."""
         self.start = start
         self.flags = 0
         digest = self.observation.digest(observation, member)
@@ -58,7 +60,8 @@ class Track:
             return 0
         return digest
 
-    def look_at_render(self, frame: object, start: int) -> int:
+    def observe_render(self, frame: object, start: int) -> int:
+        """Does as `observe`, for what `render` returned."""
         self.start = start
         self.flags = 0
         if isinstance(frame, list) and frame:  # "rgb_array_list" gives the frames since last time
@@ -68,6 +71,21 @@ class Track:
         if digest is None:
             self.flags |= schema.NO_HASH
         return digest or 0
+
+    def add_image(self, name: str, like: Array) -> ImageTrack | None:
+        """Begins to track an array as an image. Returns None if it is none, or goes unchecked."""
+        source = self.source
+        is_checked = source.members is None or self.member < source.frame_members
+        layout = ImageLayout.of(like) if is_checked else None
+        if layout is None:
+            return None
+        key = source.image_key(name, like)
+        if key in self._retentions:
+            self._retentions[key].reshaped()
+        else:
+            self._retentions[key] = FrameRetention(source, self.member, key, self.start)
+        self.images.append(ImageTrack(name, layout, like, self._retentions[key]))
+        return self.images[-1]
 
 
 class Part:
@@ -82,14 +100,14 @@ class Part:
     def __init__(self, track: Track, key: str) -> None:
         self._track = track
         self._key = key
-        self.salt = xxh3_64_intdigest(key.encode(errors="replace"))
+        self.salt = hash_of(key.encode(errors="replace"))
         self._parts: dict[object, Part] = {}
-        self._layout: object = None
+        self._layout: object = None  # a shape, a number of entries, "text" or "None"
         self._first_layout: object = None
         self._reshaped = 0
         self._previous: Array | None = None
         self._digest = 0
-        self._address_checks = ADDRESS_CHECKS
+        self._address_checks = MAX_ADDRESS_CHECKS
         self.shape: tuple[int, ...] | None = None
         self.dtype: np.dtype[Any] | None = None
         self.exponents: slice | None = None
@@ -98,7 +116,7 @@ class Part:
         self.nbytes = 0
 
     def digest(self, value: Any, member: int | None) -> int | None:
-        """The hash of `value`, or of row `member` of a batch; None if it has none."""
+        """Returns the hash of `value`, or of row `member` of a batch; None if it has none."""
         if member is not None or type(value) is not _ndarray:
             return self._digest_other(value, member)
         if value.shape != self.shape or value.dtype != self.dtype:
@@ -129,19 +147,21 @@ class Part:
     def fits(self, value: Any) -> bool:
         """Whether `value` is laid out like what was here last."""
         if self._parts:
-            items = _items(value) if isinstance(value, (Mapping, tuple, list)) else ()
-            return all(
-                key in self._parts and self._parts[key].fits(item) for key, item in items
-            ) and (len(items) == len(self._parts))
+            if not isinstance(value, (Mapping, tuple, list)) or len(value) != len(self._parts):
+                return False
+            items = value.items() if isinstance(value, Mapping) else enumerate(value)
+            return all(key in self._parts and self._parts[key].fits(item) for key, item in items)
         return self.shape is None or getattr(value, "shape", ()) == self.shape
 
     def _has_address_of(self, value: Array, previous: Array) -> bool:
         self._address_checks -= 1
-        return value.size > 0 and arrays.address(value) == arrays.address(previous)
+        here, there = (array.__array_interface__["data"][0] for array in (value, previous))
+        return value.size > 0 and here == there
 
     def _digest_image(self, image: ImageTrack, frame: Array, is_borrowed: bool) -> int:
-        image.seen_at = self._track.start
-        digest = image.look(frame, is_borrowed, self._track.start, self._track.step)
+        track = self._track
+        image.seen_at = track.start
+        digest = image.record(frame, is_borrowed, track.start, track.episode, track.step)
         if image.flags & (schema.HAS_NAN | schema.HAS_INF):
             self._flag(image.flags & (schema.HAS_NAN | schema.HAS_INF), "non_finite", "")
         return digest
@@ -152,13 +172,13 @@ class Part:
             data = array.tobytes()
             suspects = data[exponents]
             if 127 not in suspects and 255 not in suspects:
-                return xxh3_64_intdigest(data)
+                return hash_of(data)
         flags = arrays.non_finite_flags(array)
         if flags:
             self._flag(flags, "non_finite", "")
         if array.dtype.kind in "fiub":
-            return xxh3_64_intdigest(np.ascontiguousarray(array))  # type: ignore[arg-type]
-        return xxh3_64_intdigest(array.tobytes())
+            return hash_of(np.ascontiguousarray(array))
+        return hash_of(array.tobytes())
 
     def _digest_other(self, value: Any, member: int | None) -> int | None:
         if isinstance(value, (dict, tuple, Mapping)) and not (
@@ -169,14 +189,14 @@ class Part:
             self._learn(())
             self._track.flags |= self._reshaped
             if isinstance(value, int):
-                return xxh3_64_intdigest(b"%x" % value)
+                return hash_of(b"%x" % value)
             if not math.isfinite(value):
                 self._flag(schema.HAS_NAN if value != value else schema.HAS_INF, "non_finite", "")
-            return xxh3_64_intdigest(_pack_number(value))
+            return hash_of(_pack_number(value))
         if value is None or isinstance(value, (str, bytes)):
             self._learn("None" if value is None else "text")
             self._track.flags |= self._reshaped
-            return xxh3_64_intdigest(repr(value).encode(errors="replace"))
+            return hash_of(repr(value).encode(errors="replace"))
         if isinstance(value, (list, tuple)):
             if member is not None:
                 return self.digest(value[member], None) if member < len(value) else None
@@ -201,7 +221,7 @@ class Part:
         self._track.flags |= self._reshaped
         # A sum, so that the order of a dict's keys does not matter.
         total: int | None = 0
-        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+        for key, item in value.items() if isinstance(value, _MAPPINGS) else enumerate(value):
             part = self._parts.get(key)
             if part is None:
                 if len(self._parts) >= MAX_PARTS:
@@ -211,7 +231,7 @@ class Part:
             if digest is None or total is None:
                 total = None
             else:
-                total += xxh3_64_intdigest(_pack_hashes(digest, part.salt))
+                total += hash_of(_pack_hashes(digest, part.salt))
         return None if total is None else total & 0xFFFFFFFFFFFFFFFF
 
     def _learn_array(self, array: Array) -> None:
@@ -219,15 +239,11 @@ class Part:
             self._flag(0, "size", str(array.nbytes))  # tells a replay buffer from a leak
         self._learn(array.shape)
         self.shape, self.dtype, self.nbytes = array.shape, array.dtype, array.nbytes
-        is_small = array.nbytes <= arrays.SMALL_ARRAY_BYTES
+        is_small = array.nbytes <= arrays.MAX_SMALL_ARRAY_BYTES
         self.exponents = arrays.exponent_bytes(array.dtype) if is_small else None
         if self.image is not None:
             self._track.images.remove(self.image)
-        layout = ImageLayout.of(array) if self._track.checks_frames else None
-        self.image = None
-        if layout is not None:
-            self.image = ImageTrack(self._track, self._key or "observation", layout, array)
-            self._track.images.append(self.image)
+        self.image = self._track.add_image(self._key or "observation", array)
 
     def _learn(self, layout: object) -> None:
         if layout == self._layout:
@@ -244,10 +260,6 @@ class Part:
         self._track.flags |= flags
         self._track.faulty_keys[problem] = self._key or "observation"
         self._track.source.note(self._track.member, problem, self._key or "observation", detail)
-
-
-def _items(value: Any) -> list[tuple[object, object]]:
-    return list(value.items() if isinstance(value, Mapping) else enumerate(value))
 
 
 def _describe(layout: object) -> str:

@@ -4,57 +4,57 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from pathlib import Path
 
 from stepscope import redaction, settings
 from stepscope.errors import warn_once
 from stepscope.monitor.launch import claim_succession, start_monitor
 from stepscope.probes.process import crashes, membership
 from stepscope.probes.process.console import ConsoleCapture
-from stepscope.probes.process.recorder import LEADER, Recorder
+from stepscope.probes.process.recorder import LEADER, WORKER, Recorder
 from stepscope.probes.process.watchdog import Watchdog
 from stepscope.remote import locations, outbox
 from stepscope.store import layout
 from stepscope.store.layout import Host, PathLike
 
 # `finish` waits this long for the monitor, so that the run's folder is at rest afterwards.
-MONITOR_WAIT_SECONDS = 0.6
-# At its end, a program waits this long for its last rows to be shipped, if the store answers.
-LAST_SHIPMENT_SECONDS = 5.0
+MAX_MONITOR_WAIT_SECONDS = 0.6
+# At its end, a program waits this long for its last rows to be uploaded, if the store answers.
+MAX_UPLOAD_WAIT_SECONDS = 5.0
 
 
 class Attachment:
+    """Joins this process to a run. `has_leader` says that another process leads it."""
+
     def __init__(
         self,
-        run: Path,
-        role: str,
+        member: membership.Membership,
         has_leader: bool,
         on_failure: Callable[[Exception], None],
         is_fork: bool = False,
     ) -> None:
-        """`has_leader` says that another process leads the run."""
         self._on_failure = on_failure
         self.has_leader = has_leader
-        host, is_first_on_host = Host.join(run)
-        self.recorder = Recorder(run, host, role)
+        host, is_first_on_host = Host.join(member.run)
+        self.recorder = Recorder(member.run, host, LEADER if member.leads else WORKER)
         needs_monitor = is_first_on_host or (not is_fork and claim_succession(host))
         self.monitor = start_monitor(host) if needs_monitor else None
-        self.is_shipped = outbox.destination(host) is not None
+        self.is_uploaded = outbox.destination(host) is not None
         self.console: ConsoleCapture | None = None
         self.watchdog: Watchdog | None = None
-        self.is_awake = False
-        self.owns_run = False
-        self.was_asked_for = False
+        self.needs_watchdog = True
+        self.owns_run = member.is_own
+        self.is_explicit = False  # `start` was called.
         crashes.attach(self.recorder)
 
-    def wake(self) -> None:
-        """A forked child gets a thread only once it records something."""
+    def start_watchdog(self) -> None:
+        """Starts the thread. It comes late, so that a fork that records nothing has none."""
         if self.watchdog is None:
             self.watchdog = Watchdog(self.recorder.folder, self.check_health)
         self.watchdog.start()
-        self.is_awake = True
+        self.needs_watchdog = False
 
     def check_health(self) -> None:
+        """Warns of a lost relay, monitor or remote store, and fails if the run was deleted."""
         run = self.recorder.run
         if self.console is not None:
             self.console.keep_flowing()
@@ -62,14 +62,14 @@ class Attachment:
             self._on_failure(FileNotFoundError(f"{run} was deleted"))
         elif self.monitor is not None and (problem := self.monitor.problem()):
             warn_once("recorder", problem)
-        if self.is_shipped and (problem := outbox.unsaid_problem(self.recorder.host)):
+        if self.is_uploaded and (problem := outbox.unsaid_problem(self.recorder.host)):
             warn_once("store", problem)
 
-    def see_off(self) -> None:
-        """Under `stepscope run`, the launcher does the waiting."""
+    def wait_for_upload(self) -> None:
+        """Waits for the last rows to be uploaded. Under `stepscope run`, the launcher does that."""
         is_last = self.recorder.role == LEADER and settings.LAUNCHER_PID not in os.environ
-        if self.is_shipped and is_last:
-            outbox.wait_for_a_round(self.recorder.host, LAST_SHIPMENT_SECONDS)
+        if self.is_uploaded and is_last:
+            outbox.wait_for_a_round(self.recorder.host, MAX_UPLOAD_WAIT_SECONDS)
             self.check_health()
 
     def stop_watchdog(self) -> None:
@@ -85,15 +85,15 @@ class Attachment:
         self.recorder.close()
         self.recorder.events.write("finished", status=status)
         if self.monitor is not None:
-            self.monitor.wait(MONITOR_WAIT_SECONDS)
-        self.see_off()
+            self.monitor.wait(MAX_MONITOR_WAIT_SECONDS)
+        self.wait_for_upload()
 
     def abandon_sources(self) -> None:
         for source in list(self.recorder.sources):
             source.abandon()
 
     def is_first_to_warn(self) -> bool:
-        """A fault of the store meets every process of the run, and one warning is enough."""
+        """Claims the run's one warning, since a fault of the store meets all of its processes."""
         try:
             (self.recorder.run / layout.WARNED_FILE).touch(exist_ok=False)
         except FileExistsError:
@@ -108,9 +108,10 @@ class Attachment:
         run = self.recorder.run
         if store is not None and not locations.belongs_in(run, locations.location(store)):
             return False
-        return not (self.owns_run and (self.was_asked_for or self.recorder.has_recorded_calls))
+        return not (self.owns_run and (self.is_explicit or self.recorder.has_recorded_calls))
 
     def describe_run(self, name: str | None, config: object) -> None:
+        """Puts the name and config in the manifest, or in an event if it is another process's."""
         plain_config = None if config is None else redaction.plain_config(config)
         given = {"name": name, "config": plain_config}
         changes = {field: value for field, value in given.items() if value is not None}

@@ -1,4 +1,4 @@
-"""Routes stdout and stderr through a relay process, which outlives a crash and so hears its end."""
+"""Routes stdout and stderr through a relay process, which outlives a crash and records its end."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from stepscope.errors import warn_once
 from stepscope.monitor.launch import Sidecar
 from stepscope.store.layout import Host
 
-DRAIN_SECONDS = 0.3
+# How long closing waits for the last output to be passed on.
+MAX_DRAIN_SECONDS = 0.3
 
 
 class _Channel(NamedTuple):
@@ -25,6 +26,8 @@ class _Channel(NamedTuple):
 
 
 class ConsoleCapture:
+    """Starts the relay, which shows and records all that is written to `write_ends`."""
+
     def __init__(self, host: Host) -> None:
         # One channel where both go to one place, so that their lines keep their order.
         groups = (
@@ -35,7 +38,7 @@ class ConsoleCapture:
             for name, targets in groups.items()
         ]
         self._is_redirected = False
-        self._stand_ins: list[threading.Thread] = []
+        self._copiers: list[threading.Thread] = []
         self._relay = Sidecar(
             "stepscope.monitor.relay",
             [str(host.folder), *(channel.name for channel in self._channels)],
@@ -44,8 +47,9 @@ class ConsoleCapture:
 
     @classmethod
     def of_this_process(cls, host: Host) -> ConsoleCapture | None:
+        """Captures this process's own output. Returns None if `stepscope run` does so already."""
         if os.environ.get(settings.LAUNCHER_PID):
-            return None  # `stepscope run` already captures it.
+            return None
         capture = cls(host)
         _flush()
         for target, write_end in capture.write_ends.items():
@@ -56,18 +60,18 @@ class ConsoleCapture:
 
     @property
     def write_ends(self) -> dict[int, int]:
-        """What to put in place of descriptors 1 and 2."""
+        """The descriptors to put in place of 1 and 2."""
         return {
             target: channel.write_end for channel in self._channels for target in channel.targets
         }
 
     def keep_flowing(self) -> None:
-        """If the relay was killed, pass output on from here: writers would block for ever."""
-        if not self._stand_ins and self._channels and self._relay.has_ended():
+        """Passes output on from here if the relay was killed: writers would block for ever."""
+        if not self._copiers and self._channels and self._relay.has_ended():
             for channel in self._channels:
                 ends = os.dup(channel.read_end), os.dup(channel.destination)
-                self._stand_ins.append(threading.Thread(target=_pass_on, args=ends, daemon=True))
-                self._stand_ins[-1].start()
+                self._copiers.append(threading.Thread(target=_copy_output, args=ends, daemon=True))
+                self._copiers[-1].start()
             warn_once("recorder", "The console relay has ended: output is shown but not recorded.")
 
     def close(self) -> None:
@@ -80,19 +84,19 @@ class ConsoleCapture:
                     os.dup2(channel.destination, target)
             for descriptor in (channel.write_end, channel.read_end, channel.destination):
                 os.close(descriptor)
-        self._relay.wait(DRAIN_SECONDS)
-        for thread in self._stand_ins:
-            thread.join(DRAIN_SECONDS)
+        self._relay.wait(MAX_DRAIN_SECONDS)
+        for thread in self._copiers:
+            thread.join(MAX_DRAIN_SECONDS)
 
 
 def flush_each_line() -> None:
-    """Text in Python's buffer has no time yet, and is lost in a crash."""
+    """Makes stdout line-buffered: text in Python's buffer has no time, and is lost in a crash."""
     with contextlib.suppress(Exception):
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
 
 
 def _open_channel(target: int) -> tuple[int, int]:
-    """A terminal for a terminal, so that colours and progress bars stay on."""
+    """Opens a pipe, or a pty in place of a terminal, so that colours and progress bars stay on."""
     if not (os.isatty(target) and hasattr(os, "openpty")):
         return os.pipe()
     import termios
@@ -107,7 +111,7 @@ def _open_channel(target: int) -> tuple[int, int]:
     return read_end, write_end
 
 
-def _pass_on(source: int, destination: int) -> None:
+def _copy_output(source: int, destination: int) -> None:
     with contextlib.suppress(OSError), open(destination, "wb") as output:
         while data := os.read(source, 1 << 16):
             output.write(data)

@@ -25,7 +25,7 @@ from stepscope.system import STACK_SIGNAL, now
 MAX_EXCEPTIONS = 200
 MAX_TRACEBACK_CHARS = 20_000
 # An exit that was asked for longer ago than this was caught, and says nothing about the end.
-EXIT_REQUEST_LIFETIME_NS = 10_000_000_000
+MAX_EXIT_REQUEST_AGE_NS = 10_000_000_000
 
 # Workers catch what their task raises, so no excepthook fires. Each then formats the traceback.
 _WORKER_LOOPS = {
@@ -41,19 +41,19 @@ _signals: list[int] = []
 _enable_faulthandler = faulthandler.enable
 # Where the program itself has asked for dumps to go, as a file or a descriptor.
 _programs_dump_file: Any = None
-_hooks_installed = False
 _exit_request: tuple[int, int] | None = None
 _exceptions_recorded = 0
 
 
 def attach(recorder: Recorder) -> None:
+    """Sends this process's exceptions and fatal signals to the recorder's folder."""
     global _recorder, _programs_dump_file, _exceptions_recorded
     _recorder, _exceptions_recorded = recorder, 0
     if not faulthandler.is_enabled():
         _programs_dump_file = None
     elif _programs_dump_file is None:
         _programs_dump_file = 2  # Nothing tells which file it was given, and this is the usual one.
-    _direct_dumps(recorder)
+    _redirect_dumps(recorder)
     if hasattr(faulthandler, "register"):
         # Only this thread: reading one that is running can itself crash the process.
         _register(signal.SIGTERM, recorder.folder / layout.SIGTERM_FILE, False, chain=True)
@@ -63,6 +63,7 @@ def attach(recorder: Recorder) -> None:
 
 
 def detach() -> None:
+    """Gives the fault handler and the signals back to the program."""
     global _recorder
     if _recorder is None:
         return
@@ -92,7 +93,7 @@ def status_after(error: BaseException | None) -> str:
 
 
 def record_exception(recorder: Recorder, error: BaseException, where: str, **place: object) -> None:
-    """`where` is "call" (of an env), "task" (of a worker), "thread", "run" or "uncaught"."""
+    """Writes its event. `where` is "call", "task" (a worker's), "thread", "run" or "uncaught"."""
     global _exceptions_recorded
     _exceptions_recorded += 1
     if _exceptions_recorded > MAX_EXCEPTIONS and where not in ("run", "uncaught"):
@@ -110,14 +111,14 @@ def record_exception(recorder: Recorder, error: BaseException, where: str, **pla
 
 
 def requested_exit_code() -> int | None:
-    """The argument of a recent `sys.exit`, for systems that tell exit codes to parents only."""
-    if _exit_request is not None and now() - _exit_request[0] < EXIT_REQUEST_LIFETIME_NS:
+    """Returns the code of a recent `sys.exit`, for systems that tell exit codes to parents only."""
+    if _exit_request is not None and now() - _exit_request[0] < MAX_EXIT_REQUEST_AGE_NS:
         return _exit_request[1]
     return None
 
 
-def _direct_dumps(recorder: Recorder) -> None:
-    """The fault handler writes to one file. If the program wants the dump too, `tee` copies it."""
+def _redirect_dumps(recorder: Recorder) -> None:
+    """Points the fault handler at the crash file, through `tee` if the program wants dumps too."""
     path = recorder.folder / layout.CRASH_FILE
     if _programs_dump_file is None:
         _enable_faulthandler(_open(path), all_threads=True)
@@ -148,7 +149,7 @@ def _sharing_dumps(enable: Callable[..., None]) -> Any:
         _programs_dump_file = 2 if file is None else file
         if _recorder is not None:
             with contextlib.suppress(Exception):
-                _direct_dumps(_recorder)
+                _redirect_dumps(_recorder)
 
     return enable_and_share
 
@@ -170,7 +171,7 @@ def _note(error: BaseException | None, where: str) -> None:
             record_exception(_recorder, error, where)
 
 
-def _before(function: Callable[..., Any], note: Callable[..., None]) -> Any:
+def _with_pre_hook(function: Callable[..., Any], note: Callable[..., None]) -> Any:
     @functools.wraps(function)
     def noting(*args: Any, **kwargs: Any) -> Any:
         with contextlib.suppress(Exception):
@@ -181,8 +182,7 @@ def _before(function: Callable[..., Any], note: Callable[..., None]) -> Any:
 
 
 def _note_uncaught(kind: object, error: BaseException, trace: object) -> None:
-    is_at_prompt = hasattr(sys, "ps1")
-    if not is_at_prompt:
+    if not hasattr(sys, "ps1"):  # At a prompt, the process lives on.
         _note(error, "uncaught")
 
 
@@ -198,16 +198,13 @@ def _note_worker_failure(*args: object, **kwargs: object) -> None:
         _note(sys.exc_info()[1], where)
 
 
+@functools.cache
 def _install_hooks() -> None:
-    global _hooks_installed
-    if _hooks_installed:
-        return
-    _hooks_installed = True
-    sys.excepthook = _before(sys.excepthook, _note_uncaught)
-    threading.excepthook = _before(
+    sys.excepthook = _with_pre_hook(sys.excepthook, _note_uncaught)
+    threading.excepthook = _with_pre_hook(
         threading.excepthook, lambda raised: _note(raised.exc_value, "thread")
     )
     faulthandler.enable = _sharing_dumps(faulthandler.enable)
-    sys.exit = _before(sys.exit, _note_exit)
+    sys.exit = _with_pre_hook(sys.exit, _note_exit)
     for name in ("print_exc", "format_exc", "format_exception"):
-        setattr(traceback, name, _before(getattr(traceback, name), _note_worker_failure))
+        setattr(traceback, name, _with_pre_hook(getattr(traceback, name), _note_worker_failure))

@@ -14,22 +14,21 @@ from stepscope.monitor.samplers.libraries import loaded_libraries
 from stepscope.store.events import EventLog
 from stepscope.system import now
 
-# After this much looking, it is left to the monitor, which may be too late for a crash.
-BUDGET_NS = 250_000_000
+# After this long in all, listing is left to the monitor, which may be too late for a crash.
+MAX_LISTING_NS = 250_000_000
 
-_log: LibraryLog | None = None
-_hooks_installed = False
+_log: _LibraryLog | None = None
 
 
-class LibraryLog:
+class _LibraryLog:
     def __init__(self, events: EventLog) -> None:
         self._events = events
         self._pid = os.getpid()
         self._known: list[str] = []
         self._spent = 0
 
-    def look(self) -> None:
-        if self._spent < BUDGET_NS and os.getpid() == self._pid:
+    def update(self) -> None:
+        if self._spent < MAX_LISTING_NS and os.getpid() == self._pid:
             start = now()
             paths = loaded_libraries(self._pid)
             if paths != self._known:
@@ -38,31 +37,34 @@ class LibraryLog:
             self._spent += now() - start
 
 
-def note_libraries(events: EventLog) -> None:
-    """Now and at each later load. Called at the first reset, when most imports are done."""
-    global _log, _hooks_installed
-    _log = LibraryLog(events)
-    _log.look()
-    if not _hooks_installed:
-        _hooks_installed = True
-        _imp.create_dynamic = _then_looking(_imp.create_dynamic)
-        ctypes: Any = sys.modules.get("ctypes")
-        if hasattr(ctypes, "_dlopen"):
-            ctypes._dlopen = _then_looking(ctypes._dlopen)
+def start(events: EventLog) -> None:
+    """Lists the libraries now and at each load. It is for the first reset, after most imports."""
+    global _log
+    _log = _LibraryLog(events)
+    _log.update()
+    _install_hooks()
 
 
-def stop_noting() -> None:
+def stop() -> None:
     global _log
     _log = None
 
 
-def _then_looking(load: Callable[..., Any]) -> Any:
+@functools.cache
+def _install_hooks() -> None:
+    _imp.create_dynamic = _with_update(_imp.create_dynamic)
+    ctypes: Any = sys.modules.get("ctypes")
+    if hasattr(ctypes, "_dlopen"):
+        ctypes._dlopen = _with_update(ctypes._dlopen)
+
+
+def _with_update(load: Callable[..., Any]) -> Any:
     @functools.wraps(load)
-    def load_and_look(*args: Any, **kwargs: Any) -> Any:
+    def load_and_update(*args: Any, **kwargs: Any) -> Any:
         loaded = load(*args, **kwargs)
         if _log is not None:
             with contextlib.suppress(Exception):
-                _log.look()
+                _log.update()
         return loaded
 
-    return load_and_look
+    return load_and_update

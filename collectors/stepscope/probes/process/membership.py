@@ -17,45 +17,50 @@ from stepscope.remote import locations
 from stepscope.store import layout
 from stepscope.store.layout import Json, PathLike
 
-_HANDED_ON = (settings.EVIDENCE_MB, settings.STALL_SECONDS, settings.STALL_SIGNAL)
-_replaced: dict[str, tuple[str | None, str]] = {}
+_INHERITED_SETTINGS = (settings.EVIDENCE_MB, settings.STALL_SECONDS, settings.STALL_SIGNAL)
+_replaced: dict[str, tuple[str | None, str]] = {}  # variable: its earlier value, and ours
 
 
-class Place(NamedTuple):
+class Membership(NamedTuple):
+    """A run, and this process's part in it."""
+
     run: Path
     leads: bool  # the run's status follows this process's end
     is_own: bool  # the run ends when this process calls `finish`
 
 
 def find_or_create_run(
-    name: str | None, store: PathLike | None, config: object, was_asked_for: bool
-) -> Place:
+    name: str | None, store: PathLike | None, config: object, is_explicit: bool
+) -> Membership:
+    """Returns the inherited or shared run, or else a new one. `is_explicit` means by `start`."""
     inherited = _inherited_run(store)
     if inherited is not None:
-        return Place(inherited, os.environ.get(settings.LAUNCHER_PID) == str(os.getppid()), False)
+        is_launched = os.environ.get(settings.LAUNCHER_PID) == str(os.getppid())
+        return Membership(inherited, leads=is_launched, is_own=False)
     root = locations.recording_folder(locations.location(store))
     shared_id = os.environ.get(settings.RUN_ID)
     parent = _multiprocessing_parent()
     if shared_id:
-        place = Place(root / layout.safe_name(shared_id), leads=True, is_own=False)
-    elif parent is not None and not was_asked_for:
-        place = Place(_run_of_workers(root, parent), leads=False, is_own=False)
+        found = Membership(root / layout.safe_name(shared_id), leads=True, is_own=False)
+    elif parent is not None and not is_explicit:
+        found = Membership(_run_of_workers(root, parent), leads=False, is_own=False)
     elif (begun_by_workers := _run_of_workers(root, os.getpid())).exists():
-        place = Place(begun_by_workers, leads=True, is_own=True)
+        found = Membership(begun_by_workers, leads=True, is_own=True)
     else:
-        return Place(create_run(root, describe_run(name, config)), leads=True, is_own=True)
-    if not place.run.exists():
-        layout.create_run(root, place.run.name, describe_run(name, config))
-    return place
+        return Membership(create_run(root, describe_run(name, config)), leads=True, is_own=True)
+    if not found.run.exists():
+        layout.create_run(root, found.run.name, describe_run(name, config))
+    return found
 
 
 def invitation_to(run: Path) -> Json:
+    """Returns what another process needs to join the run. RLlib checkpoints hold these keys."""
     return {
         "run": str(run),
         "store": locations.store_of(run),
         "machine": list(layout.this_machine()),
         "pid": os.getpid(),
-        "settings": {name: os.environ[name] for name in _HANDED_ON if name in os.environ},
+        "settings": {name: os.environ[name] for name in _INHERITED_SETTINGS if name in os.environ},
     }
 
 
@@ -63,13 +68,13 @@ def is_from_this_process(invitation: Json) -> bool:
     return _is_from_this_machine(invitation) and invitation["pid"] == os.getpid()
 
 
-def accept(invitation: Json) -> Place:
+def accept(invitation: Json) -> Membership:
     for name, value in invitation["settings"].items():
         os.environ.setdefault(name, value)
     run = Path(invitation["run"])
     if not _is_from_this_machine(invitation):
-        run = _local_part(invitation["store"], run.name)
-    return Place(run, leads=False, is_own=False)
+        run = _local_copy(invitation["store"], run.name)
+    return Membership(run, leads=False, is_own=False)
 
 
 def _is_from_this_machine(invitation: Json) -> bool:
@@ -84,6 +89,7 @@ def create_run(store: Path, description: Json) -> Path:
 
 
 def describe_run(name: str | None, config: object, command: list[str] | None = None) -> Json:
+    """Returns the manifest of a new run."""
     return {
         "name": name or _program_name(command or sys.argv),
         "stepscope": stepscope.__version__,
@@ -92,7 +98,8 @@ def describe_run(name: str | None, config: object, command: list[str] | None = N
     }
 
 
-def pass_on(run: Path) -> None:
+def export_to_children(run: Path) -> None:
+    """Makes child processes join this run."""
     values = {settings.ACTIVE_RUN: str(run), settings.STORE: locations.store_of(run)}
     for variable, value in values.items():
         _replaced[variable] = os.environ.get(variable), value
@@ -100,7 +107,7 @@ def pass_on(run: Path) -> None:
     _process_config()[settings.ACTIVE_RUN] = str(run)
 
 
-def stop_passing_on() -> None:
+def stop_exporting() -> None:
     while _replaced:
         variable, (before, ours) = _replaced.popitem()
         if os.environ.get(variable) == ours:
@@ -124,18 +131,18 @@ def _inherited_run(store: PathLike | None) -> Path | None:
         return None
     # `srun` hands the environment on to other machines, which have outboxes of their own.
     is_from_elsewhere = run.parent != Path(location) and not run.exists()
-    return _local_part(location, run.name) if is_from_elsewhere else run
+    return _local_copy(location, run.name) if is_from_elsewhere else run
 
 
-def _local_part(store: str, run_id: str) -> Path:
-    """Of a run that began on another machine, which has its real manifest."""
+def _local_copy(store: str, run_id: str) -> Path:
+    """Returns this machine's folder for a run that began on another, which has its manifest."""
     folder = locations.outbox(store)
     layout.create_run(folder, run_id, {"name": run_id, "joined": True})
     return folder / run_id
 
 
 def _process_config() -> dict[str, Any]:
-    """Reaches every multiprocessing child, also through a fork server with an old environment."""
+    """Returns the dict that multiprocessing children inherit, even through an older fork server."""
     module = sys.modules.get("multiprocessing.process")
     return getattr(module.current_process(), "_config", {}) if module else {}
 
@@ -151,7 +158,7 @@ def _multiprocessing_parent() -> int | None:
 
 
 def _run_of_workers(store: Path, parent: int) -> Path:
-    """The run that the workers of a parent share when that parent is not recording."""
+    """Returns the run that the workers of a parent share when that parent is not recording."""
     identity = system.host_name(), system.boot_id(), parent, system.process_birth(parent)
     family = xxh32_hexdigest(repr(identity).encode())
     candidates = (store / f"workers-{family}-{number}" for number in itertools.count())
@@ -168,6 +175,5 @@ def _program_name(command: list[str]) -> str:
     scripts = [word for word in command if word.endswith((".py", ".sh"))] or command[:1] or [""]
     path = Path(scripts[0])
     name = path.parent.name if path.stem == "__main__" else path.stem
-    return {"": "python", "-c": "python", "-": "python", "ipykernel_launcher": "notebook"}.get(
-        name, name
-    )
+    aliases = {"": "python", "-c": "python", "-": "python", "ipykernel_launcher": "notebook"}
+    return aliases.get(name, name)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import subprocess
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -37,8 +38,6 @@ def describe_program(command: Sequence[str] | None = None) -> dict[str, Any]:
 
 
 def _git_commit() -> str | None:
-    import subprocess
-
     script = os.path.dirname(os.path.abspath(sys.argv[0])) if sys.argv and sys.argv[0] else "."
     for folder in dict.fromkeys((os.getcwd(), script)):
         with contextlib.suppress(OSError, subprocess.SubprocessError):
@@ -55,7 +54,7 @@ def _git_commit() -> str | None:
 
 
 def _packages() -> dict[str, str]:
-    """From folder names, which takes a millisecond where `importlib.metadata` takes a hundred."""
+    """Returns versions from folder names: 1 ms, where `importlib.metadata` takes 100."""
     versions: dict[str, str] = {}
     for folder in reversed(sys.path):
         with contextlib.suppress(OSError):

@@ -10,7 +10,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from stepscope import system
 from stepscope.errors import warn_once
@@ -24,24 +24,25 @@ from stepscope.store.writer import SegmentWriter
 from stepscope.system import now
 
 if TYPE_CHECKING:
-    from stepscope.probes.observations.source import Source
     from stepscope.store.evidence import EvidenceWriter
 
 LEADER = "leader"  # its end is the run's end
 WORKER = "worker"
 
 # Young generations are collected thousands of times a second; only slow ones tell anything.
-NOTABLE_GC_NS = 500_000
+MIN_RECORDED_GC_NS = 500_000
 # Memory is read at each reset, unless the episode was too short to have filled any. Then it is
 # read this often, or at once again after it has jumped.
 MIN_SAMPLED_EPISODE_NS = 2_000_000
 OWN_MEMORY_INTERVAL_NS = 50_000_000
-MEMORY_JUMP_BYTES = 4_000_000
+MIN_MEMORY_JUMP_BYTES = 4_000_000
 # A name with a counter in it would otherwise make the recorder a leak.
 MAX_NAMES = 10_000
 
 
 class Recorder:
+    """Writes the events, phases, metrics, memory samples and garbage collections of a process."""
+
     def __init__(self, run: Path, host: Host, role: str) -> None:
         self.run = run
         self.host = host
@@ -59,7 +60,7 @@ class Recorder:
             command=without_secrets(sys.argv),
             interactive=hasattr(sys, "ps1") or "ipykernel" in sys.modules,
         )
-        self.sources: weakref.WeakSet[Source] = weakref.WeakSet()
+        self.sources: weakref.WeakSet[Any] = weakref.WeakSet()  # Each `Source` adds itself.
         self.has_recorded_calls = False
         self.at_next_reset: Callable[[], object] | None = None
         self.next_memory_sample = self._last_reset = self._rss = 0
@@ -76,11 +77,12 @@ class Recorder:
 
     @functools.cached_property
     def evidence(self) -> EvidenceWriter:
-        from stepscope.store.evidence import EvidenceWriter
+        from stepscope.store.evidence import EvidenceWriter  # It imports numpy.
 
         return EvidenceWriter(self.host)
 
     def name_id(self, text: str) -> int:
+        """Returns the number that stands for a phase's or metric's name, and declares a new one."""
         known = self._names.get(text)
         if known is not None:
             return known
@@ -117,18 +119,19 @@ class Recorder:
             self._signals.append(start, end, value, name, thread, min(depth, 0xFFFF), kind)
 
     def after_reset(self, at: int) -> None:
+        """Samples the memory if that is due. The fast path has the same condition inline."""
         if at - self._last_reset >= MIN_SAMPLED_EPISODE_NS or at >= self.next_memory_sample:
             self.sample_own_memory(at)
         self._last_reset = at
 
     def sample_own_memory(self, at: int) -> None:
         if not self._rss:
-            library_loads.note_libraries(self.events)
+            library_loads.start(self.events)
         if self.at_next_reset is not None:
-            errand, self.at_next_reset = self.at_next_reset, None
-            errand()
+            callback, self.at_next_reset = self.at_next_reset, None
+            callback()
         rss, unknown = self._read_own_memory(), math.nan
-        has_jumped, self._rss = abs(rss - self._rss) > MEMORY_JUMP_BYTES, rss
+        has_jumped, self._rss = abs(rss - self._rss) > MIN_MEMORY_JUMP_BYTES, rss
         self.next_memory_sample = at if has_jumped else at + OWN_MEMORY_INTERVAL_NS
         with self._lock:
             self._resources.append(
@@ -140,12 +143,12 @@ class Recorder:
             self._collection_start = now()
             return
         start, end = self._collection_start, now()
-        if start and (info["generation"] == 2 or end - start >= NOTABLE_GC_NS):
+        if start and (info["generation"] == 2 or end - start >= MIN_RECORDED_GC_NS):
             row = (start, end, info["collected"], 0, 0, info["generation"], schema.GC)
             self._collections.append(*row)
 
     def close(self) -> None:
-        library_loads.stop_noting()
+        library_loads.stop()
         for source in list(self.sources):
             source.close(env_closed=False)
         with self._lock:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from types import TracebackType
 
 from stepscope import settings
 from stepscope.errors import UsageError
@@ -28,12 +27,7 @@ class Recording:
     def __enter__(self) -> Recording:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if session.is_current(self._attachment):
             session.finish(error)
 
@@ -52,19 +46,6 @@ def start(
     `console` captures stdout and stderr. `pids` are processes outside the program's own tree to
     sample, such as a simulator's server. `stall_seconds` replaces the learnt stall threshold.
     """
-    _check_arguments(name, store, stall_seconds)
-    extra_pids = _as_pids(pids)
-    if settings.flag(settings.DISABLE):
-        return Recording(None)
-    return Recording(session.start(name, store, config, console, extra_pids, stall_seconds))
-
-
-def finish() -> None:
-    """End the run now. Without this call, it ends with the process."""
-    session.finish()
-
-
-def _check_arguments(name: object, store: object, stall_seconds: object) -> None:
     if name is not None and not isinstance(name, str):
         raise UsageError(f"A run's name is text, not {type(name).__name__}. Pass name='...'.")
     if store is not None and not isinstance(store, (str, os.PathLike)):
@@ -73,10 +54,15 @@ def _check_arguments(name: object, store: object, stall_seconds: object) -> None
         isinstance(stall_seconds, (int, float)) and stall_seconds > 0
     ):
         raise UsageError(f"stall_seconds must be a positive number, not {stall_seconds!r}.")
-
-
-def _as_pids(pids: Iterable[int]) -> list[int]:
     try:
-        return [int(pid) for pid in ([pids] if isinstance(pids, (int, str)) else pids)]
+        extra_pids = [int(pid) for pid in ([pids] if isinstance(pids, (int, str)) else pids)]
     except (TypeError, ValueError):
         raise UsageError(f"pids must be a list of process ids, not {pids!r}.") from None
+    if settings.flag(settings.DISABLE):
+        return Recording(None)
+    return Recording(session.start(name, store, config, console, extra_pids, stall_seconds))
+
+
+def finish() -> None:
+    """End the run now. Without this call, it ends with the process."""
+    session.finish()

@@ -1,9 +1,10 @@
-"""Which run this process records into, if any, and how that lasts through faults and forks."""
+"""Holds the run that this process records into, if any, through faults, forks and the exit."""
 
 from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import gc
 import os
 import sys
@@ -15,44 +16,38 @@ from stepscope import settings, system
 from stepscope.errors import describe, forget_warnings, warn_once
 from stepscope.probes.process import crashes, membership
 from stepscope.probes.process.attachment import Attachment
-from stepscope.probes.process.recorder import LEADER, WORKER, Recorder
+from stepscope.probes.process.recorder import LEADER, Recorder
 from stepscope.store.layout import Json, PathLike
 
 # There the warning about forking with threads comes after the hooks, so ours must return later.
 _COUNTS_THREADS_AFTER_FORK = sys.version_info >= (3, 13)
 
-
 _current: Attachment | None = None
 _lock = threading.RLock()
 _has_finished = False
 _has_failed = False
-_hooks_installed = False
 _fork_start = 0
 
 
 def active_recorder() -> Recorder | None:
-    """This process's recorder. The first use starts a run, or joins the parent's."""
-    attachment = _current
-    if _has_failed:
-        return None
-    if attachment is None:
-        if _has_finished:
-            return None
+    """Returns this process's recorder, or None. The first use starts a run or joins one."""
+    if _current is None and not _has_finished:
         ensure_run()
-        attachment = _current
-    if attachment is None:
+    attachment = _current
+    if attachment is None or _has_failed:
         return None
-    if not attachment.is_awake:
+    if attachment.needs_watchdog:
         with _lock, suppress_errors():
-            attachment.wake()
+            attachment.start_watchdog()
     return attachment.recorder
 
 
 def ensure_run() -> None:
+    """Starts or joins a run, unless one is active or recording is off."""
     if _current is None and not _has_failed and not settings.flag(settings.DISABLE):
         with _lock, suppress_errors():
             if _current is None:
-                _begin(membership.find_or_create_run(None, None, None, was_asked_for=False))
+                _attach(membership.find_or_create_run(None, None, None, is_explicit=False))
 
 
 def start(
@@ -63,7 +58,7 @@ def start(
     pids: list[int],
     stall_seconds: float | None,
 ) -> Attachment | None:
-    """None if recording could not begin."""
+    """Does the work of `stepscope.start`. Returns None if recording could not begin."""
     global _has_failed
     with _lock:
         if _current is not None and not _current.can_be_adopted(store):
@@ -71,11 +66,11 @@ def start(
         _has_failed = False
         forget_warnings()
         with suppress_errors():
-            attachment = _current or _begin(
-                membership.find_or_create_run(name, store, config, was_asked_for=True)
+            attachment = _current or _attach(
+                membership.find_or_create_run(name, store, config, is_explicit=True)
             )
-            attachment.was_asked_for = True
-            attachment.wake()
+            attachment.is_explicit = True
+            attachment.start_watchdog()
             attachment.describe_run(name, config)
             if pids or stall_seconds:
                 attachment.recorder.events.write("options", pids=pids, stall=stall_seconds)
@@ -89,7 +84,7 @@ def is_current(attachment: Attachment | None) -> bool:
 
 
 def finish(error: BaseException | None = None, leaves: bool = False) -> None:
-    """`leaves` takes this process out of a run that it shares."""
+    """Ends the run if it is this process's own. `leaves` takes the process out of a shared one."""
     global _current, _has_finished
     with _lock:
         attachment = _current
@@ -104,7 +99,7 @@ def finish(error: BaseException | None = None, leaves: bool = False) -> None:
                 # A shared run ends with its processes, whatever one of them says.
                 return
         _current, _has_finished = None, True
-        membership.stop_passing_on()
+        membership.stop_exporting()
         crashes.detach()
         attachment.stop_watchdog()
         with suppress_errors():
@@ -112,13 +107,13 @@ def finish(error: BaseException | None = None, leaves: bool = False) -> None:
 
 
 def invitation() -> Json | None:
-    """Plain data with which a process on any machine can `join` this one's run."""
+    """Returns plain data with which a process on any machine can `join` this one's run."""
     recorder = active_recorder()
     return None if recorder is None else membership.invitation_to(recorder.run)
 
 
 def join(invitation: Json | None, label: str) -> None:
-    """Record into the inviter's run from now on, as the process that `label` names."""
+    """Records into the inviter's run from now on, as the process that `label` names."""
     if invitation is None or _has_failed or settings.flag(settings.DISABLE):
         return
     with _lock, suppress_errors():
@@ -126,13 +121,13 @@ def join(invitation: Json | None, label: str) -> None:
             return
         if _current is not None and _current.recorder.run.name != Path(invitation["run"]).name:
             finish(leaves=True)
-        attachment = _current or _begin(membership.accept(invitation))
-        attachment.wake()
+        attachment = _current or _attach(membership.accept(invitation))
+        attachment.start_watchdog()
         attachment.recorder.events.write("label", text=label)
 
 
 def disable(error: BaseException, parent: Attachment | None = None) -> None:
-    """Stop recording in this process, and say so once. A child that could not join has `parent`."""
+    """Stops recording in this process, and says so once. A fork that cannot join has `parent`."""
     global _has_failed
     _has_failed = True
     attachment = _current
@@ -153,33 +148,30 @@ def disable(error: BaseException, parent: Attachment | None = None) -> None:
 
 @contextlib.contextmanager
 def suppress_errors() -> Iterator[None]:
+    """Turns an exception of the recorder into `disable`, so that training goes on."""
     try:
         yield
     except Exception as error:
         disable(error)
 
 
-def _begin(place: membership.Place) -> Attachment:
+def _attach(member: membership.Membership) -> Attachment:
     global _current, _has_finished
     has_leader = membership.is_worker() and settings.ACTIVE_RUN in os.environ
-    _current = Attachment(place.run, LEADER if place.leads else WORKER, has_leader, disable)
-    _current.owns_run = place.is_own
-    _has_finished = False
-    membership.pass_on(place.run)
+    _current, _has_finished = Attachment(member, has_leader, disable), False
+    membership.export_to_children(member.run)
     _install_hooks()
     return _current
 
 
+@functools.cache
 def _install_hooks() -> None:
-    global _hooks_installed
-    if not _hooks_installed:
-        _hooks_installed = True
-        atexit.register(_at_exit)
-        gc.callbacks.append(_on_collection)
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(
-                before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_forked_child
-            )
+    atexit.register(_at_exit)
+    gc.callbacks.append(_on_collection)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_forked_child
+        )
 
 
 def _on_collection(stage: str, info: dict[str, int]) -> None:
@@ -200,13 +192,13 @@ def _at_exit() -> None:
             attachment.recorder.events.write("exiting", code=crashes.requested_exit_code())
         attachment.close_console()
         with suppress_errors():
-            attachment.see_off()
+            attachment.wait_for_upload()
 
 
 def _before_fork() -> None:
     global _fork_start
     _fork_start = system.now()
-    # Python warns about forking with threads, so ours is away for the moment.
+    # Python warns about forking with threads, so ours stops for the moment.
     if _current is not None:
         _current.stop_watchdog()
 
@@ -215,7 +207,7 @@ def _after_fork() -> None:
     if _current is not None:
         with suppress_errors():
             if _current.watchdog is not None and _COUNTS_THREADS_AFTER_FORK:
-                _current.is_awake = False
+                _current.needs_watchdog = True
                 _current.recorder.at_next_reset = active_recorder
             elif _current.watchdog is not None:
                 _current.watchdog.start()
@@ -234,6 +226,7 @@ def _in_forked_child() -> None:
     if not _has_failed and not sys.is_finalizing():
         try:
             has_leader = parent.has_leader or parent.recorder.role == LEADER
-            _current = Attachment(parent.recorder.run, WORKER, has_leader, disable, is_fork=True)
+            member = membership.Membership(parent.recorder.run, leads=False, is_own=False)
+            _current = Attachment(member, has_leader, disable, is_fork=True)
         except Exception as error:
             disable(error, parent)

@@ -7,6 +7,7 @@ import itertools
 import os
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,10 +16,11 @@ from stepscope.store.mapped import write_atomically
 
 # Each system call of a check takes the GIL from the training thread once more.
 POLLS_BETWEEN_CHECKS = 4
-THREAD_NAME = "stepscope"
 
 
 class Watchdog:
+    """Answers the monitor's requests for stacks, and calls `check_health` now and then."""
+
     def __init__(self, folder: Path, check_health: Callable[[], None]) -> None:
         self._request = folder / STACK_REQUEST_FILE
         self._check_health = check_health
@@ -28,7 +30,7 @@ class Watchdog:
         if self._thread is None:
             self._stopping = threading.Event()
             self._thread = threading.Thread(
-                target=self._attend, args=(self._stopping,), name=THREAD_NAME, daemon=True
+                target=self._poll, args=(self._stopping,), name="stepscope", daemon=True
             )
             # No thread can start while Python shuts down or is out of them; recording can go on.
             try:
@@ -43,21 +45,19 @@ class Watchdog:
             if thread is not threading.current_thread():
                 thread.join(0.2)
 
-    def _attend(self, stopping: threading.Event) -> None:
+    def _poll(self, stopping: threading.Event) -> None:
         polls = itertools.count(1)
         while not stopping.wait(STACK_POLL_SECONDS):
             with contextlib.suppress(Exception):
                 if next(polls) % POLLS_BETWEEN_CHECKS == 0:
                     self._check_health()
                 if os.path.exists(self._request):
-                    answer = format_stacks().encode(errors="replace")
+                    answer = _format_stacks().encode(errors="replace")
                     write_atomically(self._request.with_suffix(".answer"), answer)
                     self._request.unlink()
 
 
-def format_stacks() -> str:
-    import traceback
-
+def _format_stacks() -> str:
     names = {thread.ident: thread.name for thread in threading.enumerate()}
     main = threading.main_thread().ident
     frames = sorted(sys._current_frames().items(), key=lambda item: item[0] != main)

@@ -17,12 +17,12 @@ from stepscope.store.segments import list_segments, read_live
 from stepscope_app.importing.common.writer import RunWriter, nanoseconds
 
 _UNKNOWN = schema.NO_DURATION | schema.NO_REWARD
-# Nanoseconds. A live row whose time is 0 counts as unwritten.
-_LEAD = 1
+# Added to each time until it is sealed: a live row whose time is 0 counts as unwritten.
+_TIME_OFFSET_NS = 1
 
 
-class _Projector:
-    """As much of a `Recorder` as a source needs. Its events are in the clips' time."""
+class _ClipRecorder:
+    """Stands in for as much of a `Recorder` as a source needs, with events in the clips' time."""
 
     def __init__(self, writer: RunWriter, now: float) -> None:
         self.now = now
@@ -38,42 +38,48 @@ class _Projector:
 
 
 class ClipStream:
+    """Writes clips as one stream: a clip is an episode, and a frame is a step."""
+
     def __init__(self, writer: RunWriter, name: str, start: float) -> None:
         self.episodes = self.steps = 0
         self._name = name
-        self._projector = _Projector(writer, start)
+        self._recorder = _ClipRecorder(writer, start)
         self._track: Track | None = None  # A stream with no frame leaves no trace.
         self._layout: object = None  # of the latest clip's first frame
         self._last_call: tuple[int, int, int, int] | None = None
 
     @property
     def now(self) -> float:
-        return self._projector.now
+        return self._recorder.now
 
     def add(self, clip: str, step: int, pixels: Array, seconds: float) -> None:
+        """Appends a frame that is shown for `seconds`."""
         if self._track is None:
-            recorder = cast(Recorder, self._projector)
+            recorder = cast(Recorder, self._recorder)
             self._track = Track(Source(recorder, Options(self._name), None))
         track = self._track
         if self._last_call is None:
             self._begin_clip(track, clip, pixels)
         self._write_call(is_last=False)
-        track.step, at = step, nanoseconds(self.now) + _LEAD
-        self._last_call = at, track.look(pixels, at), step, track.flags
+        track.step, at = step, nanoseconds(self.now) + _TIME_OFFSET_NS
+        self._last_call = at, track.observe(pixels, at), step, track.flags
         self.steps += step > 0
-        self._projector.now += seconds
+        self._recorder.now += seconds
 
     def end_clip(self) -> None:
         self._write_call(is_last=True)
 
     def close(self) -> None:
+        """Ends the stream, and seals its segments."""
         if self._track is None:
             return
         source = self._track.source
         source.close(env_closed=False)
-        for segment in list_segments(self._projector.folder):
+        for segment in list_segments(self._recorder.folder):
             if segment.source == source.id and segment.checksum is None:
-                columns = decode(segment.table, read_live(segment).rows, source.id, -_LEAD)
+                columns = decode(
+                    segment.table, read_live(segment).rows, source.id, -_TIME_OFFSET_NS
+                )
                 if "gap" in columns:
                     columns["gap"][:] = UNKNOWN_GAP
                 sealing.write_sealed(segment, columns)
@@ -83,7 +89,7 @@ class ClipStream:
         track.episode = self.episodes
         self.episodes += 1
         place = {"source": track.source.id, "episode": track.episode}
-        self._projector.write("clip", **place, name=clip, shape=pixels.shape)
+        self._recorder.write("clip", **place, name=clip, shape=pixels.shape)
         if self._layout != (pixels.shape, pixels.dtype):  # Only a change within a clip is a fault.
             self._layout = pixels.shape, pixels.dtype
             track.observation = Part(track, "")
