@@ -1,20 +1,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-sb3 test-cluster test-release lint bench bench-peers bench-sb3
+# Without cached bytecode, each of the tests' many processes compiles its imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-all test-sb3 test-cluster test-release lint bench bench-peers bench-sb3
 
 demo: .venv/.demo
 	$(BIN)/stepscope demo $(ARGS)
 
-test: .venv/.dev
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+test: .venv/.test
+	$(BIN)/pytest -n 2 -m "not slow" $(ARGS)
+
+test-all: .venv/.dev
+	$(BIN)/pytest -n 2 $(ARGS)
 
 test-sb3: .venv/.sb3-tests
 	$(BIN)/pytest -n 2 tests/sb3 $(ARGS)
 
-# Each of Ray's many processes imports PyTorch, so what they compile must be kept.
 test-cluster: .venv-cluster/.installed
-	PYTHONDONTWRITEBYTECODE= .venv-cluster/bin/pytest -n 2 tests/cluster $(ARGS)
+	.venv-cluster/bin/pytest -n 2 tests/cluster $(ARGS)
 
 # Checks the committed HEAD, not the working tree. Needs Python 3.9, 3.11, 3.12 and micromamba.
 test-release: .venv/.dev
@@ -56,7 +61,10 @@ $(BIN)/python:
 	.venv-peers/bin/pip install --quiet --editable ".[peers]"
 	@touch $@
 
+# Compiling every module takes longer than the rest of an install, and the tests import few.
+.venv/.test .venv/.sb3-tests: PIP_FLAGS := --no-compile
+
 # The stem is the extra to install.
 .venv/.%: pyproject.toml collectors/stepscope/probes/envs/_accelerator.c | $(BIN)/python
-	$(BIN)/pip install --quiet --editable ".[$*]"
+	$(BIN)/pip install --quiet $(PIP_FLAGS) --editable ".[$*]"
 	@touch $@

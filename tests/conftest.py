@@ -1,3 +1,5 @@
+"""Fixtures and settings for all tests."""
+
 import os
 import shutil
 import signal
@@ -22,8 +24,22 @@ settings.load_profile("stepscope")
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 os.environ.setdefault("MUJOCO_GL", "osmesa")
+# The tests start hundreds of Pythons, and each would compile all that it imports again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# In each of them, OpenBLAS's threads would spin for 2**28 cycles before they sleep.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 # A shell starts background jobs with Ctrl-C ignored, which the tests' programs would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        marker = item.get_closest_marker("slow_except")
+        if marker and item.callspec.id not in marker.args:
+            item.add_marker(pytest.mark.slow)
+    # Playwright keeps an event loop running in this thread, which other tests must not meet.
+    items.sort(key=lambda item: "browser" in item.fixturenames)
 
 
 @pytest.fixture(autouse=True)
@@ -74,3 +90,33 @@ def chromium():
     path = shutil.which("chromium") or shutil.which("chromium-browser")
     _need(path, "chromium")
     return path
+
+
+@pytest.fixture(scope="session")
+def browser(chromium):
+    # Imported here, since the environment of the cluster tests has no Playwright.
+    from playwright.sync_api import sync_playwright
+
+    from support.browsing import BROWSER_FLAGS
+
+    with sync_playwright() as playwright:
+        started = playwright.chromium.launch(executable_path=chromium, args=BROWSER_FLAGS)
+        yield started
+        started.close()
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens pages. None may log an error or ask another host for anything."""
+    from support.browsing import Visit
+
+    visits = []
+
+    def open_page(url, **options):
+        visits.append(Visit(browser, url, **options))
+        return visits[-1].page
+
+    yield open_page
+    for one in visits:
+        one.page.context.close()
+    assert [problem for one in visits for problem in one.problems] == []

@@ -1,3 +1,5 @@
+"""The examples in the docs run, and the format page is complete."""
+
 import re
 
 import duckdb

@@ -138,7 +138,7 @@ def test_the_two_pythons_get_different_panels(wheel_on_3_11, wheel_on_3_12):
 
 
 def test_the_dashboard_passes_its_tests_on_python_3_12(install, clone, wheel, wheel_on_3_12):
-    """`make test` runs the same tests on 3.11."""
+    """`make test-all` runs the same tests on 3.11."""
     panel = wheel_on_3_12.evaluate("panel", "panel.__version__")
     dev = install("3.12", f"{wheel}[dev]", f"panel=={panel}")
-    dev.call("pytest", "tests/dashboard", cwd=clone(), env={"STEPSCOPE_TESTS_MAY_NOT_SKIP": "1"})
+    dev.call("pytest", "tests/app/views", cwd=clone(), env={"STEPSCOPE_TESTS_MAY_NOT_SKIP": "1"})

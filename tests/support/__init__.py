@@ -1,6 +1,7 @@
 """What many tests need: real programs, a configurable env, and waiting on a condition."""
 
 import contextlib
+import io
 import json
 import os
 import signal
@@ -28,12 +29,25 @@ def wait_for(condition, seconds=60, poll_seconds=0.02):
 
 
 def cli(*arguments, **options):
+    """Runs `stepscope` as a process of its own."""
     command = [*STEPSCOPE, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
 
 
+def cli_in_process(*arguments):
+    """Calls `stepscope` here, which saves the seconds that a new process spends on imports.
+
+    Pytest takes the warnings, so use `cli` to check what stands on stderr.
+    """
+    from stepscope.cli.main import main
+
+    with contextlib.redirect_stdout(io.StringIO()) as stdout:
+        code = main(list(map(str, arguments)))
+    return subprocess.CompletedProcess(arguments, code, stdout.getvalue())
+
+
 def listed_with_steps():
-    """What `ls --json` gives once the monitors have counted the steps."""
+    """Returns what `ls --json` gives once the monitors have counted the steps."""
 
     def counted():
         runs = json.loads(cli("ls", "--json").stdout)
@@ -86,7 +100,7 @@ class Programs:
         return process
 
     def start(self, source, launcher=False, **options):
-        """With `launcher`, under `stepscope run`. The program can import this module."""
+        """Starts a program that can import this module; with `launcher`, in `stepscope run`."""
         prefix = [*STEPSCOPE, "run", "--"] if launcher else []
         return self.command([*prefix, sys.executable, self.write(source)], **options)
 
@@ -97,16 +111,19 @@ class Programs:
 
 
 def scene(moment, size=48):
-    """A smooth colour picture that moves."""
-    rows, columns = np.mgrid[:size, :size]
-    waves = [np.sin((rows + 2 * columns) / 19 + moment / 7 + shift) for shift in (0, 2, 4)]
-    picture = (128 + 90 * np.dstack(waves)).astype(np.uint8)
+    """Returns a smooth colour picture that moves."""
+    waves = np.sin(np.arange(3 * size)[:, None] / 19 + moment / 7 + (0, 2, 4))
+    colours = (128 + 90 * waves).astype(np.uint8)
+    picture = colours.take(np.arange(size)[:, None] + 2 * np.arange(size), axis=0)
     picture[0, 0, :2] = moment % 256, moment // 256 % 256
     return picture
 
 
 class SceneEnv(gym.Env):
-    """`tamper(frame, episode, step)` may give another observation, wait, raise or crash."""
+    """An env that shows `scene`.
+
+    `tamper(frame, episode, step)` may give another observation, wait, raise or crash.
+    """
 
     def __init__(self, length=20, tamper=None, size=48):
         self.observation_space = gym.spaces.Box(0, 255, (size, size, 3), np.uint8)
@@ -132,7 +149,7 @@ class SceneEnv(gym.Env):
 
 
 def play(env, episodes, seed=0):
-    """Whole episodes of a single env, under a seeded random policy."""
+    """Plays whole episodes of a single env, under a seeded random policy."""
     env.action_space.seed(seed)
     for episode in range(episodes):
         env.reset(seed=seed if episode == 0 else None)
@@ -147,4 +164,5 @@ def free_port():
 
 
 def places(finding):
+    """Returns the episode, first step and last step of each occurrence."""
     return [(one.episode, one.first_step, one.last_step) for one in finding.occurrences]

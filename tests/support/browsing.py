@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from support import wait_for
 
-PATIENCE_MS = 90_000
+TIMEOUT_MS = 90_000
 BROWSER_FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -16,7 +16,7 @@ BROWSER_FLAGS = [
     "--no-first-run",
 ]
 
-expect.set_options(timeout=PATIENCE_MS)
+expect.set_options(timeout=TIMEOUT_MS)
 
 
 def wait_until_listening(process, port):
@@ -29,10 +29,12 @@ def wait_until_listening(process, port):
 
 
 class Visit:
+    """An open page, with its console errors and requests to other hosts in `problems`."""
+
     def __init__(self, browser, url, ignores_console=False, **options):
         self.problems = []
         self.page = browser.new_page(viewport={"width": 1280, "height": 1000}, **options)
-        self.page.set_default_timeout(PATIENCE_MS)
+        self.page.set_default_timeout(TIMEOUT_MS)
         if not ignores_console:
             self.page.on(
                 "console", lambda line: line.type == "error" and self.problems.append(line.text)
@@ -59,7 +61,7 @@ def open_tab(page, title):
 
 
 def numbers(page, name):
-    """One of the inspector's figures."""
+    """Locates one of the inspector's figures."""
     return page.locator(".numbers div", has=page.get_by_text(name, exact=True)).locator("dd")
 
 
@@ -73,7 +75,7 @@ def visible_range(page):
 
 
 def drawn(page, lane, column):
-    """The values in one column of a lane's data."""
+    """Returns the values in one column of a lane's data."""
     return page.evaluate(
         """([lane, column]) => Bokeh.documents[0].get_model_by_name(lane).renderers
             .flatMap((renderer) => [...(renderer.data_source.data[column] ?? [])])""",
@@ -82,7 +84,7 @@ def drawn(page, lane, column):
 
 
 def grid_lines(page, lane):
-    """Their places on the x axis; none until the lane is drawn."""
+    """Returns the x of each grid line; none until the lane is drawn."""
     return page.evaluate(
         """(lane) => {
             const plot = window.Bokeh?.documents[0]?.get_model_by_name(lane)
@@ -95,7 +97,7 @@ def grid_lines(page, lane):
 
 
 def point_in(page, lane, share):
-    """Where on the screen a lane is, this share of the way along its x axis."""
+    """Returns where on the screen a lane is, this share of the way along its x axis."""
     return page.evaluate(
         """([lane, share]) => {
             const view = Bokeh.index.get_one(Bokeh.documents[0].get_model_by_name(lane))

@@ -16,7 +16,7 @@ def findings(kind=None, run="latest", store=None):
 
 
 def alarms(run="latest"):
-    """Real timings on a loaded machine can earn a warning of their own, so those are left out."""
+    """Returns the warnings and errors, but for those that a loaded machine can earn by itself."""
     timings = ("latency_spike", "slowdown", "stall", "cpu_contention", "memory_pressure")
     return [one for one in findings(run=run) if one.severity != "info" and one.kind not in timings]
 
@@ -36,15 +36,15 @@ def record(env, episodes=6, **options):
         play(stepscope.watch(env, "train", **options), episodes)
 
 
-def spoilt_env(look, spans, length=60):
-    """`look(frame, held)` is shown in each (episode, first step, last step) of the spans."""
+def spoilt_env(spoiler, spans, length=60):
+    """Makes an env that shows `spoiler(frame, held)` in each (episode, first step, last step)."""
     held = []
 
     def tamper(frame, episode, step):
         is_bad = any(episode == one and first <= step <= last for one, first, last in spans)
         if not is_bad or step == 0:
             held[:] = [frame]
-        return look(frame, held[0]) if is_bad else None
+        return spoiler(frame, held[0]) if is_bad else None
 
     return SceneEnv(length, tamper)
 

@@ -61,14 +61,14 @@ def drive(env, steps):
 
 
 def record(env, steps, **options):
-    """The run, still live, in which the env took this many steps."""
+    """Returns the run, still live, in which the env took this many steps."""
     watched = stepscope.watch(env, "env", **options)
     drive(watched, steps)
     return stepscope.open_run()
 
 
 def logged_episodes(run, stream):
-    """In the form of `Walk.log`."""
+    """Returns the recorded episodes in the form of `Walk.log`."""
     episodes = run.episodes().query("stream == @stream").sort_values("episode")
     assert episodes["episode"].tolist() == list(range(len(episodes)))
     endings = {(True, False): "terminated", (False, True): "truncated", (False, False): None}

@@ -1,3 +1,5 @@
+"""Drives a program whose run is shipped, and reads what has arrived in the store."""
+
 import re
 
 import psutil
@@ -9,7 +11,7 @@ from stepscope_app.data.run_data import RunData
 from support import ROOT
 
 # Plays as many episodes as each line of its input says, and answers when they are done.
-OBEDIENT = """
+PLAYS_ON_REQUEST = """
     import sys
     import stepscope
     from support import SceneEnv, play
@@ -21,14 +23,14 @@ OBEDIENT = """
 """
 
 
-def order(process, episodes):
+def request_episodes(process, episodes):
     process.stdin.write(f"{episodes}\n")
     process.stdin.flush()
     assert process.stdout.readline() == "done\n"
 
 
 def seen_in(store):
-    """The status and the step count that a reader gets."""
+    """Returns the status and the step count that a reader gets."""
     try:
         data = RunData(catalog.find_run("latest", store))
     except StepscopeError:
@@ -37,11 +39,12 @@ def seen_in(store):
 
 
 def monitors(local):
-    beats = [layout.read_json(path) for path in local.glob("*/*/hosts/*/heartbeat.json")]
-    return [psutil.Process(beat["pid"]) for beat in beats if not beat["ended"]]
+    heartbeats = [layout.read_json(path) for path in local.glob("*/*/hosts/*/heartbeat.json")]
+    return [psutil.Process(heartbeat["pid"]) for heartbeat in heartbeats if not heartbeat["ended"]]
 
 
 def recipe(word):
+    """Returns the shell example of docs/clusters.md that holds this word."""
     page = (ROOT / "docs" / "clusters.md").read_text()
     (found,) = [code for code in re.findall(r"```sh\n(.*?)```", page, re.S) if word in code]
     return found

@@ -16,12 +16,13 @@ from stepscope.cli.main import main
 from stepscope.cli.verdict import verdict
 from stepscope.store.segments import list_segments, read_live
 from support import Programs
-from support.mishaps import ended_run, program
+from support.faulty_programs import ended_run, program
 from support.sigkill import kill_once
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is not whole")
 
 
+@pytest.mark.slow_except("1")
 @pytest.mark.parametrize("seed", range(3))
 def test_a_kill_loses_no_step(tmp_path, seed):
     assert kill_once(seed, tmp_path)["steps"] > 0
@@ -34,7 +35,7 @@ def test_a_segment_that_a_kill_left_unused_is_no_damage(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def wreck(tmp_path_factory):
+def crashed_run(tmp_path_factory):
     """A run with every kind of file, and its steps."""
     source = """
     def tamper(frame, episode, step):
@@ -50,7 +51,7 @@ def wreck(tmp_path_factory):
         stepscope.mark("checkpoint")
         print("ERROR: lost packet", episode)
     """
-    folder = tmp_path_factory.mktemp("wreck")
+    folder = tmp_path_factory.mktemp("crashed_run")
     with Programs(folder) as programs:
         programs.run(program(source), launcher=True, env={"STEPSCOPE_DIR": str(folder / "store")})
     run = ended_run(folder / "store")
@@ -73,6 +74,7 @@ KINDS = [
 ]  # fmt: skip
 
 
+@pytest.mark.slow_except("hosts/*/*/calls-*.parquet")
 @pytest.mark.parametrize("kind", KINDS)
 @settings(max_examples=3, phases=[Phase.generate])
 @given(
@@ -81,8 +83,8 @@ KINDS = [
     place=st.integers(0, 1000).map(lambda thousandths: (thousandths * 0.618) % 1),
     noise=st.binary(min_size=1, max_size=64),
 )
-def test_damage_costs_only_what_it_touches(wreck, kind, which, how, place, noise):
-    original, whole = wreck
+def test_damage_costs_only_what_it_touches(crashed_run, kind, which, how, place, noise):
+    original, whole = crashed_run
     with tempfile.TemporaryDirectory() as folder:
         copy = shutil.copytree(original, Path(folder, original.name))
         paths = sorted(copy.glob(kind))

@@ -12,7 +12,7 @@ import stepscope
 from stepscope.runinfo import catalog
 from stepscope.runinfo.record import RunRecord
 from support import STEPSCOPE, nvml_stub, wait_for
-from support.mishaps import PORTABLE, ended_run, helpers_of, mishaps_of, program
+from support.faulty_programs import PORTABLE, ended_run, failures_of, program, side_processes
 
 TRAIN = """
 def train(env, midway=lambda: None, steps=6000):
@@ -86,6 +86,7 @@ def on_small_disk(programs, store):
 LAUNCHER = [*STEPSCOPE, "run", "--"]
 
 
+@pytest.mark.slow_except("midway")
 @pytest.mark.parametrize(
     ("size", "prefix", "env"),
     [("4k", [], {}), ("200k", [], {}), ("200k", [], PORTABLE), ("4k", LAUNCHER, {}),
@@ -97,11 +98,13 @@ def test_a_full_disk(on_small_disk, size, prefix, env):
     assert_unharmed(process, "No space left")
 
 
+@pytest.mark.slow_except("plain")
 @pytest.mark.parametrize("prefix", [[], LAUNCHER], ids=["plain", "launcher"])
 def test_a_read_only_store(on_small_disk, prefix):
     assert_unharmed(on_small_disk(CARTPOLE + "print(train(env))", "ro", prefix), "Read-only")
 
 
+@pytest.mark.slow
 def test_workers_do_not_each_warn_of_a_full_disk(on_small_disk):
     source = """
 def task(_):
@@ -119,16 +122,18 @@ def test_a_limit_on_the_size_of_files(programs):
     assert_unharmed(process, "File too large")
 
 
+@pytest.mark.slow_except("plain")
 @pytest.mark.parametrize("launcher", [False, True], ids=["plain", "launcher"])
 def test_a_deleted_store(programs, store, launcher):
     process = paused(programs, launcher=launcher)
     wait_for(lambda: subprocess.run(["rm", "-rf", store], capture_output=True).returncode == 0)
     resume(process)
     assert_unharmed(process, "Recording has stopped")
-    wait_for(lambda: not helpers_of(store))
+    wait_for(lambda: not side_processes(store))
     assert not store.exists()
 
 
+@pytest.mark.slow
 def test_nvml_hangs(programs, store, compiler, tmp_path):
     env = {**nvml_stub.build(compiler, tmp_path), "NVML_STUB_HANG": "memory"}
     process = paused(programs, env=env)
@@ -138,26 +143,29 @@ def test_nvml_hangs(programs, store, compiler, tmp_path):
     assert ended_run(store).status == "finished"
 
 
+@pytest.mark.slow_except("plain")
 @pytest.mark.parametrize("launcher", [False, True], ids=["plain", "launcher"])
 def test_the_monitor_is_killed(programs, store, launcher):
     process = paused(programs, launcher=launcher)
-    wait_for(lambda: helpers_of(store).get("stepscope.monitor.main")).kill()
-    wait_for(lambda: "stepscope.monitor.main" not in helpers_of(store))
+    wait_for(lambda: side_processes(store).get("stepscope.monitor.main")).kill()
+    wait_for(lambda: "stepscope.monitor.main" not in side_processes(store))
     resume(process)
     assert_unharmed(process, "The monitor process has ended")
     run = ended_run(store)
     assert (run.status, (run.steps()["step"] > 0).sum()) == ("finished", 6000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("launcher", [False, True], ids=["from code", "launcher"])
 def test_the_relay_is_killed(programs, store, launcher):
     process = paused(programs, "stepscope.start(console=True)", launcher=launcher)
-    helpers_of(store)["stepscope.monitor.relay"].kill()
-    wait_for(lambda: "stepscope.monitor.relay" not in helpers_of(store))
+    side_processes(store)["stepscope.monitor.relay"].kill()
+    wait_for(lambda: "stepscope.monitor.relay" not in side_processes(store))
     resume(process)
     assert_unharmed(process, "The console relay has ended")
 
 
+@pytest.mark.slow_except("fork")
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_daemon_workers_of_each_start_method_join_the_run(programs, store, method):
     source = f"""
@@ -171,7 +179,7 @@ if __name__ == "__main__":
     result = programs.run(training(source), env={"PYTHONWARNINGS": "error"})
     run = ended_run(store)
     assert (result.stdout, result.stderr) == (usual_result(), "")
-    assert (run.status, mishaps_of(run), len(catalog.list_runs(store))) == ("finished", [], 1)
+    assert (run.status, failures_of(run), len(catalog.list_runs(store))) == ("finished", [], 1)
     assert (run.steps()["step"] > 0).sum() == 12_000
 
 
@@ -187,6 +195,7 @@ print(*set(ThreadPoolExecutor(4).map(task, range(4))))
     assert steps.groupby("stream", observed=True).size().tolist() == [6000] * 4
 
 
+@pytest.mark.slow
 def test_a_jupyter_kernel_trains_and_idles(store):
     from jupyter_client.manager import KernelManager
 
@@ -210,20 +219,21 @@ def test_a_jupyter_kernel_trains_and_idles(store):
         assert run_cell("1 / 0") == "error"
         record = RunRecord(catalog.find_run())
         wait_for(lambda: record.refresh() or record.events("stall"))
-        assert mishaps_of(stepscope.open_run()) == []
+        assert failures_of(stepscope.open_run()) == []
         assert run_cell("print(train(env))") == "ok"
     finally:
         client.stop_channels()
         manager.shutdown_kernel()
     run = ended_run(store)
     assert "".join(part.get("text", "") for part in output) == usual_result() * 2
-    assert (run.name, run.status, mishaps_of(run)) == ("notebook", "finished", [])
+    assert (run.name, run.status, failures_of(run)) == ("notebook", "finished", [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("launcher", [False, True], ids=["plain", "launcher"])
 def test_exit_waits_for_no_side_process_and_leaves_none(programs, store, launcher):
     process = paused(programs, "stepscope.start(console=True)", launcher=launcher)
-    monitor = wait_for(lambda: helpers_of(store).get("stepscope.monitor.main"))
+    monitor = wait_for(lambda: side_processes(store).get("stepscope.monitor.main"))
     monitor.suspend()
     try:
         resume(process)
@@ -238,6 +248,7 @@ def test_the_program_has_no_child_to_wait_for(programs):
     assert "ChildProcessError" in programs.run(program(source)).stderr
 
 
+@pytest.mark.slow
 def test_steps_survive_a_kill_where_files_cannot_be_mapped(programs, store):
     source = """
     import stepscope.system
@@ -250,9 +261,10 @@ def test_steps_survive_a_kill_where_files_cannot_be_mapped(programs, store):
     assert programs.run(program(source)).stdout == "False\n"
     run = ended_run(store)
     assert len(run.steps()) == 47
-    assert "in step() at episode 2, step 5" in mishaps_of(run)[0].summary
+    assert "in step() at episode 2, step 5" in failures_of(run)[0].summary
 
 
+@pytest.mark.slow
 def test_the_portable_paths_record_resources_and_console(programs, store):
     process = paused(programs, launcher=True, env=PORTABLE)
     wait_for(lambda: stepscope.open_run().resources()["threads"].notna().any())

@@ -9,7 +9,7 @@ from stepscope.runinfo import catalog
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import diagnosis
 from stepscope_app.findings.detectors import DETECTORS
-from support import STEPSCOPE, cli, places, play
+from support import STEPSCOPE, cli, cli_in_process, places, play
 from support.diagnosing import black, findings, frozen, record, spoilt_env
 
 
@@ -34,14 +34,17 @@ def test_json_and_fail_on():
 
 def test_a_note_fails_no_job_until_a_threshold_makes_it_a_fault():
     record(spoilt_env(black, [(2, 30, 33)]))
-    result = cli("diagnose", "--fail-on", "error")
+    result = cli_in_process("diagnose", "--fail-on", "error")
     assert result.returncode == 0
     assert "INFO  blank_frames" in result.stdout
-    stricter = cli("diagnose", "--fail-on", "error", "--set", "blank_frames.brief_frames=2")
+    stricter = cli_in_process(
+        "diagnose", "--fail-on", "error", "--set", "blank_frames.brief_frames=2"
+    )
     assert stricter.returncode == 1
     assert "ERROR  blank_frames" in stricter.stdout
 
 
+@pytest.mark.slow_except("brief_frames")
 @pytest.mark.parametrize(
     "setting", ["blank_frames.brief=2", "brief_frames", "latency_spike.factor=x"]
 )
@@ -51,6 +54,7 @@ def test_a_wrong_threshold_gets_one_line(setting):
     assert (result.returncode, len(result.stderr.splitlines())) == (2, 1)
 
 
+@pytest.mark.slow
 def test_follow_prints_a_finding_while_the_run_goes_on(programs):
     env = stepscope.watch(spoilt_env(black, [(1, 30, 60)]))
     play(env, 1)
@@ -67,7 +71,7 @@ def test_follow_prints_a_finding_while_the_run_goes_on(programs):
 
 def test_follow_stops_when_fail_on_is_met():
     play(stepscope.watch(spoilt_env(black, [(1, 30, 60)])), 3)
-    assert cli("diagnose", "--follow", "--fail-on", "error").returncode == 1
+    assert cli_in_process("diagnose", "--follow", "--fail-on", "error").returncode == 1
 
 
 def test_spoilt_episodes_are_marked():
@@ -112,11 +116,12 @@ def test_a_run_with_no_steps_has_no_findings():
     assert findings() == []
 
 
-@pytest.mark.parametrize(("look", "kind"), [(black, "blank_frames"), (frozen, "frozen_frames")])
-def test_read_in_pieces_or_at_once(look, kind):
+@pytest.mark.slow
+@pytest.mark.parametrize(("spoiler", "kind"), [(black, "blank_frames"), (frozen, "frozen_frames")])
+def test_read_in_pieces_or_at_once(spoiler, kind):
     """The spans cross the ends of the first two segments of frames."""
     spans = [(1, 10, 60), (13, 3, 60), (14, 20, 45)]
-    env = stepscope.watch(spoilt_env(look, spans))
+    env = stepscope.watch(spoilt_env(spoiler, spans))
     live = RunData(catalog.find_run("latest", None))
     for episode in range(16):
         env.reset(seed=episode)

@@ -25,6 +25,7 @@ TRAINING = """
 TABLES = "steps", "episodes", "phases", "metrics"
 
 
+@pytest.mark.slow_except("True")
 @pytest.mark.parametrize("has_pyarrow", [True, False])
 def test_a_run_reads_the_same_live_and_ended(programs, tmp_path, has_pyarrow):
     hiding = tmp_path / "hiding"

@@ -1,3 +1,5 @@
+"""Faults in observations, and their harmless look-alikes."""
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -13,8 +15,8 @@ FROM_RESET = [(0, 0, 60), (3, 0, 60)]
 ALWAYS = [(episode, 0, 60) for episode in range(6)]
 
 
-def laid_over(look):
-    return lambda frame, held: look(frame, held, RANDOM)
+def laid_over(spoiler):
+    return lambda frame, held: spoiler(frame, held, RANDOM)
 
 
 def grain(frame, held):
@@ -25,7 +27,7 @@ def short_rows(frame, held):
     return np.resize(frame, (48, 48 * 3 + 1))[:, :-1].reshape(frame.shape)
 
 
-LOOKS = {
+SPOILERS = {
     "black": (black, "blank_frames"),
     "one colour": (laid_over(frame_faults.one_colour), "blank_frames"),
     "faint noise": (laid_over(frame_faults.faint_noise), "blank_frames"),
@@ -37,20 +39,34 @@ LOOKS = {
 }
 
 
+@pytest.mark.slow_except(
+    "black-passes",
+    "black-stays",
+    "black-whole",
+    "one colour-stays",
+    "faint noise-whole",
+    "grain-passes",
+    "frozen-passes",
+    "frozen-stays",
+    "frozen-whole",
+    "noise-whole",
+    "wrong stride-stays",
+    "half-drawn-passes",
+)
 @pytest.mark.parametrize(
     "spans", [PASSING, UNTIL_RESET, FROM_RESET], ids=["passes", "stays", "whole"]
 )
-@pytest.mark.parametrize("name", LOOKS)
+@pytest.mark.parametrize("name", SPOILERS)
 def test_a_fault_is_found_at_its_steps(name, spans):
-    look, kind = LOOKS[name]
-    record(spoilt_env(look, spans))
+    spoiler, kind = SPOILERS[name]
+    record(spoilt_env(spoiler, spans))
     assert places(only_alarm(kind)) == spans
 
 
 @pytest.mark.parametrize("name", ["black", "faint noise", "grain", "frozen", "noise"])
 def test_a_run_that_is_broken_from_its_first_frame(name):
-    look, kind = LOOKS[name]
-    record(spoilt_env(look, ALWAYS))
+    spoiler, kind = SPOILERS[name]
+    record(spoilt_env(spoiler, ALWAYS))
     finding = only_alarm(kind)
     assert places(finding) == ALWAYS
     assert "no reset cures it" in finding.summary
@@ -87,9 +103,9 @@ def test_one_camera_of_a_dict():
     assert {one.key for one in finding.occurrences} == {"front"}
 
 
-@pytest.mark.parametrize(("look", "kind"), [(black, "blank_frames"), (frozen, "frozen_frames")])
-def test_one_env_of_a_vector_env(look, kind):
-    makers = [SceneEnv, lambda: spoilt_env(look, [(1, 20, 45)]), lambda: SceneEnv(33)]
+@pytest.mark.parametrize(("spoiler", "kind"), [(black, "blank_frames"), (frozen, "frozen_frames")])
+def test_one_env_of_a_vector_env(spoiler, kind):
+    makers = [SceneEnv, lambda: spoilt_env(spoiler, [(1, 20, 45)]), lambda: SceneEnv(33)]
     with stepscope.start():
         env = stepscope.watch(gym.vector.SyncVectorEnv(makers), "train")
         env.reset(seed=0)
@@ -100,9 +116,9 @@ def test_one_env_of_a_vector_env(look, kind):
     assert finding.occurrences[0].stream == "train/1"
 
 
-@pytest.mark.parametrize(("look", "kind"), [(black, "blank_frames"), (frozen, "frozen_frames")])
-def test_a_fault_is_seen_as_it_enters_a_stack(look, kind):
-    record(gym.wrappers.FrameStackObservation(spoilt_env(look, PASSING), 4))
+@pytest.mark.parametrize(("spoiler", "kind"), [(black, "blank_frames"), (frozen, "frozen_frames")])
+def test_a_fault_is_seen_as_it_enters_a_stack(spoiler, kind):
+    record(gym.wrappers.FrameStackObservation(spoilt_env(spoiler, PASSING), 4))
     assert places(only_alarm(kind)) == PASSING
 
 
@@ -185,6 +201,7 @@ def test_a_brief_blank_is_a_note():
     assert (note.severity, places(note)) == ("info", [(1, 20, 23)])
 
 
+@pytest.mark.slow_except("state-FrozenLake-v1")
 @pytest.mark.parametrize(
     ("family", "name"),
     [

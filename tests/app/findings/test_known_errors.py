@@ -1,14 +1,12 @@
-"""The catalogue of known errors, a user's additions to it, and `stepscope doctor`."""
-
-import os
+"""The catalogue of known errors, and a user's additions to it."""
 
 import pytest
 
 from stepscope import StepscopeError
 from stepscope.monitor.samplers.libraries import library_family
 from stepscope_app.findings.detectors.failures.catalogue import load_catalogue
-from support import cli, nvml_stub, of_kind
-from support.mishaps import ended_run, program
+from support import of_kind
+from support.faulty_programs import ended_run, program
 
 
 @pytest.mark.parametrize(
@@ -47,6 +45,7 @@ def test_repeats_fold_into_one_finding_with_their_first_step(programs, store):
     assert "simulation became unstable" in finding.summary and "actions" in finding.advice
 
 
+@pytest.mark.slow
 def test_unknown_errors_that_repeat_are_grouped_and_metrics_are_not(programs, store):
     lines = ["td error: 0.{}", "mean_error {}", "0 failed of {}", "ERROR: lost packet {}"]
     (finding,) = say(programs, store, lines)
@@ -87,19 +86,3 @@ def test_a_wrong_catalogue_gets_one_line(tmp_path, store, monkeypatch, text):
 )
 def test_libraries_are_sorted_into_families(path, family):
     assert library_family(path) == family
-
-
-def test_doctor_checks_each_topic_and_leaves_nothing(store, compiler, tmp_path):
-    env = {**os.environ, **nvml_stub.build(compiler, tmp_path), "MUJOCO_GL": ""}
-    result = cli("doctor", env=env)
-    topics = {line.split()[1] for line in result.stdout.splitlines()}
-    assert (result.returncode, topics) == (0, {"store", "NVML", "GL", "limits", "install"})
-    assert "Stub GPU" in result.stdout and not store.exists()
-
-
-def test_doctor_names_problems(tmp_path):
-    (tmp_path / "file").touch()
-    env = {**os.environ, "MUJOCO_GL": "egl", "PYOPENGL_PLATFORM": "osmesa"}
-    result = cli("doctor", "--store", tmp_path / "file" / "runs", env=env)
-    problems = [line.split()[1] for line in result.stdout.splitlines() if "PROBLEM" in line]
-    assert (result.returncode, problems) == (1, ["store", "GL"])

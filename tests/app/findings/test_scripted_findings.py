@@ -65,7 +65,7 @@ def test_spikes_are_at_their_steps(store):
     assert places(spike) == [(episode, step, step) for episode, step in slow]
 
 
-def test_a_few_slow_steps_on_a_beat_are_a_note(store):
+def test_a_few_slow_steps_at_a_fixed_period_are_a_note(store):
     script, slow = Script(store), [(5, 17), (15, 17), (25, 17)]
     train(script, before_step=lambda *at: {"seconds": 0.8} if at in slow else None)
     script.finish()

@@ -9,7 +9,7 @@ import stepscope
 from stepscope.runinfo import catalog
 from stepscope.runinfo.record import RunRecord
 from support import wait_for
-from support.mishaps import PLACE, PORTABLE, ended_run, mishaps_of, program, the_finding
+from support.faulty_programs import PLACE, PORTABLE, ended_run, failures_of, only_failure, program
 
 SOON = "stepscope.start(stall_seconds=1)\n"
 
@@ -23,9 +23,10 @@ def live_stall(process, reports=1):
     wait_for(
         lambda: record.refresh() or sum(e["time"] > hung for e in record.events("stall")) >= reports
     )
-    return the_finding(run, "stall")
+    return only_failure(run, "stall")
 
 
+@pytest.mark.slow
 def test_the_default_threshold_is_at_most_ten_seconds(programs, store):
     process = programs.start(program("play(watched(hang), 3)"))
     finding = live_stall(process)
@@ -39,6 +40,7 @@ def test_the_default_threshold_is_at_most_ten_seconds(programs, store):
     assert "never came back" in stall.summary
 
 
+@pytest.mark.slow_except("linux")
 @pytest.mark.parametrize("env", [{}, PORTABLE], ids=["linux", "portable"])
 def test_every_threads_stack_is_given(programs, env):
     source = """
@@ -63,17 +65,20 @@ play(watched(in_native_code), 3)
 """
 
 
+@pytest.mark.slow
 def test_the_stack_is_read_while_native_code_holds_the_gil(programs):
     finding = live_stall(programs.start(program(SOON + HOLDS_THE_GIL)))
     assert "It is waiting, in in_native_code at train.py" in finding.summary
 
 
+@pytest.mark.slow
 def test_the_signal_for_the_stack_can_be_turned_off(programs):
     process = programs.start(program(SOON + HOLDS_THE_GIL), env={"STEPSCOPE_STALL_SIGNAL": "0"})
     finding = live_stall(process)
     assert finding.evidence["stack"] is None and "No stack" in finding.advice
 
 
+@pytest.mark.slow
 def test_a_busy_process_is_called_busy(programs):
     source = """
 def spin():
@@ -84,6 +89,7 @@ play(watched(spin), 3)
     assert "It is busy, in spin" in live_stall(programs.start(program(SOON + source))).summary
 
 
+@pytest.mark.slow
 def test_a_stopped_process_is_called_stopped_and_its_return_is_seen(programs, store):
     source = """
 def stop():
@@ -95,10 +101,11 @@ play(watched(stop), 3)
     assert "It is stopped" in live_stall(process).summary
     process.send_signal(signal.SIGCONT)
     process.wait()
-    finding = the_finding(ended_run(store), "stall")
+    finding = only_failure(ended_run(store), "stall")
     assert finding.severity == "warning" and not finding.evidence["ongoing"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "words"),
     [
@@ -113,6 +120,7 @@ def test_what_is_in_flight_is_named(programs, source, words):
     assert words in live_stall(programs.start(program(SOON + source))).summary
 
 
+@pytest.mark.slow_except("inside")
 @pytest.mark.parametrize(
     ("make", "outer", "context", "reports"),
     [
@@ -145,26 +153,29 @@ def test_a_stuck_worker_is_named(programs, make, outer, context, reports):
         assert "in hang" in finding.evidence["stack"]
 
 
+@pytest.mark.slow
 def test_a_hang_that_is_given_up_with_ctrl_c_stays_an_error(programs, store):
     process = programs.start(program(SOON + "play(watched(hang), 3)"), launcher=True)
     live_stall(process)
     process.send_signal(signal.SIGINT)
     verdict = process.communicate()[1].partition("stepscope: train interrupted")[2]
-    finding = the_finding(ended_run(store), "stall")
+    finding = only_failure(ended_run(store), "stall")
     assert "had stalled, and was waiting" in verdict and "in hang" in verdict
     assert finding.severity == "error" and "never came back" in finding.summary
 
 
+@pytest.mark.slow
 def test_a_debugger_is_no_stall(programs, store):
     process = programs.start(program(SOON + "play(watched(breakpoint), 3)"))
     process.stdout.readline()
     record = RunRecord(catalog.find_run())
     wait_for(lambda: record.refresh() or record.events("stall"))
-    assert mishaps_of(stepscope.open_run()) == []
+    assert failures_of(stepscope.open_run()) == []
     process.communicate("continue\n")
-    assert mishaps_of(ended_run(store)) == []
+    assert failures_of(ended_run(store)) == []
 
 
+@pytest.mark.slow
 def test_long_updates_that_come_regularly_are_no_stall(programs, store, tmp_path):
     source = """
     env = watched()
@@ -174,4 +185,4 @@ def test_long_updates_that_come_regularly_are_no_stall(programs, store, tmp_path
             time.sleep(0.7)
     """
     programs.run(program(source), env={"STEPSCOPE_STALL_SECONDS": "0.3"})
-    assert [one for one in mishaps_of(ended_run(store)) if one.evidence["call"] != "step"] == []
+    assert [one for one in failures_of(ended_run(store)) if one.evidence["call"] != "step"] == []

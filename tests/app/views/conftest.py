@@ -1,33 +1,11 @@
+"""The dashboard's server, as a fixture."""
+
 import sys
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from support import ROOT, free_port
-from support.browsing import BROWSER_FLAGS, Visit, wait_until_listening
-
-
-@pytest.fixture(scope="module")
-def browser(chromium):
-    with sync_playwright() as playwright:
-        started = playwright.chromium.launch(executable_path=chromium, args=BROWSER_FLAGS)
-        yield started
-        started.close()
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens pages. None may log an error or ask another host for anything."""
-    visits = []
-
-    def open_page(url, **options):
-        visits.append(Visit(browser, url, **options))
-        return visits[-1].page
-
-    yield open_page
-    for one in visits:
-        one.page.context.close()
-    assert [problem for one in visits for problem in one.problems] == []
+from support.browsing import wait_until_listening
 
 
 @pytest.fixture

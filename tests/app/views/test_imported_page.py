@@ -1,8 +1,11 @@
+"""The dashboard and the report on imported runs."""
+
+import pytest
 from playwright.sync_api import expect
 
 import stepscope
 from stepscope_app.views.dashboard import TABS
-from support import cli, wait_for
+from support import cli_in_process, wait_for
 from support.browsing import drawn, finding, grid_lines, numbers, open_tab
 
 STALLED = "time/iterations,time/time_elapsed,rollout/ep_rew_mean\n" + "".join(
@@ -14,11 +17,12 @@ NO_TIMES = (
 )
 
 
+@pytest.mark.slow
 def test_each_view_shows_an_imported_run_and_says_what_it_cannot(tmp_path, serve, visit):
     for name, content in {"stalled": STALLED, "episodes": EPISODES, "report": NO_TIMES}.items():
         (tmp_path / name).write_text(content)
         stepscope.import_runs(tmp_path / name)
-        assert cli("report", name, "-o", tmp_path / f"{name}.html").returncode == 0
+        assert cli_in_process("report", name, "-o", tmp_path / f"{name}.html").returncode == 0
         assert "cannot show the time of single steps" in (tmp_path / f"{name}.html").read_text()
         run = stepscope.open_run(name)
         assert all(run.view(tab) is not None for tab in TABS)
@@ -40,6 +44,7 @@ def test_each_view_shows_an_imported_run_and_says_what_it_cannot(tmp_path, serve
     expect(page.get_by_text("#1 –")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_ticks_lie_at_round_times_in_runs_of_any_length(tmp_path, serve, visit):
     interval_by_length = {1.2: 0.2, 30: 5, 720: 120, 6 * 3600: 3600, 12 * 86400: 2 * 86400}
     for length in interval_by_length:

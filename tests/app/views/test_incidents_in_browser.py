@@ -6,10 +6,11 @@ import subprocess
 import pytest
 from playwright.sync_api import expect
 
-from support import cli, wait_for
+from support import cli, cli_in_process, wait_for
 from support.browsing import finding, numbers, open_tab, point_in, visible_range
 
 
+@pytest.mark.slow
 def test_frozen_episodes_and_black_frames_of_the_demo(serve, visit, tmp_path):
     demo = cli("demo", "--no-serve")
     assert "injected on purpose" in demo.stdout, demo.stderr
@@ -64,7 +65,7 @@ def test_frozen_episodes_and_black_frames_of_the_demo(serve, visit, tmp_path):
 
     # The report holds the same evidence, and opens from a file.
     report = tmp_path / "report.html"
-    assert cli("report", "-o", report).returncode == 0
+    assert cli_in_process("report", "-o", report).returncode == 0
     offline = visit(report.as_uri())
     expect(offline.locator("figure", has_text="First bad frame").first).to_contain_text(
         "episode 42, step 81"
@@ -92,6 +93,7 @@ RENDERER_DIES = """
 """
 
 
+@pytest.mark.slow
 def test_a_renderer_that_dies_at_the_same_age_in_three_runs(programs, serve, visit):
     import stepscope
 
@@ -155,6 +157,7 @@ def test_a_native_crash_with_two_openmp_runtimes(programs, serve, visit, compile
     expect(page.locator("figure", has_text="Last frame kept")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_a_worker_of_a_sweep_that_fails(programs, serve, visit):
     programs.run(
         """

@@ -1,3 +1,5 @@
+"""What the timeline's lanes hold, read without a browser."""
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -28,6 +30,7 @@ def timeline_of(path):
     return selection, Timeline(selection)
 
 
+@pytest.mark.slow_except("step")
 @pytest.mark.parametrize("axis", ["time", "step", "episode"])
 def test_one_slow_step_is_drawn_at_every_zoom(store, axis):
     run = SyntheticRun(store, "long").add(400_000, slow_step=234_567).finish()
@@ -76,6 +79,7 @@ def test_troubled_streams_come_first_and_the_rest_fold():
     assert labels == ["train/37", *(f"train/{index}" for index in range(6)), "33 others"]
 
 
+@pytest.mark.slow_except("live")
 @pytest.mark.parametrize("kind", ["empty", "manual", "batch", "live"])
 def test_every_view_draws_every_sort_of_run(kind):
     stepscope.start()
@@ -100,6 +104,7 @@ def test_every_view_draws_every_sort_of_run(kind):
         run.view("nonsense")
 
 
+@pytest.mark.slow
 def test_the_gpu_lane_shows_each_gpu_and_its_throttling(programs, compiler, tmp_path):
     driver = nvml_stub.build(compiler, tmp_path)
     source = "import stepscope; stepscope.start(); print(flush=True); input()"

@@ -1,3 +1,5 @@
+"""The dashboard while a run is being recorded, and `stepscope serve`."""
+
 import contextlib
 import re
 
@@ -85,6 +87,7 @@ def test_steps_arrive_and_black_frames_are_reported_at_their_step(programs, serv
     expect(page.locator(".verdict .badge")).to_have_text("finished")
 
 
+@pytest.mark.slow
 def test_stepscope_serve_listens_on_loopback_only(programs, visit):
     port = free_port()
     server = programs.command([*STEPSCOPE, "serve", "--no-browser", "--port", port])

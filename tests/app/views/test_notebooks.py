@@ -1,13 +1,15 @@
+"""The example notebooks, and live views in Jupyter."""
+
 import sys
 
-import nbformat
 import pytest
-from nbclient import NotebookClient
 from playwright.sync_api import expect
 
 import stepscope
 from support import ROOT, free_port
 from support.browsing import finding, wait_until_listening
+
+pytestmark = pytest.mark.slow
 
 KERNEL_IS_READY = """() => {
     const context = jupyterapp.shell.currentWidget?.sessionContext
@@ -24,6 +26,9 @@ KERNEL_IS_READY = """() => {
     ],
 )
 def test_the_notebook_runs(name, expected, tmp_path, monkeypatch):
+    import nbformat  # `make test` collects this file without Jupyter.
+    from nbclient import NotebookClient
+
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     notebook = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", as_version=4)
     NotebookClient(notebook, timeout=200, resources={"metadata": {"path": tmp_path}}).execute()
@@ -53,6 +58,8 @@ def test_a_live_view_stops_reading_before_python_exits(programs):
 
 
 def test_a_widget_in_jupyterlab_updates_while_a_later_cell_trains(programs, visit, tmp_path):
+    import nbformat
+
     cells = [
         """import os, stepscope
 from support import SceneEnv, play, wait_for

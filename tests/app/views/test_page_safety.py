@@ -1,3 +1,5 @@
+"""The dashboard against markup in users' text, wrong URLs, damaged runs and other hosts."""
+
 import json
 import shutil
 import subprocess
@@ -8,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 import stepscope
-from support import ROOT, SceneEnv, cli, play
+from support import ROOT, SceneEnv, cli_in_process, play
 from support.browsing import finding, open_tab
 
 MARKUP = "<img src=x onerror=window.ran=1></script>![a](http://example.invalid/a)$$x$$"
@@ -39,6 +41,7 @@ def record(name, **options):
     return recording.path
 
 
+@pytest.mark.slow
 def test_users_text_stays_text_in_every_view_and_the_report(programs, serve, visit, tmp_path):
     for _ in range(2):
         programs.run(NAMES_EVERYTHING_IN_MARKUP, launcher=True)
@@ -55,7 +58,7 @@ def test_users_text_stays_text_in_every_view_and_the_report(programs, serve, vis
         expect(page.locator(".tabs [aria-pressed=true]")).to_have_text(tab)
         expect(page.locator(element, has_text=MARKUP[:30]).first).to_be_visible()
 
-    assert cli("report", "-o", tmp_path / "report.html").returncode == 0
+    assert cli_in_process("report", "-o", tmp_path / "report.html").returncode == 0
     report = visit((tmp_path / "report.html").as_uri())
     expect(report.locator(".legend", has_text="Frames of").first).to_contain_text(MARKUP)
     for one in (page, report):
@@ -63,6 +66,7 @@ def test_users_text_stays_text_in_every_view_and_the_report(programs, serve, vis
         assert one.locator("img[src=x]").count() == 0
 
 
+@pytest.mark.slow
 def test_a_url_reaches_nothing_outside_the_store(serve, visit, store, tmp_path):
     outside = record("outside", store=tmp_path / "elsewhere")
     record("inside")
@@ -76,6 +80,7 @@ def test_a_url_reaches_nothing_outside_the_store(serve, visit, store, tmp_path):
     expect(page.locator(".figures")).to_contain_text("40 steps")
 
 
+@pytest.mark.slow
 def test_a_damaged_run_hides_no_other(serve, visit):
     record("whole")
     damaged, newer = record("damaged"), record("newer")
@@ -96,7 +101,7 @@ def test_a_damaged_run_hides_no_other(serve, visit):
 OTHER_HOST = """
     import os, subprocess, sys
     from playwright.sync_api import sync_playwright
-    from support.browsing import BROWSER_FLAGS, PATIENCE_MS, wait_until_listening
+    from support.browsing import BROWSER_FLAGS, TIMEOUT_MS, wait_until_listening
 
     for command in (
         "link set lo up",
@@ -120,7 +125,7 @@ OTHER_HOST = """
             server = subprocess.Popen(command, env=os.environ | variables, stdout=sys.stderr)
             wait_until_listening(server, port)
             page = browser.new_page()
-            page.set_default_timeout(PATIENCE_MS)
+            page.set_default_timeout(TIMEOUT_MS)
             received = []
             keep = lambda data: received.append(str(data))
             page.on("websocket", lambda socket: socket.on("framereceived", keep))
@@ -136,6 +141,7 @@ OTHER_HOST = """
 """
 
 
+@pytest.mark.slow
 def test_another_host_sees_no_run_unless_that_is_allowed(programs, chromium):
     unshare = ["unshare", "--user", "--map-root-user", "--net"]
     if not shutil.which("ip") or subprocess.run([*unshare, "true"]).returncode:

@@ -1,9 +1,12 @@
+"""The HTML file that `stepscope report` writes."""
+
 import json
 
 import numpy as np
+import pytest
 
 import stepscope
-from support import SceneEnv, cli, play
+from support import SceneEnv, cli, cli_in_process, play
 
 
 def test_an_anonymous_report_names_no_host_user_or_path(programs, tmp_path):
@@ -29,14 +32,15 @@ def test_an_anonymous_report_names_no_host_user_or_path(programs, tmp_path):
         tmp_path.name,
     ]
     plain, anonymous = tmp_path / "plain.html", tmp_path / "anonymous.html"
-    assert cli("report", "-o", plain).returncode == 0
-    assert cli("report", "-o", anonymous, "--anonymize").returncode == 0
+    assert cli_in_process("report", "-o", plain).returncode == 0
+    assert cli_in_process("report", "-o", anonymous, "--anonymize").returncode == 0
     assert [word for word in private if word in plain.read_text()] == private
     assert [word for word in private if word in anonymous.read_text()] == []
     assert "train.py&quot;, line 8" in anonymous.read_text()
     assert "OSError" in anonymous.read_text()
 
 
+@pytest.mark.slow
 def test_a_report_of_a_run_with_much_to_show_stays_under_ten_megabytes(tmp_path):
     random = np.random.default_rng(0)
     config = {"notes": "x" * 12_000_000}
@@ -48,11 +52,12 @@ def test_a_report_of_a_run_with_much_to_show_stays_under_ten_megabytes(tmp_path)
     with stepscope.start(config=config):
         for number in range(12):
             play(stepscope.watch(SceneEnv(tamper=tamper), name=f"env{number}"), 3)
-    assert cli("report", "-o", tmp_path / "report.html").returncode == 0
+    assert cli_in_process("report", "-o", tmp_path / "report.html").returncode == 0
     assert 1e6 < (tmp_path / "report.html").stat().st_size < 10e6
     assert "data:image/jpeg" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_report_that_cannot_be_written_says_why(tmp_path):
     play(stepscope.watch(SceneEnv()), 1)
     stepscope.finish()
@@ -63,6 +68,6 @@ def test_a_report_that_cannot_be_written_says_why(tmp_path):
 
 def test_a_run_without_an_env_has_a_report(programs, tmp_path):
     programs.run("print('hello')", launcher=True)
-    assert cli("report", "-o", tmp_path / "report.html").returncode == 0
+    assert cli_in_process("report", "-o", tmp_path / "report.html").returncode == 0
     assert "No fault found" in (tmp_path / "report.html").read_text()
-    assert json.loads(cli("diagnose", "--json").stdout)["run"]["steps"] == 0
+    assert json.loads(cli_in_process("diagnose", "--json").stdout)["run"]["steps"] == 0

@@ -9,7 +9,7 @@ import pytest
 
 import stepscope
 from support import STEPSCOPE, cli, wait_for
-from support.mishaps import ended_run, helpers_of, mishaps_of, program
+from support.faulty_programs import ended_run, failures_of, program, side_processes
 
 PLAY = """
 import gymnasium as gym
@@ -50,6 +50,7 @@ play(stepscope.watch(gym.make("Acrobot-v1"), name="named"))
     assert "train finished (130 steps" in result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_envs_in_workers_are_watched_once(programs, store, method):
     source = f"""
@@ -64,10 +65,11 @@ if __name__ == "__main__":
     result = programs.run(PLAY + source + UNTIL_THE_MONITOR_IS_UP, launcher=True)
     run = ended_run(store)
     assert steps_by_stream(run) == {"Pendulum-v1/0": 30, "Pendulum-v1/1": 30, "Acrobot-v1": 30}
-    assert (run.status, mishaps_of(run)) == ("finished", [])
+    assert (run.status, failures_of(run)) == ("finished", [])
     assert result.stderr.startswith("stepscope: train finished (90 steps")
 
 
+@pytest.mark.slow
 def test_old_gym_is_watched(programs, store, tmp_path):
     (tmp_path / "gym" / "envs").mkdir(parents=True)
     programs.write("from gym.envs import make", "gym/__init__.py")
@@ -99,6 +101,7 @@ def test_the_program_starts_as_it_would_have(programs, store, tmp_path):
     assert "No env was found" in result.stderr and "stepscope.watch(env)" in result.stderr
 
 
+@pytest.mark.slow
 def test_a_program_that_is_not_python_is_recorded(programs, store):
     process = programs.command([*STEPSCOPE, "run", "--", "sh", "-c", "echo hello; read x; exit 7"])
     assert process.stdout.readline() == "hello\n"
@@ -111,6 +114,7 @@ def test_a_program_that_is_not_python_is_recorded(programs, store):
     assert run.console()["text"].tolist() == ["hello"] and len(run.resources())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_noticed_late", [False, True])
 def test_a_crash_under_a_shell_script_is_the_cause(programs, store, is_noticed_late):
     script = programs.write(
@@ -119,7 +123,7 @@ def test_a_crash_under_a_shell_script_is_the_cause(programs, store, is_noticed_l
     command = [*STEPSCOPE, "run", "--", "sh", "-c", f"{sys.executable} -u {script}; exit $?"]
     process = programs.command(command)
     process.stdout.readline()
-    monitor = helpers_of(store)["stepscope.monitor.main"]
+    monitor = side_processes(store)["stepscope.monitor.main"]
     if is_noticed_late:
         monitor.suspend()
     try:
@@ -128,7 +132,7 @@ def test_a_crash_under_a_shell_script_is_the_cause(programs, store, is_noticed_l
         if is_noticed_late:
             monitor.resume()
     run = ended_run(store)
-    assert (run.status, [one.kind for one in mishaps_of(run)]) == ("crashed", ["crash"])
+    assert (run.status, [one.kind for one in failures_of(run)]) == ("crashed", ["crash"])
     assert "The trainer (pid" in stderr and "crashed with SIGSEGV" in stderr
 
 
@@ -143,6 +147,7 @@ def test_a_wrong_call_gets_one_line(store, arguments, code, words):
     assert words in result.stderr and not store.exists()
 
 
+@pytest.mark.slow_except("15")
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
 def test_signals_and_the_exit_status_are_passed_on(programs, number):
     source = f"""
@@ -211,6 +216,7 @@ def test_the_terminal_works_as_before(programs, store):
     os.close(terminal.keyboard)
 
 
+@pytest.mark.slow
 def test_the_program_goes_on_when_its_reader_goes_away(programs, store):
     process = programs.start("for number in range(20_000): print('line', number)", launcher=True)
     process.stdout.readline()
@@ -231,7 +237,7 @@ def test_the_console_is_captured_from_code(programs, store):
     lines = run.console().groupby("channel")["text"].last().to_dict()
     assert lines == {"stdout": "from Python", "stderr": "last words"}
     assert (result.stdout, len(result.stderr)) == ("from Python\n", 300_012)
-    assert 'Its last words were "last words"' in mishaps_of(run)[0].summary
+    assert 'Its last words were "last words"' in failures_of(run)[0].summary
 
 
 def test_finish_gives_the_console_back(programs, store):
@@ -244,6 +250,7 @@ def test_finish_gives_the_console_back(programs, store):
     assert ended_run(store).console()["text"].tolist() == ["inside"]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*is not whole")
 def test_the_console_keeps_to_its_budget(programs, store):
     source = "for number in range(50_000): print('line', number)"

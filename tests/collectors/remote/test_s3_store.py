@@ -1,3 +1,5 @@
+"""A store on a real S3 server."""
+
 import json
 import os
 import socket
@@ -6,13 +8,14 @@ import sys
 from urllib.request import urlopen
 
 import pytest
-import s3fs
 
 import stepscope
 from stepscope.remote import mirror
 from stepscope.runinfo.record import RunRecord
 from support import STEPSCOPE, Programs, cli, free_port, of_kind, wait_for
-from support.shipping import OBEDIENT, order, recipe, seen_in
+from support.shipping import PLAYS_ON_REQUEST, recipe, request_episodes, seen_in
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("s3")]
 
 STORE = "s3://experiments/runs"
 KEY, SECRET = "AKIATESTONLY", "a-secret-that-no-run-may-hold"
@@ -25,6 +28,8 @@ class Server:
         self._weed, self._programs, self.port, self.files = weed, programs, free_port(), None
 
     def start(self):
+        import s3fs  # `make test` collects this file without it.
+
         if self.files is not None:
             return
         folder = self._programs.folder
@@ -79,8 +84,8 @@ def aws_settings(store, server, tmp_path, monkeypatch):
 
 
 def test_a_run_waits_for_the_server_and_is_then_read_live(programs, server, tmp_path):
-    process = programs.start(OBEDIENT)
-    order(process, 2)
+    process = programs.start(PLAYS_ON_REQUEST)
+    request_episodes(process, 2)
     if server.files is None:
         assert f"Cannot reach the store {STORE}" in process.stderr.readline()
         assert "Cannot reach the store" in cli("ls").stderr

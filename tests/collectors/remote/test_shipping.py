@@ -1,3 +1,5 @@
+"""Runs that are recorded on a local disk and shipped to the store."""
+
 import json
 import os
 import shutil
@@ -16,8 +18,8 @@ from stepscope.store.segments import list_segments, read_live
 from stepscope.store.writer import SegmentWriter
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.verdict_cache import recall, remember
-from support import SceneEnv, cli, faults, of_kind, play, wait_for
-from support.shipping import OBEDIENT, monitors, order, recipe, seen_in
+from support import SceneEnv, cli, cli_in_process, faults, of_kind, play, wait_for
+from support.shipping import PLAYS_ON_REQUEST, monitors, recipe, request_episodes, seen_in
 
 
 @pytest.fixture(autouse=True)
@@ -31,18 +33,19 @@ def contents(folder):
     return {path: path.read_bytes() for path in files if path.suffix != ".json"}
 
 
+@pytest.mark.slow
 def test_a_live_run_arrives_and_an_outage_costs_one_warning_and_no_step(programs, store, local):
-    process = programs.start(OBEDIENT)
-    order(process, 2)
+    process = programs.start(PLAYS_ON_REQUEST)
+    request_episodes(process, 2)
     wait_for(lambda: seen_in(store) == ("arriving", 40))
     watching = stepscope.open_run()
     assert watching.status == "running"
 
     away = store.rename(store.with_name("away"))
-    order(process, 30)
+    request_episodes(process, 30)
     warning = process.stderr.readline()
     assert f"Cannot reach the store {store}" in warning and "stepscope sync" in warning
-    order(process, 1)
+    request_episodes(process, 1)
     refused = cli("sync")
     assert refused.returncode == 1 and "if it is the right store" in refused.stderr
     assert not store.exists()
@@ -57,11 +60,11 @@ def test_a_live_run_arrives_and_an_outage_costs_one_warning_and_no_step(programs
 
 
 def test_a_lost_node_is_named_and_sync_brings_the_rest(programs, store, local, monkeypatch):
-    process = programs.start(OBEDIENT, env={"STEPSCOPE_HOST": "node7"})
-    order(process, 1)
+    process = programs.start(PLAYS_ON_REQUEST, env={"STEPSCOPE_HOST": "node7"})
+    request_episodes(process, 1)
     wait_for(lambda: seen_in(store) == ("arriving", 20))
     wait_for(lambda: monitors(local))[0].kill()
-    order(process, 3)
+    request_episodes(process, 3)
     assert "`stepscope sync` on this machine" in process.stderr.readline()
     process.kill()
     process.wait()
@@ -103,10 +106,11 @@ def test_the_call_in_flight_at_a_crash_is_shipped(programs):
     assert "SIGSEGV in step() at episode 2, step 7" in crash.summary
 
 
+@pytest.mark.slow
 def test_a_store_that_never_comes_leaves_the_run_for_sync(programs, store, local):
     store.write_text("not a folder")
-    process = programs.start(OBEDIENT)
-    order(process, 2)
+    process = programs.start(PLAYS_ON_REQUEST)
+    request_episodes(process, 2)
     (monitor,) = wait_for(lambda: monitors(local))
     errors = process.communicate("")[1]
     assert process.returncode == 0 and errors.count("Cannot reach the store") == 1
@@ -138,8 +142,9 @@ def test_only_runs_that_were_delivered_long_ago_are_cleared(store, local, monkey
     assert waiting.exists() and not recording.path.exists()
 
 
+@pytest.mark.slow
 def test_what_a_worker_records_after_the_monitor_is_left_for_sync(programs, store, local):
-    programs.write(OBEDIENT, "worker.py")
+    programs.write(PLAYS_ON_REQUEST, "worker.py")
     leader = programs.start(
         """
         import subprocess, sys, stepscope
@@ -151,9 +156,9 @@ def test_what_a_worker_records_after_the_monitor_is_left_for_sync(programs, stor
         stepscope.finish()
         """
     )
-    order(leader, 1)
+    request_episodes(leader, 1)
     wait_for(lambda: list(local.rglob(".delivered")))
-    order(leader, 2)
+    request_episodes(leader, 2)
     leader.communicate("")
     assert seen_in(store)[1] < 60
     assert wait_for(lambda: "is whole" in cli("sync").stdout) and seen_in(store)[1] == 60
@@ -184,6 +189,7 @@ RANK = """
 """
 
 
+@pytest.mark.slow
 def test_the_slurm_recipe_makes_one_run_with_named_ranks_on_one_clock(programs, tmp_path):
     programs.write(SRUN, "srun").chmod(0o755)
     programs.write(WRONG_CLOCK, "sitecustomize.py")
@@ -212,13 +218,14 @@ def test_the_slurm_recipe_makes_one_run_with_named_ranks_on_one_clock(programs, 
     assert misalignment < uncertainty + 0.5 < 60
     marks = run.events().query("kind == 'mark'")
     assert max(marks.time.max(), run.episodes().end.max()) - run.steps().time.min() < 600
-    assert "was 60 min" in cli("diagnose", "--store", store).stdout
+    assert "was 60 min" in cli_in_process("diagnose", "--store", store).stdout
     assert "2 hosts, clocks ±" in run._repr_html_()
 
 
+@pytest.mark.slow
 def test_a_job_that_starts_again_gets_a_new_monitor(programs, store):
     for _ in range(2):
-        process = programs.start(OBEDIENT, env={"STEPSCOPE_RUN_ID": "requeued"})
+        process = programs.start(PLAYS_ON_REQUEST, env={"STEPSCOPE_RUN_ID": "requeued"})
         process.communicate("1\n")
         wait_for(lambda: seen_in(store)[0] == "finished")
     assert seen_in(store) == ("finished", 40)

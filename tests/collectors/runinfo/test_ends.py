@@ -8,16 +8,25 @@ import pytest
 import stepscope
 from stepscope.monitor.samplers.headroom import Headroom
 from support import wait_for
-from support.mishaps import PLACE, PORTABLE, ended_run, helpers_of, mishaps_of, program, the_finding
+from support.faulty_programs import (
+    PLACE,
+    PORTABLE,
+    ended_run,
+    failures_of,
+    only_failure,
+    program,
+    side_processes,
+)
 
 both_ways = pytest.mark.parametrize("launcher", [False, True], ids=["plain", "launcher"])
 
 
+@pytest.mark.slow_except("launcher")
 @both_ways
 def test_a_clean_end_is_no_finding(programs, store, launcher):
     result = programs.run(program("play(watched(), 3); wait_for_monitor()"), launcher=launcher)
     run = ended_run(store)
-    assert (result.returncode, run.status, mishaps_of(run)) == (0, "finished", [])
+    assert (result.returncode, run.status, failures_of(run)) == (0, "finished", [])
     assert result.stderr.startswith("stepscope: train finished (60 steps") == launcher
 
 
@@ -31,6 +40,7 @@ ENDS = {
 }
 
 
+@pytest.mark.slow_except("exception-plain", "segfault-launcher", "kill-plain")
 @both_ways
 @pytest.mark.parametrize("end", ENDS)
 def test_an_end_is_named_with_its_step(programs, store, launcher, end):
@@ -38,7 +48,7 @@ def test_an_end_is_named_with_its_step(programs, store, launcher, end):
     source = program(f"env = watched({fault}); wait_for_monitor(); play(env, 3)")
     result = programs.run(source, launcher=launcher)
     run = ended_run(store)
-    finding = the_finding(run, kind)
+    finding = only_failure(run, kind)
     assert (result.returncode, run.status, finding.severity) == (code, status, "error")
     assert finding.summary.startswith("The trainer (pid ")
     assert words in finding.summary and "episode 2" in finding.summary
@@ -51,14 +61,16 @@ def test_an_end_is_named_with_its_step(programs, store, launcher, end):
     assert len(run.steps()) == 2 * 21 + 5
 
 
+@pytest.mark.slow_except("plain")
 @both_ways
 def test_ctrl_c_is_an_end_and_no_fault(programs, store, launcher):
     source = program("play(watched(lambda: signal.raise_signal(signal.SIGINT)), 3)")
     result = programs.run(source, launcher=launcher)
     run = ended_run(store)
-    assert (result.returncode, run.status, mishaps_of(run)) == (-2, "interrupted", [])
+    assert (result.returncode, run.status, failures_of(run)) == (-2, "interrupted", [])
 
 
+@pytest.mark.slow_except("segfault-crashed")
 @pytest.mark.parametrize(
     ("fault", "status"),
     [("None", "finished"), ("fail", "failed"), ("segfault", "crashed"), ("kill", "lost"),
@@ -74,15 +86,16 @@ def test_ends_are_told_without_the_linux_paths(programs, store, fault, status):
 def test_a_death_that_nobody_saw_is_unknown(programs, store):
     process = programs.start(program("env = watched(hang); wait_for_monitor(); play(env, 3)"))
     process.stdout.readline()
-    helpers_of(store)["stepscope.monitor.main"].kill()
-    wait_for(lambda: not helpers_of(store))
+    side_processes(store)["stepscope.monitor.main"].kill()
+    wait_for(lambda: not side_processes(store))
     process.kill()
     process.wait()
     run = ended_run(store)
     assert run.status == "lost"
-    assert f"ended without a trace in step() at {PLACE}" in the_finding(run, "killed").summary
+    assert f"ended without a trace in step() at {PLACE}" in only_failure(run, "killed").summary
 
 
+@pytest.mark.slow
 def test_the_last_frames_survive_a_kill(programs, store):
     source = """
     slow = SceneEnv(tamper=lambda frame, episode, step: kill() if step == 5 else time.sleep(0.1))
@@ -112,6 +125,7 @@ def test_the_kernels_counter_is_found_in_either_kind_of_cgroup(tmp_path, version
     assert Headroom(tmp_path).oom_kills() == 7
 
 
+@pytest.mark.slow
 def test_a_kill_while_the_kernels_counter_rises_is_probably_for_memory(programs, store, tmp_path):
     write_counters(tmp_path, 4, 2)
     process = programs.start(
@@ -140,7 +154,7 @@ def test_a_kill_while_the_kernels_counter_rises_is_probably_for_memory(programs,
     write_counters(tmp_path, 5, 2)
     process.kill()
     process.communicate()
-    finding = the_finding(stepscope.open_run(), "killed")
+    finding = only_failure(stepscope.open_run(), "killed")
     assert "probably ran out of memory and was killed" in finding.summary
     assert "rose from 4 to 5" in finding.summary
     assert finding.evidence["memory"][-1][1] > finding.evidence["memory"][0][1] + 90e6
@@ -168,6 +182,7 @@ def vector_program(fault, side, context="fork", closing=""):
     )
 
 
+@pytest.mark.slow_except("inside-segfault-crash-crashed with SIGSEGV-EOFError")
 @pytest.mark.parametrize(
     ("side", "fault", "kind", "words", "echo"),
     [
@@ -183,19 +198,21 @@ def test_a_vector_worker_is_the_cause_and_the_trainer_its_echo(
 ):
     programs.run(vector_program(fault, side))
     run = ended_run(store)
-    finding = the_finding(run, kind)
+    finding = only_failure(run, kind)
     assert finding.summary.startswith("Worker 1 (pid ") and words in finding.summary
     assert f"in step() at {PLACE}/1" in finding.summary
     assert echo in finding.summary.partition("Then the trainer")[2]
-    assert len(mishaps_of(run)) == 1
+    assert len(failures_of(run)) == 1
 
 
+@pytest.mark.slow
 def test_a_worker_that_is_sent_sigterm_in_mid_run_is_the_cause(programs, store):
     programs.run(vector_program("lambda: signal.raise_signal(15)", "inside"))
-    summary = the_finding(ended_run(store), "killed").summary
+    summary = only_failure(ended_run(store), "killed").summary
     assert summary.startswith("Worker 1 (pid ") and "was ended by SIGTERM" in summary
 
 
+@pytest.mark.slow
 def test_a_simulator_that_crashes_is_the_cause(programs, store):
     source = """
     import subprocess
@@ -208,25 +225,28 @@ def test_a_simulator_that_crashes_is_the_cause(programs, store):
     play(watched(ask), 3)
     """
     programs.run(program(source))
-    finding = the_finding(ended_run(store), "crash")
+    finding = only_failure(ended_run(store), "crash")
     assert finding.summary.startswith("The process cat (pid ")
     assert "raised BrokenPipeError" in finding.summary
 
 
+@pytest.mark.slow
 def test_a_spawned_worker_that_is_watched_only_from_outside_is_named(programs, store):
     programs.run(vector_program("segfault", "outside", context="spawn"))
-    summary = the_finding(ended_run(store), "crash").summary
+    summary = only_failure(ended_run(store), "crash").summary
     assert summary.startswith("Worker 1 (pid ") and f"{PLACE}/1" in summary
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("side", ["inside", "outside"])
 @pytest.mark.parametrize("closing", ["", "terminate=True"])
 def test_closing_a_vector_env_is_no_finding(programs, store, side, closing):
     programs.run(vector_program("None", side, closing=closing))
     run = ended_run(store)
-    assert (run.status, mishaps_of(run)) == ("finished", [])
+    assert (run.status, failures_of(run)) == ("finished", [])
 
 
+@pytest.mark.slow
 def test_an_exception_in_a_process_has_its_own_traceback(programs, store):
     source = """
     stepscope.start()
@@ -235,10 +255,11 @@ def test_an_exception_in_a_process_has_its_own_traceback(programs, store):
     worker.join()
     """
     programs.run(program(source))
-    finding = the_finding(ended_run(store), "exception")
+    finding = only_failure(ended_run(store), "exception")
     assert finding.summary.startswith("Worker 0 (pid ") and "in fail" in finding.evidence["stack"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", [{}, PORTABLE], ids=["linux", "portable"])
 def test_a_pool_that_ends_its_workers_is_no_finding(programs, store, env):
     source = """
@@ -249,7 +270,7 @@ def test_a_pool_that_ends_its_workers_is_no_finding(programs, store, env):
     """
     programs.run(program(source), env=env)
     run = ended_run(store)
-    assert (run.status, mishaps_of(run), len(run.episodes())) == ("finished", [], 8)
+    assert (run.status, failures_of(run), len(run.episodes())) == ("finished", [], 8)
 
 
 def test_an_exception_that_the_program_handles_is_a_warning(programs, store):
@@ -262,11 +283,12 @@ def test_an_exception_that_the_program_handles_is_a_warning(programs, store):
     """
     programs.run(program(source))
     run = ended_run(store)
-    finding = the_finding(run, "exception")
+    finding = only_failure(run, "exception")
     assert (run.status, finding.severity) == ("finished", "warning")
     assert "The process went on." in finding.summary
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "elsewhere", [{"boot": "an earlier boot"}, {"name": "node7", "boot": "its own"}, {}]
 )
@@ -290,18 +312,20 @@ def test_a_copy_of_a_dead_run_never_shows_as_running(programs, store, tmp_path, 
     assert stepscope.open_run(copy).status == "lost"
 
 
+@pytest.mark.slow
 def test_a_fault_handler_that_was_on_still_prints(programs, store):
     result = programs.run(program("play(watched(segfault), 3)"), env={"PYTHONFAULTHANDLER": "1"})
     assert result.stderr.count("Fatal Python error: Segmentation fault") == 1
     assert "in segfault" in result.stderr
-    assert "in segfault" in the_finding(ended_run(store), "crash").evidence["stack"]
+    assert "in segfault" in only_failure(ended_run(store), "crash").evidence["stack"]
 
 
+@pytest.mark.slow
 def test_a_fault_handler_that_is_turned_on_later_leaves_the_stack_too(programs, store):
     source = "import faulthandler; env = watched(segfault); faulthandler.enable(); play(env, 3)"
     result = programs.run(program(source))
     assert result.stderr.count("Fatal Python error: Segmentation fault") == 1
-    assert "in segfault" in the_finding(ended_run(store), "crash").evidence["stack"]
+    assert "in segfault" in only_failure(ended_run(store), "crash").evidence["stack"]
 
 
 def test_the_programs_own_sigterm_handler_still_runs(programs, store):

@@ -5,17 +5,18 @@ import subprocess
 
 import pytest
 
-from support import cli
-from support.mishaps import PLACE, PORTABLE, ended_run, program
+from support import cli_in_process
+from support.faulty_programs import PLACE, PORTABLE, ended_run, program
 
 
 def diagnosis(store):
     ended_run(store)
-    text = cli("diagnose").stdout
+    text = cli_in_process("diagnose").stdout
     return " ".join(text.split())
 
 
-def test_c_the_renderer_dies_after_a_fork(programs, store):
+@pytest.mark.slow
+def test_the_renderer_dies_after_a_fork(programs, store):
     source = """
     import numpy as np
 
@@ -48,8 +49,9 @@ def test_c_the_renderer_dies_after_a_fork(programs, store):
     assert "1 other run met it too" in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", [{}, PORTABLE], ids=["linux", "portable"])
-def test_d_two_openmp_runtimes_crash(programs, store, tmp_path, compiler, env):
+def test_two_openmp_runtimes_crash(programs, store, tmp_path, compiler, env):
     code = programs.write(
         """
         #include <stdio.h>
@@ -78,8 +80,9 @@ def test_d_two_openmp_runtimes_crash(programs, store, tmp_path, compiler, env):
     assert "crashed with SIGSEGV" in result.stderr and "    OMP: Error #15" in result.stderr
 
 
+@pytest.mark.slow_except("plain")
 @pytest.mark.parametrize("launcher", [False, True], ids=["plain", "launcher"])
-def test_e_a_worker_of_a_sweep_fails(programs, store, launcher):
+def test_a_worker_of_a_sweep_fails(programs, store, launcher):
     source = """
     def leave_session():
         raise AssertionError("Nesting violated for default stack of Session objects")

@@ -65,6 +65,7 @@ FROZEN_WORLD = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_linked", [True, False])
 def test_frozen_episodes_come_with_the_simulators_memory(programs, is_linked):
     heavy = FROZEN_EPISODES if is_linked else [1, 8, 11, 15, 20, 24, 30, 35]
@@ -150,15 +151,18 @@ def test_black_frames_follow_slow_updates(programs):
     assert "gap" not in signals(finding)
 
 
+@pytest.mark.slow
 def test_slow_updates_elsewhere_are_not_named(programs):
     elsewhere = {episode - 5: 33 - step for episode, step in ONSETS.items()}
     assert signals(black_frames(programs, "Camera", elsewhere)) == {}
 
 
+@pytest.mark.slow
 def test_a_real_lost_context(programs, osmesa):
     assert "phase:update" in signals(black_frames(programs, "RealCamera", ONSETS))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "kind"),
     [
@@ -205,6 +209,7 @@ LEAKING = """
 """
 
 
+@pytest.mark.slow
 def test_a_real_process_that_leaks_at_each_reset(programs):
     result = programs.run(LEAKING)
     assert result.returncode == 0, result.stderr

@@ -52,11 +52,12 @@ PORTABLE = {"STEPSCOPE_PORTABLE": "1"}
 
 
 def program(source):
+    """Returns the source with `PRELUDE` before it."""
     return PRELUDE + textwrap.dedent(source)
 
 
-def helpers_of(store):
-    """The monitors and relays that work on this store, by the name of their module."""
+def side_processes(store):
+    """Returns the monitors and relays that work on this store, by the name of their module."""
     found = {}
     for process in psutil.process_iter(["cmdline"]):
         words = process.info["cmdline"] or []
@@ -66,19 +67,20 @@ def helpers_of(store):
 
 
 def ended_run(store):
-    """The latest run, once its monitor has had its last word."""
-    wait_for(lambda: not helpers_of(store))
+    """Returns the latest run, once its monitor has ended."""
+    wait_for(lambda: not side_processes(store))
     return stepscope.open_run(store=store)
 
 
-def the_finding(run, kind):
-    """The run's only finding of this kind; no other tells of an end or a stall."""
+def only_failure(run, kind):
+    """Returns the run's only finding of this kind; no other tells of an end or a stall."""
     ours = ("crash", "killed", "exception", "stall", kind)
     findings = [finding for finding in run.findings() if finding.kind in ours]
     assert [finding.kind for finding in findings] == [kind]
     return findings[0]
 
 
-def mishaps_of(run):
+def failures_of(run):
+    """Returns the warnings and errors that tell of an end, a stall or a known error."""
     kinds = ("crash", "killed", "exception", "stall", "known_error")
     return [one for one in run.findings() if one.kind in kinds and one.severity != "info"]
