@@ -1,4 +1,4 @@
-"""The two faults that the demo injects. Everything that stepscope says about them, it finds."""
+"""The two faults that the demo injects. stepscope is told nothing of them, and finds both."""
 
 from __future__ import annotations
 
@@ -35,17 +35,17 @@ class FaultyCamera(gym.Wrapper[Array, int, Array, int]):
             self._frozen = np.stack(
                 [np.roll(row, int(20 * np.sin(y / 12)), 0) for y, row in enumerate(frame)]
             )
-        return self._seen(frame), info
+        return self._faulty(frame), info
 
     def step(self, action: int) -> tuple[Array, Any, bool, bool, dict[str, Any]]:
         frame, reward, terminated, truncated, info = self.env.step(action)
-        return self._seen(frame), reward, terminated, truncated, info
+        return self._faulty(frame), reward, terminated, truncated, info
 
     def lose_context_in_a_slow_update(self) -> None:
         time.sleep(SLOW_UPDATE_SECONDS)
         self._is_black = True
 
-    def _seen(self, frame: Array) -> Array:
+    def _faulty(self, frame: Array) -> Array:
         if self._is_black:
             return np.zeros_like(frame)
         return frame if self._frozen is None else self._frozen.copy()

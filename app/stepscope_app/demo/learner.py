@@ -35,7 +35,7 @@ class Learner:
         self._rewards.append(reward)
 
     def update(self) -> float:
-        """One gradient step on what was observed since the last one. Gives the loss."""
+        """Takes a gradient step on what was observed since the last one, and returns the loss."""
         returns = np.array(self._rewards, np.float32)
         for index in range(len(returns) - 2, -1, -1):
             returns[index] += DISCOUNT * returns[index + 1] * (self._rewards[index] == 0)

@@ -16,8 +16,8 @@ from stepscope_app.demo.faults import FaultyCamera
 from stepscope_app.demo.learner import Learner
 
 EPISODES = 64
-STEPS_AN_EPISODE = 200
-STEPS_AN_UPDATE = 20
+STEPS_PER_EPISODE = 200
+STEPS_PER_UPDATE = 20
 FROZEN_EPISODES = {4, 9, 13, 18, 24, 31, 38}
 # The step after which an update is slow, in each episode where one is.
 SLOW_UPDATES = {42: 80, 44: 140, 45: 60, 48: 120, 51: 40, 52: 160, 55: 100, 58: 60, 59: 140, 61: 80}
@@ -36,18 +36,18 @@ def train(store: str) -> None:
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     with stepscope.start("demo", store, config, console=True):
         camera = FaultyCamera(
-            gym.make("ALE/Pong-v5", max_episode_steps=STEPS_AN_EPISODE), FROZEN_EPISODES
+            gym.make("ALE/Pong-v5", max_episode_steps=STEPS_PER_EPISODE), FROZEN_EPISODES
         )
         env = stepscope.watch(camera, name="train")
         learner = Learner(seed=0)
         for episode in range(EPISODES):
             frame, _ = env.reset(seed=0 if episode == 0 else None)
             score = 0.0
-            for step in range(1, STEPS_AN_EPISODE + 1):
+            for step in range(1, STEPS_PER_EPISODE + 1):
                 frame, reward, *_ = env.step(learner.act(frame))
                 learner.observe(float(reward))
                 score += float(reward)
-                if step % STEPS_AN_UPDATE == 0:
+                if step % STEPS_PER_UPDATE == 0:
                     with stepscope.phase("update"):
                         stepscope.log(loss=learner.update())
                         if SLOW_UPDATES.get(episode) == step:

@@ -1,1 +1,1 @@
-"""Makes runs from what other tools wrote. A format is one file here, and one line in `formats`."""
+"""Makes runs from what other tools wrote. A format is a file in `readers/`, named in `formats`."""

@@ -15,16 +15,16 @@ from stepscope.store.layout import Json
 from stepscope_app.importing.common.clock import Clock
 from stepscope_app.importing.common.frameworks import TUNE_PREFIX
 from stepscope_app.importing.common.writer import RunWriter
-from stepscope_app.importing.readers.video import clips
-from stepscope_app.importing.survey import Survey
-from stepscope_app.importing.transcript import Shared, Transcript
+from stepscope_app.importing.conversion import Converter, RunState
+from stepscope_app.importing.readers.video import reader as video
+from stepscope_app.importing.scan import Scan
 
 
-def assemble(run: Path, name: str, surveys: list[Survey]) -> None:
+def assemble(run: Path, name: str, scans: list[Scan]) -> None:
     layout.create_store(run.parent)
     partial = run.with_name(f".{run.name}.{os.urandom(4).hex()}.tmp")
     try:
-        description = _write(RunWriter(partial), surveys)
+        description = _write(RunWriter(partial), scans)
         manifest = {"format": schema.FORMAT_VERSION, "id": run.name, "created": time.time()}
         manifest |= {"name": name, "stepscope": stepscope.__version__, "imported": description}
         layout.write_json(partial / layout.MANIFEST_FILE, manifest)
@@ -34,81 +34,60 @@ def assemble(run: Path, name: str, surveys: list[Survey]) -> None:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _write(writer: RunWriter, surveys: list[Survey]) -> Json:
-    """Gives the manifest's `imported`."""
-    videos = [one.source for one in surveys if one.format is clips]
-    logs = [one for one in surveys if one.format is not clips]
-    # Frameworks write the same iterations several times over. The fullest account counts.
+def _write(writer: RunWriter, scans: list[Scan]) -> Json:
+    """Writes all the files into the run, and returns the manifest's `imported`."""
+    videos = [one.source for one in scans if one.is_video]
+    logs = [one for one in scans if not one.is_video]
+    # Frameworks write the same iterations several times over. The fullest file counts.
     logs.sort(key=lambda one: (not one.is_timed, -one.iterations, not one.is_dated))
-    only_file = logs[0] if len(surveys) == 1 and logs else None
+    only_file = logs[0] if len(scans) == 1 and logs else None
     leader = next((one for one in logs if one.iterations), only_file)
     dated = [one for one in logs if one.is_dated]
     anchor = leader.origin if leader in dated else min((one.origin for one in dated), default=0.0)
 
-    shared = Shared(writer, is_timed=bool(videos) or any(one.is_timed for one in logs))
-    shared.ends_by_steps = {} if len(logs) > 1 else None
-    transcripts = {}
+    state = RunState(writer, is_timed=bool(videos) or any(one.is_timed for one in logs))
+    state.ends_by_steps = {} if len(logs) > 1 else None
+    converters = []
     for one in logs:
-        shift = _place(one, shared, anchor, has_dates=bool(dated))
-        transcripts[one] = Transcript(shared, one, shift, leads=one is leader)
-        transcripts[one].write()
-    files = [_describe(*pair) for pair in transcripts.items()]
-    filmed = None
+        shift = _clock_shift(one, state, anchor, has_dates=bool(dated))
+        converters.append(Converter(state, one, shift, is_leader=one is leader))
+        converters[-1].write()
+    files = [one.describe() for one in converters]
+    clips, clip_steps = 0, None
     if videos:
-        filmed = clips.write(writer, videos, anchor, bool(logs))
-        shared.start = min(shared.start, anchor)
-        shared.end = max(shared.end, anchor + filmed.seconds)
+        clips, clip_steps, seconds = video.write(writer, videos, anchor, bool(logs))
+        state.include(anchor)
+        state.include(anchor + seconds)
         name = videos[0].name if len(videos) == 1 else words.count(len(videos), "file")
-        files.append({"name": name, "format": clips.NAME})
+        files.append({"name": name, "format": video.NAME})
 
-    start, end = (shared.start, shared.end) if math.isfinite(shared.start) else (0.0, 0.0)
-    clock = transcripts[leader].clock if leader else Clock()
-    counts = _counts(clock, list(transcripts.values()), filmed)
-    writer.close(start, end, counts["steps"])
+    start, end = (state.start, state.end) if math.isfinite(state.start) else (0.0, 0.0)
+    # Each count comes from the best source that has it.
+    clock = converters[logs.index(leader)].clock if leader else Clock()
+    episodes, steps = sum(one.episodes for one in converters), clock.steps
+    if steps is None:
+        steps = sum(one.episode_steps for one in converters) if episodes else clip_steps
+    writer.close(start, end, steps)
     return {
-        "clock": "none" if not shared.is_timed else "wall" if dated else "relative",
+        "clock": "none" if not state.is_timed else "wall" if dated else "relative",
         "start": start,
         "end": end,
-        **counts,
-        "reward": shared.reward and shared.reward.removeprefix(TUNE_PREFIX),
+        "steps": steps,
+        "episodes": episodes or clock.episodes or clips or None,
+        "iterations": clock.iterations or None,
+        "reward": state.reward and state.reward.removeprefix(TUNE_PREFIX),
         "files": files,
         "notes": writer.notes,
         "skipped": writer.skipped,
     }
 
 
-def _place(log: Survey, shared: Shared, anchor: float, has_dates: bool) -> float:
-    """What takes the file's clock to the run's. Where that is a guess, the user is told."""
-    notes = shared.writer.notes
-    if shared.is_timed and not log.is_timed:
+def _clock_shift(log: Scan, state: RunState, anchor: float, has_dates: bool) -> float:
+    """Returns the seconds from the file's clock to the run's, and adds a note if it is a guess."""
+    notes = state.writer.notes
+    if state.is_timed and not log.is_timed:
         notes.append(f"{log.source.name} has no times, so it is placed at the end.")
-        return max(anchor, shared.end)
+        return max(anchor, state.end)
     if has_dates and not log.is_dated and not log.iterations:
         notes.append(f"{log.source.name} has no dates, so it begins with the run.")
     return 0.0 if log.is_dated else anchor - log.origin
-
-
-def _counts(
-    clock: Clock, transcripts: list[Transcript], filmed: clips.Filmed | None
-) -> dict[str, int | None]:
-    """Each from the best source that has it. `clock` is that of the leading file."""
-    episodes, steps = sum(one.episodes for one in transcripts), clock.steps
-    if steps is None and episodes:
-        steps = sum(one.episode_steps for one in transcripts)
-    elif steps is None and filmed is not None:
-        steps = filmed.steps
-    return {
-        "steps": steps,
-        "episodes": episodes or clock.episodes or (filmed.clips if filmed else 0) or None,
-        "iterations": clock.iterations or None,
-    }
-
-
-def _describe(survey: Survey, transcript: Transcript) -> Json:
-    return {
-        "name": survey.source.name,
-        "format": survey.format.NAME,
-        "framework": survey.framework,
-        "rows": transcript.rows,
-        "skipped": transcript.skipped,
-    }

@@ -4,53 +4,59 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from stepscope.errors import StepscopeError
 from stepscope.runinfo import catalog
 from stepscope_app.importing import formats
 from stepscope_app.importing.common.source import Source
-from stepscope_app.importing.progress import Progress
-from stepscope_app.importing.readers.console import console
-from stepscope_app.importing.readers.video import clip_files, clips
-from stepscope_app.importing.survey import Survey, survey
+from stepscope_app.importing.readers.console import reader as console
+from stepscope_app.importing.readers.video.clips import find_clips
+from stepscope_app.importing.scan import Scan
 
-MAX_FILES = 2_000_000
+MAX_FILES = 2_000_000  # More is likelier a whole disk than a run.
 # Any text can pass for a console log, so in a folder only files that are named like one do.
 _LOG_SUFFIXES = ("", ".log", ".txt", ".out", ".err", ".stdout", ".stderr")
-_PACKED = (b"\x1f\x8b", b"PK\x03\x04", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")  # gzip to zstd
+_COMPRESSED = (b"\x1f\x8b", b"PK\x03\x04", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")  # gzip to zstd
+
+# Takes what is being done, and the share of it that is finished.
+Progress = Callable[[str, float], None]
 
 
-def survey_all(paths: list[Path], progress: Progress) -> tuple[list[Survey], list[str]]:
-    """Also gives the names of the files that are left out."""
+def scan_paths(paths: list[Path], progress: Progress) -> tuple[list[Scan], list[str]]:
+    """Returns a scan of each file that can be imported, and the names of the others."""
     files = dict(_files(paths))
     if not files:
         raise StepscopeError(f"There is no file in {paths[0]}. {formats.known_formats()}")
-    common = Path(os.path.commonpath([path.parent for path in files]))
-    surveys, left_out = [], []
+    common = common_folder(files)
+    scans, left_out = [], []
     for path, is_named in files.items():
         source = Source(path, path.relative_to(common).as_posix())
         source.report = functools.partial(progress, f"Reading {source.name}")
-        found = _survey(source, is_named, is_alone=len(files) == 1)
+        found = _scan(source, is_named, is_alone=len(files) == 1)
         if found is not None and found.has_content:
-            surveys.append(found)
+            scans.append(found)
         elif is_named:
-            raise source.error(_why_not(source, found))
+            raise source.error(_refusal(source, found))
         else:
             left_out.append(source.name)
     # A plot beside the logs would otherwise be a run of its own.
-    strays = set(clip_files.clips_among([one.source for one in surveys if one.format is clips])[1])
-    if any(one.format is not clips for one in surveys):
-        surveys = [one for one in surveys if one.source not in strays]
+    strays = set(find_clips([one.source for one in scans if one.is_video])[1])
+    if not all(one.is_video for one in scans):
+        scans = [one for one in scans if one.source not in strays]
         left_out += sorted(source.name for source in strays)
-    if not surveys:
+    if not scans:
         raise StepscopeError(f"No file in {paths[0]} can be imported. {formats.known_formats()}")
-    return surveys, left_out
+    return scans, left_out
+
+
+def common_folder(files: Iterable[Path]) -> Path:
+    return Path(os.path.commonpath([path.parent for path in files]))
 
 
 def _files(paths: list[Path]) -> Iterator[tuple[Path, bool]]:
-    """Each with whether the user named it."""
+    """Yields each file, with whether the user named it."""
     count, seen = 0, set[str]()
     for path in _unseen((Path(os.path.abspath(path)) for path in paths), seen):
         if not path.is_dir():
@@ -70,35 +76,36 @@ def _files(paths: list[Path]) -> Iterator[tuple[Path, bool]]:
 
 
 def _unseen(paths: Iterable[Path], seen: set[str]) -> Iterator[Path]:
-    """A link such as `latest` must not count twice, or lead in a circle."""
+    """Yields each target once: a link such as `latest` must not count twice, or form a loop."""
     for path in sorted(paths, key=Path.is_symlink):
         if (real := os.path.realpath(path)) not in seen:
             seen.add(real)
             yield path
 
 
-def _survey(source: Source, is_named: bool, is_alone: bool) -> Survey | None:
-    if is_named or source.is_text:
+def _scan(source: Source, is_named: bool, is_alone: bool) -> Scan | None:
+    if is_named:
         source.check_size()
     try:
-        format = formats.format_of(source)
+        reader = formats.reader_of(source)
     except StepscopeError:  # A line that is too long, in a file that may be anything.
         if is_named:
             raise
         return None
-    is_like_a_log = source.path.suffix.lower() in _LOG_SUFFIXES or source.path.suffix[-1].isdigit()
-    if format is None or (format is console and not (is_named or is_like_a_log)):
+    if reader is None:
         return None
     source.check_size()
-    return survey(source, format, is_alone)
+    is_like_a_log = source.path.suffix.lower() in _LOG_SUFFIXES or source.path.suffix[-1].isdigit()
+    is_wanted = is_named or is_like_a_log or reader is not console
+    return Scan(source, reader, is_alone) if is_wanted else None
 
 
-def _why_not(source: Source, found: Survey | None) -> str:
+def _refusal(source: Source, found: Scan | None) -> str:
     if not source.size:
         return "it is empty. Check that the program wrote to it."
-    if source.head.startswith(_PACKED):
+    if source.head.startswith(_COMPRESSED):
         return "it is compressed. Unpack it first."
-    if found is None or found.format is console:
+    if found is None or found.is_console:
         return f"its format is unknown. {formats.known_formats()}"
     if found.first_skipped is None:
         return "it has no rows yet. Import it when the program has logged some."

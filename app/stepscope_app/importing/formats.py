@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
+from importlib import import_module
 from types import ModuleType
 
 from stepscope import words
 from stepscope_app.importing.common import frameworks
 from stepscope_app.importing.common.source import Source
-from stepscope_app.importing.readers import json_lines, tables, tensorboard
-from stepscope_app.importing.readers.console import console
-from stepscope_app.importing.readers.video import clips
 
-# Each has `NAME`, `DESCRIPTION`, `recognises(source)` and `read(source)`, which yields facts; only
-# `clips` writes its frames itself. The first that recognises a file reads it.
-FORMATS = (tensorboard, clips, json_lines, tables, console)
+# Each has `NAME`, `DESCRIPTION`, `recognises(source)` and `read(source)`, which yields entries;
+# only the video reader writes its frames itself. The first that recognises a file reads it.
+READERS = ("tensorboard", "video.reader", "json_lines", "tables", "console.reader")
+_MODULES = [import_module(f"stepscope_app.importing.readers.{name}") for name in READERS]
 
 
-def format_of(source: Source) -> ModuleType | None:
-    return next((one for one in FORMATS if one.recognises(source)), None)
+def reader_of(source: Source) -> ModuleType | None:
+    return next((one for one in _MODULES if one.recognises(source)), None)
 
 
 def known_formats() -> str:
-    descriptions = "; ".join(one.DESCRIPTION for one in reversed(FORMATS))
-    names = words.listing(frameworks.framework_names(), most=100)
+    """Returns sentences that list the formats, for an error message."""
+    descriptions = "; ".join(one.DESCRIPTION for one in reversed(_MODULES))
+    names = words.listing([one.name for one in frameworks.load()], most=100)
     return f"The known formats are: {descriptions}. Tables may be those of {names}."

@@ -1,33 +1,48 @@
-"""From the paths that a user names to runs in the store."""
+"""Imports the paths that a user names as runs in the store."""
 
 from __future__ import annotations
 
 import functools
 import os
 import shutil
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from tqdm import tqdm
 from xxhash import xxh3_64, xxh3_64_hexdigest
 
+from stepscope import words
 from stepscope.errors import StepscopeError, UsageError
 from stepscope.remote import locations
 from stepscope.store import layout
 from stepscope.store.layout import PathLike
-from stepscope_app.importing import belonging
 from stepscope_app.importing.assembly import assemble
-from stepscope_app.importing.discovery import survey_all
-from stepscope_app.importing.progress import Progress, ProgressLine
-from stepscope_app.importing.survey import Survey
+from stepscope_app.importing.discovery import Progress, common_folder, scan_paths
+from stepscope_app.importing.grouping import group_into_runs
+from stepscope_app.importing.scan import Scan
 
+# A shorter import shows no progress.
+PROGRESS_DELAY_SECONDS = 1.0
+PROGRESS_INTERVAL_SECONDS = 0.2
 # Names that frameworks give to the files of every run.
-_USUAL_NAMES = ("progress", "monitor", "result", "events", "log", "debug", "stdout", "stderr")
+_USUAL_NAMES = ("progress", "monitor", "result", "events", "debug", "stdout", "stderr")
 
 
 class Outcome(NamedTuple):
     runs: list[tuple[Path, bool]]  # each with whether it is new
     left_out: list[str]  # files in the folders that are of no known format
+
+
+class _ProgressBar(tqdm):  # type: ignore[type-arg]
+    # By default tqdm leaves a thread behind, and its lock fixes multiprocessing's start method.
+    monitor_interval, _lock = 0, threading.RLock()
+
+    def show(self, task: str, share: float) -> None:
+        if not self.disable:
+            self.desc = words.printable(" ".join(task[:70].split()))
+            self.update(share - self.n)
 
 
 def import_paths(
@@ -36,35 +51,30 @@ def import_paths(
     name: str | None = None,
     one_run: bool = False,
 ) -> Outcome:
-    _check(paths, store, name)
-    with ProgressLine() as progress:
-        return _import(paths, store, name, one_run, progress)
-
-
-def _import(
-    paths: Sequence[PathLike],
-    store: PathLike | None,
-    name: str | None,
-    one_run: bool,
-    progress: Progress,
-) -> Outcome:
-    root, written = Path(locations.location(store)), []
+    """Imports files and folders as runs. If one fails, no new run is left in the store."""
+    _check_arguments(paths, store, name)
+    root, runs = Path(locations.location(store)), list[tuple[Path, bool]]()
     try:
-        surveys, left_out = survey_all([Path(path).expanduser() for path in paths], progress)
-        runs = []
-        for group in [surveys] if one_run else belonging.runs_among(surveys):
-            run = root / _run_id(group, progress)
-            is_new = not run.exists()
-            runs.append((run, is_new))
-            if is_new:
-                _shorten_names(group, progress)
-                assemble(run, name or _default_name(group), group)
-                written.append(run)
-            elif name is not None:
-                manifest = {**layout.read_manifest(run), "name": name}
-                layout.write_json(run / layout.MANIFEST_FILE, manifest)
+        with _ProgressBar(
+            total=1,
+            bar_format="{l_bar}{bar}|",
+            delay=PROGRESS_DELAY_SECONDS,
+            mininterval=PROGRESS_INTERVAL_SECONDS,
+            miniters=0,
+            leave=False,
+            disable=None,  # unless stderr is a terminal
+        ) as bar:
+            scans, left_out = scan_paths([Path(path).expanduser() for path in paths], bar.show)
+            for group in [scans] if one_run else group_into_runs(scans):
+                run = root / _run_id(group, bar.show)
+                if is_new := not run.exists():
+                    _create(run, name, group, bar.show)
+                elif name is not None:
+                    manifest = {**layout.read_manifest(run), "name": name}
+                    layout.write_json(run / layout.MANIFEST_FILE, manifest)
+                runs.append((run, is_new))
     except BaseException as error:
-        for run in written:
+        for run in (run for run, is_new in runs if is_new):
             shutil.rmtree(run, ignore_errors=True)
         if isinstance(error, OSError):
             raise StepscopeError(
@@ -75,7 +85,7 @@ def _import(
     return Outcome(runs, left_out)
 
 
-def _check(paths: Sequence[PathLike], store: PathLike | None, name: str | None) -> None:
+def _check_arguments(paths: Sequence[PathLike], store: PathLike | None, name: str | None) -> None:
     if not paths or not all(isinstance(path, str | os.PathLike) and str(path) for path in paths):
         raise UsageError(
             f"Cannot import {paths!r}. Pass paths of files or folders, each by itself."
@@ -89,8 +99,8 @@ def _check(paths: Sequence[PathLike], store: PathLike | None, name: str | None) 
         )
 
 
-def _run_id(group: list[Survey], progress: Progress) -> str:
-    """From the content alone, so that the same files give the same run wherever they lie."""
+def _run_id(group: list[Scan], progress: Progress) -> str:
+    """Hashes the content alone, so that the same files give the same run wherever they lie."""
     digests = []
     for number, one in enumerate(group):
         digest = xxh3_64()
@@ -102,20 +112,12 @@ def _run_id(group: list[Survey], progress: Progress) -> str:
     return f"import-{xxh3_64_hexdigest(b''.join(sorted(digests)))[:12]}"
 
 
-def _shorten_names(group: list[Survey], progress: Progress) -> None:
-    folder = _folder_of(group)
+def _create(run: Path, name: str | None, group: list[Scan], progress: Progress) -> None:
+    """Writes a new run. Its default name is its file's if that is distinctive, or its folder's."""
+    folder, first = common_folder(one.source.path for one in group), group[0].source.path
     for source in (one.source for one in group):
         source.name = source.path.relative_to(folder).as_posix()
         source.report = functools.partial(progress, f"Importing {source.name}")
-
-
-def _folder_of(group: list[Survey]) -> Path:
-    return Path(os.path.commonpath([one.source.path.parent for one in group]))
-
-
-def _default_name(group: list[Survey]) -> str:
-    path = group[0].source.path
-    is_usual = any(
-        part in _USUAL_NAMES for part in path.name.lower().split(".")[:2] if part != "log"
-    )
-    return path.stem if len(group) == 1 and not is_usual else _folder_of(group).name or path.stem
+    is_usual = any(part in _USUAL_NAMES for part in first.name.lower().split(".")[:2])
+    default = first.stem if len(group) == 1 and not is_usual else folder.name or first.stem
+    assemble(run, name or default, group)

@@ -108,7 +108,7 @@ def test_blank_clips_among_good_ones_are_named(folder):
     assert places_of(run, "blank_frames") == [(0, 0, 19), (8, 0, 19), (9, 0, 19)]
 
 
-def test_a_freeze_is_one_spell_across_key_frames(folder):
+def test_a_freeze_is_one_span_across_key_frames(folder):
     frames = rally(40)
     video = film(folder / "eval.mp4", frames + frames[-1:] * 50, g="12")
     with av.open(video) as container:

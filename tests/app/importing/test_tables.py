@@ -66,6 +66,11 @@ def test_skipped_rows_are_counted_and_shown(tmp_path, last):
     assert "Skipped 2 rows" in import_one(path).problems[0]
 
 
+def test_a_spreadsheets_error_is_not_taken_for_a_comment(tmp_path):
+    run = import_one(write(tmp_path / "monitor.csv", CLEAN.replace("-2.25,", "#DIV/0!,")))
+    assert "Skipped 1 row of monitor.csv: line 3" in run.problems[0]
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

@@ -1,1 +1,1 @@
-"""What the readers share: a file, the facts in it, its clock, and the writer of a run."""
+"""What the readers share: a file, the entries in it, its clock, and the writer of a run."""

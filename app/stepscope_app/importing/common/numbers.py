@@ -16,30 +16,26 @@ _GROUPED = {
     mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:[{other} '\u00a0\u202f]\d{{3}})+(?:[{mark}]\d+)?")
     for mark, other in (".,", ",.")
 }
-_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _PLAIN = re.compile(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf|infinity)", re.I | re.A)
-MAX_NUMBER = 400
-
-
-class AmbiguousNumberError(Exception):
-    """Its argument is a cell such as 1,234."""
+MAX_NUMBER_CHARS = 400  # A longer cell is text, and is not worth matching.
 
 
 def decimal_mark(cells: Iterable[str], delimiter: str) -> str:
-    """By the cells that can be read only one way."""
-    short = [cell.strip() for cell in cells if len(cell) <= MAX_NUMBER]
+    """Returns the mark that unambiguous cells use. Raises ValueError(cell) if all are as 1,234."""
+    short = [cell.strip() for cell in cells if len(cell) <= MAX_NUMBER_CHARS]
     points, commas = (sum(map(bool, map(_ONLY_DECIMAL[mark].fullmatch, short))) for mark in ".,")
     if points or commas:
         return "," if commas > points else "."
-    for cell in filter(_EITHER.fullmatch, short):
+    for cell in filter(_AMBIGUOUS.fullmatch, short):
         if "," in cell or delimiter == ";":
-            raise AmbiguousNumberError(cell)
+            raise ValueError(cell)
     return "."
 
 
 def to_number(cell: str, mark: str) -> float | None:
-    """None for an empty cell and for text."""
-    if len(cell) > MAX_NUMBER:
+    """Returns the cell's number, or None for an empty cell and for text."""
+    if len(cell) > MAX_NUMBER_CHARS:
         return None
     cell = cell.strip()
     if mark == "." and _PLAIN.fullmatch(cell):

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-import codecs
 import functools
 import io
-from collections.abc import Callable, Generator
+import itertools
+import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
+
+import charset_normalizer
 
 from stepscope import words
 from stepscope.errors import StepscopeError
@@ -15,13 +18,18 @@ MAX_FILE_BYTES = 50_000_000_000
 MAX_LINE_CHARS = 20_000_000
 HEAD_BYTES = 4096
 LINES_BETWEEN_REPORTS = 2000
+LINE_ENDS = ("\n", "\r")
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+ENCODING_SEARCH_BYTES = 1 << 20  # Lines that are not ASCII may come late.
+# charset-normalizer's measure, from 0. Stricter than its default, or damaged UTF-8 passes for GBK.
+MAX_ENCODING_CHAOS = 0.05
+# With more code pages to choose from, boxes and accents in UTF-8 are taken for those.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252", "gb18030"]
+_ASCII = bytes(range(128))
+# Only before ASCII text, so that UTF-16 and UTF-32 stay in one piece, with their byte-order mark.
+_LINE_START = re.compile(rb"(?<=[^\0][\n\r])(?=[\t-~]{12})")
+# A whole line, or else a beginning that ends between two characters in all of the encodings.
+_WHOLE_CHARACTERS = re.compile(rb"(?s).{,4095}[\n\r]\Z|(?:....){,1024}(?<![\x80-\xff])")
 
 
 class Source:
@@ -33,7 +41,7 @@ class Source:
         self.report: Callable[[float], None] = lambda share: None
 
     def error(self, problem: str) -> StepscopeError:
-        """`problem` gives the cause and the remedy."""
+        """Returns an error about this file. `problem` gives the cause and the remedy."""
         return StepscopeError(f"Cannot import {self.path}: {problem}")
 
     def check_size(self) -> None:
@@ -43,23 +51,36 @@ class Source:
 
     @property
     def head(self) -> bytes:
-        """Not kept, since a folder may hold a million images."""
+        """The first bytes. They are not kept, since a folder may hold a million images."""
         with open(self.path, "rb") as file:
             return file.read(HEAD_BYTES)
 
     @functools.cached_property
     def encoding(self) -> str:
-        head = self.head
-        return next((name for mark, name in _MARKS.items() if head.startswith(mark)), "utf-8-sig")
+        """The encoding of the line with the most non-ASCII bytes. Damage elsewhere is harmless."""
+        with open(self.path, "rb") as file:
+            lines = _LINE_START.split(file.read(ENCODING_SEARCH_BYTES).replace(b"\0" * 8, b""))
+        line = max(lines, key=lambda line: len(line.translate(None, _ASCII)))
+        match = charset_normalizer.from_bytes(
+            _WHOLE_CHARACTERS.findall(line[: HEAD_BYTES + 1])[0],
+            threshold=MAX_ENCODING_CHAOS,
+            cp_isolation=_ENCODINGS,
+            preemptive_behaviour=False,  # A log may quote a "charset=" that is not its own.
+        ).best()
+        return match.encoding if match else "utf_8"
 
     @functools.cached_property
     def is_text(self) -> bool:
-        """A crash can leave a stretch of zeros in a log, so only its beginning is judged."""
+        """Whether the head is text. A crash can leave a stretch of zeros further on in a log."""
         text = self.head.decode(self.encoding, "replace").rstrip("\0")
         return 10 * (text.count("\0") + text.count("\ufffd")) < len(text)
 
-    def lines(self) -> Generator[str]:
-        """Each with its own end: LF, CRLF or CR. Only the last can be without one."""
+    def first_lines(self, count: int) -> Iterator[str]:
+        """Yields the first lines that are not blank, or none if the file is not text."""
+        return itertools.islice(filter(str.strip, self.lines()), count if self.is_text else 0)
+
+    def lines(self) -> Iterator[str]:
+        """Yields each line with its own end: LF, CRLF or CR. Only the last can be without one."""
         with open(self.path, "rb") as raw:
             text = io.TextIOWrapper(raw, self.encoding, "replace", newline="")
             for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARS + 1), ""), 1):

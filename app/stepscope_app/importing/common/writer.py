@@ -16,17 +16,17 @@ from stepscope.store.segments import Segment
 from stepscope.store.writer import new_source
 
 HOST_NAME = "imported"
-ROWS_A_SEGMENT = 20_000
-LAST_SECOND = 4e9
+ROWS_PER_SEGMENT = 20_000
+MAX_TIMESTAMP = 4e9  # Unix seconds, in 2096. Later ones are garbage.
 
 
 def nanoseconds(seconds: float) -> int:
-    """By way of microseconds, since a float holds a Unix time no finer."""
-    return round(min(max(seconds, 0), LAST_SECOND) * 1e6) * 1000
+    """Converts by way of microseconds, since a float holds a Unix time no finer."""
+    return round(min(max(seconds, 0), MAX_TIMESTAMP) * 1e6) * 1000
 
 
 class Rows:
-    """One source's rows of one table, with the fields of `schema.FIELDS`. They go out sealed."""
+    """Writes one source's rows of a table as sealed segments. Fields are in `schema.FIELDS`."""
 
     def __init__(self, folder: Path, table: str, source: int) -> None:
         self._folder, self._table, self._source = folder, table, source
@@ -35,7 +35,7 @@ class Rows:
 
     def append(self, *fields: object) -> None:
         self._waiting.append(fields)
-        if len(self._waiting) >= ROWS_A_SEGMENT:
+        if len(self._waiting) >= ROWS_PER_SEGMENT:
             self.flush()
 
     def flush(self) -> None:
@@ -55,15 +55,20 @@ class ProcessWriter:
         self.events = EventLog(folder / EVENTS_FILE)
         self._rows: list[Rows] = []
 
+    def write_start(self, label: str, role: str, start: float) -> None:
+        at, parent = nanoseconds(start), 0 if self.pid else None
+        self.events.write("started", at, pid=self.pid, birth=None, role=role, parent=parent)
+        self.events.write("label", at, text=label)
+
     def rows(self, table: str, source: int | None = None) -> Rows:
         self._rows.append(Rows(self.folder, table, new_source() if source is None else source))
         return self._rows[-1]
 
     def open_stream(self, name: str, start: float) -> int:
-        """One that has rows for its episodes, and none for its steps."""
+        """Declares a stream that has episodes and no steps, and returns its source id."""
         source = new_source()
-        facts: Json = {"name": name, "members": None, "workers": [], "batched": True}
-        self.events.write("source", nanoseconds(start), source=source, **facts)
+        fields: Json = {"name": name, "members": None, "workers": [], "batched": True}
+        self.events.write("source", nanoseconds(start), source=source, **fields)
         return source
 
     def flush(self) -> None:
@@ -86,11 +91,11 @@ class RunWriter:
         self._consoles = 0
 
     def worker(self, label: str, pid: int | None, seen: float) -> ProcessWriter:
-        """`seen` is when it is first heard of."""
+        """Returns a worker's writer. A new worker is taken to start at the time `seen`."""
         if (label, pid) not in self._workers:
             number = len(self._workers) + 1
             process = ProcessWriter(self.host.folder / f"worker{number}", pid or -number)
-            self._introduce(process, label, "worker", seen)
+            process.write_start(label, "worker", seen)
             self._workers[label, pid] = process
         return self._workers[label, pid]
 
@@ -101,18 +106,12 @@ class RunWriter:
         return self._names[text]
 
     def console(self) -> ConsoleWriter:
-        """Each has a disk budget of its own."""
+        """Returns a new console log, which has a disk budget of its own."""
         self._consoles += 1
         return ConsoleWriter(self.host, self._consoles)
 
     def close(self, start: float, end: float, steps: int | None) -> None:
-        self._introduce(self.main, "trainer", "leader", start)
+        self.main.write_start("trainer", "leader", start)
         self.main.flush()
         heartbeat = {"time": float(end), "steps": steps, "ended": True}
         layout.write_json(self.host.folder / layout.HEARTBEAT_FILE, heartbeat)
-
-    @staticmethod
-    def _introduce(process: ProcessWriter, label: str, role: str, start: float) -> None:
-        at, parent = nanoseconds(start), 0 if process.pid else None
-        process.events.write("started", at, pid=process.pid, birth=None, role=role, parent=parent)
-        process.events.write("label", at, text=label)

@@ -1,52 +1,47 @@
-"""One JSON object for each iteration, as in RLlib's `result.json`."""
+"""Reads one JSON object for each iteration, as in RLlib's `result.json`."""
 
 from __future__ import annotations
 
-import contextlib
-import itertools
 import json
 from collections.abc import Iterator
 from typing import Any
 
 from stepscope_app.importing.common import frameworks
-from stepscope_app.importing.common.facts import Fact, Row, Skipped
-from stepscope_app.importing.common.source import Source
+from stepscope_app.importing.common.entries import Entry, Row, Skipped
+from stepscope_app.importing.common.source import LINE_ENDS, Source
 
 NAME = "JSON lines"
 DESCRIPTION = "result.json and progress.json"
 
-LINES_TO_RECOGNISE = 5
+SAMPLED_LINES = 5
 MAX_DEPTH = 8
 
 
 def recognises(source: Source) -> bool:
-    if not source.is_text:
-        return False
-    with contextlib.closing(source.lines()) as lines:
-        first = itertools.islice(filter(str.strip, lines), LINES_TO_RECOGNISE)
-        return any(frameworks.identify(_values(line) or ()) for line in first)
+    lines = source.first_lines(SAMPLED_LINES)
+    return any(frameworks.identify(*_values(line)) for line in lines)
 
 
-def read(source: Source) -> Iterator[Fact]:
+def read(source: Source) -> Iterator[Entry]:
     framework = None
     for number, line in enumerate(source.lines(), 1):
         if line.strip():
             values = _values(line)
-            framework = framework or frameworks.identify(values or ())
+            framework = framework or frameworks.identify(*values)
             if values and framework:
                 yield Row(values, framework)
-            elif line.endswith(("\n", "\r")):
+            elif line.endswith(LINE_ENDS):
                 yield Skipped(number, "it is no JSON object with numbers")
             else:
                 yield Skipped(number, "it is cut short")
 
 
-def _values(line: str) -> dict[str, float] | None:
+def _values(line: str) -> dict[str, float]:
     try:
         content = json.loads(line, parse_int=float)
     except (ValueError, RecursionError):
-        return None
-    return dict(_flat(content, "", 0)) if isinstance(content, dict) else None
+        return {}
+    return dict(_flat(content, "", 0)) if isinstance(content, dict) else {}
 
 
 def _flat(content: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, float]]:

@@ -1,4 +1,4 @@
-"""Tables of episodes or iterations: `monitor.csv`, `progress.csv` and `progress.txt`."""
+"""Reads tables of episodes or iterations: `monitor.csv`, `progress.csv` and `progress.txt`."""
 
 from __future__ import annotations
 
@@ -7,28 +7,27 @@ import csv
 import itertools
 import math
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from stepscope import words
 from stepscope_app.importing.common import frameworks, numbers
-from stepscope_app.importing.common.clock import MAX_SECONDS
-from stepscope_app.importing.common.facts import Begin, Episode, Fact, Note, Row, Skipped
-from stepscope_app.importing.common.source import MAX_LINE_CHARS, Source
+from stepscope_app.importing.common.clock import MAX_SECONDS, goes_back
+from stepscope_app.importing.common.entries import Entry, Episode, Note, Row, Skipped, Start
+from stepscope_app.importing.common.source import LINE_ENDS, MAX_LINE_CHARS, Source
 
 NAME = "table"
 DESCRIPTION = "monitor.csv, progress.csv and progress.txt"
 
 # A title and empty rows may stand above the header.
-LINES_BEFORE_THE_HEADER = 50
-ROWS_THAT_TELL_THE_DECIMAL_MARK = 200
-MAX_EPISODE = 2**32 - 1
+MAX_HEADER_LINE = 50
+SAMPLED_ROWS = 200  # They tell the decimal mark.
+MAX_EPISODE_STEPS = 2**32 - 1  # What a row can hold.
 _DELIMITERS = ",;\t|"
 _MONITOR_COLUMNS = ("r", "l", "t")
 _START = re.compile(r"t_start\W+(\d+(?:[.,]\d+)?)", re.IGNORECASE)
+_COMMENT = re.compile(r"\s*#(?![A-Z/0]+[!?]|N/A)")  # and not a spreadsheet's #DIV/0!
 _NO_VALUE = frozenset({"", "na", "n/a", "#n/a", "null", "none", "-"})
-# Settings, and lists of recent episodes.
-_NOT_MEASURED = ("config/", "hist_stats/")
 
 
 class _Header(NamedTuple):
@@ -37,10 +36,10 @@ class _Header(NamedTuple):
 
 
 def recognises(source: Source) -> bool:
-    return source.is_text and _delimiter(source) is not None
+    return _delimiter(source) is not None
 
 
-def read(source: Source) -> Iterator[Fact]:
+def read(source: Source) -> Iterator[Entry]:
     delimiter = _delimiter(source) or ","
     mark = _decimal_mark(source, delimiter)
     header: _Header | None = None
@@ -48,35 +47,32 @@ def read(source: Source) -> Iterator[Fact]:
     missing = 0
     for line, cells, is_whole in _records(source, delimiter):
         values = [numbers.to_number(cell, mark) for cell in cells]
-        if cells[0].lstrip().startswith("#") or header is None:
+        if _COMMENT.match(cells[0]) or header is None:
             if start := _START.search(delimiter.join(cells)):
-                yield Begin(float(start[1].replace(",", ".")))
+                yield Start(float(start[1].replace(",", ".")))
             header = _header(cells) or header
         elif values.count(None) == len(values) and (again := _header(cells)):
             header = again
-        elif problem := _misfit(header, cells, values):
+        elif problem := _problem(header, cells, values):
             yield Skipped(line, problem if is_whole else "it is cut short")
-        elif (fact := _fact(header, values)) is None:
+        elif (entry := _entry(header, values)) is None:
             yield Skipped(line, "its reward, length or time is missing or impossible")
-        elif not is_whole and _goes_back(previous, fact):
+        elif not is_whole and _has_lost_digits(previous, entry):
             yield Skipped(line, "it is cut short")
         else:
             missing += sum(value is not None and math.isnan(value) for value in values)
-            previous = fact
-            yield fact
+            previous = entry
+            yield entry
     if missing:
         yield Note(f"{source.name} has {words.count(missing, 'missing value')} (NaN).")
 
 
 def _delimiter(source: Source) -> str | None:
-    with contextlib.closing(source.lines()) as lines:
-        for line in itertools.islice(filter(str.strip, lines), LINES_BEFORE_THE_HEADER):
-            for delimiter in (one for one in _DELIMITERS if one in line):
-                with contextlib.suppress(csv.Error):
-                    if _header(
-                        next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-                    ):
-                        return delimiter
+    for line in source.first_lines(MAX_HEADER_LINE):
+        for delimiter in (one for one in _DELIMITERS if one in line):
+            with contextlib.suppress(csv.Error):
+                if _header(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))):
+                    return delimiter
     return None
 
 
@@ -88,12 +84,12 @@ def _header(cells: list[str]) -> _Header | None:
         return _Header([name.lower() if len(name) == 1 else name for name in names], None)
     # A console's table has one name and one number on a line.
     has_numbers = any(numbers.to_number(name, ".") is not None for name in names)
-    framework = None if has_numbers else frameworks.identify(names)
+    framework = None if has_numbers else frameworks.identify(*names)
     return None if framework is None else _Header(names, framework)
 
 
-def _records(source: Source, delimiter: str) -> Generator[tuple[int, list[str], bool]]:
-    """The rows that are not empty: their first line, their cells, and whether they have an end."""
+def _records(source: Source, delimiter: str) -> Iterator[tuple[int, list[str], bool]]:
+    """Yields each row that is not empty: its first line, its cells, and whether it has an end."""
     last_line = ""
 
     def lines() -> Iterator[str]:
@@ -106,7 +102,7 @@ def _records(source: Source, delimiter: str) -> Generator[tuple[int, list[str], 
     first = 1
     try:
         for cells in reader:
-            is_whole = last_line.endswith(("\n", "\r"))
+            is_whole = last_line.endswith(LINE_ENDS)
             if reader.line_num > first and is_whole and '"' not in last_line:
                 raise csv.Error  # The file ended within a quotation.
             if any(map(str.strip, cells)) and not cells[0].startswith("```"):
@@ -119,19 +115,18 @@ def _records(source: Source, delimiter: str) -> Generator[tuple[int, list[str], 
 
 
 def _decimal_mark(source: Source, delimiter: str) -> str:
-    with contextlib.closing(_records(source, delimiter)) as records:
-        sample = itertools.islice(records, ROWS_THAT_TELL_THE_DECIMAL_MARK)
-        cells = (cell for _, row, _ in sample if not row[0].startswith("#") for cell in row)
-        try:
-            return numbers.decimal_mark(cells, delimiter)
-        except numbers.AmbiguousNumberError as error:
-            raise source.error(
-                f"{error} may have a decimal mark or a thousands mark, and no other number tells"
-                " which. Save it with commas between cells and points in numbers."
-            ) from None
+    sample = itertools.islice(_records(source, delimiter), SAMPLED_ROWS)
+    cells = [cell for _, row, _ in sample if not row[0].startswith("#") for cell in row]
+    try:
+        return numbers.decimal_mark(cells, delimiter)
+    except ValueError as error:
+        raise source.error(
+            f"{error} may have a decimal mark or a thousands mark, and no other number tells"
+            " which. Save it with commas between cells and points in numbers."
+        ) from None
 
 
-def _misfit(header: _Header, cells: list[str], values: list[float | None]) -> str | None:
+def _problem(header: _Header, cells: list[str], values: list[float | None]) -> str | None:
     wanted = len(header.names)
     if len(cells) < wanted or any(map(str.strip, cells[wanted:])):
         return f"it has {words.count(len(cells), 'cell')}, and the header {wanted:,}"
@@ -139,32 +134,33 @@ def _misfit(header: _Header, cells: list[str], values: list[float | None]) -> st
         return "it holds no number"
     for name, cell, value in zip(header.names, cells, values, strict=False):
         is_text = value is None and cell.strip().lower() not in _NO_VALUE
-        if is_text and header.framework and frameworks.plain(name) in header.framework.columns:
+        if is_text and header.framework and frameworks.normalise(name) in header.framework.columns:
             return f"its {name} is {cell[:30]!r}, which is no number"
     return None
 
 
-def _fact(header: _Header, values: list[float | None]) -> Row | Episode | None:
+def _entry(header: _Header, values: list[float | None]) -> Row | Episode | None:
     known = {
         name: value
         for name, value in zip(header.names, values, strict=False)
-        if value is not None and name and not name.startswith(_NOT_MEASURED)
+        if value is not None and name and not name.startswith(frameworks.NOT_MEASURED)
     }
     if header.framework is not None:
         return Row(known, header.framework)
     reward, length, elapsed = (known.pop(name, None) for name in _MONITOR_COLUMNS)
     if reward is None or length is None or elapsed is None:
         return None
-    is_sound = 0 <= length <= MAX_EPISODE and length.is_integer() and 0 <= elapsed < MAX_SECONDS
+    is_sound = (
+        0 <= length <= MAX_EPISODE_STEPS and length.is_integer() and 0 <= elapsed < MAX_SECONDS
+    )
     return Episode(elapsed, int(length), reward, known) if is_sound else None
 
 
-def _goes_back(previous: Row | Episode | None, fact: Row | Episode) -> bool:
-    """A counter that has lost its last digits."""
-    if isinstance(previous, Episode) and isinstance(fact, Episode):
-        return fact.elapsed < previous.elapsed
-    if isinstance(previous, Row) and isinstance(fact, Row) and fact.framework:
-        before, now = (fact.framework.meanings(row.values) for row in (previous, fact))
-        counters = {"iteration", "steps", "elapsed", "stamp"} & before.keys() & now.keys()
-        return any(now[role] < before[role] for role in counters)
+def _has_lost_digits(previous: Row | Episode | None, entry: Row | Episode) -> bool:
+    """Returns whether a counter goes back, as it does if a cut row lacks its last digits."""
+    if isinstance(previous, Episode) and isinstance(entry, Episode):
+        return entry.elapsed < previous.elapsed
+    if isinstance(previous, Row) and isinstance(entry, Row) and entry.framework:
+        before, now = (entry.framework.by_role(row.values) for row in (previous, entry))
+        return goes_back(before, now, ("iteration", "steps", "elapsed", "timestamp"))
     return False

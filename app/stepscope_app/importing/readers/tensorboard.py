@@ -1,4 +1,4 @@
-"""The scalars of a TensorBoard event file, through TensorBoard's own reader."""
+"""Reads the scalars of a TensorBoard event file, through TensorBoard's own reader."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from typing import Any
 
 from stepscope import words
 from stepscope_app.importing.common import frameworks
-from stepscope_app.importing.common.facts import Begin, Fact, Note, Row
+from stepscope_app.importing.common.entries import Entry, Note, Row, Start
 from stepscope_app.importing.common.source import Source
 
 NAME = "TensorBoard"
 DESCRIPTION = "TensorBoard event files"
 
-ROWS_TO_FIND_THE_BEAT = 2000
-MIN_REPEATS = 4
+SAMPLED_ROWS = 2000  # They tell which value marks the iterations.
+MIN_REPEATS = 4  # Fewer values may be evenly spaced by chance.
 # A record's length in 8 bytes and a checksum; then an event's first two fields, a time and more.
 _FIRST_RECORD = re.compile(rb"(?s)..\0{6}....(?:\x09.{8}|\x1a\x0dbrain\.Event)")
 _FRAMING_BYTES = 16
@@ -29,28 +29,28 @@ def recognises(source: Source) -> bool:
     return _FIRST_RECORD.match(source.head) is not None
 
 
-def read(source: Source) -> Iterator[Fact]:
+def read(source: Source) -> Iterator[Entry]:
     reader = _Reader(source)
     groups = reader.groups()
-    first = list(itertools.islice(groups, ROWS_TO_FIND_THE_BEAT))
+    first = list(itertools.islice(groups, SAMPLED_ROWS))
     names = list(dict.fromkeys(name for _, _, values in first for name in values))
-    framework = frameworks.identify(names)
-    beat = (framework and framework.column("beat", names)) or _evenly_logged(first)
-    yield Begin(reader.began)
-    for step, stamp, values in itertools.chain(first, groups):
+    framework = frameworks.identify(*names)
+    marker = (framework and framework.column("marker", names)) or _evenly_logged(first)
+    yield Start(reader.began)
+    for step, timestamp, values in itertools.chain(first, groups):
         # Only of a known framework is it sure that TensorBoard's step counts those of the env.
-        yield Row(values, framework, stamp, beat in values, step if framework else None)
+        yield Row(values, framework, timestamp, marker in values, step if framework else None)
     if reader.unread:
         yield Note(
             f"The last {words.size(reader.unread)} of {source.name} are cut short or damaged, and"
             " were skipped."
         )
-    if beat is not None and framework is None:
-        yield Note(f"Each value of {beat} in {source.name} is taken to end an iteration.")
+    if marker is not None and framework is None:
+        yield Note(f"Each value of {marker} in {source.name} is taken to end an iteration.")
 
 
 def _evenly_logged(groups: list[_Group]) -> str | None:
-    """A value that comes every so many steps marks iterations. An episode's return does not."""
+    """Returns the value logged most often at even steps, which an episode's return is not."""
     steps = defaultdict(list)
     for step, _, values in groups:
         for name in values:
@@ -70,18 +70,18 @@ class _Reader:
         self.unread = source.size
 
     def groups(self) -> Iterator[_Group]:
-        """The values that were logged in a row for one step."""
-        step, stamp, values = 0, 0.0, dict[str, float]()
+        """Yields the values that were logged one after another for each step."""
+        step, timestamp, values = 0, 0.0, dict[str, float]()
         for event in self._events():
             self.began = self.began or event.wall_time
             for value in event.summary.value:
                 if (number := _scalar(value)) is not None:
                     if values and (event.step != step or value.tag in values):
-                        yield step, stamp, values
+                        yield step, timestamp, values
                         values = {}
-                    step, stamp, values[value.tag] = event.step, event.wall_time, number
+                    step, timestamp, values[value.tag] = event.step, event.wall_time, number
         if values:
-            yield step, stamp, values
+            yield step, timestamp, values
 
     def _events(self) -> Iterator[Any]:
         try:

@@ -1,11 +1,11 @@
-"""Tells the lines that speak of an error, or may begin a failure's account, from all others."""
+"""Finds the lines that speak of an error, and those that may begin a failure."""
 
 from __future__ import annotations
 
 import functools
 import re
 
-from stepscope_app.importing.readers.console import deaths, tracebacks
+from stepscope_app.importing.readers.console import crashes, tracebacks
 
 # In lower case. Generous with what programs say, but a word alone is prose.
 _ERROR_PHRASES = (
@@ -18,21 +18,21 @@ _ERROR_PHRASES = (
     r"|insufficient shared|instead of /dev/shm|memory pressure|low on memory|unexpectedly exits"
     r"|fallen off the bus|xid[ :]|slow compile|has forked and|nesting violated|out of memory"
 )
-_SAYS_ERROR = re.compile(_ERROR_PHRASES)
-_NAMES_ERROR = re.compile(r"\w(?:Error|Exception)\b|\b(?:ERROR|FATAL|CRITICAL)\b")
-_OPENS_TROUBLE = re.compile(f"{tracebacks.OPENINGS.lower()}|{deaths.OPENINGS}")
+_ERROR_PHRASE = re.compile(_ERROR_PHRASES)
+_ERROR_NAME = re.compile(r"\w(?:Error|Exception)\b|\b(?:ERROR|FATAL|CRITICAL)\b")
+_OPENS_FAILURE = re.compile(f"{tracebacks.OPENINGS.lower()}|{crashes.OPENINGS}")
 _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
 
-def judge(text: str) -> tuple[bool, bool]:
-    """Whether it is an error line, and whether it may begin a traceback, a dump or a death."""
-    return _judge(text.encode(errors="replace").translate(_ZEROS))
+def classify(text: str) -> tuple[bool, bool]:
+    """Returns whether it is an error line, and whether it may begin a traceback or a crash."""
+    return _classify(text.encode(errors="replace").translate(_ZEROS))
 
 
 @functools.lru_cache(maxsize=2048)
-def _judge(shape: bytes) -> tuple[bool, bool]:
-    """A log repeats a few shapes of line with other figures, and the searches are slow."""
+def _classify(shape: bytes) -> tuple[bool, bool]:
+    """Classifies a line whose digits are zeros: a log repeats few shapes, and searches are slow."""
     text = shape.decode()
     lowered = text.lower()
-    is_error = _SAYS_ERROR.search(lowered) or _NAMES_ERROR.search(text)
-    return is_error is not None, _OPENS_TROUBLE.search(lowered) is not None
+    is_error = _ERROR_PHRASE.search(lowered) or _ERROR_NAME.search(text)
+    return is_error is not None, _OPENS_FAILURE.search(lowered) is not None

@@ -1,4 +1,4 @@
-"""Splits from a line what was put before it: quoting, the name of its process, and its stamp."""
+"""Splits off what was put before a line: quoting, the name of its process, and its timestamp."""
 
 from __future__ import annotations
 
@@ -6,18 +6,18 @@ import functools
 import re
 from typing import NamedTuple
 
-from stepscope_app.importing.readers.console.screen import BAR
-from stepscope_app.importing.readers.console.stamps import GLUED_STAMP, STAMP
+from stepscope_app.importing.readers.console.terminal import PROGRESS_BAR
+from stepscope_app.importing.readers.console.timestamps import TIMESTAMP, TIMESTAMP_AFTER_BAR
 
 
-class Speaker(NamedTuple):
+class Process(NamedTuple):
     """The process that printed a line."""
 
     label: str | None = None
     pid: int | None = None
 
 
-MAIN = Speaker()
+MAIN = Process()
 
 _MARGIN = re.compile(
     r"(?:\s*+>++ ?)*+"
@@ -27,31 +27,31 @@ _MARGIN = re.compile(
 _REPEATS = " [repeated "
 
 
-def split(text: str) -> tuple[Speaker, re.Match[str] | None, str]:
-    """The rest keeps its indentation."""
-    speaker, rest = _without_margin(text)
-    stamp = STAMP.match(rest)
-    if stamp is None and "%" in rest and (bar := BAR.search(rest)):
-        stamp = GLUED_STAMP.search(rest, bar.end())
-        stamp = stamp and STAMP.match(rest, stamp.start())
-    if stamp is not None:
-        inner, rest = _without_margin(rest[stamp.end() :])
-        speaker = speaker if inner is MAIN else inner
-    return speaker, stamp, rest
+def split(text: str) -> tuple[Process, re.Match[str] | None, str]:
+    """Returns a line's process, its timestamp, and the rest with its indentation."""
+    process, rest = _without_margin(text)
+    timestamp = TIMESTAMP.match(rest)
+    if timestamp is None and "%" in rest and (bar := PROGRESS_BAR.search(rest)):
+        timestamp = TIMESTAMP_AFTER_BAR.search(rest, bar.end())
+        timestamp = timestamp and TIMESTAMP.match(rest, timestamp.start())
+    if timestamp is not None:
+        inner, rest = _without_margin(rest[timestamp.end() :])
+        process = process if inner is MAIN else inner
+    return process, timestamp, rest
 
 
-def _without_margin(text: str) -> tuple[Speaker, str]:
+def _without_margin(text: str) -> tuple[Process, str]:
     margin = _MARGIN.match(text)
     if margin is None or not margin.end():
         return MAIN, text
     rest = text[margin.end() :]
     if _REPEATS in rest and " across cluster]" in rest:  # Ray's count of like lines
         rest = rest.partition(_REPEATS)[0]
-    return _speaker(*margin.groups()), rest
+    return _process(*margin.groups()), rest
 
 
 @functools.lru_cache(maxsize=1024)
-def _speaker(actor: str | None, pid: str | None, rank: str | None) -> Speaker:
+def _process(actor: str | None, pid: str | None, rank: str | None) -> Process:
     if pid is not None:
-        return Speaker(actor or "worker", int(pid))
-    return MAIN if rank is None else Speaker(f"rank {int(rank)}")
+        return Process(actor or "worker", int(pid))
+    return MAIN if rank is None else Process(f"rank {int(rank)}")

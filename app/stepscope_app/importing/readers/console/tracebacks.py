@@ -1,18 +1,18 @@
-"""Python's tracebacks in what one process printed, and the tracebacks of workers inside them."""
+"""Parses Python's tracebacks, and the tracebacks of workers inside them."""
 
 from __future__ import annotations
 
 import re
 from collections import deque
 
-from stepscope_app.importing.common.facts import Trouble
-from stepscope_app.importing.readers.console.prefixes import MAIN, Speaker
+from stepscope_app.importing.common.entries import Failure
+from stepscope_app.importing.readers.console.prefixes import MAIN, Process
 
 MAX_LINES = 400
 # Lines of other threads among the frames, or of a long message before a chained traceback.
 MAX_STRAY_LINES = 30
 # A notebook shows the source around each frame.
-MAX_STRAY_LINES_IN_A_NOTEBOOK = 2000
+MAX_NOTEBOOK_LINES = 2000
 MAX_INTRODUCTIONS = 64
 
 HEADER = "Traceback (most recent call last)"
@@ -36,19 +36,19 @@ _INTRODUCTION = re.compile(
 
 
 class _Traceback:
-    """With those that are chained to it."""
+    """One traceback, with those that are chained to it."""
 
-    def __init__(self, number: int, owner: Speaker, kind: str | None, is_pooled: bool) -> None:
+    def __init__(self, number: int, owner: Process, kind: str | None, is_pooled: bool) -> None:
         self.first_line, self.owner = number, owner
         self.kind = kind  # None if Python says that it does not matter
         self.is_pooled = is_pooled
         self.lines: deque[str] = deque(maxlen=MAX_LINES)
         self.type = self.message = ""
-        self.lead = ""  # what a logger puts before each of its lines
+        self.prefix = ""  # what a logger puts before each of its lines
         self.has_header = self.has_frames = self.has_ended = False
-        self.is_chaining = self.is_loose = self.is_flat = self.awaits_source = False
+        self.is_chaining = self.is_notebook = self.is_unindented = self.awaits_source = False
         self.strays: list[str] = []
-        self.remote: Speaker | None = None
+        self.remote: Process | None = None
         self.remote_lines: deque[str] = deque(maxlen=MAX_LINES)
         self.is_raised_again = False
 
@@ -57,32 +57,32 @@ class _Traceback:
         self.remote_lines += lines
         self.strays = []
 
-    def hand_over(self, remote: Speaker) -> None:
-        """What follows is a worker's traceback, as the message of this one."""
+    def begin_remote(self, remote: Process) -> None:
+        """Takes what follows as a worker's traceback, which is the message of this one."""
         self.is_raised_again |= self.remote is None and self.has_frames
         if remote != self.remote:
             self.remote_lines.clear()
         self.remote, self.has_ended, self.is_chaining = remote, False, False
 
-    def troubles(self) -> list[Trouble]:
+    def failures(self) -> list[Failure]:
         if self.kind is None or not (self.type or (self.has_header and self.has_frames)):
             return []
         stack = "\n".join(self.lines).strip("\n")
-        own = Trouble(self.kind, self.first_line, stack, self.type, self.message)
+        own = Failure(self.kind, self.first_line, stack, self.type, self.message)
         if self.remote is None or not self.remote_lines:
             return [own._replace(worker=self.owner.label, pid=self.owner.pid)]
-        stack = "\n".join(self.remote_lines).strip("\n")
-        first = own._replace(
-            kind="exception", stack=stack, worker=self.remote[0], pid=self.remote[1]
-        )
+        stack, (label, pid) = "\n".join(self.remote_lines).strip("\n"), self.remote
+        first = own._replace(kind="exception", stack=stack, worker=label, pid=pid)
         # The worker's came first, though it is printed second.
         echo = own._replace(first_line=self.first_line + 1)
         return [first, echo] if self.is_raised_again and self.owner == MAIN else [first]
 
 
 class Tracebacks:
-    def __init__(self, speaker: Speaker) -> None:
-        self._speaker = speaker
+    """Parses the tracebacks that one process prints, line by line."""
+
+    def __init__(self, process: Process) -> None:
+        self._process = process
         self._open: _Traceback | None = None
         # Workers that fail together print their introductions first, then their tracebacks.
         self._introductions: deque[_Traceback] = deque(maxlen=MAX_INTRODUCTIONS)
@@ -96,19 +96,19 @@ class Tracebacks:
     def is_midway(self) -> bool:
         return self._open is not None and not self._open.has_ended
 
-    def feed(self, number: int, text: str, is_stamped: bool) -> list[Trouble]:
+    def feed(self, number: int, text: str, has_timestamp: bool) -> list[Failure]:
         """Returns the tracebacks that are over."""
         found = []
         if self._open is not None:
-            if self._continues(self._open, text, is_stamped):
+            if self._continues(self._open, text, has_timestamp):
                 return []
             found = self.finish()
         self._begin(number, text)
         return found
 
-    def finish(self) -> list[Trouble]:
+    def finish(self) -> list[Failure]:
         traceback, self._open = self._open, None
-        return traceback.troubles() if traceback else []
+        return traceback.failures() if traceback else []
 
     def _begin(self, number: int, text: str) -> None:
         bare = text.strip()
@@ -119,10 +119,10 @@ class Tracebacks:
             while _is_header(bare) and self._introductions and self._introductions[0].has_header:
                 self._introductions.popleft()  # Its frames were mixed into another's.
             introduced = self._introductions.popleft() if self._introductions else None
-            self._open = introduced or _Traceback(number, self._speaker, "exception", False)
+            self._open = introduced or _Traceback(number, self._process, "exception", False)
             if not _is_header(bare):
                 indent = "  " if remote is None else ""
-                self._open.lead = text.removesuffix(bare).removesuffix(indent)
+                self._open.prefix = text.removesuffix(bare).removesuffix(indent)
             self._continues(self._open, text, False)
         elif bare:
             self._idle_lines += 1
@@ -130,14 +130,14 @@ class Tracebacks:
                 self._introductions.clear()
 
     def _introduce(self, number: int, line: re.Match[str]) -> None:
-        owner, kind = self._speaker, "thread" if line["thread"] else None
+        owner, kind = self._process, "thread" if line["thread"] else None
         if line["pool"] or line["process"]:
-            owner, kind = Speaker(f"worker {line['process'] or ''}".strip()), "exception"
+            owner, kind = Process(f"worker {line['process'] or ''}".strip()), "exception"
         self._introductions.append(_Traceback(number, owner, kind, bool(line["pool"])))
         self._idle_lines = 0
 
-    def _continues(self, one: _Traceback, text: str, is_stamped: bool) -> bool:
-        text = "" if text == one.lead.rstrip() else text.removeprefix(one.lead)
+    def _continues(self, one: _Traceback, text: str, has_timestamp: bool) -> bool:
+        text = "" if text == one.prefix.rstrip() else text.removeprefix(one.prefix)
         bare = text.strip()
         if _is_header(bare):
             return self._header(one, text)
@@ -147,24 +147,24 @@ class Tracebacks:
             one.add(*one.strays, bare)
             one.is_chaining = one.has_ended = True
         elif remote := _remote(bare):
-            if one.has_ended and is_stamped:
+            if one.has_ended and has_timestamp:
                 return False
             if not one.has_ended and one.has_frames:
                 self._exception(one, text)
             one.lines += (*one.strays, text)
             one.strays = []
-            one.hand_over(remote)
+            one.begin_remote(remote)
         elif one.has_ended:
-            return self._after_the_end(one, text, is_stamped)
+            return self._after_exception(one, text, has_timestamp)
         elif _FRAME.match(bare):
             one.add(f"  {bare}")
-            one.is_flat, one.has_frames, one.awaits_source = text == bare, True, True
+            one.is_unindented, one.has_frames, one.awaits_source = text == bare, True, True
         elif not self._exception(one, text) and bare:
-            return self._among_the_frames(one, text)
+            return self._between_frames(one, text)
         return True
 
     def _header(self, one: _Traceback, text: str) -> bool:
-        lead, _, after = text.partition(HEADER)
+        prefix, _, after = text.partition(HEADER)
         is_remote = one.remote is not None and not one.remote_lines
         if not (one.is_chaining or is_remote) and (one.has_frames or one.has_ended):
             return False
@@ -174,9 +174,9 @@ class Tracebacks:
             for waiting in [other for other in self._introductions if not other.has_header][:1]:
                 waiting.has_header = True
                 waiting.add(f"{HEADER}:")
-        one.is_loose = not after.startswith(":")
-        if not one.has_header and not one.is_loose:
-            one.lead = lead.replace("+ Exception Group ", "| ")
+        one.is_notebook = not after.startswith(":")
+        if not one.has_header and not one.is_notebook:
+            one.prefix = prefix.replace("+ Exception Group ", "| ")
         if one.is_chaining:
             one.add("", f"{HEADER}:")
         elif not one.has_header or is_remote:
@@ -188,13 +188,13 @@ class Tracebacks:
         bare = text.strip().rstrip("`")
         line = _EXCEPTION.match(bare)
         is_indented = text[:1].isspace()
-        if line is None or (is_indented and (one.awaits_source or one.is_loose)):
+        if line is None or (is_indented and (one.awaits_source or one.is_notebook)):
             return False
         module, name, cause, message = line.groups("")
         # Where the indentation is lost, a line of source can look like an exception's.
-        may_be_source = is_indented or (one.is_flat and one.awaits_source)
-        is_likely = bool((module and (message or not one.is_loose)) or _CAMEL_CASE.match(name))
-        is_next = one.has_frames and not (one.strays or one.is_flat or one.is_loose)
+        may_be_source = is_indented or (one.is_unindented and one.awaits_source)
+        is_likely = bool((module and (message or not one.is_notebook)) or _CAMEL_CASE.match(name))
+        is_next = one.has_frames and not (one.strays or one.is_unindented or one.is_notebook)
         is_likely = is_likely or bool(is_next and message and name.istitle())
         if not (_USUAL_TYPE.search(name) or (is_likely and not may_be_source)):
             return False
@@ -205,10 +205,10 @@ class Tracebacks:
             one.add(bare)
         return True
 
-    def _among_the_frames(self, one: _Traceback, text: str) -> bool:
-        is_source = text[:1].isspace() or (one.is_flat and one.awaits_source)
+    def _between_frames(self, one: _Traceback, text: str) -> bool:
+        is_source = text[:1].isspace() or (one.is_unindented and one.awaits_source)
         one.awaits_source = False
-        if one.is_loose:
+        if one.is_notebook:
             strays, one.has_frames = one.strays, True
             one.add(text)
             one.strays = strays
@@ -216,15 +216,13 @@ class Tracebacks:
             one.add(text if text[:1].isspace() else f"    {text}")
             return True
         one.strays.append("")  # They are only counted.
-        return len(one.strays) <= (
-            MAX_STRAY_LINES_IN_A_NOTEBOOK if one.is_loose else MAX_STRAY_LINES
-        )
+        return len(one.strays) <= (MAX_NOTEBOOK_LINES if one.is_notebook else MAX_STRAY_LINES)
 
-    def _after_the_end(self, one: _Traceback, text: str, is_stamped: bool) -> bool:
-        """The lines that follow belong to it if a chained traceback comes after them."""
+    def _after_exception(self, one: _Traceback, text: str, has_timestamp: bool) -> bool:
+        """Holds back a line after the exception, in case a chained traceback follows."""
         if _FRAME.match(text.lstrip()) or (one.is_pooled and _QUOTES.fullmatch(text.strip())):
             return False
-        is_announced = one.lines[-1].endswith(":") and not is_stamped
+        is_announced = one.lines[-1].endswith(":") and not has_timestamp
         if text and not one.strays and not one.is_chaining and is_announced:
             one.message = f"{one.message} {text.strip()}".strip()[:1000]
             one.add(text)
@@ -234,17 +232,17 @@ class Tracebacks:
 
 
 def _is_header(bare: str) -> bool:
-    """Not where prose or source code only mentions it."""
+    """Returns whether the line begins a traceback. Prose or code that mentions one does not."""
     before, header, after = bare.partition(HEADER)
     is_notebooks = not after and _USUAL_TYPE.search(before.rstrip()) is not None
     return bool(header) and (after == ":" or is_notebooks or after.startswith(" ─"))
 
 
-def _remote(bare: str) -> Speaker | None:
-    """The worker whose traceback this line announces."""
+def _remote(bare: str) -> Process | None:
+    """Returns the worker whose traceback this line announces."""
     if "ray::" in bare and (task := _RAY_TASK.search(bare)):
-        return Speaker(task[1], int(task[2]))
+        return Process(task[1], int(task[2]))
     if "Caught " in bare and (loader := _LOADER.search(bare)):
-        return Speaker(" ".join(filter(None, loader.groups())))
+        return Process(" ".join(filter(None, loader.groups())))
     spawned = _SPAWNED.match(bare)
-    return Speaker(f"worker {spawned[1]}") if spawned else None
+    return Process(f"worker {spawned[1]}") if spawned else None

@@ -1,83 +1,81 @@
-"""Videos and folders of images: each clip is an episode."""
+"""Decides which files make a clip, and which clips a stream."""
 
 from __future__ import annotations
 
-import contextlib
-import itertools
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from stepscope import words
-from stepscope.errors import StepscopeError
 from stepscope_app.importing.common.source import Source
-from stepscope_app.importing.common.writer import RunWriter
-from stepscope_app.importing.readers.video import clip_decoding, clip_files
-from stepscope_app.importing.readers.video.clip_files import Clip
-from stepscope_app.importing.readers.video.clip_stream import ClipStream
-from stepscope_app.importing.readers.video.clip_tolerance import Denoiser
+from stepscope_app.importing.readers.video.decoding import is_still
 
-NAME = "clips"
-DESCRIPTION = "videos and folders of images"
-MAX_PROBLEMS_LISTED = 20
+DEFAULT_STREAM = "clips"
+# Fewer are more likely plots than frames.
+MIN_IMAGES = 3
+_NUMBER = re.compile(r"([0-9]+)")
 
 
-class Filmed(NamedTuple):
-    clips: int
-    steps: int
-    seconds: float
+class Clip(NamedTuple):
+    """One episode: a video, an animated image, or a sequence of images."""
+
+    name: str
+    sources: list[Source]
+
+    @property
+    def stream(self) -> str:
+        return posixpath.dirname(self.name) or DEFAULT_STREAM
 
 
-def recognises(source: Source) -> bool:
-    return clip_decoding.container_of(source.head) is not None
+def find_clips(sources: list[Source]) -> tuple[list[Clip], list[Source]]:
+    """Returns the clips, stream by stream in natural order, and the images that are in none."""
+    clips, strays, stills = [], [], defaultdict(list)
+    for source in sorted(sources, key=lambda source: _natural(source.name)):
+        if is_still(source):
+            stills[posixpath.dirname(source.name)].append(source)
+        else:
+            clips.append(Clip(source.name, [source]))
+    for folder, images in stills.items():
+        found = list(_sequences(images))
+        strays += [one for clip in found if not _is_long(clip) for one in clip.sources]
+        found = [clip for clip in found if _is_long(clip)]
+        is_the_folder = folder and len(found) == 1
+        for name, members in found:
+            clips.append(Clip(folder if is_the_folder else posixpath.join(folder, name), members))
+    return sorted(clips, key=lambda clip: (_natural(clip.stream), _natural(clip.name))), strays
 
 
-def write(writer: RunWriter, sources: list[Source], start: float, has_logs: bool) -> Filmed:
-    clips, strays = clip_files.clips_among(sources)
-    problems: list[str] = []
-    episodes, steps, now = 0, 0, start
-    for name, own in itertools.groupby(clips, lambda clip: clip.stream):
-        stream = ClipStream(writer, name, now)
-        for clip in own:
-            problems += _play(clip, stream)
-        stream.close()
-        episodes, steps, now = episodes + stream.episodes, steps + stream.steps, stream.now
-    if not episodes and not has_logs:
-        raise _nothing_to_show(problems, strays)
-
-    writer.skipped += problems[:MAX_PROBLEMS_LISTED]
-    if (more := len(problems) - MAX_PROBLEMS_LISTED) > 0:
-        writer.skipped.append(f"{words.count(more, 'more file')} could not be read whole.")
-    if strays:
-        names = words.listing([source.name for source in strays])
-        writer.notes.append(f"A picture by itself is no clip, so this leaves out {names}.")
-    if episodes:
-        writer.notes.append(
-            "Each clip is an episode and each frame a step, with no reward. Their playing times"
-            " are laid end to end."
-        )
-    if episodes and any(clip.is_sequence for clip in clips):
-        rate = clip_decoding.DEFAULT_RATE
-        writer.notes.append(f"Images have no times, so they play at {rate} a second.")
-    return Filmed(episodes, steps, now - start)
+def _is_long(clip: Clip) -> bool:
+    return len(clip.sources) >= MIN_IMAGES
 
 
-def _play(clip: Clip, stream: ClipStream) -> list[str]:
-    """Gives a sentence on each file that could not be read whole."""
-    problems: list[str] = []
-    denoiser = Denoiser()
-    with contextlib.closing(clip_decoding.pictures(clip, problems)) as pictures:
-        for picture in pictures:
-            stream.add(clip.name, picture.number, denoiser.clean(picture), picture.seconds)
-    stream.end_clip()
-    return problems
+def _sequences(images: list[Source]) -> Iterator[Clip]:
+    """Splits images into clips. The last number that counts far enough is the frame's."""
+    for alike in _by_pattern(images, slice(1, None, 2)):
+        for place in range(len(_parts(alike.sources[0])) - 2, 0, -2):
+            sequences = _by_pattern(alike.sources, slice(place, place + 1))
+            if 2 * sum(len(one.sources) for one in sequences if _is_long(one)) > len(alike.sources):
+                yield from sequences
+                break
+        else:  # Several numbers change at once, such as the step and its reward.
+            yield alike
 
 
-def _nothing_to_show(problems: list[str], strays: list[Source]) -> StepscopeError:
-    if problems:
-        return StepscopeError(
-            f"No clip can be read. {problems[0]} Check that the program closed its video writer,"
-            " and that the copy is whole."
-        )
-    return strays[0].error(
-        "a picture by itself is no clip. Name a video, or a folder with at least"
-        f" {clip_files.MIN_IMAGES} numbered images."
-    )
+def _by_pattern(images: list[Source], wild: slice) -> list[Clip]:
+    groups = defaultdict(list)
+    for image in images:
+        parts = _parts(image)
+        parts[wild] = "*" * len(parts[wild])
+        groups["".join(parts)].append(image)
+    return [Clip(*group) for group in groups.items()]
+
+
+def _parts(image: Source) -> list[str]:
+    """Splits the file's name into text and numbers, which alternate."""
+    return _NUMBER.split(posixpath.basename(image.name))
+
+
+def _natural(name: str) -> tuple[list[int | str], str]:
+    parts = _NUMBER.split(name.lower())
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)], name

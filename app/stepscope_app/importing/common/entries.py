@@ -1,4 +1,4 @@
-"""What a reader finds in a file, in the file's order. It says only what the file does."""
+"""The entries that a reader yields, in the file's order. They say only what the file does."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from stepscope_app.importing.common.frameworks import Framework
 
-# A `stamp` is Unix seconds. One below this has no date or no year, and only its differences count.
-FIRST_DATED_STAMP = 1e8
+# Timestamps are Unix seconds. One below this has no date or no year: only its differences count.
+MIN_DATED_TIMESTAMP = 1e8
 
 
 class Line(NamedTuple):
@@ -15,7 +15,7 @@ class Line(NamedTuple):
 
     number: int
     text: str
-    stamp: float | None = None
+    timestamp: float | None = None
     is_error: bool = False  # Such lines are kept when a long log's middle is not.
 
 
@@ -24,26 +24,26 @@ class Row(NamedTuple):
 
     values: dict[str, float]
     framework: Framework | None
-    stamp: float | None = None
+    timestamp: float | None = None
     is_iteration: bool = True
     steps: int | None = None  # the count so far, where no column has it
 
 
 class Episode(NamedTuple):
-    elapsed: float  # at its end, since the latest `Begin`
+    elapsed: float  # at its end, since the latest `Start`
     length: int
     reward: float
     extras: dict[str, float]
 
 
-class Begin(NamedTuple):
+class Start(NamedTuple):
     """The program began, or began again."""
 
-    stamp: float | None
+    timestamp: float | None
 
 
-class Trouble(NamedTuple):
-    """A traceback, a dump or a note of a death. It comes after its own lines."""
+class Failure(NamedTuple):
+    """A traceback, a dump or a report of an exit. It comes after its own lines."""
 
     kind: str  # "exception", "thread" (an exception there), "crash", "exit" or "hang"
     first_line: int
@@ -69,4 +69,4 @@ class Note(NamedTuple):
     text: str
 
 
-Fact = Line | Row | Episode | Begin | Trouble | Skipped | Note
+Entry = Line | Row | Episode | Start | Failure | Skipped | Note

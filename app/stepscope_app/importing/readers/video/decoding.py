@@ -1,4 +1,4 @@
-"""Turns the files of a clip into pictures: videos through PyAV, images and GIFs through Pillow."""
+"""Turns the files of a clip into frames: videos through PyAV, images and GIFs through Pillow."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import contextlib
 import re
 import warnings
 from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageSequence
@@ -16,17 +16,14 @@ from stepscope.errors import StepscopeError
 from stepscope.store.schema import Array
 from stepscope_app.importing.common.source import Source
 
-if TYPE_CHECKING:
-    from stepscope_app.importing.readers.video.clip_files import Clip
-
 MAX_SIDE = 8192
 MAX_PIXELS = MAX_SIDE**2
 MIN_SIDE = 16
-# Frames a second, where a file gives no times that can be believed.
-DEFAULT_RATE = 30
-BELIEVABLE_SECONDS = (1e-4, 3600)
-# Frames. The length that a header states is rounded.
-LENGTH_SLACK = 2.5
+# For where a file gives no times that can be believed.
+DEFAULT_FPS = 30
+PLAUSIBLE_FRAME_SECONDS = (1e-4, 3600)
+# The length that a header states is rounded.
+LENGTH_SLACK_FRAMES = 2.5
 
 # FFmpeg is told the container, so it never takes a file for a playlist that names others.
 _VIDEOS = {
@@ -50,7 +47,7 @@ _LOSSY_IMAGES = ("GIF", "JPEG", "WEBP")  # A GIF may be dithered anew in each fr
 _LOSSLESS_CODECS = ("ffv1", "ffvhuff", "huffyuv", "png", "qtrle", "rawvideo", "utvideo")
 
 
-class Picture(NamedTuple):
+class Frame(NamedTuple):
     number: int
     pixels: Array
     seconds: float  # for which it is shown
@@ -59,16 +56,17 @@ class Picture(NamedTuple):
 
 
 class _UnreadableError(Exception):
-    """Its text is the reason."""
+    """A file cannot be decoded any further. The message is the reason."""
 
 
-def container_of(head: bytes) -> str | None:
-    marks = (_VIDEOS | _IMAGES).items()
-    return next((name for name, mark in marks if re.match(mark, head[:512], re.DOTALL)), None)
+def container_of(source: Source) -> str | None:
+    """Returns FFmpeg's or Pillow's name for the file's format, if it is a video or an image."""
+    head, signatures = source.head[:512], (_VIDEOS | _IMAGES).items()
+    return next((name for name, pattern in signatures if re.match(pattern, head, re.DOTALL)), None)
 
 
 def is_still(source: Source) -> bool:
-    container = _container(source)
+    container = container_of(source)
     if container not in _MAY_BE_ANIMATED:
         return container in _IMAGES
     try:
@@ -78,23 +76,18 @@ def is_still(source: Source) -> bool:
         return container != "GIF"
 
 
-def pictures(clip: Clip, problems: list[str]) -> Generator[Picture]:
-    """Those that can be read. Each file that has others adds a sentence to `problems`."""
-    for first, source in enumerate(clip.sources):
+def read_frames(sources: list[Source], problems: list[str]) -> Generator[Frame]:
+    """Yields a clip's readable frames. Each damaged file adds a sentence to `problems`."""
+    for first, source in enumerate(sources):
         count = 0
-        source.report(first / len(clip.sources))
+        source.report(first / len(sources))
         try:
-            for picture in (_images if _container(source) in _IMAGES else _video)(source):
-                yield picture._replace(number=first + count)
+            for frame in (_images if container_of(source) in _IMAGES else _video)(source):
+                yield frame._replace(number=first + count)
                 count += 1
         except _UnreadableError as error:
             outcome = f"ends after {words.count(count, 'frame')}" if count else "cannot be read"
             problems.append(f"{source.name} ({words.size(source.size)}) {outcome}: {error}.")
-
-
-def _container(source: Source) -> str | None:
-    with open(source.path, "rb") as file:
-        return container_of(file.read(512))
 
 
 def _open_image(source: Source) -> Image.Image:
@@ -102,18 +95,18 @@ def _open_image(source: Source) -> Image.Image:
         return Image.open(source.path, formats=list(_IMAGES))
 
 
-def _images(source: Source) -> Iterator[Picture]:
+def _images(source: Source) -> Iterator[Frame]:
     with _as_unreadable(source), _open_image(source) as file:
         _check_size(source, *file.size)
         for number, image in enumerate(ImageSequence.Iterator(file)):
             _check_size(source, *image.size)
             is_deep = image.mode.startswith(("I", "F"))  # Converting would clip it to white.
             pixels = np.asarray(image if is_deep else image.convert("RGB"))
-            seconds = _believed(image.info.get("duration", 0) / 1000)
-            yield Picture(number, pixels, seconds, file.format in _LOSSY_IMAGES)
+            seconds = _plausible(image.info.get("duration", 0) / 1000)
+            yield Frame(number, pixels, seconds, file.format in _LOSSY_IMAGES)
 
 
-def _video(source: Source) -> Iterator[Picture]:
+def _video(source: Source) -> Iterator[Frame]:
     try:
         import av
     except ImportError:
@@ -124,7 +117,7 @@ def _video(source: Source) -> Iterator[Picture]:
     with (
         open(source.path, "rb") as file,
         _as_unreadable(source),
-        av.open(file, "r", _container(source), options, metadata_errors="replace") as container,
+        av.open(file, "r", container_of(source), options, metadata_errors="replace") as container,
     ):
         stream = next(iter(container.streams.video), None)
         if stream is None or stream.codec_context is None:
@@ -134,23 +127,23 @@ def _video(source: Source) -> Iterator[Picture]:
         if codec.width and codec.height:
             _check_size(source, codec.width, codec.height)
         is_lossy = codec.name not in _LOSSLESS_CODECS
-        period = _believed(1 / float(stream.guessed_rate or DEFAULT_RATE))
+        period = _plausible(1 / float(stream.guessed_rate or DEFAULT_FPS))
         number, played, was_key = -1, 0.0, True
-        for number, (frame, seconds) in enumerate(_timed(_frames(container, stream), period)):
+        for number, (frame, seconds) in enumerate(_timed(_decode(container, stream), period)):
             _check_size(source, frame.width, frame.height)
             source.report(file.tell() / max(1, source.size))
             pixels = np.ascontiguousarray(frame.to_ndarray(format="rgb24"))
-            yield Picture(number, pixels, seconds, is_lossy, frame.key_frame and not was_key)
+            yield Frame(number, pixels, seconds, is_lossy, frame.key_frame and not was_key)
             played, was_key = played + seconds, frame.key_frame
         if number < 0:
             raise _UnreadableError("it has no frames")
         stated = _stated_seconds(container, stream)
-        if played < stated - LENGTH_SLACK * max(period, played / (number + 1)):
+        if played < stated - LENGTH_SLACK_FRAMES * max(period, played / (number + 1)):
             raise _UnreadableError(f"it is cut short, and should last {words.duration(stated)}")
 
 
-def _frames(container: Any, stream: Any) -> Iterator[Any]:
-    """Up to the first damage: what a decoder makes of the rest is not what was filmed."""
+def _decode(container: Any, stream: Any) -> Iterator[Any]:
+    """Yields frames up to the first damage, after which a decoder invents content."""
     try:
         for packet in container.demux(stream):
             if packet.is_corrupt:
@@ -166,19 +159,19 @@ def _frames(container: Any, stream: Any) -> Iterator[Any]:
 
 
 def _timed(frames: Iterator[Any], period: float) -> Iterator[tuple[Any, float]]:
-    """Each frame with the seconds until the next."""
+    """Yields each frame with the seconds until the next."""
     last = None
     try:
         for frame in frames:
             if last is not None:
-                yield last, _believed((frame.time or 0) - (last.time or 0), period)
+                yield last, _plausible((frame.time or 0) - (last.time or 0), period)
             last = frame
     except Exception:
         if last is not None:
             yield last, period
         raise
     if last is not None:
-        yield last, _believed(float(last.duration * (last.time_base or 0)), period)
+        yield last, _plausible(float(last.duration * (last.time_base or 0)), period)
 
 
 def _stated_seconds(container: Any, stream: Any) -> float:
@@ -191,8 +184,12 @@ def _stated_seconds(container: Any, stream: Any) -> float:
     return float((container.duration or 0) - (container.start_time or 0)) / 1e6
 
 
-def _believed(seconds: float, otherwise: float = 1 / DEFAULT_RATE) -> float:
-    return seconds if BELIEVABLE_SECONDS[0] <= seconds <= BELIEVABLE_SECONDS[1] else otherwise
+def _plausible(seconds: float, otherwise: float = 1 / DEFAULT_FPS) -> float:
+    return (
+        seconds
+        if PLAUSIBLE_FRAME_SECONDS[0] <= seconds <= PLAUSIBLE_FRAME_SECONDS[1]
+        else otherwise
+    )
 
 
 @contextlib.contextmanager

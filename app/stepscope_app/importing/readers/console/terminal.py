@@ -9,7 +9,7 @@ from stepscope.monitor.relay import plain_text
 from stepscope.store.console import MAX_LINE_CHARS
 from stepscope_app.importing.common.source import Source
 
-BAR = re.compile(r"\d% ?[|\[━]|\dit/s|\ds/it|\?it/s|ETA:? \d|\[[=#]{3}|[█━]")
+PROGRESS_BAR = re.compile(r"\d% ?[|\[━]|\dit/s|\ds/it|\?it/s|ETA:? \d|\[[=#]{3}|[█━]")
 # A browser's clipboard drops or replaces the escape character, and leaves the rest.
 _STRAY_COLOUR = re.compile(r"(?:[\ufffd␛←]|\^\[|\\x1b|\\033)?\[\d\d?(?:;\d{1,3}){0,5}m(?!s\]|\])")
 _PASTED_SPACES = str.maketrans("\u00a0\u202f", "  ", "\u200b")
@@ -18,7 +18,7 @@ _STATUS = re.compile(r"(?![\W\d])(?!.*(?:error|file \"|\d:\d\d:\d\d)).*\d", re.I
 
 
 def shown_lines(source: Source) -> Iterator[tuple[str, bool]]:
-    """Each with whether it has its line end.
+    """Yields each line, with whether it has its line end.
 
     A bare CR is also a line end, so it erases only a state of the same progress display.
     """
@@ -54,7 +54,7 @@ def _plain(line: str) -> str:
 
 
 def _is_next_state(state: str, text: str, has_line_feeds: bool) -> bool:
-    if BAR.search(state):
-        return BAR.search(text) is not None
+    if PROGRESS_BAR.search(state):
+        return PROGRESS_BAR.search(text) is not None
     is_status = has_line_feeds and _STATUS.match(state) is not None
     return is_status and _FIGURES.sub("", state) == _FIGURES.sub("", text)

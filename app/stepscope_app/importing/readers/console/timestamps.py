@@ -1,4 +1,4 @@
-"""The spellings of a time at the start of a line, and the one clock that a file's stamps share."""
+"""Parses the time at the start of a line, in any common spelling, onto one clock for a file."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from collections.abc import Iterable
 from datetime import date, datetime, timedelta
 from typing import NamedTuple
 
-from stepscope_app.importing.common.facts import FIRST_DATED_STAMP
+from stepscope_app.importing.common.entries import MIN_DATED_TIMESTAMP
 
 HOUR, DAY = 3600, 86400
 # Processes that share a log write a little out of order. A larger step back is past midnight.
 MAX_DISORDER_SECONDS = HOUR
-# Stamps without a year are put in this one, which is below FIRST_DATED_STAMP.
+# Timestamps without a year are put in this one, which is below MIN_DATED_TIMESTAMP.
 STAND_IN_YEAR = 1971
 
 _EPOCH = datetime(1970, 1, 1)
@@ -35,7 +35,7 @@ _DATE = (
     r"|[IWEF]?\d{8}|[IWEF]\d{4}"
     rf"|{_MONTH}[ -] ?\d\d?(?:,?[ -]\d{{4}})?|\d\d?[ /-]{_MONTH}(?:,?[ /-]\d\d(?:\d\d)?)?"
 )
-STAMP = re.compile(
+TIMESTAMP = re.compile(
     rf"\s*+(?:(?:\[ ?)?(?:{_LEVEL}(?::[a-z][\w.]{{0,60}})?|[DIWEC](?= ))[\]:| -]{{1,10}}+"
     r"|[\d.]{7,15} - - )?[\[(]?"
     r"(?:(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]{0,6},? )?"
@@ -52,7 +52,7 @@ STAMP = re.compile(
     r"[\])]?(?: (?:[A-Z]{2,5}|(?:[A-Z][a-z.]{1,12} ){1,4}Time)(?= \|))?:? ?",
     re.ASCII,
 )
-GLUED_STAMP = re.compile(r"20\d\d[-/]\d\d[-/]\d\d[ T]\d\d:\d\d", re.ASCII)
+TIMESTAMP_AFTER_BAR = re.compile(r"20\d\d[-/]\d\d[-/]\d\d[ T]\d\d:\d\d", re.ASCII)
 _DATE_PARTS = re.compile(r"\d+|[A-Za-z]{3,}")
 
 
@@ -63,12 +63,12 @@ class _Date(NamedTuple):
     may_be_swapped: bool = False  # 05/03/2024, which is read as a month and a day
 
 
-class Stamps:
-    """Stamps that say less than others of their file are completed from the latest of those."""
+class TimestampParser:
+    """Reads one file's timestamps. One that lacks a date or zone takes it from the last."""
 
     def __init__(self, samples: Iterable[re.Match[str]]) -> None:
         self.notes: dict[str, str] = {}
-        self._day: int | None = None  # of the latest stamp, since 1970
+        self._day: int | None = None  # of the latest timestamp, since 1970
         self._seconds = 0.0  # into that day
         self._offset: float | None = None  # of its zone; None is local time
         self._has_dates = self._has_years = self._is_day_first = False
@@ -76,10 +76,11 @@ class Stamps:
         self._known: tuple[str | None, str | None, int | None] = (None, None, None)
         self._learn(samples)
 
-    def read(self, stamp: re.Match[str]) -> float | None:
-        written, hour, _, minute, second, fraction, half, zone, year, unix, *_ = stamp.groups()
+    def read(self, timestamp: re.Match[str]) -> float | None:
+        """Returns the seconds of a match of `TIMESTAMP`, or None if it is no possible time."""
+        written, hour, _, minute, second, fraction, half, zone, year, unix, *_ = timestamp.groups()
         if unix is not None:
-            return self._unix(float(f"{unix}.{stamp['part'] or stamp['short'] or 0}"))
+            return self._unix(float(f"{unix}.{timestamp['part'] or timestamp['short'] or 0}"))
         hours = int(hour) % 12 + 12 * (half in "Pp") if half else int(hour)
         if hours > 23:
             return None
@@ -95,25 +96,25 @@ class Stamps:
         self._day, self._seconds = day, seconds
         if not self._has_years:
             moment = (day + self._leap_shift) * DAY + seconds
-            return moment if 0 <= moment < FIRST_DATED_STAMP else None
+            return moment if 0 <= moment < MIN_DATED_TIMESTAMP else None
         if zone is not None or (written is not None and len(written) > len("Jan 01")):
             self._offset = self._zone(zone) if zone else None
         offset = _local_offset(day, hours) if self._offset is None else self._offset
         return day * DAY + seconds - offset
 
     def _learn(self, samples: Iterable[re.Match[str]]) -> None:
-        """The order of day and month, and the fullest stamp, which dates the lines before it."""
+        """Learns the order of day and month, and dates the first lines by the fullest sample."""
         fullest, fullness = None, 0
-        unclear: dict[_Date, str] = {}
-        for stamp in samples:
-            found = stamp["date"] and _parse_date(stamp["date"], stamp["year"])
-            has_year = stamp["unix"] is not None or bool(found and found.year)
+        ambiguous: dict[_Date, str] = {}
+        for timestamp in samples:
+            found = timestamp["date"] and _parse_date(timestamp["date"], timestamp["year"])
+            has_year = timestamp["unix"] is not None or bool(found and found.year)
             if (found or has_year) and 1 + has_year > fullness:
-                fullest, fullness = stamp, 1 + has_year
+                fullest, fullness = timestamp, 1 + has_year
             if found and found.may_be_swapped:
-                unclear[found] = stamp["date"]
-        if unclear:
-            self._choose_order(unclear)
+                ambiguous[found] = timestamp["date"]
+        if ambiguous:
+            self._choose_order(ambiguous)
         if fullest is not None:
             self.read(fullest)
             self._seconds -= DAY / 2 - MAX_DISORDER_SECONDS  # What is before it may be, too.
@@ -153,7 +154,7 @@ class Stamps:
                 year, self._leap_shift = year + 1, -365
         with contextlib.suppress(ValueError):
             days = date(year, month, day).toordinal() - _EPOCH.toordinal()
-            is_dated = (days + 2) * DAY >= FIRST_DATED_STAMP
+            is_dated = (days + 2) * DAY >= MIN_DATED_TIMESTAMP
             return days if days > 0 and year < 2096 and is_dated == self._has_years else None
         return None
 
@@ -176,9 +177,9 @@ class Stamps:
         return int(offset[0] + "1") * (int(offset[1:3]) * HOUR + int(offset[3:] or 0) * 60)
 
 
-def is_unclear(stamp: re.Match[str]) -> bool:
-    """Whether only other lines can tell its day from its month."""
-    found = stamp["date"] and _parse_date(stamp["date"], stamp["year"])
+def is_ambiguous(timestamp: re.Match[str]) -> bool:
+    """Returns whether only other lines can tell its day from its month."""
+    found = timestamp["date"] and _parse_date(timestamp["date"], timestamp["year"])
     return bool(found and found.may_be_swapped and max(found.month, found.day) <= 12)
 
 

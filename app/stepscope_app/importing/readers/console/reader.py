@@ -1,0 +1,193 @@
+"""Reads console logs, also a whole bug report pasted into a text file."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterator
+
+from stepscope_app.importing.common.entries import Entry, Failure, Line, Note, Row, Skipped
+from stepscope_app.importing.common.source import Source
+from stepscope_app.importing.readers.console import (
+    crashes,
+    error_lines,
+    prefixes,
+    tables,
+    tracebacks,
+)
+from stepscope_app.importing.readers.console.prefixes import MAIN, Process
+from stepscope_app.importing.readers.console.terminal import shown_lines
+from stepscope_app.importing.readers.console.timestamps import (
+    TIMESTAMP,
+    TimestampParser,
+    is_ambiguous,
+)
+
+NAME = "console log"
+DESCRIPTION = "console logs with times, errors or tables of iterations"
+
+# They show which kinds of timestamp a file has.
+SAMPLED_LINES = 3000
+MAX_PROCESSES = 256
+# A process that has printed nothing for this many lines has finished its traceback.
+MAX_SILENT_LINES = 1000
+
+
+def recognises(source: Source) -> bool:
+    return source.is_text
+
+
+def read(source: Source) -> Iterator[Entry]:
+    timestamps = TimestampParser(_samples(source))
+    log = _Log(timestamps)
+    for number, (text, is_whole) in enumerate(shown_lines(source), 1):
+        process, written, rest = prefixes.split(text)
+        timestamp = written and timestamps.read(written)
+        is_error, may_be_failure = error_lines.classify(text)
+        log.feed(number, process, rest, timestamp, is_whole, may_be_failure)
+        if log.found:
+            yield from log.found
+            log.found.clear()
+        yield Line(number, text, timestamp, is_error)
+    log.finish()
+    yield from log.found
+    for note in (*timestamps.notes.values(), *log.notes):
+        yield Note(f"{source.name} {note}")
+
+
+def _samples(source: Source) -> Iterator[re.Match[str]]:
+    """Yields the first lines' timestamps, and all if those do not tell a day from a month."""
+    found = (prefixes.split(text)[1] for text, _ in shown_lines(source))
+    last = None
+    for last in filter(None, itertools.islice(found, SAMPLED_LINES)):
+        yield last
+    if last is not None and is_ambiguous(last):
+        yield from (
+            timestamp for timestamp in found if timestamp and timestamp["date"] != last["date"]
+        )
+
+
+class _Parsers:
+    """The parsers of one process, with what it is in the middle of printing."""
+
+    def __init__(self, process: Process) -> None:
+        self.process = process
+        self.table = tables.Table()
+        self.tracebacks = tracebacks.Tracebacks(process)
+        self.dumps = crashes.Dumps(process)
+        self.last_line = 0
+
+    def finish(self) -> list[Failure]:
+        return self.tracebacks.finish() + self.dumps.finish()
+
+
+class _Log:
+    """Hands each line to the parsers of its process, and keeps what they find in order."""
+
+    def __init__(self, timestamps: TimestampParser) -> None:
+        self.found: list[Entry] = []
+        self.notes: list[str] = []
+        self._timestamps = timestamps
+        self._parsers: dict[Process, _Parsers] = {}
+        self._busy: dict[_Parsers, None] = {}  # those with a traceback or a dump under way
+        self._result: tables.ResultBlock | None = None
+        self._leader: Process | None = None  # whose iterations count
+
+    def feed(
+        self,
+        number: int,
+        process: Process,
+        text: str,
+        timestamp: float | None,
+        is_whole: bool,
+        may_be_failure: bool,
+    ) -> None:
+        parsers = self._parsers.get(process) or self._add_process(process)
+        parsers.last_line = number
+        if self._result is not None and process is MAIN:
+            if self._result.feed(text, is_whole):
+                return
+            self._end_result()
+        if text[-1:] == ":" and (heading := tables.RESULT_HEADING.match(text)):
+            self._end_result()
+            self._result = tables.ResultBlock(number, heading)
+        if table := parsers.table.feed(number, text, timestamp, is_whole):
+            self._table(process, table)
+        if may_be_failure or parsers in self._busy:
+            self._parse_failure(parsers, number, text, timestamp is not None)
+        if self._busy and number % MAX_SILENT_LINES == 0:
+            self._flush([one for one in self._busy if number - one.last_line > MAX_SILENT_LINES])
+
+    def finish(self) -> None:
+        self._end_result()
+        for parsers in self._parsers.values():
+            self._cut_off_table(parsers)
+        self._flush(list(self._busy))
+
+    def _add_process(self, process: Process) -> _Parsers:
+        if len(self._parsers) >= MAX_PROCESSES:
+            oldest = min(self._parsers, key=lambda one: self._parsers[one].last_line)
+            self._flush([self._parsers.pop(oldest)])
+        return self._parsers.setdefault(process, _Parsers(process))
+
+    def _parse_failure(
+        self, parsers: _Parsers, number: int, text: str, has_timestamp: bool
+    ) -> None:
+        if parsers.dumps.takes(text):
+            return
+        if headline := crashes.HEADLINE.search(text):
+            self._cut_off(parsers)
+            parsers.dumps.begin(number, headline)
+        elif report := crashes.exit_report(number, text):
+            self._cut_off(parsers)
+            self._flush(list(self._busy))
+            self.found.append(report)
+        else:
+            was_busy = parsers.tracebacks.is_busy
+            self.found += parsers.tracebacks.feed(number, text, has_timestamp)
+            if parsers.tracebacks.is_busy and not was_busy:
+                self._cut_off_table(parsers)
+            if parsers.dumps.is_busy and (parsers.tracebacks.is_busy or parsers.dumps.is_over()):
+                self.found += parsers.dumps.finish()
+        if parsers.tracebacks.is_busy or parsers.dumps.is_busy:
+            self._busy[parsers] = None
+        else:
+            self._busy.pop(parsers, None)
+
+    def _cut_off(self, parsers: _Parsers) -> None:
+        self._cut_off_table(parsers)
+        self.found += parsers.finish()
+
+    def _cut_off_table(self, parsers: _Parsers) -> None:
+        """Ends a table before a failure, after which it would pass for a sign of survival."""
+        if table := parsers.table.finish():
+            self._table(parsers.process, table, is_progress=False)
+
+    def _flush(self, chosen: list[_Parsers]) -> None:
+        failures = [failure for parsers in chosen for failure in parsers.finish()]
+        self.found += sorted(failures, key=lambda failure: failure.first_line)
+        for parsers in chosen:
+            self._busy.pop(parsers, None)
+
+    def _end_result(self) -> None:
+        result, self._result = self._result, None
+        if result is not None:
+            written = TIMESTAMP.match(result.date.strip("'\""))
+            self._table(
+                Process(result.trial), result.finish(written and self._timestamps.read(written))
+            )
+
+    def _table(self, process: Process, table: Row | Skipped, is_progress: bool = True) -> None:
+        if isinstance(table, Row):
+            if is_progress and self._busy:
+                self._flush([one for one in self._busy if not one.tracebacks.is_midway])
+            if table.is_iteration:
+                self._leader = self._leader or process
+            if self._leader not in (None, process):
+                first = self._leader and self._leader.label
+                self.notes = [
+                    "has the iterations of several trials or processes. Only those of"
+                    f" {first or 'the main process'}, which come first, are shown."
+                ]
+                return
+        self.found.append(table)
