@@ -14,6 +14,7 @@ from PIL import Image
 
 import stepscope
 from stepscope import StepscopeError
+from stepscope_app.data import digests
 from support import faults, of_kind, places
 
 pytestmark = pytest.mark.filterwarnings("ignore:The run .* is not whole")
@@ -131,7 +132,7 @@ def test_a_small_ball_never_repeats_and_no_timing_is_invented(folder):
     episodes = run.episodes()
     assert episodes["length"].tolist() == [49, 24] and episodes["reward"].isna().all()
     assert about(run).end - about(run).start == pytest.approx(3)
-    assert not len(run._data.part("calls", "bins"))
+    assert not len(run._data.table(digests.CALL_BINS))
     assert not list(run.path.glob("hosts/*/main/*.npy"))
 
 
