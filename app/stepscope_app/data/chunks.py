@@ -29,8 +29,8 @@ from stepscope_app.data.digests import Digest
 
 # Live segments this large are sealed into a temporary folder once complete, instead of being held
 # in memory: a run recorded without pyarrow has nothing but live segments.
-LARGE_ROWS = 20_000
-CACHED_CHUNKS = 8
+MIN_ROWS_TO_SEAL = 20_000
+MAX_CACHED_CHUNKS = 8
 _MISSING = "it is missing"
 
 
@@ -54,6 +54,8 @@ class Chunk:
 
 
 class Chunks:
+    """The segments of a run, each read once."""
+
     def __init__(self, record: RunRecord) -> None:
         self._record = record
         self._chunks: dict[tuple[str, int, int], Chunk] = {}
@@ -64,25 +66,24 @@ class Chunks:
         self.versions: dict[str, int] = defaultdict(int)
 
     def of(self, table: str) -> list[Chunk]:
-        """In order of source and sequence."""
+        """Returns a table's chunks in order of source and sequence."""
         return [self._chunks[key] for key in sorted(self._chunks) if key[0] == table]
 
     def refresh(self) -> None:
         while True:
             try:
                 for host, process, segment in self._record.segments():
-                    self._take(host, process, segment)
+                    self._update(host, process, segment)
                 break
             except FileNotFoundError:  # It was sealed just now: list again.
                 continue
-        self._note_gaps()
-        self._adopt_nameless_sources()
+        self._note_missing_segments()
+        self._adopt_undescribed_sources()
         if not self._has_checked_frames and self._record.status != "running":
             self._has_checked_frames = True
             for host in self._record.hosts.values():
-                self._record.damage.update(
-                    dict.fromkeys(damaged_frame_files(host), "it is damaged")
-                )
+                for path in damaged_frame_files(host):
+                    self._record.damage[path] = "it is damaged"
 
     def columns(self, chunk: Chunk) -> Columns:
         if chunk.parquet is None:
@@ -94,11 +95,11 @@ class Chunks:
             columns = read_sealed(chunk.parquet)
             columns["time"] = columns["time"] + chunk.shift
         self._cache[path] = columns
-        if len(self._cache) > CACHED_CHUNKS:
+        if len(self._cache) > MAX_CACHED_CHUNKS:
             self._cache.popitem(last=False)
         return columns
 
-    def _take(self, host: Host, process: Process | None, segment: Segment) -> None:
+    def _update(self, host: Host, process: Process | None, segment: Segment) -> None:
         chunk = self._chunks.get(segment.key)
         if (chunk is not None and chunk.is_complete) or segment.path in self._unreadable:
             return
@@ -117,7 +118,7 @@ class Chunks:
     def _read(self, chunk: Chunk, segment: Segment) -> bool:
         if segment.checksum is not None:
             verified_bytes(segment)
-            self._settle(chunk, segment)
+            self._use_parquet(chunk, segment)
             chunk.shift = chunk.host.correction
             return True
         live = read_live(segment, chunk.next_row)
@@ -125,26 +126,23 @@ class Chunks:
             self._record.damage[segment.path] = live.damage
         has_changed = chunk.rows is None or len(live.rows) > 0
         if has_changed:
-            chunk.rows = (
-                live.rows if chunk.rows is None else np.concatenate([chunk.rows, live.rows])
-            )
-            chunk.live_columns = decode(
-                segment.table, chunk.rows, segment.source, chunk.host.clock_offset
-            )
+            rows = live.rows if chunk.rows is None else np.concatenate([chunk.rows, live.rows])
+            columns = decode(segment.table, rows, segment.source, chunk.host.clock_offset)
+            chunk.rows, chunk.live_columns = rows, columns
         chunk.next_row, chunk.is_complete = live.end, live.closed
-        if live.closed and chunk.live_columns is not None and live.end >= LARGE_ROWS:
+        if live.closed and chunk.live_columns is not None and live.end >= MIN_ROWS_TO_SEAL:
             self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="stepscope-")
             copy = dataclasses.replace(segment, path=Path(self._scratch.name, segment.path.name))
-            self._settle(chunk, sealing.write_sealed(copy, chunk.live_columns))
+            self._use_parquet(chunk, sealing.write_sealed(copy, chunk.live_columns))
             return True
         return has_changed
 
-    def _settle(self, chunk: Chunk, parquet: Segment) -> None:
+    def _use_parquet(self, chunk: Chunk, parquet: Segment) -> None:
         chunk.parquet, chunk.is_complete = parquet, True
         chunk.rows = chunk.live_columns = None
 
-    def _note_gaps(self) -> None:
-        """A segment is missing if a later one is there, or if the monitor saw it."""
+    def _note_missing_segments(self) -> None:
+        """Notes as damage each absent segment that a later one follows, or that the monitor saw."""
         expected = {(table, source, number - 1) for table, source, number in self._chunks if number}
         expected.update(
             (key[0], key[1], key[2])
@@ -160,10 +158,10 @@ class Chunks:
             if not any(path.name.startswith(stem) for path in self._record.damage):
                 self._record.damage[self._record.path / stem] = _MISSING
 
-    def _adopt_nameless_sources(self) -> None:
+    def _adopt_undescribed_sources(self) -> None:
         for (table, source, _), chunk in self._chunks.items():
             if table == "calls" and source not in self._record.streams:
-                # Its description is written first, so a second look finds it unless it is damaged.
+                # Its description is written first, so a refresh finds it unless it is damaged.
                 self._record.refresh()
                 if source not in self._record.streams:
                     members = self.columns(chunk)["stream"] - source

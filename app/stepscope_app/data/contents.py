@@ -8,7 +8,7 @@ from stepscope.runinfo.record import RunRecord
 
 
 class Has(enum.Flag):
-    """Ask with `data.has(...)`. A detector declares them with `@needs`, a lane with `needs`."""
+    """What a run contains. Ask with `data.has`; a detector declares it with `@needs`."""
 
     NOTHING = 0
     STEPS = enum.auto()  # each call, with its time on the run's clock and how it ended its episode

@@ -20,7 +20,7 @@ Row = tuple[Any, ...]
 
 
 def table(rows: Iterable[Row], **types: str) -> pd.DataFrame:
-    """With its types even when it is empty, and with text that Arrow can hold."""
+    """Returns a DataFrame that has these types even when empty, and text that Arrow can hold."""
     frame = pd.DataFrame(list(rows), columns=list(types), dtype=object)
     for name, kind in types.items():
         if kind == "string":
@@ -33,6 +33,7 @@ def _as_unicode(text: object) -> str:
 
 
 def lookups(data: RunData) -> dict[str, pd.DataFrame]:
+    """Returns the private tables with which the SQL views turn ids into names."""
     record = data.record
     streams = (stream for stream in record.streams.values() if not stream.is_hidden)
     devices = {(event["host"].name, event["gpu"]): event for event in record.events("gpu")}
@@ -63,9 +64,8 @@ def lookups(data: RunData) -> dict[str, pd.DataFrame]:
 def episodes(data: RunData) -> pd.DataFrame:
     counted = data.episodes()
     names = {stream.id: _as_unicode(stream.name) for stream in data.record.streams.values()}
-    public = counted[
-        ["stream", "episode", "start", "end", "length", "reward", "terminated", "truncated"]
-    ]
+    columns = ["stream", "episode", "start", "end", "length", "reward", "terminated", "truncated"]
+    public = counted[columns]
     if not data.has(Has.STEPS):  # No log says how an episode ended.
         unknown = pd.Series(pd.NA, public.index, "boolean")
         public = public.assign(terminated=unknown, truncated=unknown)
@@ -104,9 +104,9 @@ def console(data: RunData) -> pd.DataFrame:
 
 @until_refresh
 def events(data: RunData) -> pd.DataFrame:
-    """Instants: marks, forks, collections, envs opened and closed, processes' ends, Xid errors."""
+    """Returns marks, forks, collections, envs opened and closed, process ends and Xid errors."""
     found = table(
-        (*_logged_events(data), *_process_ends(data.record), *_collections(data)),
+        (*_logged_events(data), *_process_ends(data.record), *_garbage_collections(data)),
         time="float64", kind="string", text="string", duration="float64", host="string",
         pid="Int64",
     )  # fmt: skip
@@ -131,8 +131,8 @@ def _logged_events(data: RunData) -> Iterator[Row]:
     }
     for kind, (logged_as, text_of) in kinds.items():
         for event in record.events(logged_as):
-            is_made_up = kind == "env_opened" and not data.has(Has.STEPS)
-            if not is_made_up and (kind != "env_closed" or event.get("env_closed")):
+            is_synthetic = kind == "env_opened" and not data.has(Has.STEPS)
+            if not is_synthetic and (kind != "env_closed" or event.get("env_closed")):
                 pid = event["process"] and event["process"].known_pid
                 yield event["time"], kind, text_of(event), None, event["host"].name, pid
 
@@ -144,7 +144,7 @@ def _process_ends(record: RunRecord) -> Iterator[Row]:
             yield process.end.time, "process_end", text, None, process.host.name, process.known_pid
 
 
-def _collections(data: RunData) -> Iterator[Row]:
+def _garbage_collections(data: RunData) -> Iterator[Row]:
     bins = data.table(digests.PHASE_BINS)
     for one in bins[bins["timer"] == timing.GC].itertuples():
         host, process = data.writers()[one.source]

@@ -22,13 +22,13 @@ def as_dict(columns: Columns, keys: str, values: str) -> dict[int, int]:
 
 
 def sorted_by(columns: Columns, *keys: str) -> Columns:
-    """Stable, and free where each key has one value."""
+    """Returns the rows in order of the keys. It is stable, and free if no key varies."""
     varied = [columns[key] for key in reversed(keys) if (columns[key] != columns[key][:1]).any()]
     return select(columns, np.lexsort(varied)) if varied else columns
 
 
 def begins_group(*keys: Array) -> Array:
-    """True for each row whose keys differ from the row before."""
+    """Returns a mask of the rows whose keys differ from those of the row before."""
     begins = np.zeros(len(keys[0]), bool)
     begins[:1] = True
     for key in keys:
@@ -37,18 +37,19 @@ def begins_group(*keys: Array) -> Array:
 
 
 def bounds(begins: Array) -> tuple[Array, Array]:
-    """The first and the last row of each group."""
+    """Returns the first and the last row of each group."""
     first = np.flatnonzero(begins)
     return first, np.append(first[1:], len(begins))[: len(first)] - 1
 
 
 def runs(mask: Array, begins: Array | bool = False) -> tuple[Array, Array]:
-    """The first and the last row of each run of True, cut where a group begins."""
+    """Returns the first and the last row of each run of True, cut where a group begins."""
     first, last = bounds(begins | begins_group(mask))
     return first[mask[first]], last[mask[first]]
 
 
 def reduce_groups(function: np.ufunc, values: Array, first: Array) -> Array:
+    """Reduces each group to one value. `first` has the first row of each group."""
     reduced: Array = function.reduceat(values, first) if len(first) else values[:0]
     return reduced
 

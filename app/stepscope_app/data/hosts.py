@@ -1,4 +1,4 @@
-"""Words about a run's hosts: how well their times compare, and which have fallen silent."""
+"""Describes a run's hosts: how well their clocks agree, and which have fallen silent."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ MAX_HOSTS_NAMED = 8
 
 
 def describe_silence(data: RunData, host: Host) -> str:
-    beat = data.record.heartbeats.get(host.folder, {}).get("time")
-    is_known = isinstance(beat, float) and 0 < beat < 1e10
-    when = time.strftime(" at %Y-%m-%d %H:%M:%S", time.localtime(beat)) if is_known else ""
+    heartbeat = data.record.last_heartbeat_time(host) or 0
+    is_known = 0 < heartbeat < 1e10
+    when = time.strftime(" at %Y-%m-%d %H:%M:%S", time.localtime(heartbeat)) if is_known else ""
     return (
         f"The host {host.name} fell silent{when}. If its disk is still there, `stepscope sync` on"
         " it brings the rest."
@@ -22,7 +22,7 @@ def describe_silence(data: RunData, host: Host) -> str:
 
 
 def clock_figure(data: RunData) -> list[str]:
-    """A few words, or none for a run on one host."""
+    """Returns a figure such as "3 hosts, clocks ±2 ms", or none for a run on one host."""
     errors = [error for _, error in data.record.alignments()] if len(data.record.hosts) > 1 else []
     known = [error for error in errors if error is not None]
     if not errors:
@@ -32,7 +32,7 @@ def clock_figure(data: RunData) -> list[str]:
 
 
 def describe_clocks(data: RunData) -> list[str]:
-    """A sentence for each host but the first, the least certain first."""
+    """Returns a sentence for each host but the first, the least certain first."""
     if len(data.record.hosts) < 2:
         return []
     (first, _), *others = data.record.alignments()
@@ -46,7 +46,9 @@ def describe_clocks(data: RunData) -> list[str]:
             state = f"was {words.duration(abs(host.correction) / 1e9)} {way}"
         else:
             state = "agrees with"
-        mended = ", and its times are corrected" if host.correction else ""
+        corrected = ", and its times are corrected" if host.correction else ""
         bound = "" if uncertainty is None else f" to within {words.duration(uncertainty)}"
-        sentences.append(f"The clock of {host.name} {state} that of {first.name}{mended}{bound}.")
+        sentences.append(
+            f"The clock of {host.name} {state} that of {first.name}{corrected}{bound}."
+        )
     return sentences

@@ -19,33 +19,32 @@ from stepscope_app.data.run_data import RunData, until_refresh
 # Lines without times of their own are microseconds apart, which makes no duration.
 MIN_RUN_SECONDS = 0.01
 _MEMORY = re.compile(r"(?<![a-z])(v?ram|mem|memory|rss)(?![a-z])", re.IGNORECASE)
-_NO_AMOUNT_IN_USE = re.compile(r"replay|buffer|size|len|capacity|total|free|avail|loss", re.I)
+_NOT_MEMORY_IN_USE = re.compile(r"replay|buffer|size|len|capacity|total|free|avail|loss", re.I)
 
 
 @until_refresh
 def iterations(data: RunData) -> pd.DataFrame:
-    """The public table, and `is_restart`."""
+    """Returns the public table of iterations, with the extra column `is_restart`."""
     rows = data.digest(digests.ITERATIONS)
     is_timed = rows["flags"] & schema.NO_DURATION == 0
-    return pd.DataFrame(
-        {
-            "iteration": rows["number"],
-            "start": np.where(is_timed, rows["time"] / 1e9, np.nan),
-            "end": (rows["time"] + rows["duration"]) / 1e9,
-            "duration": np.where(is_timed, rows["duration"] / 1e9, np.nan),
-            "steps": pd.Series(rows["steps"]).astype("Int64"),
-            "is_restart": rows["flags"] & schema.RESTART != 0,
-        }
-    )
+    columns = {
+        "iteration": rows["number"],
+        "start": np.where(is_timed, rows["time"] / 1e9, np.nan),
+        "end": (rows["time"] + rows["duration"]) / 1e9,
+        "duration": np.where(is_timed, rows["duration"] / 1e9, np.nan),
+        "steps": pd.Series(rows["steps"]).astype("Int64"),
+        "is_restart": rows["flags"] & schema.RESTART != 0,
+    }
+    return pd.DataFrame(columns)
 
 
-def _source(data: RunData) -> Imported:
+def _imported(data: RunData) -> Imported:
     assert data.record.imported is not None
     return data.record.imported
 
 
 def counts(data: RunData) -> dict[str, int | None]:
-    source = _source(data)
+    source = _imported(data)
     return {"steps": source.steps, "episodes": source.episodes, "iterations": source.iterations}
 
 
@@ -57,7 +56,7 @@ def skipped(data: RunData) -> list[str]:
 def figures(data: RunData) -> list[str]:
     known = ((counts(data)[f"{noun}s"], noun) for noun in ("iteration", "step", "episode"))
     found = [words.count(count, noun) for count, noun in known if count is not None]
-    seconds = _source(data).end - _source(data).start
+    seconds = _imported(data).end - _imported(data).start
     if data.has(Has.CLOCK) and seconds >= MIN_RUN_SECONDS:
         found.append(words.duration(seconds))
     return found
@@ -77,7 +76,7 @@ def describe_pace(data: RunData) -> str:
 
 
 def last_iteration(data: RunData, moment: float) -> str:
-    """As in "after iteration 49"; nothing before the first."""
+    """Returns a phrase such as "after iteration 49", or "" before the first."""
     done = iterations(data)[iterations(data)["end"] <= moment + ROUNDING_SECONDS]
     if done.empty:
         return ""
@@ -86,7 +85,7 @@ def last_iteration(data: RunData, moment: float) -> str:
 
 
 def describe_moment(data: RunData, moment: float) -> str:
-    imported = _source(data)
+    imported = _imported(data)
     if not imported.is_timed:
         place = f"at {'line' if data.record.console() else 'row'} {moment:,.0f}"
     else:
@@ -98,22 +97,23 @@ def describe_moment(data: RunData, moment: float) -> str:
 
 
 def logged_memory(data: RunData) -> dict[str, int]:
-    """The logged values that are named like memory in use, with their ids."""
+    """Returns the logged values that are named like memory in use, with their ids."""
     logged = set(np.unique(data.digest(digests.METRIC_BINS)["name"]).tolist())
     return {
         name: key
         for key, name in data.record.names.items()
-        if key in logged and _MEMORY.search(name) and not _NO_AMOUNT_IN_USE.search(name)
+        if key in logged and _MEMORY.search(name) and not _NOT_MEMORY_IN_USE.search(name)
     }
 
 
 def telling_values(data: RunData) -> list[str]:
-    """The logged values that stand in for the lanes which such a run lacks."""
+    """Returns the logged values to plot in place of the lanes that an imported run lacks."""
     imported = data.record.imported
     return list(filter(None, [imported.reward, *logged_memory(data)]))[:3] if imported else []
 
 
 def describe_limits(data: RunData) -> list[str]:
+    """Returns sentences on where an imported run comes from and what it cannot show."""
     imported = data.record.imported
     if imported is None:
         return []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,20 +17,20 @@ from stepscope_app.data.grouping import select
 from stepscope_app.data.run_data import RunData, until_refresh
 
 # Seconds on each side of a moment, widened until frames turn up.
-_SEARCH_WIDTHS = (2.0, 30.0, 600.0)
+_SEARCH_SECONDS = (2.0, 30.0, 600.0)
 
 
 @dataclass(frozen=True)
 class KeptFrame:
     host: Host
-    digest: int
+    frame_hash: int
     episode: int
     step: int
     time: float
     is_blank: bool
 
     def pixels(self) -> Array | None:
-        return evidence.load_frame(self.host, self.digest)
+        return evidence.load_frame(self.host, self.frame_hash)
 
 
 @until_refresh
@@ -45,20 +46,20 @@ def image_keys(data: RunData, stream: int) -> dict[str, int]:
 def frames_around(
     data: RunData, stream: int, key: int, moment: float, each_side: int
 ) -> tuple[list[KeptFrame], list[KeptFrame]]:
-    """The nearest kept frames before a moment, and those from it on."""
+    """Returns the nearest kept frames before a moment, and those from it on."""
     host = data.stream(stream).process.host
-    for width in _SEARCH_WIDTHS:
+    for width in _SEARCH_SECONDS:
         rows = data.rows("frames", moment - width, moment + width, source_of(stream))
         rows = select(rows, (rows["stream"] == stream) & (rows["key"] == key))
         rows = select(rows, np.isin(rows["hash"], _kept_hashes(data, host)))
         split = int(np.searchsorted(rows["time"] / 1e9, moment - ROUNDING_SECONDS))
-        if split or width == _SEARCH_WIDTHS[-1] or moment - width < data.stream(stream).opened:
+        if split or width == _SEARCH_SECONDS[-1] or moment - width < data.stream(stream).opened:
             break
 
     def frame(row: int) -> KeptFrame:
-        episode, step, digest = (rows[name].item(row) for name in ("episode", "step", "hash"))
+        episode, step, frame_hash = (rows[name].item(row) for name in ("episode", "step", "hash"))
         is_blank = bool(rows["flags"][row] & schema.BLANK)
-        return KeptFrame(host, digest, episode, step, rows["time"].item(row) / 1e9, is_blank)
+        return KeptFrame(host, frame_hash, episode, step, rows["time"].item(row) / 1e9, is_blank)
 
     # Of a run of equal frames, its two ends say it all.
     hashes = rows["hash"]
@@ -73,17 +74,16 @@ def frames_around(
 def frame_at(
     data: RunData, episode: int, step: int, stream: str | None, key: str | None
 ) -> Array | None:
+    """Returns the pixels of one step's frame, or None if it was not kept."""
     episodes = data.frame_episodes()
     images = {
         (data.stream(stream_id).name, data.image_name(stream_id, number)): (stream_id, number)
-        for stream_id, number in episodes[["stream", "key"]]
-        .drop_duplicates()
-        .itertuples(index=False)
+        for stream_id, number in episodes[["stream", "key"]].drop_duplicates().to_numpy().tolist()
     }
     wanted = [
         image
-        for names, image in images.items()
-        if stream in (None, names[0]) and key in (None, names[1])
+        for (stream_name, image_name), image in images.items()
+        if stream in (None, stream_name) and key in (None, image_name)
     ]
     if len(wanted) != 1:
         choices = "; ".join(f"stream={one!r}, key={other!r}" for one, other in list(images)[:8])
@@ -91,23 +91,16 @@ def frame_at(
             f"Name one of the run's images: {choices}." if images else "This run has no frames."
         )
     stream_id, number = wanted[0]
-    own = episodes[
-        (episodes["stream"] == stream_id)
-        & (episodes["key"] == number)
-        & (episodes["episode"] == episode)
-    ]
+
+    def in_episode(rows: Any) -> Any:
+        return (
+            (rows["stream"] == stream_id) & (rows["key"] == number) & (rows["episode"] == episode)
+        )
+
+    own = episodes[in_episode(episodes)]
     if own.empty:
         return None
     rows = data.rows("frames", own["start"].iloc[0], own["end"].iloc[0], source_of(stream_id))
-    is_it = (
-        (rows["stream"] == stream_id)
-        & (rows["key"] == number)
-        & (rows["episode"] == episode)
-        & (rows["step"] == step)
-    )
-    hashes = rows["hash"][is_it]
-    return (
-        evidence.load_frame(data.stream(stream_id).process.host, hashes.item(0))
-        if len(hashes)
-        else None
-    )
+    hashes = rows["hash"][in_episode(rows) & (rows["step"] == step)]
+    host = data.stream(stream_id).process.host
+    return evidence.load_frame(host, hashes.item(0)) if len(hashes) else None

@@ -1,4 +1,4 @@
-"""From a moment to the episode and step that a process was at."""
+"""Finds the episode and step that a process was at, at a given moment."""
 
 from __future__ import annotations
 
@@ -24,25 +24,22 @@ class Place(NamedTuple):
 
 
 def stream_of(data: RunData, process: Process | None, host: Host | None = None) -> Stream | None:
-    """The process's busiest stream; failing that, the host's."""
-    for is_wanted in (
-        lambda stream: stream.process is process,
-        lambda stream: host in (None, stream.process.host),
-    ):
-        found = next(filter(is_wanted, _busiest_first(data)), None)
-        if found is not None:
-            return found
-    return None
+    """Returns the process's busiest stream or, failing that, the host's."""
+    streams = _busiest_first(data)
+    own = (stream for stream in streams if stream.process is process)
+    on_host = (stream for stream in streams if host in (None, stream.process.host))
+    return next(own, None) or next(on_host, None)
 
 
 def call_at(data: RunData, stream: Stream, moment: float) -> Columns | None:
-    """The stream's last call that began by then, as columns of one row; else its first."""
+    """Returns the stream's last call that began by then, else its first, as columns of one row."""
     progress = data.table(digests.PROGRESS)
-    knots = progress["time"].to_numpy()[progress["source"].to_numpy() == stream.source]
-    if not len(knots):
+    breakpoints = progress["time"].to_numpy()[progress["source"].to_numpy() == stream.source]
+    if not len(breakpoints):
         return None
-    position = int(np.searchsorted(knots, moment))
-    start, end = knots[max(0, position - 2)], knots[min(position, len(knots) - 1)]
+    position = int(np.searchsorted(breakpoints, moment))
+    start = breakpoints[max(0, position - 2)]
+    end = breakpoints[min(position, len(breakpoints) - 1)]
     rows = data.rows("calls", min(start, moment), end, stream.source)
     own = np.flatnonzero(rows["stream"] == stream.id)
     if not len(own):
@@ -60,8 +57,7 @@ def place_at(data: RunData, stream: Stream | None, moment: float) -> Place | Non
 
 @until_refresh
 def _busiest_first(data: RunData) -> list[Stream]:
-    steps = data.table(digests.PROGRESS).groupby("source")["steps"].sum().to_dict()
-    streams = [
-        one for one in data.record.streams.values() if one.has_step_rows and not one.is_hidden
-    ]
-    return sorted(streams, key=lambda stream: -steps.get(stream.source, 0))
+    steps = data.source_totals()["steps"].to_dict()
+    streams = data.record.streams.values()
+    visible = [stream for stream in streams if stream.has_step_rows and not stream.is_hidden]
+    return sorted(visible, key=lambda stream: -steps.get(stream.source, 0))

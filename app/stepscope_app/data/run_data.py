@@ -17,20 +17,16 @@ from stepscope.runinfo.processes import Process
 from stepscope.runinfo.record import RunRecord
 from stepscope.runinfo.streams import Stream
 from stepscope.store.decode import source_of
+from stepscope.store.events import Event
 from stepscope.store.layout import Host
 from stepscope.store.schema import Columns
 from stepscope.store.segments import empty_columns
 from stepscope_app.data import digests
 from stepscope_app.data.chunks import Chunk, Chunks
 from stepscope_app.data.contents import Has, contents_of
-from stepscope_app.data.digests import Digest, Part, merging, timing
+from stepscope_app.data.digests import Digest, Part, merging, signals_digest, timing
 from stepscope_app.data.digests.calls_digest import digest_calls
 from stepscope_app.data.digests.frames_digest import digest_frames
-from stepscope_app.data.digests.signals_digest import (
-    digest_episodes,
-    digest_samples,
-    digest_signals,
-)
 from stepscope_app.data.grouping import concatenate, select
 
 Arguments = ParamSpec("Arguments")
@@ -39,31 +35,34 @@ Result = TypeVar("Result")
 DIGESTERS: dict[str, Callable[[Columns, int, Digest | None], Digest]] = {
     "calls": digest_calls,
     "frames": digest_frames,
-    "signals": digest_signals,
-    "episodes": digest_episodes,
+    "signals": signals_digest.digest_signals,
+    "episodes": signals_digest.digest_episodes,
     "iterations": lambda rows, source, before: {digests.ITERATIONS: rows},
-    **{table: functools.partial(digest_samples, part) for table, part in digests.SAMPLES.items()},
+    **{
+        table: functools.partial(signals_digest.digest_samples, part)
+        for table, part in digests.SAMPLES.items()
+    },
 }
 
 
 def until_refresh(
     function: Callable[Concatenate[RunData, Arguments], Result],
 ) -> Callable[Concatenate[RunData, Arguments], Result]:
-    """Computes once for each state of the run. Callers must not change what they get."""
+    """Caches a function's result until the run changes. Callers must not modify that result."""
 
     @functools.wraps(function)
-    def remembered(data: RunData, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+    def cached(data: RunData, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         key = (function, args, *kwargs.items())
         if key not in data.memo:
             data.memo[key] = function(data, *args, **kwargs)
         result: Result = data.memo[key]
         return result
 
-    return remembered
+    return cached
 
 
 class RunData:
-    """Hold `lock` from `refresh` to the last read, where threads share one of these."""
+    """One run, read lazily. Threads that share it hold `lock` from `refresh` to the last read."""
 
     def __init__(self, path: Path) -> None:
         self.lock = threading.RLock()
@@ -76,7 +75,7 @@ class RunData:
         self.refresh()
 
     def refresh(self) -> bool:
-        """Whether anything has changed."""
+        """Reads what is new, and returns whether anything has changed."""
         with self.lock:
             mirror.update_run(self.record.path)
             self.record.refresh()
@@ -102,21 +101,21 @@ class RunData:
 
     @until_refresh
     def digested(self, table: str, hidden: bool = False) -> list[Chunk]:
-        """`hidden` gives the chunks of inner watches, whose transitions an outer one counts."""
+        """Returns a table's chunks, each with its digest.
+
+        `hidden` gives the chunks of inner watches, whose transitions an outer one counts.
+        """
         chosen: list[Chunk] = []
         for chunk in self.chunks.of(table):
             stream = self.record.streams.get(chunk.segment.source)
-            if table in ("calls", "frames", "episodes") and (
-                not stream or stream.is_hidden != hidden
-            ):
+            needs_stream = table in ("calls", "frames", "episodes")
+            if needs_stream and (not stream or stream.is_hidden != hidden):
                 continue
             hidden_from = stream.hidden_from if stream and not hidden else None
             if chunk.digest is None or chunk.hidden_from != hidden_from:
                 chunk.hidden_from, chunk.derived = hidden_from, {}
-                columns = self.columns(chunk)
-                chunk.digest = DIGESTERS[table](
-                    columns, chunk.segment.source, self.digest_before(chunk, chosen)
-                )
+                columns, before = self.columns(chunk), self.digest_before(chunk, chosen)
+                chunk.digest = DIGESTERS[table](columns, chunk.segment.source, before)
                 ends = columns["time"] + columns.get("duration", 0)
                 if len(ends):
                     chunk.time_range = columns["time"].min() / 1e9, ends.max() / 1e9
@@ -142,7 +141,7 @@ class RunData:
     def digest(
         self, part: Part, start: float = -math.inf, end: float = math.inf, hidden: bool = False
     ) -> Columns:
-        """One part of the digests of the chunks that reach into a range of time."""
+        """Returns one part of the digests of the chunks that reach into a range of time."""
         found = [
             chunk.digest[part]
             for chunk in self._overlapping(part.table, start, end, hidden)
@@ -152,11 +151,11 @@ class RunData:
 
     @until_refresh
     def table(self, part: Part, hidden: bool = False) -> pd.DataFrame:
-        """One part of the digests of the whole run, as a DataFrame."""
+        """Returns one part of the digests of the whole run, as a DataFrame."""
         return pd.DataFrame(self.digest(part, hidden=hidden), copy=False)
 
     def rows(self, table: str, start: float, end: float, source: int | None = None) -> Columns:
-        """The rows themselves, of a short range of time. Their times are in nanoseconds."""
+        """Returns the raw rows of a short range of time. Their own times are in nanoseconds."""
         found = []
         for chunk in self._overlapping(table, start, end):
             if source in (None, chunk.segment.source):
@@ -181,13 +180,16 @@ class RunData:
 
     @until_refresh
     def call_spans(self) -> pd.DataFrame:
-        return merging.merge_spans(
-            self.digest(digests.CALL_SPANS), ["problem", "is_render", "stream"]
-        )
+        parts = self.digest(digests.CALL_SPANS)
+        return merging.merge_spans(parts, ["problem", "is_render", "stream"])
 
     @until_refresh
     def frame_spans(self) -> pd.DataFrame:
         return merging.merge_spans(self.digest(digests.FRAME_SPANS), ["state", "stream", "key"])
+
+    @until_refresh
+    def source_totals(self) -> pd.DataFrame:
+        return self.table(digests.PROGRESS).groupby("source")[["steps", "resets"]].sum()
 
     @until_refresh
     def step_count(self) -> int:
@@ -198,7 +200,7 @@ class RunData:
 
     @until_refresh
     def time_range(self) -> tuple[float, float]:
-        """From the run's first moment to its last known one, in Unix seconds."""
+        """Returns the run's first moment and its last known one, in Unix seconds."""
         if self.record.imported is not None:
             return self.record.imported.start, self.record.imported.end
         tables = ("calls", "frames", "episodes", "signals", "resources")
@@ -213,18 +215,26 @@ class RunData:
 
     @until_refresh
     def writers(self) -> dict[int, tuple[Host, Process | None]]:
-        """Who wrote the rows of each source."""
-        return {
-            segment.source: (host, process) for host, process, segment in self.record.segments()
-        }
+        """Returns the host and the process that wrote the rows of each source."""
+        segments = self.record.segments()
+        return {segment.source: (host, process) for host, process, segment in segments}
+
+    def process_of(self, source: int) -> Process | None:
+        return self.writers()[source][1]
+
+    def sources_of(self, process: Process) -> list[int]:
+        return [source for source, (_, owner) in self.writers().items() if owner is process]
 
     @until_refresh
     def samples(self, table: str) -> pd.DataFrame:
-        """A monitor's table in order of time, with the `host` of each row, thinned in long runs."""
+        """Returns a monitor's table by time, with each row's `host`. Long runs are thinned."""
         samples = self.table(digests.SAMPLES[table])
         hosts = {source: host.name for source, (host, _) in self.writers().items()}
         samples = samples.assign(host=samples["source"].map(hosts).astype("category"))
         return samples.sort_values("time", kind="stable", ignore_index=True)
+
+    def host_samples(self, table: str, host: Host) -> pd.DataFrame:
+        return self.samples(table)[self.samples(table)["host"] == host.name]
 
     @until_refresh
     def process_samples(self) -> dict[Process, pd.DataFrame]:
@@ -241,6 +251,15 @@ class RunData:
     def stream(self, stream_id: int) -> Stream:
         return self.record.streams[stream_id]
 
+    def streams_of(self, process: Process | None) -> list[Stream]:
+        return [stream for stream in self.record.streams.values() if stream.process is process]
+
+    def streams_in(self, rows: pd.DataFrame) -> list[Stream]:
+        return [self.stream(stream_id) for stream_id in rows["stream"].unique().tolist()]
+
+    def observation_notes(self, problem: str) -> list[Event]:
+        return [note for note in self.record.events("observation") if note["problem"] == problem]
+
     @until_refresh
     def images(self) -> dict[tuple[int, int], dict[str, Any]]:
         return {(event["source"], event["key"]): event for event in self.record.events("image")}
@@ -249,8 +268,9 @@ class RunData:
         return str(self.images().get((source_of(stream_id), key), {}).get("name", f"image {key}"))
 
     def timer_name(self, timer: int) -> str:
-        """ "step", "reset", "render", "gap", "gc" or "phase:NAME"."""
-        return timing.TIMER_NAMES.get(timer) or f"phase:{self.record.names.get(timer, '?')}"
+        """Returns "step", "reset", "render", "gap", "gc" or "phase:NAME"."""
+        name = self.record.names.get(timer, "?")
+        return timing.TIMER_NAMES.get(timer) or f"{timing.PHASE}{name}"
 
     @until_refresh
     def _stream_ids(self) -> np.ndarray[Any, Any]:
@@ -261,9 +281,7 @@ class RunData:
     ) -> Iterator[Chunk]:
         chunks = self.digested(table, hidden=True) if hidden else self.digested(table)
         is_whole = start == -math.inf and end == math.inf
-        return (
-            chunk
-            for chunk in chunks
-            if is_whole
-            or (chunk.time_range[0] <= end + 1e-6 and chunk.time_range[1] >= start - 1e-6)
-        )
+        for chunk in chunks:
+            first, last = chunk.time_range
+            if is_whole or (first <= end + 1e-6 and last >= start - 1e-6):
+                yield chunk

@@ -25,7 +25,7 @@ _CALL_COLUMNS = f"""
 _HASH = f"CASE WHEN r.flags & {schema.NO_HASH} = 0 THEN r.hash END AS frame_hash"
 
 
-def _known(column: str, kind: str = "DOUBLE") -> str:
+def _nullable(column: str, kind: str = "DOUBLE") -> str:
     return f"CASE WHEN NOT isnan(r.{column}) THEN r.{column}::{kind} END AS {column}"
 
 
@@ -68,22 +68,23 @@ VIEWS = {
     ),
     "resources": (
         "resources",
-        f"""SELECT r.time / 1e9 AS time, w.host, r.pid::BIGINT AS pid, r.rss, {_known("cpu")},
-            {_known("cpu_wait")}, {_known("threads", "BIGINT")}, {_known("descriptors", "BIGINT")}
+        f"""SELECT r.time / 1e9 AS time, w.host, r.pid::BIGINT AS pid, r.rss, {_nullable("cpu")},
+            {_nullable("cpu_wait")}, {_nullable("threads", "BIGINT")},
+            {_nullable("descriptors", "BIGINT")}
         FROM _resources r JOIN _writers w USING (source)""",
     ),
     "headroom": (
         "hosts",
         f"""SELECT r.time / 1e9 AS time, w.host, r.available, r.total,
-            CASE WHEN r.swap >= 0 THEN r.swap END AS swap, {_known("cpu")}
+            CASE WHEN r.swap >= 0 THEN r.swap END AS swap, {_nullable("cpu")}
         FROM _hosts r JOIN _writers w USING (source)""",
     ),
     "gpus": (
         "gpus",
         f"""SELECT r.time / 1e9 AS time, w.host, r.gpu::INTEGER AS gpu, d.uuid, d.name,
-            {_known("utilization")}, {_known("memory_used", "BIGINT")},
-            {_known("memory_total", "BIGINT")}, {_known("temperature")}, {_known("power")},
-            {_known("throttle", "BIGINT")}
+            {_nullable("utilization")}, {_nullable("memory_used", "BIGINT")},
+            {_nullable("memory_total", "BIGINT")}, {_nullable("temperature")},
+            {_nullable("power")}, {_nullable("throttle", "BIGINT")}
         FROM _gpus r JOIN _writers w USING (source)
         LEFT JOIN _devices d ON d.host = w.host AND d.gpu = r.gpu""",
     ),
@@ -91,23 +92,22 @@ VIEWS = {
         "gpu_processes",
         f"""SELECT r.time / 1e9 AS time, w.host, r.gpu::INTEGER AS gpu, r.pid::BIGINT AS pid,
             CASE WHEN r.graphics THEN 'graphics' ELSE 'compute' END AS kind,
-            {_known("memory", "BIGINT")}
+            {_nullable("memory", "BIGINT")}
         FROM _gpu_processes r JOIN _writers w USING (source)""",
     ),
 }
 
 
 class Database:
-    """`computed` tables are made in pandas, and only when a query names them."""
+    """Answers SQL queries about a run. `computed` tables are made only when a query names them."""
 
     def __init__(
         self, data: RunData, computed: dict[str, Callable[[RunData], pd.DataFrame]]
     ) -> None:
         self._data = data
         self._computed = computed
-        self._connection = duckdb.connect(
-            config={"autoinstall_known_extensions": False, "python_enable_replacements": False}
-        )
+        config: Any = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
+        self._connection = duckdb.connect(config=config)
         self._versions: dict[str, int] = {}
 
     def query(self, sql: str, parameters: Sequence[Any] | None = None) -> pd.DataFrame:
@@ -143,9 +143,8 @@ class Database:
     def _define_rows(self, table: str) -> None:
         chunks = self._data.chunks.of(table)
         live = [chunk.live_columns for chunk in chunks if chunk.live_columns is not None]
-        self._connection.register(
-            f"_{table}_live", to_arrow(concatenate([empty_columns(table), *live]))
-        )
+        live_rows = to_arrow(concatenate([empty_columns(table), *live]))
+        self._connection.register(f"_{table}_live", live_rows)
         by_shift = defaultdict(list)
         for chunk in chunks:
             if chunk.parquet is not None:
@@ -159,6 +158,6 @@ class Database:
 
 
 def _literal(path: str) -> str:
-    """A path as SQL text in which neither a quote nor a wildcard means anything."""
+    """Returns a path as SQL text in which neither a quote nor a wildcard means anything."""
     escaped = "".join(f"[{char}]" if char in "[*?" else char for char in path)
     return "'" + escaped.replace("'", "''") + "'"

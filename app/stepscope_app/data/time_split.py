@@ -22,16 +22,20 @@ def histograms(data: RunData) -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True)
 
 
+def wait_bins(data: RunData) -> pd.DataFrame:
+    return pd.concat([data.table(digests.CALL_BINS), data.table(digests.PHASE_BINS)])
+
+
 def quantile(histogram: pd.DataFrame, share: float) -> float:
-    """In seconds, to within 5%."""
+    """Returns a quantile of a histogram of waits in seconds, to within 5%."""
     counts = np.cumsum(np.bincount(histogram["bucket"], histogram["count"], minlength=1))
     return float(timing.bucket_seconds(np.searchsorted(counts, share * counts[-1])))
 
 
 @until_refresh
 def percentiles(data: RunData) -> pd.DataFrame:
-    """For each kind of wait: count, total, median, p90, p99, p99.9 and longest, in seconds."""
-    bins = pd.concat([data.table(part) for part in (digests.CALL_BINS, digests.PHASE_BINS)])
+    """Returns the count, total, median, p90, p99, p99.9 and longest (s) of each kind of wait."""
+    bins = wait_bins(data)
     names = {timer: data.timer_name(timer) for timer in bins["timer"].unique().tolist()}
     sums = bins.groupby(bins["timer"].map(names)).agg(
         count=("count", "sum"), total=("total", "sum"), low=("low", "min"), longest=("high", "max")
@@ -47,7 +51,7 @@ def percentiles(data: RunData) -> pd.DataFrame:
 
 @until_refresh
 def phases_between_calls(data: RunData) -> list[int]:
-    """The timers of the outermost phases that hold no env calls: they add up with the calls."""
+    """Returns the timers of the outermost phases without env calls. They add up with the calls."""
     bins = data.table(digests.PHASE_BINS)
     if data.has(Has.ITERATIONS):  # The parts of an iteration, which holds the calls.
         return [int(timer) for timer in bins["timer"][bins["depth"] == 1].unique()]
@@ -65,17 +69,17 @@ def _holds_calls(data: RunData, timer: int, sample: pd.Series) -> bool:
         return False
     start = signals["time"].item(instances[-1])
     end = start + signals["duration"].item(instances[-1])
-    process = data.writers()[signals["source"].item(instances[-1])][1]
+    process = data.process_of(signals["source"].item(instances[-1]))
     calls = data.rows("calls", start / 1e9, min(end / 1e9, start / 1e9 + 60))
     inside = calls["stream"][(calls["time"] >= start) & (calls["time"] < end)]
     return any(data.stream(stream).process is process for stream in np.unique(inside).tolist())
 
 
 def time_split(data: RunData, process: Process | None = None) -> dict[str, float]:
-    """Seconds in "step", "reset", "render", each phase and "other", largest first."""
+    """Returns the seconds in "step", "reset", "render", each phase and "other", largest first."""
     if data.has(Has.ITERATIONS):
         return _split_of_iterations(data)
-    own = [source for source, (_, by) in data.writers().items() if process in (None, by)]
+    own = data.sources_of(process) if process else list(data.writers())
     calls, phases = (data.table(part) for part in (digests.CALL_BINS, digests.PHASE_BINS))
     calls = calls[calls["source"].isin(own)]
     phases = phases[phases["source"].isin(own) & phases["timer"].isin(phases_between_calls(data))]
@@ -84,7 +88,7 @@ def time_split(data: RunData, process: Process | None = None) -> dict[str, float
         for timer, total in bins.groupby("timer")["total"].sum().items():
             split[data.timer_name(timer)] = split.get(data.timer_name(timer), 0.0) + total
     timed = pd.concat([calls, phases])
-    by_process = timed.groupby(timed["source"].map(lambda source: id(data.writers()[source][1])))
+    by_process = timed.groupby(timed["source"].map(lambda source: id(data.process_of(source))))
     elapsed = float((by_process["end"].max() - by_process["start"].min()).sum())
     split[OTHER] = max(0.0, elapsed - sum(split.values()))
     return dict(sorted(split.items(), key=lambda item: -item[1])) if elapsed else {}
@@ -99,19 +103,14 @@ def _split_of_iterations(data: RunData) -> dict[str, float]:
 
 
 def describe_split(split: dict[str, float]) -> str:
-    """As in "90% in the env and 8% in update"."""
+    """Returns a phrase such as "90% in the env and 8% in update"."""
     total = sum(split.values())
     shares = {"in the env": sum(split.get(name, 0.0) for name in IN_THE_ENV)}
     for name, time in split.items():
-        if name.startswith("phase:"):
-            shares[f"in {name.removeprefix('phase:')}"] = time
+        if timing.is_phase(name):
+            shares[f"in {timing.phase_name(name)}"] = time
     shares["in the env"] += shares.pop("in env", 0.0)
     shares["elsewhere"] = split.get(OTHER, 0.0)
     largest = sorted(shares.items(), key=lambda item: -item[1])[:4]
-    return words.listing(
-        [
-            f"{words.percent(time / total)} {place}"
-            for place, time in largest
-            if time >= 0.01 * total
-        ]
-    )
+    shown = [(where, time / total) for where, time in largest if time >= 0.01 * total]
+    return words.listing([f"{words.percent(share)} {where}" for where, share in shown])

@@ -20,6 +20,7 @@ from stepscope_app.findings.common.model import INFO, SEVERITIES, Finding, occur
 from stepscope_app.findings.detectors import DETECTORS, KINDS
 
 Thresholds = tuple[tuple[str, Any], ...]
+_DROPPED_LINES = "Console lines from the middle of the run were dropped, to keep to the budget."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Diagnosis:
 
 @until_refresh
 def diagnose(data: RunData, thresholds: Thresholds = ()) -> Diagnosis:
+    """Runs every detector. `thresholds` are pairs such as ("slowdown.note_factor", 3)."""
     limits = _limits(dict(thresholds))
     findings: list[Finding] = []
     problems = []
@@ -59,6 +61,7 @@ def worst_first(findings: list[Finding]) -> list[Finding]:
 
 
 def recording_problems(data: RunData) -> list[str]:
+    """Returns a sentence for each part of the run that was lost or cannot be read."""
     record = data.record
     problems = [
         f"{path.relative_to(record.path)}: {what}." for path, what in sorted(record.damage.items())
@@ -71,14 +74,12 @@ def recording_problems(data: RunData) -> list[str]:
     problems += imported.skipped(data)
     problems += [describe_silence(data, host) for host in record.silent_hosts()]
     if record.has_dropped_console_lines:
-        problems.append(
-            "Console lines from the middle of the run were dropped, to keep to the budget."
-        )
+        problems.append(_DROPPED_LINES)
     return problems
 
 
 def spoilt_episodes(data: RunData) -> pd.Series:
-    """For each of `data.episodes()`, the kinds of fault in its observations or rewards, or ""."""
+    """Returns the kinds of fault in the observations or rewards of each episode, or ""."""
     limits = _limits({})
     episodes = pd.MultiIndex.from_frame(data.episodes()[["stream", "episode"]])
     kinds = pd.Series("", data.episodes().index, "str")
@@ -100,11 +101,7 @@ def _detect(data: RunData, kind: str, limits: object) -> list[Finding]:
 
 
 def _limits(thresholds: Mapping[str, Any]) -> dict[str, Any]:
-    limits = {
-        kind: detector.Limits()
-        for kind, detector in DETECTORS.items()
-        if hasattr(detector, "Limits")
-    }
+    limits = {kind: one.Limits() for kind, one in DETECTORS.items() if hasattr(one, "Limits")}
     for name, value in thresholds.items():
         kind, _, field = name.partition(".")
         known = dataclasses.asdict(limits[kind]) if kind in limits else {}

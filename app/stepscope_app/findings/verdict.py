@@ -19,7 +19,7 @@ def headline(data: RunData, findings: list[Finding]) -> str:
 
 
 def counts(data: RunData) -> dict[str, int | None]:
-    """None where an imported run's files do not give it."""
+    """Returns the numbers of steps, episodes and iterations, each None if it is unknown."""
     if not data.has(Has.STEPS):
         return imported.counts(data)
     return {"steps": data.step_count(), "episodes": len(data.episodes()), "iterations": None}

@@ -26,7 +26,7 @@ def digest(data: RunData, findings: list[Finding]) -> Json:
 
 
 def remember(data: RunData, findings: list[Finding]) -> None:
-    """The run's own folder is never changed by reading it, and a read-only store is fine."""
+    """Saves an ended run's verdict beside its folder, which reading never changes, if it may."""
     store = data.record.path.parent
     if data.record.is_complete and (store / ".gitignore").exists():
         with contextlib.suppress(OSError):
@@ -35,14 +35,10 @@ def remember(data: RunData, findings: list[Finding]) -> None:
 
 
 def recall(run: Path) -> Json | None:
-    """None if this version of the detectors has not looked at the run."""
+    """Returns the saved verdict, or None if this version has not diagnosed the run."""
     with contextlib.suppress(OSError):
-        known = layout.read_json(_path(run))
-        if (
-            known
-            and known.get("stepscope") == __version__
-            and isinstance(known.get("headline"), str)
-        ):
+        known = layout.read_json(_path(run)) or {}
+        if known.get("stepscope") == __version__ and isinstance(known.get("headline"), str):
             return known
     return None
 

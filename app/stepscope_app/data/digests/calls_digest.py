@@ -20,9 +20,9 @@ from stepscope_app.data.grouping import (
     sorted_by,
 )
 
-# What a run of flagged steps is about.
+# The problem that a span of steps has.
 NAN, INFINITY, REWARD, RESHAPED, ALIASED, STILL = range(6)
-MIN_CALLS_A_BIN = 8
+MIN_CALLS_PER_BIN = 8
 
 
 def digest_calls(calls: Columns, source: int, before: Digest | None) -> Digest:
@@ -37,20 +37,18 @@ def digest_calls(calls: Columns, source: int, before: Digest | None) -> Digest:
 
 
 def _digest_timing(calls: Columns, source: int, before: Digest | None) -> Digest:
-    """The rows of one vector call share their times, and count as one wait."""
+    """Sums up the waits. The rows of one vector call share their times, and count as one."""
     first = np.flatnonzero(begins_group(calls["time"], calls["duration"]))
-    is_step, has_reset = (
-        _per_call(np.logical_or, calls["kind"] == kind, first)
-        for kind in (schema.STEP, schema.RESET)
-    )
+    is_step = _per_call(np.logical_or, calls["kind"] == schema.STEP, first)
+    has_reset = _per_call(np.logical_or, calls["kind"] == schema.RESET, first)
     start, length, gap = (seconds(calls[name][first]) for name in ("time", "duration", "gap"))
     totals = before[digests.CALL_TOTALS] if before else _no_totals()
     facts = {name: calls[name][first] for name in ("stream", "episode", "step")}
     counted = {"steps": is_step, "calls": is_step | has_reset}
     for name, counts in counted.items():
         facts[f"{name}_before"] = totals[name][0] + np.cumsum(counts) - counts
-    bin_of = np.arange(len(first)) // max(MIN_CALLS_A_BIN, len(first) // timing.BINS_A_SEGMENT)
-    parts, waits, is_knot = [], totals["waits"].copy(), begins_group(bin_of)
+    bin_of = np.arange(len(first)) // max(MIN_CALLS_PER_BIN, len(first) // timing.BINS_A_SEGMENT)
+    parts, waits, is_breakpoint = [], totals["waits"].copy(), begins_group(bin_of)
     for timer, mask in _timers(calls, first, is_step, has_reset).items():
         rows = np.flatnonzero(mask)
         if len(rows) or timer == timing.STEP:
@@ -59,18 +57,18 @@ def _digest_timing(calls: Columns, source: int, before: Digest | None) -> Digest
                 begin, wait = begin - gap[rows], gap[rows]
             part = timing.digest_waits(source, timer, begin, wait, bin_of[rows], facts, rows)
             slow = rows[part.slow["nth"]]
-            is_knot[np.maximum(slow - 1, 0)] = is_knot[slow] = True
+            is_breakpoint[np.maximum(slow - 1, 0)] = is_breakpoint[slow] = True
             part.slow["nth"] = part.slow["nth"] + waits[0, timer]
             waits[0, timer] += len(rows)
             parts.append(part)
-    is_knot[-1:] = True
+    is_breakpoint[-1:] = True
     joined = timing.Waits.joined(parts)
     totals = {name: totals[name] + counts.sum() for name, counts in counted.items()}
     return {
         digests.CALL_BINS: joined.bins,
         digests.CALL_HISTOGRAM: joined.histogram,
         digests.SLOW_CALLS: joined.slow,
-        digests.PROGRESS: _progress(calls, source, first, np.flatnonzero(is_knot)),
+        digests.PROGRESS: _progress(calls, source, first, np.flatnonzero(is_breakpoint)),
         digests.CALL_TOTALS: {**totals, "waits": waits},
     }
 
@@ -85,7 +83,7 @@ def _per_call(function: np.ufunc, values: Array, first: Array) -> Array:
 
 
 def _timers(calls: Columns, first: Array, is_step: Array, has_reset: Array) -> dict[int, Array]:
-    """Which calls have a wait at each timer."""
+    """Returns which calls have a wait at each timer."""
     is_timed = calls["flags"][first] & schema.NO_DURATION == 0
     is_render, has_gap = calls["kind"][first] == schema.RENDER, calls["gap"][first] >= 0
     is_reset = has_reset & ~is_step
@@ -99,39 +97,32 @@ def _timers(calls: Columns, first: Array, is_step: Array, has_reset: Array) -> d
     }
 
 
-def _progress(calls: Columns, source: int, first: Array, knots: Array) -> Columns:
-    """Between the knots steps come evenly, so they map time to steps and back."""
-    last_rows = np.append(first[1:], len(calls["time"]))[knots] - 1
-    return {
-        "source": np.full(len(knots), source, np.int64),
+def _progress(calls: Columns, source: int, first: Array, breakpoints: Array) -> Columns:
+    """Returns the steps and resets up to each breakpoint. Between two, steps come evenly."""
+    last_rows = np.append(first[1:], len(calls["time"]))[breakpoints] - 1
+    progress = {
+        "source": np.full(len(breakpoints), source, np.int64),
         "time": seconds(calls["time"][last_rows] + calls["duration"][last_rows]),
-        **{
-            name: np.diff(np.cumsum(counts, dtype=np.int64)[last_rows], prepend=0)
-            for name, counts in (
-                ("steps", calls["transitions"]),
-                ("resets", calls["kind"] == schema.RESET),
-            )
-        },
     }
+    for name, counts in ("steps", calls["transitions"]), ("resets", calls["kind"] == schema.RESET):
+        progress[name] = np.diff(np.cumsum(counts, dtype=np.int64)[last_rows], prepend=0)
+    return progress
 
 
 def _repeats(steps: Columns, before: Digest | None) -> tuple[Array, Columns]:
-    """Whether each observation equals the one before it, and each stream's last hash."""
+    """Returns whether each observation equals the one before it, and each stream's last hash."""
     hashes, streams = steps["hash"], steps["stream"]
     first, last = bounds(begins_group(streams))
     previous = np.roll(hashes, 1)
     known = as_dict(before[digests.LAST_HASHES], "stream", "hash") if before else {}
-    previous[first] = np.array(
-        [known.get(stream, 0) for stream in streams[first].tolist()], np.uint64
-    )
+    carried_over = [known.get(stream, 0) for stream in streams[first].tolist()]
+    previous[first] = np.array(carried_over, np.uint64)
     known.update(zip(streams[last].tolist(), hashes[last].tolist(), strict=True))
-    tail = {
-        "stream": np.array(list(known), np.int64),
-        "hash": np.array(list(known.values()), np.uint64),
-    }
+    last_hashes = np.array(list(known.values()), np.uint64)
+    tail = {"stream": np.array(list(known), np.int64), "hash": last_hashes}
     # A state that is NaN or misshapen is reported as that, however often it repeats.
-    is_sound = steps["flags"] & (schema.NO_HASH | schema.HAS_NAN | schema.RESHAPED) == 0
-    return (hashes == previous) & is_sound, tail
+    is_valid = steps["flags"] & (schema.NO_HASH | schema.HAS_NAN | schema.RESHAPED) == 0
+    return (hashes == previous) & is_valid, tail
 
 
 def _episodes(steps: Columns, is_repeat: Array) -> Columns:
@@ -160,7 +151,7 @@ def _episodes(steps: Columns, is_repeat: Array) -> Columns:
 
 
 def fingerprints(hashes: Array, steps: Array, first: Array) -> Array:
-    """Of a sequence of hashes. Those of the parts of an episode add up to that of the whole."""
+    """Returns a hash of each group of hashes. Those of an episode's parts add up to the whole's."""
     return reduce_groups(np.add, hashes * (2 * steps.astype(np.uint64) + np.uint64(1)), first)
 
 

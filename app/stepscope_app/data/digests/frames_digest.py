@@ -1,4 +1,4 @@
-"""Sums up one segment of frames, and measures how each sketch looks."""
+"""Sums up one segment of frames, with measures of each one's sketch."""
 
 from __future__ import annotations
 
@@ -22,14 +22,14 @@ from stepscope_app.data.grouping import (
 
 # What a span of frames is. A flat one is not blank all over, but its sketch shows nothing.
 BLANK, STILL, FLAT = range(3)
-BINS_A_SEGMENT = 128
-MAX_ABRUPT_ROWS = 64
+BINS_PER_SEGMENT = 128
+MAX_JUMP_ROWS = 64
 # Levels of 255. One sharp edge then counts no more than a patch of noise.
-ROUGHNESS_CLIP = 32
+MAX_ROUGHNESS_LEVELS = 32
 # A jump changes a sketch by this many levels, and this many times more than each frame before it.
 JUMP_LEVELS = 4
 JUMP_FACTOR = 3
-JUMP_HISTORY = 4
+JUMP_HISTORY_FRAMES = 4
 # Levels. A point of a sketch is a detail if it is this far from the background's colour.
 DETAIL_LEVELS = 16
 # Points of a flat sketch that may be details: a counter or a cursor can fall on a few.
@@ -39,7 +39,7 @@ MEASURES = ("rough_across", "rough_down", "unpainted", "black", "detail", "chang
 
 
 def measure(frames: Columns, before: Digest | None) -> tuple[Columns, Columns]:
-    """The frames by image and time, each with its `MEASURES`; and each image's last frame."""
+    """Returns the frames by image and time with their `MEASURES`, and each image's last frame."""
     tail = before[digests.LAST_FRAMES] if before else None
     fresh = {**frames, "index": np.full(len(frames["time"]), -1)}
     rows = sorted_by(concatenate([tail, fresh]) if tail else fresh, "stream", "key")
@@ -50,12 +50,8 @@ def measure(frames: Columns, before: Digest | None) -> tuple[Columns, Columns]:
         rows, begins = select(rows, is_new), begins[is_new]
     first, last = bounds(begins)
     is_fresh = rows["index"] < 0
-    position = np.arange(len(begins))
-    rows = {
-        **rows,
-        "index": position
-        + np.repeat(np.maximum(rows["index"][first], 0) - first, last - first + 1),
-    }
+    offsets = np.repeat(np.maximum(rows["index"][first], 0) - first, last - first + 1)
+    rows = {**rows, "index": np.arange(len(begins)) + offsets}
     new_tail = select(rows, last)
 
     sketch = rows["sketch"]
@@ -87,27 +83,23 @@ def digest_frames(frames: Columns, source: int, before: Digest | None) -> Digest
     is_flat = (rows["detail"] <= MAX_DETAILS_WHEN_FLAT) & is_picture
     is_flat &= rows["flags"] & schema.HAS_INF == 0
     masks = {BLANK: is_blank, STILL: is_still, FLAT: is_flat}
+    state_spans = [spans(state, rows, mask) for state, mask in masks.items()]
     return {
         digests.LAST_FRAMES: tail,
-        digests.FRAME_SPANS: concatenate(
-            [spans(state, rows, mask) for state, mask in masks.items()]
-        ),
+        digests.FRAME_SPANS: concatenate(state_spans),
         digests.FRAME_EPISODES: _episodes(rows, is_still),
         digests.FRAME_BINS: _bins(rows),
-        digests.FRAME_HISTOGRAM: _histogram(select_measures(rows, is_picture & ~rows["is_repeat"])),
-        digests.FRAME_JUMPS: _abrupt(rows),
+        digests.FRAME_HISTOGRAM: _histogram(rows, is_picture & ~rows["is_repeat"]),
+        digests.FRAME_JUMPS: _largest_jumps(rows),
     }
 
 
-def select_measures(rows: Columns, mask: Array) -> Columns:
-    return {name: rows[name][mask] for name in ("stream", "key", "begins_episode", *MEASURES)}
-
-
 def spans(state: int, rows: Columns, mask: Array) -> Columns:
+    """Returns the runs of measured frames in which the mask holds, as rows of FRAME_SPANS."""
     first, last = runs(mask, begins_group(rows["stream"], rows["key"], rows["episode"]))
     return {
         "state": np.full(len(first), state, np.int8),
-        **_identity(rows, first, last),
+        **_span_columns(rows, first, last),
         "hash": rows["hash"][first],
         "brightness": rows["brightness"][first],
         "is_sudden": rows["is_jump"][first],
@@ -117,7 +109,7 @@ def spans(state: int, rows: Columns, mask: Array) -> Columns:
     }
 
 
-def _identity(rows: Columns, first: Array, last: Array) -> Columns:
+def _span_columns(rows: Columns, first: Array, last: Array) -> Columns:
     return {
         "stream": rows["stream"][first],
         "key": rows["key"][first].astype(np.int64),
@@ -134,7 +126,7 @@ def _identity(rows: Columns, first: Array, last: Array) -> Columns:
 def _episodes(rows: Columns, is_still: Array) -> Columns:
     first, last = bounds(begins_group(rows["stream"], rows["key"], rows["episode"]))
     return {
-        **_identity(rows, first, last),
+        **_span_columns(rows, first, last),
         "repeats": reduce_groups(np.add, is_still.astype(np.int64), first),
         "blanks": reduce_groups(np.add, rows["is_blank"].astype(np.int64), first),
         "widest": reduce_groups(np.maximum, rows["spread"], first),
@@ -146,7 +138,7 @@ def _episodes(rows: Columns, is_still: Array) -> Columns:
 
 def _bins(rows: Columns) -> Columns:
     images = int(begins_group(rows["stream"], rows["key"]).sum())
-    size = max(1, len(rows["time"]) // max(BINS_A_SEGMENT, images))
+    size = max(1, len(rows["time"]) // max(BINS_PER_SEGMENT, images))
     first, last = bounds(begins_group(rows["stream"], rows["key"], rows["index"] // size))
     return {
         "stream": rows["stream"][first],
@@ -161,8 +153,9 @@ def _bins(rows: Columns) -> Columns:
     }
 
 
-def _histogram(rows: Columns) -> Columns:
-    """`measure` indexes MEASURES; one more stands for the change at the start of an episode."""
+def _histogram(frames: Columns, mask: Array) -> Columns:
+    """Counts the values of MEASURES. One more measure is the change at an episode's start."""
+    rows = {name: frames[name][mask] for name in ("stream", "key", "begins_episode", *MEASURES)}
     begins = begins_group(rows["stream"], rows["key"])
     first, image = np.flatnonzero(begins), np.cumsum(begins) - 1
     slots = (len(MEASURES) + 1) * 256
@@ -179,19 +172,17 @@ def _histogram(rows: Columns) -> Columns:
     }
 
 
-def _abrupt(rows: Columns) -> Columns:
-    """The largest changes within episodes, and apart from them those between episodes."""
+def _largest_jumps(rows: Columns) -> Columns:
+    """Returns the largest changes within episodes, and apart from them those between episodes."""
     change = np.where(rows["shows_nothing"] | np.roll(rows["shows_nothing"], 1), 0, rows["change"])
     chosen = []
-    for candidates in (
-        np.flatnonzero(rows["begins_episode"]),
-        np.flatnonzero(~rows["begins_episode"]),
-    ):
-        largest = candidates[np.argsort(change[candidates], kind="stable")[-MAX_ABRUPT_ROWS:]]
+    for mask in (rows["begins_episode"], ~rows["begins_episode"]):
+        candidates = np.flatnonzero(mask)
+        largest = candidates[np.argsort(change[candidates], kind="stable")[-MAX_JUMP_ROWS:]]
         chosen.append(largest[change[largest] > 0])
     picked = np.sort(np.concatenate(chosen))
     return {
-        **_identity(rows, picked, picked),
+        **_span_columns(rows, picked, picked),
         "change": rows["change"][picked],
         "rough_down": rows["rough_down"][picked],
         "rough_down_before": rows["rough_down_before"][picked],
@@ -201,10 +192,10 @@ def _abrupt(rows: Columns) -> Columns:
 
 
 def _is_jump(change: Array, begins_episode: Array) -> Array:
-    """Whether a frame changes far more than any of the few before it did."""
+    """Returns whether a frame changes far more than any of the few before it did."""
     within = np.where(begins_episode, 0, change).astype(np.int16)
     recent = np.zeros(len(change), np.int16)
-    for distance in range(1, JUMP_HISTORY + 1):
+    for distance in range(1, JUMP_HISTORY_FRAMES + 1):
         np.maximum(recent[distance:], within[:-distance], out=recent[distance:])
     is_jump: Array = within >= np.maximum(JUMP_LEVELS, JUMP_FACTOR * recent)
     return is_jump
@@ -216,14 +207,16 @@ def _distance(one: Array, other: Array) -> Array:
 
 
 def _roughness(pixels: Array, neighbours: Array) -> Array:
-    """The mean clipped distance between neighbours, in quarter levels."""
-    total = np.minimum(_distance(pixels, neighbours), ROUGHNESS_CLIP).sum(axis=1, dtype=np.uint16)
+    """Returns the mean clipped distance between neighbours, in quarter levels."""
+    total = np.minimum(_distance(pixels, neighbours), MAX_ROUGHNESS_LEVELS).sum(
+        axis=1, dtype=np.uint16
+    )
     quarters: Array = (total * 4 // SKETCH_POINTS).astype(np.uint8)
     return quarters
 
 
 def _detail(pixels: Array) -> Array:
-    """How many points stand out from the background. Points take turns through three channels."""
+    """Returns how many points stand out from the background. Points cycle through 3 channels."""
     channels = np.ascontiguousarray(pixels.T).reshape(SKETCH_POINTS // 3, 3, -1)
     one, two, three = channels[4], channels[8], channels[12]
     median = np.maximum(np.minimum(one, two), np.minimum(np.maximum(one, two), three))
@@ -232,7 +225,7 @@ def _detail(pixels: Array) -> Array:
 
 
 def _is_grainy(sketches: Array) -> Array:
-    """Whether most points differ from their neighbours, and about as much as from far points."""
+    """Returns whether most points differ from their neighbours, about as much as from far ones."""
     pixels = sketches[:, :SKETCH_POINTS]
     near = _distance(pixels, sketches[:, SKETCH_POINTS : 2 * SKETCH_POINTS])
     far = _distance(pixels, np.roll(pixels, 3, axis=1))  # the same channel
@@ -242,7 +235,7 @@ def _is_grainy(sketches: Array) -> Array:
 
 
 def _unpainted(pixels: Array) -> Array:
-    """How many points at the top or at the bottom of the frame are black."""
+    """Returns how many points at the top or at the bottom of the frame are black."""
     is_painted = pixels != 0
     longest = np.maximum(is_painted.argmax(axis=1), is_painted[:, ::-1].argmax(axis=1))
     points: Array = np.where(is_painted.any(axis=1), longest, SKETCH_POINTS).astype(np.uint8)

@@ -40,6 +40,5 @@ def _merge(parts: Columns, begins: Array) -> pd.DataFrame:
         return chosen
 
     with np.errstate(invalid="ignore", over="ignore"):
-        return pd.DataFrame(
-            {name: merged(name, values) for name, values in parts.items()}, copy=False
-        )
+        columns = {name: merged(name, values) for name, values in parts.items()}
+    return pd.DataFrame(columns, copy=False)

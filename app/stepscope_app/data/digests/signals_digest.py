@@ -22,8 +22,9 @@ from stepscope_app.data.grouping import (
 # Up to this many phases or values of one name in a segment are each a bin of their own.
 MAX_BINS = 1024
 # Samples are thinned to about this many a segment, and to those around each jump.
-SAMPLES_A_SEGMENT = 4000
-JUMPS = {"rss": 2e6, "memory": 2e6, "memory_used": 2e6, "available": 50e6, "throttle": 0}
+SAMPLES_PER_SEGMENT = 4000
+# Bytes by which a column must change to count as a jump. Any change of `throttle` is one.
+MIN_JUMPS = {"rss": 2e6, "memory": 2e6, "memory_used": 2e6, "available": 50e6, "throttle": 0}
 
 
 def digest_signals(signals: Columns, source: int, before: Digest | None) -> Digest:
@@ -37,9 +38,8 @@ def digest_signals(signals: Columns, source: int, before: Digest | None) -> Dige
         start, length = seconds(waits["time"][rows]), seconds(waits["duration"][rows])
         part = timing.digest_waits(source, timer, start, length, bin_of, {}, rows)
         part.slow["nth"] = part.slow["nth"] + counts.get(timer, 0)
-        part.bins["depth"] = np.full(
-            len(part.bins["end"]), waits["depth"][rows].min(initial=0xFFFF)
-        )
+        depth = waits["depth"][rows].min(initial=0xFFFF)
+        part.bins["depth"] = np.full(len(part.bins["end"]), depth)
         counts[timer] = counts.get(timer, 0) + len(rows)
         parts.append(part)
     joined = timing.Waits.joined(parts)
@@ -84,18 +84,18 @@ def _metrics(rows: Columns) -> Digest:
 def digest_samples(
     part: digests.Part, samples: Columns, source: int, before: Digest | None
 ) -> Digest:
-    """For the monitor's tables: the same columns, with time in seconds, and fewer rows."""
+    """Thins a segment of the monitor's samples. The columns stay, with time in seconds."""
     keys = [key for key in ("pid", "gpu", "graphics") if key in samples]
     rows = sorted_by(samples, *keys)
     rows = {**rows, "time": seconds(rows["time"])}
-    if len(rows["time"]) > SAMPLES_A_SEGMENT:
+    if len(rows["time"]) > SAMPLES_PER_SEGMENT:
         series = begins_group(rows["source"], *(rows[key] for key in keys))
-        width = max(1e-3, np.ptp(rows["time"]) * series.sum() / SAMPLES_A_SEGMENT)
+        width = max(1e-3, np.ptp(rows["time"]) * series.sum() / SAMPLES_PER_SEGMENT)
         slot = (rows["time"] // width).astype(np.int64)
         keep = series | begins_group(slot) | np.roll(series, -1)
-        for name, least in JUMPS.items():
+        for name, min_jump in MIN_JUMPS.items():
             if name in rows:
-                jumps = np.abs(np.diff(rows[name].astype(float), prepend=np.nan)) > least
+                jumps = np.abs(np.diff(rows[name].astype(float), prepend=np.nan)) > min_jump
                 keep |= jumps | np.roll(jumps, -1)
         if "threads" in rows:  # Only some samples have the slow figures.
             complete = np.flatnonzero(~np.isnan(rows["threads"]))
@@ -105,7 +105,7 @@ def digest_samples(
 
 
 def digest_episodes(episodes: Columns, source: int, before: Digest | None) -> Digest:
-    """The episodes of a large vector env, in the shape of those that are counted from steps."""
+    """Returns a large vector env's episodes, in the shape of those counted from steps."""
     size = len(episodes["time"])
     lengths = episodes["length"].astype(np.int64)
     return {

@@ -21,15 +21,16 @@ TIMER_NAMES = {
     STEP: "step", RESET: "reset", RENDER: "render", GAP: "gap", STEP_WITH_RESET: "step",
     GAP_BEFORE_RESET: "gap", GC: "gc", EPISODE: "episode",
 }  # fmt: skip
+PHASE = "phase:"  # begins the name of a phase's timer
 
 BINS_A_SEGMENT = 128
-BUCKETS_AN_OCTAVE = 8
+BUCKETS_PER_OCTAVE = 8
 # Waits that are kept one by one: the longest few, if they stand out or are long by any measure.
 MAX_SLOW_ROWS = 512
-SLOW_FACTOR = 3
-SLOW_FLOOR_SECONDS = 1e-3
+SLOW_FACTOR = 3  # times the median
+MIN_SLOW_SECONDS = 1e-3
 LONG_SECONDS = 0.2
-MIN_SECONDS = 1e-8
+MIN_SECONDS = 1e-8  # where the histogram's first bucket begins
 
 
 class Waits(NamedTuple):
@@ -42,16 +43,28 @@ class Waits(NamedTuple):
         return cls(*(concatenate(list(same)) for same in zip(*parts, strict=True)))
 
 
+def is_phase(timer_name: str) -> bool:
+    return timer_name.startswith(PHASE)
+
+
+def phase_name(timer_name: str) -> str:
+    return timer_name.removeprefix(PHASE)
+
+
+def is_between_calls(timer_name: str) -> bool:
+    return timer_name == "gap" or is_phase(timer_name)
+
+
 def bucket_seconds(bucket: Array) -> Array:
-    """The middle of a histogram bucket."""
-    middle: Array = MIN_SECONDS * 2 ** ((bucket + 0.5) / BUCKETS_AN_OCTAVE)
+    """Returns the middle of each histogram bucket, in seconds."""
+    middle: Array = MIN_SECONDS * 2 ** ((bucket + 0.5) / BUCKETS_PER_OCTAVE)
     return middle
 
 
 def digest_waits(
     source: int, timer: int, start: Array, length: Array, bin_of: Array, facts: Columns, rows: Array
 ) -> Waits:
-    """`facts[name][rows[i]]` describes wait `i`, and is kept with it if it is slow."""
+    """Sums up one timer's waits. A slow wait `i` is kept with each `facts[name][rows[i]]`."""
     octaves = np.log2(np.maximum(length, MIN_SECONDS) / MIN_SECONDS)
     first, last = bounds(begins_group(bin_of))
     count = last - first + 1
@@ -65,14 +78,13 @@ def digest_waits(
         # The geometric mean, which a few spikes hardly move.
         "typical": MIN_SECONDS * 2 ** (reduce_groups(np.add, octaves, first) / count),
     }
-    buckets = (octaves * BUCKETS_AN_OCTAVE).astype(np.intp)
+    buckets = (octaves * BUCKETS_PER_OCTAVE).astype(np.intp)
     counts = np.bincount(buckets)
     filled = np.flatnonzero(counts)
     histogram = {"bucket": filled, "count": counts[filled]}
     median = bucket_seconds(np.searchsorted(np.cumsum(counts), [len(length) / 2])).item()
-    slow = np.flatnonzero(
-        length >= min(max(SLOW_FLOOR_SECONDS, SLOW_FACTOR * median), LONG_SECONDS)
-    )
+    threshold = min(max(MIN_SLOW_SECONDS, SLOW_FACTOR * median), LONG_SECONDS)
+    slow = np.flatnonzero(length >= threshold)
     if len(slow) > MAX_SLOW_ROWS:
         slow = np.sort(slow[np.argpartition(length[slow], -MAX_SLOW_ROWS)[-MAX_SLOW_ROWS:]])
     slow_rows = {"start": start[slow], "seconds": length[slow], "nth": slow}

@@ -12,33 +12,30 @@ import numpy as np
 
 from stepscope import words
 from stepscope.store.schema import Array
+from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings.associations import matching
+from stepscope_app.findings.associations import matching, signals
 from stepscope_app.findings.associations.matching import Matched
-from stepscope_app.findings.associations.signals import COUNT, LENGTH, LEVEL, Signal, signals_around
+from stepscope_app.findings.associations.signals import COUNT, DURATION, LEVEL, Signal
+from stepscope_app.findings.common import model
 from stepscope_app.findings.common.kind import Controls
-from stepscope_app.findings.common.model import (
-    Association,
-    Basis,
-    Finding,
-    basis_of,
-    occurrence_table,
-)
+from stepscope_app.findings.common.model import Association, Basis, Finding
 
-# The chance of any false association for one finding. It is divided among the signals.
+# The probability of any false association for one finding. It is divided among the signals.
 SIGNIFICANCE = 0.01
 # A difference must show in this share of the cases, so that "follows" is true of the fault.
-MIN_SHARE = 0.5
+MIN_CASE_SHARE = 0.5
 # A wait is longer than usual at this factor.
 LONGER_FACTOR = 1.5
 # A level differs if it is this many median deviations from that of the controls.
 LEVEL_DEVIATIONS = 1.5
 # Something that happens is worth naming only if at most this share of healthy moments has it.
 RARE_SHARE = 0.25
-# For a lone onset no test has any power, so a signal must exceed all of this many controls by far.
-MIN_LONE_CONTROLS = 30
-LONE_FACTOR = 3.0
-LONE_SECONDS = 0.02
+# No test has power for a single onset. So its signal must be this many times the highest of at
+# least this many controls, and a wait at least this long.
+MIN_SINGLE_CONTROLS = 30
+SINGLE_FACTOR = 3.0
+MIN_SINGLE_SECONDS = 0.02
 # A phase that lasts this share of a gap says what the gap is.
 FILLING_SHARE = 0.5
 MIN_CASES = 3
@@ -63,7 +60,8 @@ class _Comparison:
 
 
 def associate(data: RunData, finding: Finding, controls: Controls) -> list[Association]:
-    occurrences = occurrence_table(finding)
+    """Returns the signals that set a finding's onsets or episodes apart from healthy ones."""
+    occurrences = model.occurrence_table(finding)
     occurrences = occurrences[occurrences["stream_id"].notna() & occurrences["start"].notna()]
     if occurrences.empty or _explains_an_exception(data, finding):
         return []
@@ -78,13 +76,13 @@ def associate(data: RunData, finding: Finding, controls: Controls) -> list[Assoc
     found = _significant([one for one in comparisons if one.signal.name not in own])
     # A fault that has stayed, in episode after episode, has only one onset.
     if max((len(one.sets) for one in comparisons), default=0) < MIN_CASES:
-        lone = _compare(data, matching.first_onset(data, occurrences), "onset", onsets)
-        found = [one for one in map(_unusual, lone) if one is not None and one.signal not in own]
+        single = _compare(data, matching.first_onset(data, occurrences), "onset", onsets)
+        found = [one for one in map(_unusual, single) if one is not None and one.signal not in own]
     return _without_repeats(found)
 
 
 def _explains_an_exception(data: RunData, finding: Finding) -> bool:
-    """Whether it quotes an exception, whose own finding says what came with it."""
+    """Returns whether it quotes an exception, whose own finding says what came with it."""
     raised = [event["time"] for event in data.record.events("exception")]
     return finding.evidence.get("first") in raised
 
@@ -92,32 +90,30 @@ def _explains_an_exception(data: RunData, finding: Finding) -> bool:
 def _own_signals(finding: Finding) -> set[object]:
     place = finding.evidence.get("place")
     own = {place, finding.evidence.get("call")}
-    own |= {f"metric:{key}" for key in occurrence_table(finding)["key"].dropna().unique()}
-    return own | {"gap"} if str(place).startswith("phase:") else own
+    own |= {f"metric:{key}" for key in model.occurrence_table(finding)["key"].dropna().unique()}
+    return own | {"gap"} if timing.is_phase(str(place)) else own
 
 
 def _compare(data: RunData, matched: list[Matched], unit: str, total: int) -> list[_Comparison]:
     found: dict[tuple[str, str], _Comparison] = {}
     for stream in dict.fromkeys(one.stream for one in matched):
         own = [one for one in matched if one.stream is stream]
-        ranges = _joined([(one.starts.min(), one.ends.max()) for one in own])
-        signals = signals_around(data, stream, ranges)
+        ranges = _merge_ranges([(one.starts.min(), one.ends.max()) for one in own])
+        nearby = signals.signals_around(data, stream, ranges)
         for one in own:
-            for signal in filter(None, [one.gap, *signals]):
+            for signal in filter(None, [one.gap, *nearby]):
                 # Levels drift. Whole episodes differ in length, and so in what can happen in them.
-                if not (one.is_balanced if signal.sort == LEVEL else unit == "onset"):
+                if not (one.is_balanced if signal.category == LEVEL else unit == "onset"):
                     continue
                 values = signal.over(one.starts, one.ends)
                 is_known = ~np.isnan(values)
                 if is_known[0] and is_known[1:].any():
-                    empty = _Comparison(signal, [], unit, total)
-                    found.setdefault((signal.name, signal.noun), empty).sets.append(
-                        values[is_known]
-                    )
+                    key, empty = (signal.name, signal.noun), _Comparison(signal, [], unit, total)
+                    found.setdefault(key, empty).sets.append(values[is_known])
     return [one for _, one in sorted(found.items()) if any(np.ptp(values) for values in one.sets)]
 
 
-def _joined(ranges: list[tuple[float, float]]) -> list[tuple[float, float]]:
+def _merge_ranges(ranges: list[tuple[float, float]]) -> list[tuple[float, float]]:
     joined: list[tuple[float, float]] = []
     for start, end in sorted(ranges):
         if joined and start <= joined[-1][1]:
@@ -126,8 +122,8 @@ def _joined(ranges: list[tuple[float, float]]) -> list[tuple[float, float]]:
     return joined
 
 
-def chance(sets: list[Array]) -> float:
-    """Of cases ranking this high among their controls, or higher, if they were no different."""
+def _p_value(sets: list[Array]) -> float:
+    """Returns the probability that cases like their controls would rank at least this high."""
     distribution, observed = np.ones(1), 0
     for values in sets:
         ordered = np.sort(values)
@@ -139,18 +135,18 @@ def chance(sets: list[Array]) -> float:
 
 
 def _significant(comparisons: list[_Comparison]) -> list[Association]:
-    """Those of whole episodes first, and then the surest."""
+    """Returns the significant associations: those of whole episodes first, then the surest."""
     tests = [(one, 1) for one in comparisons]
     tests += [(one, -1) for one in comparisons if one.signal.may_be_lower]
     found = []
     for comparison, sign in tests:
         signal = comparison.signal
         # Waits that differ by less than matters count as equal.
-        grain = signal.least_difference if signal.sort == LENGTH else 0
-        sets = [sign * (np.ceil(values / grain) if grain else values) for values in comparison.sets]
-        probability = chance(sets)
+        quantum = signal.min_difference if signal.category == DURATION else 0
+        sets = [sign * (np.ceil(one / quantum) if quantum else one) for one in comparison.sets]
+        probability = _p_value(sets)
         if probability <= SIGNIFICANCE / len(tests):
-            is_level = signal.sort == LEVEL
+            is_level = signal.category == LEVEL
             summary = _level_sentence(comparison, sign) if is_level else _event_sentence(comparison)
             if summary:
                 order = comparison.unit != "episode", probability
@@ -160,13 +156,12 @@ def _significant(comparisons: list[_Comparison]) -> list[Association]:
 
 def _association(comparison: _Comparison, summary: str) -> Association:
     affected, healthy = tuple(comparison.cases.tolist()), tuple(comparison.controls.tolist())
-    return Association(
-        comparison.signal.name, summary, Basis(comparison.signal.unit, affected, healthy)
-    )
+    basis = Basis(comparison.signal.unit, affected, healthy)
+    return Association(comparison.signal.name, summary, basis)
 
 
 def _how_many(chosen: Array, comparison: _Comparison, verb: str) -> str:
-    """As in "Each of the 10 onsets follows"."""
+    """Returns a phrase such as "Each of the 10 onsets follows"."""
     noun = "affected episodes" if comparison.unit == "episode" else "onsets"
     cases = f"the {len(chosen)} {noun}"
     if len(chosen) < comparison.total:
@@ -177,15 +172,15 @@ def _how_many(chosen: Array, comparison: _Comparison, verb: str) -> str:
 def _event_sentence(comparison: _Comparison) -> str | None:
     signal, cases, controls = comparison.signal, comparison.cases, comparison.controls
     usual = float(np.median(signal.values))
-    is_long = cases >= max(LONGER_FACTOR * usual, usual + signal.least_difference)
+    is_long = cases >= max(LONGER_FACTOR * usual, usual + signal.min_difference)
     is_long &= cases > np.quantile(controls, 1 - RARE_SHARE)
-    if signal.sort == LENGTH and is_long.mean() >= MIN_SHARE:
+    if signal.category == DURATION and is_long.mean() >= MIN_CASE_SHARE:
         return (
             f"{_how_many(is_long, comparison, 'follow')} {signal.noun} of about"
             f" {words.duration(np.median(cases[is_long]))} (usually {words.duration(usual)})."
         )
     healthy_share = (controls > 0).mean()
-    if (cases > 0).mean() >= MIN_SHARE and healthy_share <= RARE_SHARE:
+    if (cases > 0).mean() >= MIN_CASE_SHARE and healthy_share <= RARE_SHARE:
         healthy = f"{words.percent(healthy_share)} of the" if healthy_share else "none of the"
         return (
             f"{_how_many(cases > 0, comparison, 'follow')} {signal.noun}, against {healthy}"
@@ -197,13 +192,11 @@ def _event_sentence(comparison: _Comparison) -> str | None:
 def _level_sentence(comparison: _Comparison, sign: int) -> str | None:
     signal = comparison.signal
     healthy = np.array([np.median(values[1:]) for values in comparison.sets])
-    deviations = [
-        np.median(np.abs(values[1:] - level))
-        for values, level in zip(comparison.sets, healthy, strict=True)
-    ]
-    least = max(signal.least_difference, LEVEL_DEVIATIONS * np.median(deviations))
-    differs = sign * (comparison.cases - healthy) > least
-    if differs.mean() < MIN_SHARE:
+    pairs = zip(comparison.sets, healthy, strict=True)
+    deviations = [np.median(np.abs(values[1:] - level)) for values, level in pairs]
+    minimum = max(signal.min_difference, LEVEL_DEVIATIONS * np.median(deviations))
+    differs = sign * (comparison.cases - healthy) > minimum
+    if differs.mean() < MIN_CASE_SHARE:
         return None
     return (
         f"{_how_many(differs, comparison, 'come')} with a {'high' if sign > 0 else 'low'} in"
@@ -214,9 +207,9 @@ def _level_sentence(comparison: _Comparison, sign: int) -> str | None:
 
 
 def _unusual(comparison: _Comparison) -> Association | None:
-    """For a lone onset."""
+    """Returns an association for a single onset, if its signal exceeds all before it."""
     case, controls = comparison.cases[0], comparison.controls
-    if len(controls) < MIN_LONE_CONTROLS or case <= controls.max():
+    if len(controls) < MIN_SINGLE_CONTROLS or case <= controls.max():
         return None
     what = _beyond_all_before(comparison.signal, case, controls)
     subject = "The first onset" if comparison.total > 1 else "It"
@@ -226,14 +219,14 @@ def _unusual(comparison: _Comparison) -> Association | None:
 def _beyond_all_before(signal: Signal, case: float, controls: Array) -> str | None:
     earlier = f"the {len(controls):,} healthy steps before"
     highest = controls.max()
-    if signal.sort == COUNT and not highest:
+    if signal.category == COUNT and not highest:
         return f"follows {signal.noun}, as none of {earlier} does"
-    if signal.sort == LENGTH and case >= max(LONE_FACTOR * highest, LONE_SECONDS):
+    if signal.category == DURATION and case >= max(SINGLE_FACTOR * highest, MIN_SINGLE_SECONDS):
         usual = f"at most {words.duration(highest)}" if highest else "there is none"
         return f"follows {signal.noun} of {words.duration(case)} ({usual} in {earlier})"
     # Against the whole range, since a level that drifts is always at its highest yet.
-    is_far = case - highest >= max(LONE_FACTOR * np.ptp(controls), 2 * signal.least_difference)
-    if signal.sort == LEVEL and signal.name != "cpu" and is_far:
+    is_far = case - highest >= max(SINGLE_FACTOR * np.ptp(controls), 2 * signal.min_difference)
+    if signal.category == LEVEL and signal.name != "cpu" and is_far:
         before = _amount(np.median(controls), signal)
         return f"comes with a jump in {signal.noun}, from {before} to {_amount(case, signal)}"
     return None
@@ -244,16 +237,18 @@ def _amount(value: float, signal: Signal) -> str:
 
 
 def _without_repeats(found: list[Association]) -> list[Association]:
-    """One for each signal; and no gap where a phase says what fills it."""
+    """Keeps one association for each signal, and no gap where a phase says what fills it."""
     first_of_each: dict[str, Association] = {}
     for association in found:
         first_of_each.setdefault(association.signal, association)
     gap = first_of_each.get("gap")
-    phases = [one for name, one in first_of_each.items() if name.startswith("phase:")]
-    if gap and any(_length(phase) >= FILLING_SHARE * _length(gap) for phase in phases):
+    phases = [one for name, one in first_of_each.items() if timing.is_phase(name)]
+    if gap and any(
+        _median_seconds(phase) >= FILLING_SHARE * _median_seconds(gap) for phase in phases
+    ):
         del first_of_each["gap"]
     return list(first_of_each.values())[:MAX_ASSOCIATIONS]
 
 
-def _length(association: Association) -> float:
-    return float(np.median(basis_of(association).affected))
+def _median_seconds(association: Association) -> float:
+    return float(np.median(model.basis_of(association).affected))

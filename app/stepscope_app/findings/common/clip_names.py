@@ -1,4 +1,4 @@
-"""In a run made from videos each episode is a clip, and people know clips by their file names."""
+"""Names the clips of a run made from videos. Each episode is one, known by its file's name."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from stepscope import words
 from stepscope_app.data.run_data import RunData, until_refresh
 from stepscope_app.findings.common.model import Finding, occurrence_table
 
-MAX_NAMED = 6
+MAX_CLIPS_NAMED = 6
 
 
 @until_refresh
 def names(data: RunData) -> dict[tuple[int, int], str]:
-    """By stream and episode."""
+    """Returns the file name of each clip, by stream and episode."""
     return {
         (event["source"], event["episode"]): str(event.get("name"))
         for event in data.record.events("clip")
@@ -29,21 +29,21 @@ def is_clip(data: RunData, rows: pd.DataFrame) -> pd.Series:
 
 
 def is_among_other_sizes(data: RunData, rows: pd.DataFrame) -> pd.Series:
-    """Such clips show different envs or cameras, so none says how another should look."""
+    """Marks the rows of clips whose sizes vary: they show different envs, so give no baseline."""
     sizes = {(str(one.get("source")), str(one.get("shape"))) for one in data.record.events("clip")}
     counts = Counter(source for source, _ in sizes)
     return rows["stream"].isin({stream for stream, _ in names(data) if counts[str(stream)] > 1})
 
 
 def named(data: RunData, finding: Finding) -> Finding:
-    """The finding, with the clips that it occurs in added to its summary and its evidence."""
+    """Adds the clips that a finding occurs in to its summary and evidence, and returns it."""
     if not names(data):
         return finding
     places = occurrence_table(finding)[["stream_id", "episode"]].dropna().drop_duplicates()
     clips = [names(data)[one] for one in places.itertuples(False, None) if one in names(data)]
     if clips:
         subject = "clip is" if len(clips) == 1 else "clips are"
-        finding.summary += f" The {subject} {words.listing(clips, MAX_NAMED)}."
+        finding.summary += f" The {subject} {words.listing(clips, MAX_CLIPS_NAMED)}."
         finding.evidence["clips"] = clips
         finding.advice = re.sub(r" `watch\(.*", "", finding.advice)  # There is no loop to react.
     return finding

@@ -16,8 +16,8 @@ from stepscope_app.findings.common import locate, phrases
 from stepscope_app.findings.common.kind import Kind
 from stepscope_app.findings.common.model import ERROR, WARNING, Finding
 
-LAST_LINES = 20
-GIVING_UP_SECONDS = 3.0
+MAX_LAST_LINES = 20
+EXIT_WINDOW_SECONDS = 3.0  # An exit this soon after an exception is due to it.
 
 
 @until_refresh
@@ -26,7 +26,7 @@ def causes(data: RunData) -> list[Failure]:
 
 
 def grouped(data: RunData, *end_kinds: str) -> Iterator[list[Failure]]:
-    """The failures of these kinds, with the repeats of each together."""
+    """Returns the failures of these kinds, with the repeats of each together."""
     groups: dict[object, list[Failure]] = defaultdict(list)
     for failure in causes(data):
         end = failure.end
@@ -38,8 +38,9 @@ def grouped(data: RunData, *end_kinds: str) -> Iterator[list[Failure]]:
 
 
 def finding(
-    data: RunData, kind: Kind, failures: list[Failure], more: str, advice: str, **evidence: Any
+    data: RunData, kind: Kind, failures: list[Failure], details: str, advice: str, **evidence: Any
 ) -> Finding:
+    """Returns the finding for a group of failures. `details` follows its first sentence."""
     first = failures[0]
     process = first.process
     phases = [name for name, _ in data.record.open_phases(process)] if first.is_fatal else []
@@ -58,7 +59,7 @@ def finding(
         "echoes": [str(echo) for failure in failures for echo in failure.echoes],
     }
     severity = ERROR if any(failure.is_harmful for failure in failures) else WARNING
-    summary = _summary(failures, phases, more)
+    summary = _summary(failures, phases, details)
     return kind.finding(severity, summary, advice, occurrences, evidence, _subject(first))
 
 
@@ -70,33 +71,34 @@ def _subject(failure: Failure) -> str:
     return str(end.signal or end.code)
 
 
-def _summary(failures: list[Failure], phases: list[str], more: str) -> str:
+def _summary(failures: list[Failure], phases: list[str], details: str) -> str:
     first = failures[0]
     inside = f", in the phase {phases[-1]}" if phases else ""
-    sentences = [f"{words.capital(str(first))}{inside}.", more]
+    sentences = [f"{words.capital(str(first))}{inside}.", details]
     sentences += [one.describe_echo(echo) for one in failures for echo in one.echoes][:1]
     if len(failures) > 1:
         processes = words.count(len({one.process for one in failures}), "process", "processes")
         hosts = phrases.on_hosts([one.process for one in failures])
         sentences.append(f"It happened {len(failures):,} times, in {processes}{hosts}.")
     if not any(failure.is_harmful for failure in failures):
-        sentences.append("The process then exited." if _gave_up(first) else "The process went on.")
+        outcome = "then exited" if _exited_to_restart(first) else "went on"
+        sentences.append(f"The process {outcome}.")
     return " ".join(filter(None, sentences))
 
 
-def _gave_up(failure: Failure) -> bool:
-    """A runner of RLlib catches its env's exception and exits cleanly, to be restarted."""
+def _exited_to_restart(failure: Failure) -> bool:
+    """Returns whether it caught its env's exception and exited cleanly, as RLlib's runners do."""
     ended = failure.process.end.time
-    is_soon = ended is not None and ended - failure.time < GIVING_UP_SECONDS
+    is_soon = ended is not None and ended - failure.time < EXIT_WINDOW_SECONDS
     return is_soon and failure.process.last("label") is not None
 
 
 def last_lines(data: RunData, process: Process, moment: float) -> list[str]:
-    return data.record.last_lines(process.host, moment, LAST_LINES)
+    return data.record.last_lines(process.host, moment, MAX_LAST_LINES)
 
 
 def libraries(process: Process) -> dict[str, list[str]]:
-    """The paths of what it has loaded, by family."""
+    """Returns the paths of the native libraries that a process has loaded, by family."""
     paths = {str(path) for event in process.all("libraries") for path in event["paths"]}
     found: dict[str, list[str]] = defaultdict(list)
     for path in sorted(paths):
@@ -105,7 +107,7 @@ def libraries(process: Process) -> dict[str, list[str]]:
 
 
 def two_openmp_runtimes(processes: list[Process]) -> str:
-    """A sentence that names them, or nothing."""
+    """Returns a sentence that names the OpenMP runtimes if a process loaded several, else ""."""
     paths = max((libraries(one).get("openmp", []) for one in processes), key=len, default=[])
     if len(paths) < 2:
         return ""

@@ -16,12 +16,12 @@ from stepscope_app.data.contents import Has
 from stepscope_app.data.grouping import runs
 from stepscope_app.data.run_data import RunData
 
-MAX_STRETCHES = 100
+MAX_OCCURRENCES = 100
 
 
 def of_streams(data: RunData, rows: pd.DataFrame, key: str | None = None) -> pd.DataFrame:
-    """For rows whose `stream` is an id, and whose `key`, if they have one, is an image's number."""
-    streams = [data.stream(stream) for stream in rows["stream"].unique().tolist()]
+    """Returns occurrences for rows whose `stream` is an id, and any `key` an image's number."""
+    streams = data.streams_in(rows)
     keys: Any = key
     if key is None and "key" in rows:
         pairs = zip(rows["stream"].tolist(), rows["key"].tolist(), strict=True)
@@ -44,15 +44,10 @@ def at_moment(
     key: str | None = None,
     stream: Stream | None = None,
 ) -> dict[str, Any]:
-    """An occurrence that belongs to no stream, with the step that the run was at."""
+    """Returns an occurrence for a range of time, with the step that the run was at."""
     host = process.host if process else host
-    occurrence: dict[str, Any] = {
-        "start": start,
-        "end": end,
-        "key": key,
-        "host": host and host.name,
-    }
-    occurrence["pid"] = process and process.pid
+    occurrence: dict[str, Any] = {"start": start, "end": end, "key": key}
+    occurrence |= {"host": host and host.name, "pid": process and process.pid}
     if not data.has(Has.STEPS):  # The only steps may be those of clips, which have no dates.
         return occurrence
     stream = stream or places.stream_of(data, process, host)
@@ -66,20 +61,17 @@ def at_moment(
 
 
 def while_true(data: RunData, times: Array, mask: Array, host: Host) -> list[dict[str, Any]]:
-    """An occurrence for each stretch of a host's samples in which the mask holds."""
-    first, last = (times[rows[:MAX_STRETCHES]] for rows in runs(mask))
+    """Returns an occurrence for each stretch of a host's samples in which the mask holds."""
+    first, last = (times[rows[:MAX_OCCURRENCES]] for rows in runs(mask))
     return [at_moment(data, start, end, host=host) for start, end in zip(first, last, strict=True)]
 
 
 def at_position(
     process: Process, position: Position | None, start: float, end: float | None
 ) -> dict[str, Any]:
-    occurrence: dict[str, Any] = {
-        "start": start,
-        "end": end,
-        "host": process.host.name,
-        "pid": process.pid,
-    }
+    """Returns an occurrence at the step that a process is known to have been at."""
+    occurrence: dict[str, Any] = {"start": start, "end": end}
+    occurrence |= {"host": process.host.name, "pid": process.pid}
     if position is not None:
         stream = position.stream
         occurrence |= {"stream": stream.name, "stream_id": stream.counted_as.id}

@@ -19,7 +19,7 @@ SEVERITIES = (ERROR, WARNING, INFO)
 
 
 class _ReadsLikeJson:
-    """`finding["kind"]` works as it does on the output of `diagnose --json`."""
+    """Makes `finding["kind"]` work as it does on the output of `diagnose --json`."""
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._json_fields():
@@ -86,7 +86,7 @@ class Finding(_ReadsLikeJson):
         occurrences: Occurrences = (),
         evidence: dict[str, Any] | None = None,
     ) -> None:
-        """`occurrences` may be a DataFrame with some of the fields of an Occurrence as columns."""
+        """Makes a finding. `occurrences` may be a DataFrame with some of Occurrence's fields."""
         if severity not in SEVERITIES:
             raise UsageError(f"severity={severity!r} is unknown. Use error, warning or info.")
         self.kind = kind
@@ -97,16 +97,12 @@ class Finding(_ReadsLikeJson):
         self.associations: list[Association] = []
         self._subject = ""
         if not isinstance(occurrences, pd.DataFrame):
-            rows = [
-                one.to_dict() if isinstance(one, Occurrence) else dict(one) for one in occurrences
-            ]
-            occurrences = pd.DataFrame(
-                [dict.fromkeys(_OCCURRENCE_TYPES) | row for row in rows], dtype=object
-            )
+            rows = (one.to_dict() if isinstance(one, Occurrence) else one for one in occurrences)
+            empty = dict.fromkeys(_OCCURRENCE_TYPES)
+            occurrences = pd.DataFrame([empty | dict(row) for row in rows], dtype=object)
         occurrences = occurrences.reindex(columns=list(_OCCURRENCE_TYPES)).astype(_OCCURRENCE_TYPES)
-        occurrences["pid"] = occurrences["pid"].where(
-            occurrences["pid"] > 0
-        )  # An imported run's may be unknown.
+        # An imported run may not know its pid.
+        occurrences["pid"] = occurrences["pid"].where(occurrences["pid"] > 0)
         self._table = occurrences.sort_values("start", kind="stable", ignore_index=True)
 
     @classmethod
@@ -124,7 +120,7 @@ class Finding(_ReadsLikeJson):
 
 
 def occurrence_table(finding: Finding) -> pd.DataFrame:
-    """The occurrences as a table in order of time, each also with its `stream_id`."""
+    """Returns the occurrences as a table in order of time, each also with its `stream_id`."""
     return finding._table
 
 
@@ -133,7 +129,7 @@ def basis_of(association: Association) -> Basis:
 
 
 def plain(value: Any) -> Any:
-    """As strict JSON can hold it."""
+    """Returns the value in the types that strict JSON can hold."""
     if isinstance(value, _ReadsLikeJson):
         return value.to_dict()
     if isinstance(value, Mapping):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import pandas as pd
@@ -15,26 +16,37 @@ from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 
 # What this share of the cases does is called the rule.
-MOSTLY = 0.8
+MAJORITY_SHARE = 0.8
 # A percentage of fewer episodes says no more than the two counts do.
-MIN_FOR_A_PERCENTAGE = 10
+MIN_EPISODES_FOR_PERCENT = 10
+# What varies between the repeats of a line: addresses and numbers, without or with their sign.
+_DECIMAL = r"\d+(?:\.\d+)?"
+NUMBER = re.compile(rf"0x[0-9a-fA-F]+|{_DECIMAL}")
+SIGNED_NUMBER = re.compile(rf"-{_DECIMAL}|{NUMBER.pattern}")
+EVENT_NOUNS = {
+    "fork": "a fork",
+    "env_opened": "the opening of {}",
+    "env_closed": "the closing of {}",
+    "mark": "the mark {}",
+}
 
 
-def names_of(streams: list[Stream], most: int = 4) -> str:
-    """In the order of their numbers: their ids are random."""
+def names_of(streams: list[Stream], max_named: int = 4) -> str:
+    """Lists the streams in the order of their numbers, since their ids are random."""
     names = sorted({stream.name for stream in streams}, key=lambda name: (len(name), name))
-    return words.listing(names, most) + on_hosts([stream.process for stream in streams])
+    return words.listing(names, max_named) + on_hosts([stream.process for stream in streams])
 
 
 def on_hosts(processes: list[Process]) -> str:
-    """As in " on node-b". Nothing in a run with one host."""
+    """Returns a phrase such as " on node-b", or "" in a run with one host."""
     hosts = sorted({process.host.name for process in processes if process.is_among_hosts})
     return f" on {words.listing(hosts, 3)}" if hosts else ""
 
 
 def episode_share(data: RunData, spans: pd.DataFrame, names: bool = True) -> str:
-    """As in "in 10 of 205 episodes (4.9%), first at episode 195, step 87"."""
-    groups = {data.stream(stream).group for stream in spans["stream"].unique().tolist()}
+    """Returns a phrase such as "in 10 of 205 episodes (4.9%), first at episode 195, step 87"."""
+    streams = data.streams_in(spans)
+    groups = {stream.group for stream in streams}
     peers = [stream.id for stream in data.record.streams.values() if stream.group in groups]
     episodes = data.episodes()[data.episodes()["stream"].isin(peers)]
     affected = len(spans.drop_duplicates(["stream", "episode"]))
@@ -42,23 +54,22 @@ def episode_share(data: RunData, spans: pd.DataFrame, names: bool = True) -> str
     earliest = spans[spans["start"] == spans["start"].min()]
     episode, step = int(earliest["episode"].iloc[0]), int(earliest["first_step"].iloc[0])
     text = f"in {affected:,} of {words.count(total, 'episode')}"
-    text += f" ({words.percent(affected / total)})" if total >= MIN_FOR_A_PERCENTAGE else ""
+    text += f" ({words.percent(affected / total)})" if total >= MIN_EPISODES_FOR_PERCENT else ""
     if names and len(data.record.streams) > 1:
-        streams = [data.stream(stream) for stream in spans["stream"].unique().tolist()]
         text += f", in {names_of(streams, 3)}"
     return f"{text}, {'first ' if len(spans) > 1 else ''}at episode {episode:,}, step {step:,}"
 
 
 def spoilt_share(data: RunData, spans: pd.DataFrame) -> float:
-    steps = (spans["last_step"] - spans["first_step"].clip(lower=1) + 1).groupby(
-        [spans[name] for name in ("stream", "episode", "first_step")]
-    )
+    """Returns the share of the run's steps that lie in the spans."""
+    lengths = spans["last_step"] - spans["first_step"].clip(lower=1) + 1
+    steps = lengths.groupby([spans["stream"], spans["episode"], spans["first_step"]])
     return min(1.0, float(steps.max().sum()) / max(1, data.step_count()))
 
 
 def _course(data: RunData, spans: pd.DataFrame, state: str) -> str:
-    """How spans with `from_reset` and `to_end` begin and end, as in "turn black mid-episode"."""
-    from_reset, to_end = spans["from_reset"].mean() >= MOSTLY, spans["to_end"].mean() >= MOSTLY
+    """Describes how the spans begin and end, as in "turn black mid-episode"."""
+    from_reset, to_end = (spans[name].mean() >= MAJORITY_SHARE for name in ("from_reset", "to_end"))
     beginning = f"are {state} from reset" if from_reset else f"turn {state} mid-episode"
     if not to_end:
         limit = "up to " if spans["count"].nunique() > 1 else ""
@@ -75,7 +86,7 @@ def _course(data: RunData, spans: pd.DataFrame, state: str) -> str:
 
 
 def _is_cured_by_reset(data: RunData, spans: pd.DataFrame) -> Array:
-    """For each span that lasted until a reset: whether the next episode began well."""
+    """Returns, for each span that lasted until a reset, whether the next episode began well."""
     latest = data.episodes().groupby("stream")["episode"].max()
     followed = spans[spans["to_end"] & (spans["episode"] < spans["stream"].map(latest))]
     successors = pd.MultiIndex.from_arrays([followed["stream"], followed["episode"] + 1])
@@ -85,7 +96,7 @@ def _is_cured_by_reset(data: RunData, spans: pd.DataFrame) -> Array:
 
 
 def frames_of(names: list[str]) -> str:
-    """The subject of a sentence about these images."""
+    """Returns the subject of a sentence about these images."""
     if names == ["observation"]:
         return "Frames"
     return "Rendered frames" if names == ["render"] else f"Frames of {words.listing(names)}"
@@ -97,7 +108,7 @@ def image_names(data: RunData, spans: pd.DataFrame) -> list[str]:
 
 
 def pattern(data: RunData, spans: pd.DataFrame, state: str) -> str:
-    """The sentences that say what happens to the frames, where, and how much is spoilt."""
+    """Returns sentences on what happens to the frames, where, and how much is spoilt."""
     subject = frames_of(image_names(data, spans)) if "key" in spans else "Observations"
     return (
         f"{subject} {_course(data, spans, state)}, {episode_share(data, spans)}."
@@ -106,7 +117,7 @@ def pattern(data: RunData, spans: pd.DataFrame, state: str) -> str:
 
 
 def when(data: RunData, occurrence: dict[str, Any]) -> str:
-    """As in "at episode 3, step 87", or by the clock where the run has no steps."""
+    """Returns a phrase such as "at episode 3, step 87", or a time if the run has no steps."""
     if not data.has(Has.STEPS) and pd.isna(occurrence.get("first_step")):
         return imported.describe_moment(data, occurrence["start"])
     if pd.isna(occurrence.get("episode")):

@@ -45,10 +45,8 @@ class Catalogue:
 
 
 def load_catalogue(store: Path) -> Catalogue:
-    """The user's entries come first, so they can replace the built-in ones."""
-    named = [
-        Path(path) for path in os.environ.get(settings.KNOWN_ERRORS, "").split(os.pathsep) if path
-    ]
+    """Loads the known errors. The user's come first, so they can replace the built-in ones."""
+    named = map(Path, filter(None, os.environ.get(settings.KNOWN_ERRORS, "").split(os.pathsep)))
     in_store = [store / FILE_NAME] if (store / FILE_NAME).is_file() else []
     paths = [*named, *in_store, Path(__file__).with_name(FILE_NAME)]
     return _load(tuple((path, path.stat().st_mtime_ns if path.exists() else 0) for path in paths))
@@ -71,7 +69,7 @@ def _read(path: Path) -> list[KnownError]:
 
 def _entry(path: Path, name: str, table: object) -> KnownError:
     try:
-        fields = _checked(table)
+        fields = _validated(table)
         return KnownError(**{**fields, "id": name, "pattern": re.compile(fields["pattern"])})
     except (ValueError, re.error) as error:
         raise StepscopeError(
@@ -79,7 +77,7 @@ def _entry(path: Path, name: str, table: object) -> KnownError:
         ) from None
 
 
-def _checked(table: object) -> dict[str, Any]:
+def _validated(table: object) -> dict[str, Any]:
     if not isinstance(table, dict) or not {"pattern", "cause"} <= table.keys():
         raise ValueError("it needs a pattern and a cause")
     for field, value in table.items():

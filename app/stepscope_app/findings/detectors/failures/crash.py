@@ -18,34 +18,33 @@ NO_STACK_ADVICE = (
     " `stepscope run`."
 )
 OPENMP_ADVICE = "Keep one OpenMP runtime: take the packages that bring them from one source."
-TELLING_LINES = 5
+MAX_RECENT_LINES = 5
 # What was printed longer than this before a crash has nothing to do with it.
-LAST_WORDS_SECONDS = 3.0
-_TELLS_OF_ERROR = re.compile(r"error|fatal|abort|assert", re.IGNORECASE)
+MAX_LINE_AGE_SECONDS = 3.0
+_ERROR_WORD = re.compile(r"error|fatal|abort|assert", re.IGNORECASE)
 
 
 def detect(data: RunData, limits: None) -> Iterator[Finding]:
     for group in failures.grouped(data, "crash"):
         first = group[0]
-        since = first.time - LAST_WORDS_SECONDS
-        lines = data.record.last_lines(first.process.host, first.time, TELLING_LINES, since)
+        since = first.time - MAX_LINE_AGE_SECONDS
+        lines = data.record.last_lines(first.process.host, first.time, MAX_RECENT_LINES, since)
         where = innermost_frame(first.end.stack)
         openmp = failures.two_openmp_runtimes([first.process])
-        more = " ".join(filter(None, [where and f"It was {where}.", _last_words(lines), openmp]))
+        sentences = [where and f"It was {where}.", _quote_last_output(lines), openmp]
+        details = " ".join(filter(None, sentences))
         if openmp and any("OMP" in line for line in lines):
             advice = OPENMP_ADVICE
         else:
             advice = ADVICE if first.end.stack else NO_STACK_ADVICE
         libraries = failures.libraries(first.process)
-        yield failures.finding(data, KIND, group, more, advice, libraries=libraries)
+        yield failures.finding(data, KIND, group, details, advice, libraries=libraries)
 
 
-def _last_words(lines: list[str]) -> str:
-    """Native code often follows its error with hints, so the error is preferred."""
+def _quote_last_output(lines: list[str]) -> str:
+    """Quotes the first error among the lines, else the last line: hints often follow an error."""
     lines = [line for line in lines if any(map(str.isalpha, line)) and not line.startswith("|")]
-    telling = [line for line in lines if _TELLS_OF_ERROR.search(line)]
-    return (
-        f'Its last words were "{(telling or lines[-1:])[0][:200].strip().rstrip(".")}".'
-        if lines
-        else ""
-    )
+    if not lines:
+        return ""
+    line = next(filter(_ERROR_WORD.search, lines), lines[-1])
+    return f'Its last words were "{line[:200].strip().rstrip(".")}".'

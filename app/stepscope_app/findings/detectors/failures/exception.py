@@ -11,7 +11,7 @@ from stepscope.runinfo.failures import Failure
 from stepscope.runinfo.processes import Process
 from stepscope.runinfo.stack_text import innermost_frame
 from stepscope.store import schema
-from stepscope_app.data import digests, imported, time_split
+from stepscope_app.data import imported, time_split
 from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import failures
@@ -19,12 +19,12 @@ from stepscope_app.findings.common.kind import Controls, Kind
 from stepscope_app.findings.common.model import Finding
 
 KIND = Kind(
-    "exception", "Exception", rank=30, halts=True, controls=Controls(ignored=("console",
-    "env_closed")),
+    "exception", "Exception", rank=30, halts=True,
+    controls=Controls(ignored=("console", "env_closed")),
 )  # fmt: skip
 ADVICE = "Start from this traceback: it is from the process in which the exception began."
 NO_TRACEBACK_ADVICE = "It left no traceback, so the exit was asked for. Its last lines may say why."
-_COUNTS_ITERATIONS = re.compile(r"(^|/)(training_)?(itr|iter|iteration|epoch)s?$", re.IGNORECASE)
+_ITERATION = re.compile(r"(^|/)(training_)?(itr|iter|iteration|epoch)s?$", re.IGNORECASE)
 
 
 def detect(data: RunData, limits: None) -> Iterator[Finding]:
@@ -32,20 +32,20 @@ def detect(data: RunData, limits: None) -> Iterator[Finding]:
         first = group[0]
         advice = ADVICE if first.end.stack else NO_TRACEBACK_ADVICE
         split = time_split.time_split(data, first.process)
-        more = _progress(data, first) if first.is_harmful else ""
-        if more and split:
+        details = _progress(data, first) if first.is_harmful else ""
+        if details and split:
             whose = "Its" if data.has(Has.STEPS) else "The run's"
-            more += f" {whose} time went {time_split.describe_split(split)}."
-        yield failures.finding(data, KIND, group, more, advice, time_split=split)
+            details += f" {whose} time went {time_split.describe_split(split)}."
+        yield failures.finding(data, KIND, group, details, advice, time_split=split)
 
 
 def _progress(data: RunData, failure: Failure) -> str:
-    """How far the process had got, and how far its peers got."""
+    """Describes how far the process had got, and how far its peers got."""
     if data.has(Has.ITERATIONS):
         facts = innermost_frame(failure.end.stack), imported.last_iteration(data, failure.time)
         return f"That was {', '.join(filter(None, facts))}." if any(facts) else ""
     steps: Counter[Process] = Counter()
-    for source, count in data.table(digests.PROGRESS).groupby("source")["steps"].sum().items():
+    for source, count in data.source_totals()["steps"].items():
         steps[data.stream(source).process] += count
     own = steps.pop(failure.process, 0)
     if not own:
@@ -63,10 +63,8 @@ def _progress(data: RunData, failure: Failure) -> str:
 
 
 def _last_iteration(data: RunData, failure: Failure) -> str:
-    """As in "iteration 1,999", if the process logs such a number."""
-    names = {
-        key: name for key, name in data.record.names.items() if _COUNTS_ITERATIONS.search(name)
-    }
+    """Returns a phrase such as "iteration 1,999" if the process logs such a number, else ""."""
+    names = {key: name for key, name in data.record.names.items() if _ITERATION.search(name)}
     own = [chunk for chunk in data.digested("signals") if chunk.process is failure.process]
     for chunk in reversed(own if names else []):
         rows = data.columns(chunk)

@@ -24,35 +24,33 @@ ADVICE = {
     "unknown": "It was probably killed, or its machine went down. `stepscope run` learns the"
     " signal, unless it is killed too.",
 }
-CURVE_POINTS = 50
+MAX_CURVE_POINTS = 50  # besides the peak
 
 
 def detect(data: RunData, limits: None) -> Iterator[Finding]:
     for group in failures.grouped(data, *ADVICE):
         end = group[0].end
         curve = _memory_curve(data, group[0].process)
-        more = _why_memory(curve, end.oom_kills) if end.oom_kills else ""
+        details = _describe_oom(curve, end.oom_kills) if end.oom_kills else ""
         if note := (group[0].process.last("ended") or {}).get("note"):
-            more = f'The log says "{note}".'
-        yield failures.finding(
-            data, KIND, group, more, ADVICE[end.kind], memory=curve, oom_kills=end.oom_kills
-        )
+            details = f'The log says "{note}".'
+        evidence = {"memory": curve, "oom_kills": end.oom_kills}
+        yield failures.finding(data, KIND, group, details, ADVICE[end.kind], **evidence)
 
 
 def _memory_curve(data: RunData, process: Process) -> list[tuple[float, int]]:
-    """Times and resident bytes, with the peak among them."""
+    """Returns times and resident bytes, with the peak among them."""
     samples = data.process_samples().get(process)
     if samples is None:
         return []
-    evenly = np.linspace(0, len(samples) - 1, CURVE_POINTS).astype(int)
+    evenly = np.linspace(0, len(samples) - 1, MAX_CURVE_POINTS).astype(int)
     points = samples.iloc[np.union1d(evenly, [samples["rss"].argmax()])]
     return list(zip(points["time"].tolist(), points["rss"].tolist(), strict=True))
 
 
-def _why_memory(curve: list[tuple[float, int]], oom_kills: list[int]) -> str:
-    counter = (
-        f"The kernel's count of out-of-memory kills rose from {oom_kills[0]} to {oom_kills[-1]}."
-    )
+def _describe_oom(curve: list[tuple[float, int]], oom_kills: list[int]) -> str:
+    before, after = oom_kills[0], oom_kills[-1]
+    counter = f"The kernel's count of out-of-memory kills rose from {before} to {after}."
     if not curve:
         return counter
     first, peak = curve[0][1], max(rss for _, rss in curve)

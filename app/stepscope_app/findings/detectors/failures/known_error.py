@@ -26,35 +26,24 @@ from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import failures, locate, phrases
 from stepscope_app.findings.common.kind import Controls, Kind
 from stepscope_app.findings.common.model import INFO, WARNING, Finding
-from stepscope_app.findings.detectors.failures.catalogue import (
-    HELP,
-    Catalogue,
-    KnownError,
-    load_catalogue,
-)
+from stepscope_app.findings.detectors.failures import catalogue as known_errors
+from stepscope_app.findings.detectors.failures.catalogue import Catalogue, KnownError
 
 KIND = Kind(
-    "known_error", "Known error", rank=130, controls=Controls(first_onset_only=True,
-    ignored=("console",)),
+    "known_error", "Known error", rank=130,
+    controls=Controls(first_onset_only=True, ignored=("console",)),
 )  # fmt: skip
-UNKNOWN_ADVICE = f"The catalogue does not know this line. To add it, see {HELP}."
+UNKNOWN_ADVICE = f"The catalogue does not know this line. To add it, see {known_errors.HELP}."
 _LOGGED_ERROR = re.compile(r"\b(ERROR|FATAL|CRITICAL)\b|\b[A-Z]\w+(Error|Exception): ")
 # Not where the word names a figure, as in "td error: 0.3" or "0 failed".
 _SAYS_ERROR = re.compile(
     r"(?<![\w/-])(?<!\d )([Ee]rror|[Ff]atal|[Ff]ailed)\b(?![\s:=|]*[-+]?\d*\.\d)"
 )
-_VARIES = re.compile(r"0x[0-9a-fA-F]+|\d+(?:\.\d+)?")
-_EVENT_NOUNS = {
-    "fork": "a fork",
-    "env_opened": "the opening of {}",
-    "env_closed": "the closing of {}",
-    "mark": "the mark {}",
-}
 MAX_OCCURRENCES = 200
-MAX_UNKNOWN = 10
+MAX_UNKNOWN_LINES = 10
 MAX_OTHER_RUNS = 8
-# Characters. A shorter piece of a line could be found in any run.
-MIN_SEARCH = 12
+# A shorter piece of a line could be found in any run.
+MIN_SEARCH_CHARACTERS = 12
 
 
 @dataclass(frozen=True)
@@ -66,7 +55,7 @@ class Limits:
 
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
-    catalogue = load_catalogue(data.record.path.parent)
+    catalogue = known_errors.load_catalogue(data.record.path.parent)
     known: dict[KnownError, list[Event]] = {}
     unknown: dict[str, list[Event]] = {}
     for line in _printed(data, catalogue):
@@ -80,12 +69,12 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         if not (entry.is_echo and _has_its_cause(data, entry)):
             yield _finding(data, sorted(lines, key=lambda line: line["time"]), entry, limits)
     repeated = [lines for lines in unknown.values() if len(lines) >= limits.repeats]
-    for lines in sorted(repeated, key=len, reverse=True)[:MAX_UNKNOWN]:
+    for lines in sorted(repeated, key=len, reverse=True)[:MAX_UNKNOWN_LINES]:
         yield _finding(data, lines, None, limits)
 
 
 def _printed(data: RunData, catalogue: Catalogue) -> Iterator[Event]:
-    """Error lines, each with its `entry` and `template`; not those of a recorded traceback."""
+    """Yields error lines, each with its `entry` and `template`, but no recorded traceback's."""
     tracebacks = (event["traceback"] for event in data.record.events("exception"))
     recorded = {line.strip() for traceback in tracebacks for line in traceback.splitlines()}
     for line in data.record.console():
@@ -98,9 +87,9 @@ def _printed(data: RunData, catalogue: Catalogue) -> Iterator[Event]:
 
 
 def _template(text: str) -> str | None:
-    """What the repeats of an error line share. An indented line only continues another."""
+    """Returns what an error line's repeats share. None for others, and indented continuations."""
     is_error = _LOGGED_ERROR.search(text) or _SAYS_ERROR.search(text)
-    return _VARIES.sub("#", text) if is_error and not text.startswith(" ") else None
+    return phrases.NUMBER.sub("#", text) if is_error and not text.startswith(" ") else None
 
 
 def _raised(data: RunData, catalogue: Catalogue) -> Iterator[tuple[KnownError, Event]]:
@@ -159,15 +148,8 @@ def _finding(
     else:
         severity, advice = entry.severity, entry.advice
         evidence |= {"id": entry.id, "grade": entry.grade, "source": entry.source}
-    text = " ".join(filter(None, summary))
-    return KIND.finding(
-        severity,
-        text,
-        advice,
-        occurrences,
-        evidence,
-        subject=entry.id if entry else first["template"],
-    )
+    text, subject = " ".join(filter(None, summary)), entry.id if entry else first["template"]
+    return KIND.finding(severity, text, advice, occurrences, evidence, subject)
 
 
 def _occurrence(data: RunData, line: Event) -> dict[str, Any]:
@@ -187,25 +169,24 @@ def _preceding(data: RunData, moment: float, limits: Limits) -> list[str]:
     is_opening = events["kind"] == "env_opened"
     is_start = is_opening & (events["time"] == events["time"][is_opening].min())
     is_recent = events["time"].between(moment - limits.preceding_seconds, moment)
-    recent = events[is_recent & ~is_start & events["kind"].isin(_EVENT_NOUNS)]
-    return [
-        f"{_EVENT_NOUNS[row.kind].format(row.text)} ({words.duration(moment - row.time)} before)"
-        for row in recent.drop_duplicates("kind", keep="last").iloc[::-1].itertuples()
-    ]
+    recent = events[is_recent & ~is_start & events["kind"].isin(phrases.EVENT_NOUNS)]
+    latest = recent.drop_duplicates("kind", keep="last").iloc[::-1].itertuples()
+    nouns = ((phrases.EVENT_NOUNS[row.kind].format(row.text), row.time) for row in latest)
+    return [f"{noun} ({words.duration(moment - time)} before)" for noun, time in nouns]
 
 
 def _ages_in_other_runs(data: RunData, text: str) -> list[float]:
-    """Seconds into each of the latest runs of the same name at which the line first came."""
-    piece, ages = max(_VARIES.split(text), key=len).strip(), []
-    if len(piece) < MIN_SEARCH:
+    """Returns how many seconds into each of the latest like-named runs the line first came."""
+    piece, ages = max(phrases.NUMBER.split(text), key=len).strip(), []
+    if len(piece) < MIN_SEARCH_CHARACTERS:
         return []
     with contextlib.suppress(StepscopeError, OSError):
-        namesakes = [
+        peers = [
             (folder, start)
             for folder, manifest in catalog.list_runs(data.record.path.parent)
             if (start := _start_of_peer(data, manifest)) is not None
         ]
-        for folder, created in namesakes[:MAX_OTHER_RUNS]:
+        for folder, created in peers[:MAX_OTHER_RUNS]:
             size = sum(path.stat().st_size for path in folder.glob("hosts/*/console/*"))
             if (moment := _first_mention(folder, piece, size)) is not None:
                 ages.append(moment - created)
@@ -213,8 +194,8 @@ def _ages_in_other_runs(data: RunData, text: str) -> list[float]:
 
 
 def _start_of_peer(data: RunData, manifest: Json) -> float | None:
-    """Imported runs are named after their files, so any that has times is a peer of the others."""
-    theirs = Imported.of(manifest)
+    """Returns the start of a run of the same name, or of any timed import if both are imports."""
+    theirs = Imported.of(manifest)  # named after its files, so its name tells nothing
     if manifest["id"] == data.record.id or (theirs and not theirs.is_timed):
         return None
     if manifest["name"] == data.record.name or (theirs and data.record.status == "imported"):
@@ -224,7 +205,7 @@ def _start_of_peer(data: RunData, manifest: Json) -> float | None:
 
 @functools.lru_cache(maxsize=512)
 def _first_mention(run: Path, text: str, console_bytes: int) -> float | None:
-    """`console_bytes` is there to renew the cached answer when the console has grown."""
+    """Caches `first_mention`. `console_bytes` renews the answer when the console has grown."""
     return first_mention(run, text)
 
 

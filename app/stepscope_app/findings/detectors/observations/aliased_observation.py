@@ -17,18 +17,15 @@ ADVICE = "Some envs do this on purpose. Copy each observation before you store o
 
 def detect(data: RunData, limits: None) -> Iterator[Finding]:
     spans = data.call_spans()
-    rows = spans[(spans["problem"] == calls_digest.ALIASED) & ~spans["is_render"]].drop_duplicates(
-        "stream"
-    )
+    is_aliased = (spans["problem"] == calls_digest.ALIASED) & ~spans["is_render"]
+    rows = spans[is_aliased].drop_duplicates("stream")
     if len(rows):
-        notes = data.record.events("observation")
-        keys = list(dict.fromkeys(note["key"] for note in notes if note["problem"] == "aliased"))
-        names = [data.stream(stream).name for stream in rows["stream"].tolist()]
+        keys = list(dict.fromkeys(note["key"] for note in data.observation_notes("aliased")))
+        names = [stream.name for stream in data.streams_in(rows)]
         part = "" if keys in ([], ["observation"]) else f" for {words.listing(keys)}"
         summary = (
             f"One buffer is returned again and again{part} in {words.listing(names)}: each step"
             " overwrites the observation before it."
         )
-        yield KIND.finding(
-            INFO, summary, ADVICE, locate.of_streams(data, rows, next(iter(keys), None))
-        )
+        occurrences = locate.of_streams(data, rows, next(iter(keys), None))
+        yield KIND.finding(INFO, summary, ADVICE, occurrences)

@@ -1,4 +1,4 @@
-"""How each image of a run usually looks, and the frames that may not look like that."""
+"""The baseline of each image of a run, and the frames that may depart from it."""
 
 from __future__ import annotations
 
@@ -15,9 +15,10 @@ from stepscope_app.data import digests
 from stepscope_app.data.digests import frames_digest
 from stepscope_app.data.digests.frames_digest import MEASURES
 from stepscope_app.data.run_data import RunData, until_refresh
+from stepscope_app.findings.detectors.observations import span_tables
 
 # A change is of the same size as another from this share of it on.
-SAME_SIZE = 0.7
+SAME_SIZE_SHARE = 0.7
 # Share of an image's changes. A size that more of them have is nothing new.
 RARE_SHARE = 0.05
 # Share of a sketch. In a scene with more black than this, a black part may just be empty.
@@ -27,34 +28,29 @@ _IMAGE = ["stream", "key"]
 
 @until_refresh
 def _histogram(data: RunData) -> pd.DataFrame:
-    counts = (
-        data.table(digests.FRAME_HISTOGRAM).groupby([*_IMAGE, "measure", "value"])["count"].sum()
-    )
-    histogram = counts.reset_index()
+    parts = data.table(digests.FRAME_HISTOGRAM)
+    histogram = parts.groupby([*_IMAGE, "measure", "value"])["count"].sum().reset_index()
     groups = histogram.groupby([*_IMAGE, "measure"])["count"]
     return histogram.assign(share=groups.cumsum() / groups.transform("sum"))
 
 
 @until_refresh
 def quantiles(data: RunData, share: float) -> pd.DataFrame:
-    """A row for each image and a column for each of the MEASURES."""
+    """Returns a quantile of each of the MEASURES (columns) for each image (rows)."""
     histogram = _histogram(data)
     return _by_measure(histogram[histogram["share"] >= share], "min")
 
 
 @until_refresh
 def is_picture(data: RunData) -> pd.Series:
-    index = quantiles(data, 0.5).index
-    shapes = (
-        data.images().get((source_of(stream), key), {}).get("shape", []) for stream, key in index
-    )
-    return pd.Series(
-        [math.prod(sorted(shape)[-2:]) >= rules.MIN_PICTURE_PIXELS for shape in shapes], index, bool
-    )
+    index, images = quantiles(data, 0.5).index, data.images()
+    shapes = (images.get((source_of(stream), key), {}).get("shape", []) for stream, key in index)
+    pixels = [math.prod(sorted(shape)[-2:]) for shape in shapes]
+    return pd.Series([count >= rules.MIN_PICTURE_PIXELS for count in pixels], index, bool)
 
 
 def rich_images(data: RunData, points: float) -> pd.Index:
-    """Those whose sketches, unless they are flat, nearly all have this many points of detail."""
+    """Returns the images whose sketches, unless flat, nearly all have this many detail points."""
     histogram = _histogram(data)
     details = histogram[
         (histogram["measure"] == MEASURES.index("detail"))
@@ -80,17 +76,15 @@ def is_among(rows: pd.DataFrame, images: pd.Index) -> Array:
 
 
 @until_refresh
-def usual_change(data: RunData, stream: int, key: int, at_reset: bool, apart_from: int) -> float:
-    """What 99% of an image's changes stay within, without those as large as the one in doubt."""
+def usual_change(data: RunData, stream: int, key: int, at_reset: bool, suspect: int) -> float:
+    """Returns what 99% of an image's changes stay within, without those as large as `suspect`."""
     histogram = _histogram(data)
     own = histogram[(histogram["stream"] == stream) & (histogram["key"] == key)]
     own = own[own["measure"] == MEASURES.index("change") + at_reset]
-    large = own["value"] >= SAME_SIZE * apart_from
+    large = own["value"] >= SAME_SIZE_SHARE * suspect
     rest = own[~large]
-    if (
-        own["count"][large].sum() > max(2, RARE_SHARE * own["count"].sum())
-        or rest["count"].sum() < 3
-    ):
+    is_common = own["count"][large].sum() > max(2, RARE_SHARE * own["count"].sum())
+    if is_common or rest["count"].sum() < 3:
         return math.inf
     return float(rest["value"][rest["count"].cumsum() >= 0.99 * rest["count"].sum()].iloc[0])
 
@@ -98,30 +92,27 @@ def usual_change(data: RunData, stream: int, key: int, at_reset: bool, apart_fro
 def suspicious_frames(
     data: RunData, may_be_bad: Callable[[pd.DataFrame], bool]
 ) -> Iterator[Columns]:
-    """The measured frames of each segment whose largest measures look bad. Others are not read."""
+    """Yields the measured frames of each segment whose maxima look bad. Others are not read."""
     chunks = data.digested("frames")
     for position, chunk in enumerate(chunks):
         assert chunk.digest is not None
         if "maxima" not in chunk.derived:
-            chunk.derived["maxima"] = _by_measure(
-                pd.DataFrame(chunk.digest[digests.FRAME_HISTOGRAM]), "max"
-            )
+            histogram = pd.DataFrame(chunk.digest[digests.FRAME_HISTOGRAM])
+            chunk.derived["maxima"] = _by_measure(histogram, "max")
         if may_be_bad(chunk.derived["maxima"]):
             before = data.digest_before(chunk, chunks[:position])
             yield frames_digest.measure(data.columns(chunk), before)[0]
 
 
-def until_next_jump(
-    abrupt: pd.DataFrame, onsets: pd.DataFrame, episodes: pd.DataFrame
-) -> pd.DataFrame:
+def until_next_jump(data: RunData, onsets: pd.DataFrame) -> pd.DataFrame:
     """Stretches each onset to the next change of its size, or to the end of its episode."""
-    keys = [*_IMAGE, "episode"]
+    keys, episodes = [*_IMAGE, "episode"], span_tables.image_episodes(data)
     ends = onsets[keys].merge(episodes[[*keys, "last_step", "end"]], how="left", on=keys)
     ends = ends.set_axis(onsets.index)
-    later = abrupt[[*keys, "first_step", "previous_time", "change"]]
+    later = data.table(digests.FRAME_JUMPS)[[*keys, "first_step", "previous_time", "change"]]
     pairs = onsets.reset_index(names="row").merge(later, on=keys, suffixes=("_of_onset", ""))
     is_next = pairs["first_step"] > pairs["first_step_of_onset"]
-    is_next &= pairs["change"] >= SAME_SIZE * pairs["change_of_onset"]
+    is_next &= pairs["change"] >= SAME_SIZE_SHARE * pairs["change_of_onset"]
     jumps = pairs[is_next].groupby("row")[["first_step", "previous_time"]].min()
     ends.loc[jumps.index, "last_step"] = jumps["first_step"] - 1
     ends.loc[jumps.index, "end"] = jumps["previous_time"]
@@ -130,8 +121,5 @@ def until_next_jump(
 
 def _by_measure(histogram: pd.DataFrame, how: str) -> pd.DataFrame:
     values = histogram.groupby([*_IMAGE, "measure"])["value"].agg(how).unstack("measure")
-    return (
-        values.reindex(columns=np.arange(len(MEASURES)))
-        .set_axis(list(MEASURES), axis=1)
-        .astype(float)
-    )
+    values = values.reindex(columns=np.arange(len(MEASURES)))
+    return values.set_axis(list(MEASURES), axis=1).astype(float)

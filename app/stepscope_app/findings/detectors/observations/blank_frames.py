@@ -27,12 +27,12 @@ ADVICE = (
 )
 BRIEF_ADVICE = "Some games do this between rooms or lives. If yours should not, look at the frames."
 
-# Points of a sketch. A scene with fewer details is flat by itself now and then.
-RICH_POINTS = 6
-RICH_POINTS_WHEN_DARK = 12
-# Frames. A scene that is often flat for less than this, as when it faces a wall, is so by nature.
-GLANCE_FRAMES = 8
-MAX_GLANCES = 0.3
+# A scene whose sketch has fewer points of detail is flat by itself now and then.
+MIN_DETAIL_POINTS = 6
+MIN_DETAIL_POINTS_WHEN_DARK = 12
+# A scene with a larger share of flat spans this brief, as when it faces a wall, is flat by nature.
+BRIEF_FLAT_FRAMES = 8
+MAX_BRIEF_FLAT_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -52,56 +52,44 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         return
     episodes = span_tables.image_episodes(data)
     spans = span_tables.within_episodes(spans, episodes)
-    totals = {
-        (group, name): len(rows) for group, name, rows in span_tables.by_group(data, episodes)
-    }
+    totals = {pool: len(rows) for pool, rows in span_tables.by_group(data, episodes)}
     is_fault = pd.concat(
-        _is_fault(data, rows, totals[group, name], limits)
-        for group, name, rows in span_tables.by_group(data, spans)
+        _is_fault(data, rows, totals[pool], limits)
+        for pool, rows in span_tables.by_group(data, spans)
     ).sort_index()
-    for rows, severity, advice in (
-        (spans[is_fault], ERROR, ADVICE),
-        (spans[~is_fault], INFO, BRIEF_ADVICE),
-    ):
+    for rows, severity in ((spans[is_fault], ERROR), (spans[~is_fault], INFO)):
         if len(rows):
-            summary = phrases.pattern(data, rows, _look(rows))
+            summary = phrases.pattern(data, rows, _appearance(rows))
             evidence = {"spoilt_share": phrases.spoilt_share(data, rows)}
             occurrences = locate.of_streams(data, rows)
-            finding = KIND.finding(
-                severity,
-                summary,
-                advice,
-                occurrences,
-                evidence,
-                subject="" if severity == ERROR else "brief",
-            )
+            advice, subject = (ADVICE, "") if severity == ERROR else (BRIEF_ADVICE, "brief")
+            finding = KIND.finding(severity, summary, advice, occurrences, evidence, subject)
             yield clip_names.named(data, finding)
 
 
 @until_refresh
 def blank_spans(data: RunData) -> pd.DataFrame:
-    """Those that were blank all over, and those with only noise or an overlay left of a scene."""
+    """Returns the spans that are blank all over, or have only noise or an overlay left."""
     spans = data.frame_spans()
-    blank, flat = (
-        spans[spans["state"] == state] for state in (frames_digest.BLANK, frames_digest.FLAT)
-    )
+    blank = spans[spans["state"] == frames_digest.BLANK]
+    flat = spans[spans["state"] == frames_digest.FLAT]
     if flat.empty:
         return blank
     flat = flat[baselines.is_among(flat, baselines.pictures(data))]
-    rich = baselines.rich_images(data, RICH_POINTS).difference(baselines.dark_images(data))
-    rich = rich.union(baselines.rich_images(data, RICH_POINTS_WHEN_DARK))
-    glances = (flat["count"] < GLANCE_FRAMES).groupby([flat["stream"], flat["key"]])
+    rich = baselines.rich_images(data, MIN_DETAIL_POINTS).difference(baselines.dark_images(data))
+    rich = rich.union(baselines.rich_images(data, MIN_DETAIL_POINTS_WHEN_DARK))
+    is_brief = (flat["count"] < BRIEF_FLAT_FRAMES).groupby([flat["stream"], flat["key"]])
     is_from_reset = (flat["first_step"] <= 1) & ~clip_names.is_among_other_sizes(data, flat)
     has_lost_scene = (
         baselines.is_among(flat, rich)
-        & (glances.transform("mean") <= MAX_GLANCES)
+        & (is_brief.transform("mean") <= MAX_BRIEF_FLAT_SHARE)
         & (flat["is_sudden"] | is_from_reset)
     )
     return pd.concat([blank, flat[has_lost_scene | _is_only_grain(data, flat)]])
 
 
 def _is_only_grain(data: RunData, flat: pd.DataFrame) -> pd.Series:
-    """Noise never gives the same frame twice, as a dim or symbolic scene does."""
+    """Marks the spans of noise, which unlike a dim or symbolic scene never repeats a frame."""
     images = data.frame_episodes().groupby(["stream", "key"])["repeats"].sum()
     never_repeats = baselines.is_among(flat, images.index[images == 0])
     return flat["is_grainy"] & (flat["is_sudden"] | (never_repeats & (flat["first_step"] <= 1)))
@@ -128,7 +116,7 @@ def _is_fault(data: RunData, spans: pd.DataFrame, episodes: int, limits: Limits)
 
 
 def _transition_frames(data: RunData, passing: pd.DataFrame, episodes: int, limits: Limits) -> int:
-    """The length of the blank that belongs to the game, during which it pays nothing; else 0."""
+    """Returns the length of the game's own blank transition, which pays nothing, or else 0."""
     longer = passing[passing["count"].between(limits.brief_frames + 1, limits.transition_frames)]
     alike = longer[(longer["count"] - longer["count"].median()).abs() <= 2]
     affected = len(alike.drop_duplicates(["stream", "episode"]))
@@ -138,7 +126,7 @@ def _transition_frames(data: RunData, passing: pd.DataFrame, episodes: int, limi
     return 0 if pays else int(alike["count"].max())
 
 
-def _look(spans: pd.DataFrame) -> str:
+def _appearance(spans: pd.DataFrame) -> str:
     nearly = "nearly " if (spans["state"] == frames_digest.FLAT).all() else ""
     if (spans["brightness"] <= rules.BLANK_SPREAD).all():
         return f"{nearly}black"

@@ -1,4 +1,4 @@
-"""Noise, a wrong row stride, half-drawn frames, and a new look as another env comes or goes."""
+"""Noise, a wrong row stride, half-drawn frames, and a scene change as an env opens or closes."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ ADVICE = {
     STRIDE: "Rows are read with the wrong length: check the width, the channels and row alignment.",
     HALF_DRAWN: "The frame may be read while it is drawn: wait for the renderer to finish.",
 }
-NEW_LOOK_ADVICE = (
+SCENE_CHANGE_ADVICE = (
     "Envs in one process can draw into each other's GL context. Make this env's context current"
     " before it renders, or give each env its own process."
 )
@@ -44,10 +44,10 @@ ENV_EVENTS = {"env_opened": "opens", "env_closed": "closes"}
 QUARTERS = 4
 # A run of doubtful frames is bad as a whole if this share is surely bad: a sketch is a sample.
 SURE_SHARE = 1 / 3
-# A jump to a rougher look is a note from this many levels of change, and this much more roughness.
+# A jump to a rougher image is a note from this many levels of change, and this much more roughness.
 GARBLED_LEVELS = 10
 GARBLED_FACTOR = 1.2
-MAX_GARBLED = 200
+MAX_GARBLED_JUMPS = 200
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Limits:
     # Frames. Games flash and wipe between scenes for a moment, and dark ones empty for longer.
     brief_frames: int = 8
     brief_frames_when_dark: int = 64
-    # A new look changes the frame this many times more than 99% of the other steps do,
+    # A scene change alters the frame this many times more than 99% of the other steps do,
     # and by this many levels.
     new_look_factor: float = 3.0
     new_look_levels: float = 4.0
@@ -80,7 +80,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
 
 def _findings(data: RunData, limits: Limits) -> Iterator[Finding]:
     reported = data.frame_spans().iloc[:0]
-    for state, spans in _odd_spans(data, limits).groupby("state"):
+    for state, spans in _suspect_spans(data, limits).groupby("state"):
         is_sure = _is_sure(data, spans, state, limits)
         if is_sure.any():
             rows, severity = spans[is_sure], ERROR if state == NOISE else WARNING
@@ -90,16 +90,15 @@ def _findings(data: RunData, limits: Limits) -> Iterator[Finding]:
             reported = pd.concat([reported, rows]) if len(reported) else rows
             summary = phrases.pattern(data, rows, STATES[state])
             occurrences, evidence = locate.of_streams(data, rows), {"look": STATES[state]}
-            yield KIND.finding(
-                severity, summary, ADVICE[state], occurrences, evidence, subject=STATES[state]
-            )
-    new_looks = _new_looks(data, reported, limits)
-    if len(new_looks):
-        yield _new_look_finding(data, new_looks)
-    yield from _garbled(data, [reported, new_looks, blank_spans(data)], limits)
+            advice = ADVICE[state]
+            yield KIND.finding(severity, summary, advice, occurrences, evidence, STATES[state])
+    scene_changes = _scene_changes(data, reported, limits)
+    if len(scene_changes):
+        yield _scene_change_finding(data, scene_changes)
+    yield from _garbled(data, [reported, scene_changes, blank_spans(data)], limits)
 
 
-def _odd_spans(data: RunData, limits: Limits) -> pd.DataFrame:
+def _suspect_spans(data: RunData, limits: Limits) -> pd.DataFrame:
     if not data.digested("frames"):
         return data.frame_spans()
     bounds = _bounds(data, limits)
@@ -111,7 +110,7 @@ def _odd_spans(data: RunData, limits: Limits) -> pd.DataFrame:
     if not found:
         return data.frame_spans().iloc[:0]
     spans = merging.merge_spans(concatenate(found), ["state", "stream", "key"])
-    spans = span_tables.apart_from(spans, blank_spans(data))
+    spans = span_tables.outside_of(spans, blank_spans(data))
     return span_tables.within_episodes(spans, span_tables.image_episodes(data))
 
 
@@ -127,7 +126,7 @@ def _is_sure(data: RunData, spans: pd.DataFrame, state: int, limits: Limits) -> 
 
 
 def _bounds(data: RunData, limits: Limits) -> pd.DataFrame:
-    """For each image, the measures above which a frame is unlike the others.
+    """Returns, for each image, the measures above which a frame is unlike the others.
 
     They come from low quantiles, which hold even when most of the frames are bad.
     """
@@ -169,24 +168,24 @@ def _states(rows: Columns, bounds: pd.DataFrame) -> dict[int, Array]:
 
 
 def _bridged(sure: Array, likely: Array) -> Array:
-    """Each run of likely frames of which enough are sure."""
+    """Marks each run of likely frames of which enough are sure."""
     run = np.cumsum(np.diff(likely, prepend=False) != 0)
     bridged: Array = likely & (np.bincount(run, sure) >= SURE_SHARE * np.bincount(run))[run]
     return bridged
 
 
 def _garbled(data: RunData, known: list[pd.DataFrame], limits: Limits) -> Iterator[Finding]:
-    """Scenes with flat colours hide a wrong stride from the roughness, but not from the change."""
-    abrupt = data.table(digests.FRAME_JUMPS)
-    is_rougher = abrupt["rough_down"] > GARBLED_FACTOR * abrupt["rough_down_before"] + QUARTERS / 2
-    rows = abrupt[is_rougher & (abrupt["change"] >= GARBLED_LEVELS) & ~abrupt["begins_episode"]]
+    """Finds a wrong stride by its jump: scenes with flat colours hide it from the roughness."""
+    jumps = data.table(digests.FRAME_JUMPS)
+    is_rougher = jumps["rough_down"] > GARBLED_FACTOR * jumps["rough_down_before"] + QUARTERS / 2
+    rows = jumps[is_rougher & (jumps["change"] >= GARBLED_LEVELS) & ~jumps["begins_episode"]]
     rows = rows[baselines.is_among(rows, baselines.pictures(data))] if len(rows) else rows
     for spans in known:  # The frame after a known fault is its recovery.
-        rows = span_tables.apart_from(rows, spans.assign(count=spans["count"] + 1))
-    rows = _unusually_large(data, rows.nlargest(MAX_GARBLED, "change"), limits)
+        rows = span_tables.outside_of(rows, spans.assign(count=spans["count"] + 1))
+    rows = _unusually_large(data, rows.nlargest(MAX_GARBLED_JUMPS, "change"), limits)
     if rows.empty:
         return
-    rows = baselines.until_next_jump(abrupt, rows, span_tables.image_episodes(data))
+    rows = baselines.until_next_jump(data, rows)
     rows = rows[rows["last_step"] - rows["first_step"] >= limits.brief_frames]
     if len(rows):
         subject = phrases.frames_of(phrases.image_names(data, rows))
@@ -195,44 +194,38 @@ def _garbled(data: RunData, known: list[pd.DataFrame], limits: Limits) -> Iterat
         yield KIND.finding(INFO, summary, GARBLED_ADVICE, occurrences, evidence, subject="rougher")
 
 
-def _new_looks(data: RunData, reported: pd.DataFrame, limits: Limits) -> pd.DataFrame:
-    """Abrupt changes since whose frame before an env has opened or closed in the same process."""
+def _scene_changes(data: RunData, reported: pd.DataFrame, limits: Limits) -> pd.DataFrame:
+    """Returns the large jumps during which an env opened or closed in the same process."""
     events = event_tables.events(data)
     events = events[events["kind"].isin(list(ENV_EVENTS))]
-    abrupt = data.table(digests.FRAME_JUMPS)
-    found = [abrupt.iloc[:0].assign(event="")]
-    for stream_id, rows in abrupt.groupby("stream"):
+    jumps = data.table(digests.FRAME_JUMPS)
+    found = [jumps.iloc[:0].assign(event="")]
+    for stream_id, rows in jumps.groupby("stream"):
         stream = data.stream(stream_id)
-        own = events[
-            (events["pid"] == stream.process.pid) & (events["time"] > stream.opened + 1e-6)
-        ]
-        first, stop = (
-            np.searchsorted(own["time"], rows[end]) for end in ("previous_time", "start")
-        )
-        if (first < stop).any():
-            found.append(
-                rows[first < stop].assign(event=own["kind"].to_numpy()[first[first < stop]])
-            )
-    return span_tables.apart_from(_unusually_large(data, pd.concat(found), limits), reported)
+        is_own = (events["pid"] == stream.process.pid) & (events["time"] > stream.opened + 1e-6)
+        times, kinds = events["time"][is_own], events["kind"][is_own].to_numpy()
+        first = np.searchsorted(times, rows["previous_time"])
+        has_event = first < np.searchsorted(times, rows["start"])
+        if has_event.any():
+            found.append(rows[has_event].assign(event=kinds[first[has_event]]))
+    return span_tables.outside_of(_unusually_large(data, pd.concat(found), limits), reported)
 
 
-def _new_look_finding(data: RunData, onsets: pd.DataFrame) -> Finding:
+def _scene_change_finding(data: RunData, onsets: pd.DataFrame) -> Finding:
     verbs = [verb for kind, verb in ENV_EVENTS.items() if (onsets["event"] == kind).any()]
-    rows = baselines.until_next_jump(
-        data.table(digests.FRAME_JUMPS), onsets, span_tables.image_episodes(data)
-    )
+    rows = baselines.until_next_jump(data, onsets)
     summary = (
         f"{phrases.frames_of(phrases.image_names(data, rows))} take on a new look just as another"
         f" env {' or '.join(verbs)} in the same process, {phrases.episode_share(data, rows)}."
     )
     occurrences, evidence = locate.of_streams(data, rows), {"look": "new"}
-    return KIND.finding(WARNING, summary, NEW_LOOK_ADVICE, occurrences, evidence, subject="new")
+    return KIND.finding(WARNING, summary, SCENE_CHANGE_ADVICE, occurrences, evidence, subject="new")
 
 
-def _unusually_large(data: RunData, abrupt: pd.DataFrame, limits: Limits) -> pd.DataFrame:
-    abrupt = abrupt[abrupt["change"] >= limits.new_look_levels]
+def _unusually_large(data: RunData, jumps: pd.DataFrame, limits: Limits) -> pd.DataFrame:
+    jumps = jumps[jumps["change"] >= limits.new_look_levels]
     usual = [
         baselines.usual_change(data, row.stream, row.key, row.begins_episode, row.change)
-        for row in abrupt.itertuples()
+        for row in jumps.itertuples()
     ]
-    return abrupt[abrupt["change"] >= limits.new_look_factor * np.array(usual)]
+    return jumps[jumps["change"] >= limits.new_look_factor * np.array(usual)]

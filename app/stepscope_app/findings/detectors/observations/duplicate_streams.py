@@ -26,7 +26,7 @@ CAMERA_ADVICE = "Check that each camera has its own buffer and its own render pr
 class Limits:
     # Steps that change the observation. Shorter episodes can be equal by chance.
     fewest_changes: int = 5
-    # Share of such episodes that must have a twin.
+    # Share of such episodes that must have a duplicate.
     share: float = 0.5
 
 
@@ -40,24 +40,26 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
 def _envs(data: RunData, limits: Limits) -> Iterator[Finding]:
     episodes = data.episodes()
     # The agents of one env may well see the same, so the first stands for them all.
-    fellows = [one.id for one in data.record.streams.values() if one.agent and one.member]
+    other_agents = [one.id for one in data.record.streams.values() if one.agent and one.member]
     # Folders of clips are no envs, and often hold copies.
-    episodes = episodes[~episodes["stream"].isin(fellows) & ~clip_names.is_clip(data, episodes)]
+    episodes = episodes[
+        ~episodes["stream"].isin(other_agents) & ~clip_names.is_clip(data, episodes)
+    ]
     changes = episodes["length"] - episodes["repeats"]
-    telling = episodes[(changes >= limits.fewest_changes) & (episodes["fingerprint"] != 0)]
-    twins = _twins(telling, ["episode", "length", "fingerprint"], ["stream"], limits)
-    if twins.empty:
+    eventful = episodes[(changes >= limits.fewest_changes) & (episodes["fingerprint"] != 0)]
+    duplicates = _duplicates(eventful, ["episode", "length", "fingerprint"], ["stream"], limits)
+    if duplicates.empty:
         return
-    streams = [data.stream(stream) for stream in twins["stream"].unique().tolist()]
-    lives = twins.groupby("stream").agg(start=("start", "min"), end=("end", "max"))
+    streams = data.streams_in(duplicates)
+    lifetimes = duplicates.groupby("stream").agg(start=("start", "min"), end=("end", "max"))
     # One after the other in one process, it is a program that repeats a seeded evaluation.
-    is_at_once = lives["start"].nsmallest(2).max() < lives["end"].min()
+    is_at_once = lifetimes["start"].nsmallest(2).max() < lifetimes["end"].min()
     severity = WARNING if is_at_once or len({one.process for one in streams}) > 1 else INFO
     summary = (
         f"{phrases.names_of(streams)} give the very same observations,"
-        f" {phrases.episode_share(data, twins, names=False)}."
+        f" {phrases.episode_share(data, duplicates, names=False)}."
     )
-    yield KIND.finding(severity, summary, ENV_ADVICE, locate.of_streams(data, twins))
+    yield KIND.finding(severity, summary, ENV_ADVICE, locate.of_streams(data, duplicates))
 
 
 def _cameras(data: RunData, limits: Limits) -> Iterator[Finding]:
@@ -65,21 +67,20 @@ def _cameras(data: RunData, limits: Limits) -> Iterator[Finding]:
     pairs = zip(images["stream"].tolist(), images["key"].tolist(), strict=True)
     is_camera = np.array([data.image_name(*pair) != "render" for pair in pairs])
     changes = images["count"] - images["repeats"] - images["blanks"] - 1
-    telling = images[is_camera & (changes >= limits.fewest_changes)]
-    twins = _twins(
-        telling, ["stream", "episode", "count", "fingerprint"], ["stream", "key"], limits
-    )
-    if len(twins):
-        names = words.listing(phrases.image_names(data, twins))
-        summary = f"{names} give the very same frames, {phrases.episode_share(data, twins)}."
-        occurrences = locate.of_streams(data, twins)
+    eventful = images[is_camera & (changes >= limits.fewest_changes)]
+    same = ["stream", "episode", "count", "fingerprint"]
+    duplicates = _duplicates(eventful, same, ["stream", "key"], limits)
+    if len(duplicates):
+        names = words.listing(phrases.image_names(data, duplicates))
+        summary = f"{names} give the very same frames, {phrases.episode_share(data, duplicates)}."
+        occurrences = locate.of_streams(data, duplicates)
         yield KIND.finding(WARNING, summary, CAMERA_ADVICE, occurrences, subject="cameras")
 
 
-def _twins(
+def _duplicates(
     episodes: pd.DataFrame, same: list[str], owner: list[str], limits: Limits
 ) -> pd.DataFrame:
-    has_twin = episodes.duplicated(same, keep=False)
-    share = has_twin.groupby([episodes[name] for name in owner]).transform("mean")
-    twins = episodes[has_twin & (share >= limits.share)]
-    return twins[twins.duplicated(same, keep=False)].assign(first_step=0)
+    is_duplicated = episodes.duplicated(same, keep=False)
+    share = is_duplicated.groupby([episodes[name] for name in owner]).transform("mean")
+    duplicates = episodes[is_duplicated & (share >= limits.share)]
+    return duplicates[duplicates.duplicated(same, keep=False)].assign(first_step=0)

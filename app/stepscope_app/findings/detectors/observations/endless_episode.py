@@ -30,21 +30,17 @@ class Limits:
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     episodes = data.episodes()
-    episodes = episodes.assign(is_over=span_tables.is_over(data) | (not data.has(Has.STEPS)))[
-        episodes["length"] > 0
-    ]
+    is_over = span_tables.is_over(data) | (not data.has(Has.STEPS))
+    episodes = episodes.assign(is_over=is_over)[episodes["length"] > 0]
     if episodes.empty or episodes["length"].max() < limits.fewest_steps:
         return
     found = []
-    for _, _, rows in span_tables.by_group(data, episodes):
+    for _, rows in span_tables.by_group(data, episodes):
         rows = rows.sort_values("end")
         earlier = rows["length"].where(rows["is_over"], 0).cummax().shift(fill_value=0)
         is_long = rows["length"] >= np.maximum(limits.fewest_steps, limits.factor * earlier)
-        found.append(
-            rows.assign(earlier=earlier)[
-                is_long & (rows["is_over"].cumsum().shift() >= limits.fewest_earlier)
-            ]
-        )
+        has_history = rows["is_over"].cumsum().shift() >= limits.fewest_earlier
+        found.append(rows.assign(earlier=earlier)[is_long & has_history])
     rows = pd.concat(found)
     if len(rows):
         rows = rows.assign(first_step=rows["earlier"] + 1)
@@ -55,6 +51,5 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
             f" {longest.length:,} steps; the longest before it took {longest.earlier:,}."
         )
         ended_by_itself = (rows["terminated"] | rows["truncated"]).all() or not data.has(Has.STEPS)
-        yield KIND.finding(
-            INFO if ended_by_itself else WARNING, summary, ADVICE, locate.of_streams(data, rows)
-        )
+        severity = INFO if ended_by_itself else WARNING
+        yield KIND.finding(severity, summary, ADVICE, locate.of_streams(data, rows))

@@ -34,9 +34,9 @@ NOTE_ADVICE = (
     " not, look at the frames."
 )
 HEALTHY = ""
-MAX_CHECKED_BY_REWARD = 50
+MAX_SPANS_CHECKED = 50
 # Share of a span's steps. A stuck agent may explore this much, to no effect.
-STUCK_OTHER_ACTIONS = 0.1
+MAX_STUCK_EXPLORATION = 0.1
 # The frozen picture is itself a bad one if it differs from the frame before by this many levels,
 # and this many times more than frames usually do.
 NEW_PICTURE_LEVELS = 6
@@ -49,7 +49,7 @@ HELD_SECONDS = 0.5
 class Limits:
     # Frames. Nothing shorter is reported.
     frames: int = rules.FROZEN_FLOOR
-    # Frames. What passes by itself sooner, and earns nothing, may be a game's pause for breath.
+    # Frames. What passes by itself sooner, and earns nothing, may be a game's own pause.
     brief_frames: int = 10
     # A freeze that passes by itself is this many times as long as the longest usual still span.
     factor: float = rules.FROZEN_FACTOR
@@ -69,15 +69,13 @@ class Limits:
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     images = span_tables.image_episodes(data)
     still = data.frame_spans()
-    still = span_tables.apart_from(still[still["state"] == frames_digest.STILL], blank_spans(data))
+    still = span_tables.outside_of(still[still["state"] == frames_digest.STILL], blank_spans(data))
     yield from _findings(data, still, images, limits)
 
     still = data.call_spans()
     has_images = still["stream"].isin(images["stream"].unique())
     still = still[(still["problem"] == calls_digest.STILL) & ~has_images]
-    episodes = data.episodes()
-    episodes = episodes.assign(is_over=span_tables.is_over(data), count=episodes["length"] + 1)
-    yield from _findings(data, still, episodes, limits)
+    yield from _findings(data, still, span_tables.state_episodes(data), limits)
 
 
 def _findings(
@@ -86,15 +84,15 @@ def _findings(
     if not (still["count"] >= limits.frames).any():
         return
     still = span_tables.within_episodes(still, episodes, lead=1)
-    pools = {(group, name): rows for group, name, rows in span_tables.by_group(data, episodes)}
+    pools = dict(span_tables.by_group(data, episodes))
     judged = pd.concat(
-        rows.assign(verdict=_verdicts(data, rows, pools[group, name], limits))
-        for group, name, rows in span_tables.by_group(data, still)
+        rows.assign(severity=_severities(data, rows, pools[pool], limits))
+        for pool, rows in span_tables.by_group(data, still)
     )
     for severities in ([ERROR, WARNING], [INFO]):
-        rows = judged[judged["verdict"].isin(severities)]
+        rows = judged[judged["severity"].isin(severities)]
         if len(rows):
-            severity = next(one for one in severities if (rows["verdict"] == one).any())
+            severity = next(one for one in severities if (rows["severity"] == one).any())
             yield clip_names.named(data, _finding(data, _with_first_frame(data, rows), severity))
 
 
@@ -109,22 +107,23 @@ def _finding(data: RunData, spans: pd.DataFrame, severity: str) -> Finding:
     return KIND.finding(severity, summary, advice, occurrences, evidence, subject=subject)
 
 
-def _verdicts(data: RunData, spans: pd.DataFrame, episodes: pd.DataFrame, limits: Limits) -> Array:
-    """For the still spans of one image, or of the observations of streams that share a name."""
+def _severities(
+    data: RunData, spans: pd.DataFrame, episodes: pd.DataFrame, limits: Limits
+) -> Array:
+    """Returns the severity of each still span of one image, or of streams that share a name."""
     length = spans["count"]
-    habits = stillness.habits(data, spans, episodes, limits.frames, limits.usual_share)
-    stands_out = (length >= limits.frames) & (length > habits.ordinary) & ~habits.is_routine
-    is_fault = _outlasts_habits(spans, habits, limits) & ~habits.is_routine
+    baseline = stillness.learn_baseline(data, spans, episodes, limits.frames, limits.usual_share)
+    stands_out = (length >= limits.frames) & (length > baseline.ordinary) & ~baseline.is_routine
+    is_fault = _exceeds_baseline(spans, baseline, limits) & ~baseline.is_routine
     if "key" in spans:
-        is_fault |= _earns_meanwhile(data, spans[stands_out & ~is_fault], habits).reindex(
-            spans.index, fill_value=False
-        )
-    is_fault |= _only_reset_ends(spans, is_fault, len(episodes), limits) & ~habits.is_routine
+        earns = _earns_meanwhile(data, spans[stands_out & ~is_fault], baseline)
+        is_fault |= earns.reindex(spans.index, fill_value=False)
+    is_fault |= _only_reset_ends(spans, is_fault, len(episodes), limits) & ~baseline.is_routine
     is_held = spans["to_end"] & ~spans["from_reset"] & clip_names.is_clip(data, spans)
     is_fault &= ~(is_held & (spans["end"] - spans["start"] < HELD_SECONDS))
     if "key" not in spans:
         # States repeat by nature in small worlds, and where a system has come to rest.
-        return np.where(is_fault, WARNING if habits.never_repeats else INFO, HEALTHY)
+        return np.where(is_fault, WARNING if baseline.never_repeats else INFO, HEALTHY)
     healthy_frames = max(1, episodes["count"].sum() - length[is_fault].sum())
     # An env that holds still by nature does so for ever under an agent that is stuck.
     if length[~is_fault & ~spans["from_reset"]].sum() >= limits.stuck_share * healthy_frames:
@@ -135,37 +134,40 @@ def _verdicts(data: RunData, spans: pd.DataFrame, episodes: pd.DataFrame, limits
     return np.select([is_fault, stands_out], [WARNING if is_often_still else ERROR, INFO], HEALTHY)
 
 
-def _outlasts_habits(spans: pd.DataFrame, habits: stillness.Habits, limits: Limits) -> pd.Series:
-    if habits.never_repeats:
-        least: float = max(limits.frames, limits.brief_frames)
-    elif habits.is_slow_camera:
-        least = max(limits.brief_frames, (limits.factor + 1) * (habits.longest + 1))
+def _exceeds_baseline(
+    spans: pd.DataFrame, baseline: stillness.Baseline, limits: Limits
+) -> pd.Series:
+    if baseline.never_repeats:
+        min_frames: float = max(limits.frames, limits.brief_frames)
+    elif baseline.is_slow_camera:
+        min_frames = max(limits.brief_frames, (limits.factor + 1) * (baseline.longest + 1))
     else:
-        least = max(limits.frames, rules.FROZEN_FLOOR_WITH_REPEATS, limits.factor * habits.longest)
-    return spans["count"] >= least
+        floor = max(limits.frames, rules.FROZEN_FLOOR_WITH_REPEATS)
+        min_frames = max(floor, limits.factor * baseline.longest)
+    return spans["count"] >= min_frames
 
 
-def _earns_meanwhile(data: RunData, spans: pd.DataFrame, habits: stillness.Habits) -> pd.Series:
-    """A game that pauses pays nothing, and an agent that is stuck always earns the same."""
-    longer = spans[spans["count"] >= 2 * habits.ordinary]
+def _earns_meanwhile(data: RunData, spans: pd.DataFrame, baseline: stillness.Baseline) -> pd.Series:
+    """Marks spans with rewards: a paused game pays nothing, and a stuck agent always the same."""
+    longer = spans[spans["count"] >= 2 * baseline.ordinary]
     verdicts = {}
-    for span in longer.nlargest(MAX_CHECKED_BY_REWARD, "count").itertuples():
+    for span in longer.nlargest(MAX_SPANS_CHECKED, "count").itertuples():
         rewards = span_tables.rewards_during(data, span)
-        verdicts[span.Index] = len(rewards) > 1 or (habits.never_repeats and rewards.any())
+        verdicts[span.Index] = len(rewards) > 1 or (baseline.never_repeats and rewards.any())
     return pd.Series(verdicts, dtype=bool)
 
 
 def _repeats_one_action(data: RunData, spans: pd.DataFrame) -> pd.Series:
-    """Whether the agent did the same thing throughout each span, and earned the same for it."""
+    """Marks the spans in which the agent did one thing throughout, and always earned the same."""
 
     def is_stuck(span: Any) -> bool:
         frames = data.rows("frames", span.start, span.end, data.stream(span.stream).source)
         flags = frames["flags"][(frames["stream"] == span.stream) & (frames["key"] == span.key)]
         other_actions = np.count_nonzero(flags & SAME_ACTION == 0)
-        is_monotonous = other_actions <= STUCK_OTHER_ACTIONS * len(flags) + 1
+        is_monotonous = other_actions <= MAX_STUCK_EXPLORATION * len(flags) + 1
         return bool(is_monotonous) and len(span_tables.rewards_during(data, span)) <= 1
 
-    longest = spans.nlargest(MAX_CHECKED_BY_REWARD, "count")
+    longest = spans.nlargest(MAX_SPANS_CHECKED, "count")
     checked = pd.Series({span.Index: is_stuck(span) for span in longest.itertuples()}, dtype=bool)
     return checked.reindex(spans.index, fill_value=bool(checked.all()))
 
@@ -173,12 +175,11 @@ def _repeats_one_action(data: RunData, spans: pd.DataFrame) -> pd.Series:
 def _only_reset_ends(
     spans: pd.DataFrame, is_fault: pd.Series, episodes: int, limits: Limits
 ) -> pd.Series:
-    """Spans that reach the end of their episode, and are longer than any that passed by itself."""
+    """Marks spans that reach their episode's end, and are longer than any that ended by itself."""
     length, from_reset, to_end = spans["count"], spans["from_reset"], spans["to_end"]
     has_passed = ~to_end & ~is_fault
-    longest, longest_midway = (
-        length.where(among, 0).max() for among in (has_passed, has_passed & ~from_reset)
-    )
+    longest = length.where(has_passed, 0).max()
+    longest_midway = length.where(has_passed & ~from_reset, 0).max()
     is_whole = from_reset & (length > 1.5 * longest) & (spans["is_over"] | (episodes > 1))
     margin = limits.margin_until_reset + limits.margin_unfinished * ~spans["is_over"]
     is_long = length >= limits.factor_until_reset * longest_midway + margin
@@ -186,7 +187,7 @@ def _only_reset_ends(
 
 
 def _with_first_frame(data: RunData, spans: pd.DataFrame) -> pd.DataFrame:
-    """The picture that is repeated is itself at fault if it came with the reset, or with a jump."""
+    """Extends spans back to the repeated picture itself, if it came with a reset or a jump."""
     from_reset = spans["from_reset"]
     start = spans["start"].mask(from_reset, spans["episode_start"])
     first_step = spans["first_step"].mask(from_reset & (spans["first_step"] == 1), 0)

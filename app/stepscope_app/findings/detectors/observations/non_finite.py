@@ -20,8 +20,8 @@ from stepscope_app.findings.common.kind import Controls, Kind, needs
 from stepscope_app.findings.common.model import ERROR, INFO, WARNING, Finding
 
 KIND = Kind(
-    "non_finite", "Not finite", rank=90, spoils_episode=True, colour=YELLOW,
-    controls=Controls(episodes=True),
+    "non_finite", "Not finite", rank=90, spoils_episode=True,
+    colour=YELLOW, controls=Controls(episodes=True),
 )  # fmt: skip
 ADVICE = "Later ones follow from the first. Look at the actions and the physics just before it."
 DEPTH_ADVICE = (
@@ -44,10 +44,8 @@ class Limits:
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     spans = data.call_spans()
-    nan, infinity, reward = (
-        spans[spans["problem"] == problem]
-        for problem in (calls_digest.NAN, calls_digest.INFINITY, calls_digest.REWARD)
-    )
+    problems = calls_digest.NAN, calls_digest.INFINITY, calls_digest.REWARD
+    nan, infinity, reward = (spans[spans["problem"] == problem] for problem in problems)
     yield from _observations(data, nan, infinity)
     if len(reward):
         yield _finding(data, reward, ERROR, "The reward is not finite", "reward")
@@ -69,7 +67,7 @@ def _episode_rewards(data: RunData) -> Iterator[Finding]:
 
 
 def _observations(data: RunData, nan: pd.DataFrame, infinity: pd.DataFrame) -> Iterator[Finding]:
-    notes = [note for note in data.record.events("observation") if note["problem"] == "non_finite"]
+    notes = data.observation_notes("non_finite")
     keys = list(dict.fromkeys(note["key"] for note in notes)) or ["observation"]
     subject = "The observation" if keys == ["observation"] else words.listing(keys)
     is_from_the_start = ((infinity["episode"] == 0) & (infinity["first_step"] == 0)).any()
@@ -87,9 +85,8 @@ def _finding(data: RunData, rows: pd.DataFrame, severity: str, sentence: str, ke
     summary = f"{sentence} {phrases.episode_share(data, rows)}."
     advice = DEPTH_ADVICE if severity == INFO else ADVICE
     subject = "reward" if key == "reward" else "infinity" if severity == INFO else ""
-    return KIND.finding(
-        severity, summary, advice, locate.of_streams(data, rows, key), subject=subject
-    )
+    occurrences = locate.of_streams(data, rows, key)
+    return KIND.finding(severity, summary, advice, occurrences, subject=subject)
 
 
 def _logged_values(data: RunData, limits: Limits) -> Iterator[Finding]:
@@ -109,7 +106,7 @@ def _logged_values(data: RunData, limits: Limits) -> Iterator[Finding]:
     for severity, parts in by_severity.items():
         rows = pd.concat(parts).sort_values("start")
         occurrences = [
-            locate.at_moment(data, row.start, row.end, data.writers()[row.source][1], key=row.text)
+            locate.at_moment(data, row.start, row.end, data.process_of(row.source), key=row.text)
             for row in rows.head(MAX_METRIC_OCCURRENCES).itertuples()
         ]
         names = rows["text"].unique().tolist()
@@ -118,11 +115,5 @@ def _logged_values(data: RunData, limits: Limits) -> Iterator[Finding]:
             f" {words.count(rows['count'].sum(), 'time')},"
             f" first {phrases.when(data, occurrences[0])}."
         )
-        yield KIND.finding(
-            severity,
-            summary,
-            MEAN_ADVICE if severity == INFO else METRIC_ADVICE,
-            occurrences,
-            {"logged": names},
-            subject=f"logged {names[0]}",
-        )
+        advice, subject = MEAN_ADVICE if severity == INFO else METRIC_ADVICE, f"logged {names[0]}"
+        yield KIND.finding(severity, summary, advice, occurrences, {"logged": names}, subject)

@@ -24,7 +24,7 @@ ADVICE = (
     " env."
 )
 NOTE_ADVICE = "This is harmless if the observations are meant to vary in size."
-SUBJECTS = {"observation": "The observation", "render": "The rendered frame"}
+NOUNS = {"observation": "The observation", "render": "The rendered frame"}
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Limits:
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     spans = data.call_spans()
-    notes = [note for note in data.record.events("observation") if note["problem"] == "reshaped"]
+    notes = data.observation_notes("reshaped")
     for is_render, rows in spans[spans["problem"] == calls_digest.RESHAPED].groupby("is_render"):
         own = [note for note in notes if note["key"].startswith("render") == is_render]
         changes = list(dict.fromkeys(note["detail"] for note in own))
@@ -48,15 +48,13 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         how = "".join(f" {change}" for change in changes[:1])
         if len(changes) > 1:
             how += f" and {words.count(len(changes) - 1, 'other')}"
-        subject = SUBJECTS.get(key, key)
-        summary = f"{subject} changes its shape{how}, {phrases.episode_share(data, rows)}."
+        noun = NOUNS.get(key, key)
+        summary = f"{noun} changes its shape{how}, {phrases.episode_share(data, rows)}."
         is_by_design = _is_by_design(data, rows, changes, limits)
         severity, advice = (INFO, NOTE_ADVICE) if is_by_design else (ERROR, ADVICE)
         occurrences = locate.of_streams(data, rows, key)
-        evidence = {"changes": changes}
-        finding = KIND.finding(
-            severity, summary, advice, occurrences, evidence, subject="render" if is_render else ""
-        )
+        evidence, subject = {"changes": changes}, "render" if is_render else ""
+        finding = KIND.finding(severity, summary, advice, occurrences, evidence, subject)
         yield clip_names.named(data, finding)
 
 

@@ -12,31 +12,34 @@ from stepscope.store.schema import Array
 from stepscope_app.data.run_data import RunData, until_refresh
 
 
-def by_group(data: RunData, rows: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:
-    """Streams that share a name share their habits: the name, the image's name, and their rows."""
+def by_group(data: RunData, rows: pd.DataFrame) -> Iterator[tuple[tuple[str, str], pd.DataFrame]]:
+    """Yields the rows of each (stream name, image name). Like-named streams share a baseline."""
     columns = ["stream", "key"] if "key" in rows else ["stream"]
     pools: dict[tuple[str, str], list[Any]] = {}
     for identity, positions in rows.groupby(columns).indices.items():
         stream, *key = identity if isinstance(identity, tuple) else (identity,)
         name = data.image_name(int(stream), int(key[0])) if key else ""
         pools.setdefault((data.stream(int(stream)).group, name), []).append(positions)
-    for (group, name), parts in pools.items():
-        yield group, name, rows if len(pools) == 1 else rows.iloc[np.concatenate(parts)]
+    for pool, parts in pools.items():
+        yield pool, rows if len(pools) == 1 else rows.iloc[np.concatenate(parts)]
 
 
 @until_refresh
 def image_episodes(data: RunData) -> pd.DataFrame:
-    """Each image's episodes, with how the episode ended."""
+    """Returns each image's episodes, with how the episode ended."""
     ends = data.episodes()[["stream", "episode", "terminated"]].assign(is_over=is_over(data))
     merged = data.frame_episodes().merge(ends, how="left", on=["stream", "episode"])
-    return merged.assign(
-        terminated=merged["terminated"].eq(True), is_over=merged["is_over"].eq(True)
-    )
+    return merged.assign(**{flag: merged[flag].eq(True) for flag in ("terminated", "is_over")})
+
+
+def state_episodes(data: RunData) -> pd.DataFrame:
+    """Returns the episodes with `is_over` and their `count` of observations, the reset's too."""
+    return data.episodes().assign(is_over=is_over(data), count=data.episodes()["length"] + 1)
 
 
 @until_refresh
 def is_over(data: RunData) -> pd.Series:
-    """For each of `data.episodes()`: whether it has ended, by its flags or by a reset."""
+    """Returns whether each of `data.episodes()` has ended, by its flags or by a reset."""
     episodes = data.episodes()
     has_successor = episodes["stream"].duplicated(keep="last")
     return episodes["terminated"] | episodes["truncated"] | has_successor
@@ -62,24 +65,19 @@ def within_episodes(spans: pd.DataFrame, episodes: pd.DataFrame, lead: int = 0) 
     )
 
 
-def apart_from(spans: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
-    """The spans of frames that do not begin within one of the others."""
+def outside_of(spans: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
+    """Returns the spans of frames that do not begin within one of the others."""
     if spans.empty or others.empty:
         return spans
     keys = ["stream", "key"]
-    pairs = pd.merge_asof(
-        spans[[*keys, "index"]].assign(row=spans.index).sort_values("index"),
-        others[[*keys, "index"]]
-        .assign(stop=others["index"] + others["count"])
-        .sort_values("index"),
-        on="index",
-        by=keys,
-    )
+    own = spans[[*keys, "index"]].assign(row=spans.index)
+    stops = others[[*keys, "index"]].assign(stop=others["index"] + others["count"])
+    pairs = pd.merge_asof(own.sort_values("index"), stops.sort_values("index"), on="index", by=keys)
     return spans.drop(pairs["row"][pairs["index"] < pairs["stop"]])
 
 
 def rewards_during(data: RunData, span: Any) -> Array:
-    """The distinct rewards of a span's steps, but for those that lead into it and out of it."""
+    """Returns the distinct rewards of a span's steps, but for those that lead in and out."""
     calls = data.rows("calls", span.start, span.end, data.stream(span.stream).source)
     is_inside = (calls["stream"] == span.stream) & (calls["transitions"] > 0)
     rewards = calls["reward"][is_inside][2:-2]

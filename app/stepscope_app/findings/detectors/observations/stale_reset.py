@@ -22,8 +22,6 @@ ADVICE = (
     "The sensors are read before the simulator has drawn the new state. Render or step the"
     " simulator once inside reset(), after the state is set."
 )
-
-
 # A game with lives makes a real reset only after the last of at least this many.
 MIN_LIVES = 3
 
@@ -40,15 +38,15 @@ class Limits:
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     images = span_tables.image_episodes(data)
-    states = data.episodes()[~data.episodes()["stream"].isin(images["stream"].unique())]
-    for episodes in (images[images["first_step"] == 0], states.assign(count=states["length"] + 1)):
+    states = span_tables.state_episodes(data)
+    states = states[~states["stream"].isin(images["stream"].unique())]
+    for episodes in (images[images["first_step"] == 0], states):
         # Clips are cut from a run anywhere, so one may well begin where another ends.
         episodes = episodes[~clip_names.is_clip(data, episodes)]
         if not episodes["is_stale"].any():
             continue
-        stale = pd.concat(
-            _judge(rows, limits) for _, _, rows in span_tables.by_group(data, episodes)
-        )
+        pools = span_tables.by_group(data, episodes)
+        stale = pd.concat(_stale_episodes(rows, limits) for _, rows in pools)
         if stale["is_sure"].any():
             yield _finding(data, stale[stale["is_sure"]], WARNING)
         elif len(stale) and "key" in stale:
@@ -61,17 +59,12 @@ def _finding(data: RunData, episodes: pd.DataFrame, severity: str) -> Finding:
         f"reset() returns the last {'frame' if 'key' in resets else 'observation'} of the episode"
         f" before, {phrases.episode_share(data, resets)}."
     )
-    return KIND.finding(
-        severity,
-        summary,
-        ADVICE,
-        locate.of_streams(data, resets),
-        subject="" if "key" in resets else "state",
-    )
+    subject = "" if "key" in resets else "state"
+    return KIND.finding(severity, summary, ADVICE, locate.of_streams(data, resets), subject=subject)
 
 
-def _judge(episodes: pd.DataFrame, limits: Limits) -> pd.DataFrame:
-    """The episodes that begin stale, and for each whether that surely is a fault."""
+def _stale_episodes(episodes: pd.DataFrame, limits: Limits) -> pd.DataFrame:
+    """Returns the episodes that begin stale, each with `is_sure`: whether that is a fault."""
     moves = episodes["count"] - 1 > episodes["repeats"]
     could_be = moves.shift(fill_value=False) & (episodes["episode"].diff() == 1)
     fresh = episodes[~episodes["is_stale"]]

@@ -12,52 +12,52 @@ from stepscope.store.schema import Array
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.detectors.observations import span_tables
 
-# The lengths of chance spans form an unbroken range: each is within this factor of a shorter one.
+# Accidental spans have an unbroken range of lengths, each within this factor of a shorter one.
 ORDINARY_FACTOR = 1.4
 # Spans are of one length within this share of it, or one frame.
 ALIKE_SHARE = 0.1
-MIN_ALIKE = 3
-# Spans of one length that fill this share of the frames, several an episode, are its rhythm.
-RHYTHM_SHARE = 0.25
+MIN_ALIKE_SPANS = 3
+# Spans of one length that fill this share of the frames, several an episode, are periodic.
+PERIODIC_SHARE = 0.25
 # A camera that is slower than the control loop repeats at least this share of its frames.
 SLOW_CAMERA_SHARE = 0.4
 
 
 @dataclass(frozen=True)
-class Habits:
+class Baseline:
     ordinary: int  # the longest span that is surely usual
     longest: int  # the longest that may well be
     never_repeats: bool
     is_slow_camera: bool
-    is_routine: pd.Series  # for each span: whether it is the env's loading, ending or rhythm
+    is_routine: pd.Series  # for each span: whether it is the env's loading, ending or periodic
 
 
-def habits(
+def learn_baseline(
     data: RunData, spans: pd.DataFrame, episodes: pd.DataFrame, floor: float, usual_share: float
-) -> Habits:
-    """From the still spans of `episodes`. Any span shorter than `floor` is usual."""
+) -> Baseline:
+    """Learns from the still spans of `episodes`. Any span shorter than `floor` is usual."""
     length, frames = spans["count"], episodes["count"].sum()
     midway = spans[~spans["to_end"] & ~spans["from_reset"]]
     lengths = midway["count"].to_numpy()
     alike = _count_alike(lengths, lengths)
-    is_rhythm = (alike * lengths >= RHYTHM_SHARE * frames) & (alike >= 3 * len(episodes))
-    is_rhythm &= alike >= 2 * MIN_ALIKE
-    rhythm = int(lengths[is_rhythm].max(initial=0))
-    recurring = midway[(alike >= max(MIN_ALIKE, usual_share * len(episodes))) & ~is_rhythm]
-    longest = _top_of_range(lengths, rhythm, floor, rules.FROZEN_FACTOR)
-    longest = max(longest, _longest_tune(data, recurring))
+    is_periodic = (alike * lengths >= PERIODIC_SHARE * frames) & (alike >= 3 * len(episodes))
+    is_periodic &= alike >= 2 * MIN_ALIKE_SPANS
+    period = int(lengths[is_periodic].max(initial=0))
+    recurring = midway[(alike >= max(MIN_ALIKE_SPANS, usual_share * len(episodes))) & ~is_periodic]
+    longest = _top_of_range(lengths, period, floor, rules.FROZEN_FACTOR)
+    longest = max(longest, _longest_scripted_pause(data, recurring))
     changes = frames - episodes["repeats"].sum() - len(episodes)
     short = lengths[lengths <= 2 * np.median(lengths)] if len(lengths) else lengths
     is_slow_camera = short.sum() >= SLOW_CAMERA_SHARE * (short.sum() + changes) > 0
     is_slow_camera = is_slow_camera and np.ptp(short) <= 1
-    return Habits(
-        ordinary=_top_of_range(lengths, rhythm, floor, ORDINARY_FACTOR),
+    is_routine = (length <= period) | _is_loading(spans, len(episodes), usual_share)
+    is_routine |= _is_ending(spans, episodes["terminated"].sum(), usual_share)
+    return Baseline(
+        ordinary=_top_of_range(lengths, period, floor, ORDINARY_FACTOR),
         longest=int(short.max()) if is_slow_camera else longest,
         never_repeats=longest == 0 and changes >= rules.FROZEN_HISTORY,
         is_slow_camera=is_slow_camera,
-        is_routine=(length <= rhythm)
-        | _is_loading(spans, len(episodes), usual_share)
-        | _is_ending(spans, episodes["terminated"].sum(), usual_share),
+        is_routine=is_routine,
     )
 
 
@@ -77,8 +77,8 @@ def _count_alike(lengths: Array, among: Array) -> Array:
     return counts
 
 
-def _longest_tune(data: RunData, recurring: pd.DataFrame) -> int:
-    """A pause that most episodes have, always as long, and during which nothing is earned."""
+def _longest_scripted_pause(data: RunData, recurring: pd.DataFrame) -> int:
+    """Returns the length of a pause that most episodes have and that earns nothing, or else 0."""
     for span in recurring.nlargest(1, "count").itertuples():
         if not span_tables.rewards_during(data, span).any():
             return int(span.count)
@@ -86,7 +86,7 @@ def _longest_tune(data: RunData, recurring: pd.DataFrame) -> int:
 
 
 def _is_loading(spans: pd.DataFrame, episodes: int, usual_share: float) -> pd.Series:
-    """A start that most episodes have, at least half as long."""
+    """Marks the still starts of episodes, if most episodes have one at least half as long."""
     is_start = spans["from_reset"] & ~spans["to_end"]
     begun = episodes - (spans["from_reset"] & spans["to_end"]).sum()
     starts = np.sort(spans["count"][is_start])
@@ -95,7 +95,7 @@ def _is_loading(spans: pd.DataFrame, episodes: int, usual_share: float) -> pd.Se
 
 
 def _is_ending(spans: pd.DataFrame, terminated: int, usual_share: float) -> pd.Series:
-    """A "game over" that most episodes end with, always as long."""
+    """Marks the "game over" screens that most episodes end with, always as long."""
     is_end = spans["to_end"] & ~spans["from_reset"] & spans["terminated"]
     lengths = spans["count"].to_numpy()
     alike = _count_alike(lengths, lengths[is_end])

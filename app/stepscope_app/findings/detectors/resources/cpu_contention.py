@@ -37,19 +37,12 @@ class Limits:
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     for event in data.record.events("limits"):
         host, cores = event["host"], event["cores"]
-        samples = {
-            process: rows
-            for process, rows in data.process_samples().items()
-            if process.host == host
-        }
+        samples = {one: rows for one, rows in data.process_samples().items() if one.host == host}
         waits = {}
         for process, rows in samples.items():
             times, wait = trends.while_working(data, rows, "cpu_wait")
-            if (
-                process.role
-                and len(wait) >= limits.fewest_samples
-                and np.median(wait) >= limits.note_percent
-            ):
+            is_judged = process.role and len(wait) >= limits.fewest_samples
+            if is_judged and np.median(wait) >= limits.note_percent:
                 waits[process] = float(np.median(wait)), times[0], times[-1]
         if not waits:
             continue
@@ -69,11 +62,6 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
             locate.at_moment(data, first, last, process)
             for process, (_, first, last) in waits.items()
         ]
-        yield KIND.finding(
-            severity,
-            summary,
-            OWN_ADVICE if is_own else OTHERS_ADVICE,
-            occurrences,
-            {"wait_percent": percent, "threads": threads, "cores": cores},
-            subject=locate.host_subject(data, host),
-        )
+        advice, subject = OWN_ADVICE if is_own else OTHERS_ADVICE, locate.host_subject(data, host)
+        evidence = {"wait_percent": percent, "threads": threads, "cores": cores}
+        yield KIND.finding(severity, summary, advice, occurrences, evidence, subject)

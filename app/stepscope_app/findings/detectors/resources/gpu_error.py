@@ -19,12 +19,14 @@ XID_ADVICE = (
     " and read `dmesg`."
 )
 LOST_ADVICE = "Check its cooling and power supply. The machine may need a reboot."
-MEANINGS = {
+NVML_ADVICE = "Check the driver with nvidia-smi."
+XID_MEANINGS = {
     13: "a fault in a running program",
     31: "an illegal memory access",
     48: "an uncorrectable memory error",
     79: "it has fallen off the bus",
 }
+MAX_OCCURRENCES = 100
 
 
 @needs(Has.RESOURCES)
@@ -34,31 +36,21 @@ def detect(data: RunData, limits: None) -> Iterator[Finding]:
     for event in (*data.record.events("xid"), *data.record.events("gpu_lost")):
         groups.setdefault((event["host"], event.get("gpu", 0), event.get("xid")), []).append(event)
     for (host, number, xid), events in groups.items():
-        occurrences = [
-            locate.at_moment(data, event["time"], event["time"], host=host)
-            for event in events[:100]
-        ]
+        moments = [event["time"] for event in events[:MAX_OCCURRENCES]]
+        occurrences = [locate.at_moment(data, moment, moment, host=host) for moment in moments]
         what = "stopped answering the driver" if xid is None else f"reported Xid {xid}"
-        what += f" ({MEANINGS[xid]})" if xid in MEANINGS else ""
+        what += f" ({XID_MEANINGS[xid]})" if xid in XID_MEANINGS else ""
         times = f" {len(events):,} times, first" if len(events) > 1 else ""
-        summary = (
-            f"{gpu_name(data, host, number)} {what}{times} {phrases.when(data, occurrences[0])}."
-        )
+        when = phrases.when(data, occurrences[0])
+        summary = f"{gpu_name(data, host, number)} {what}{times} {when}."
         is_ours = (host, number) in used or not used
         summary += "" if is_ours else " The run was not seen to use this GPU."
-        yield KIND.finding(
-            ERROR if is_ours else INFO,
-            summary,
-            LOST_ADVICE if xid in (None, 79) else XID_ADVICE,
-            occurrences,
-            {"xid": xid},
-            subject=f"{locate.host_subject(data, host)} {number} {xid}",
-        )
+        severity = ERROR if is_ours else INFO
+        advice = LOST_ADVICE if xid in (None, 79) else XID_ADVICE
+        subject = f"{locate.host_subject(data, host)} {number} {xid}"
+        yield KIND.finding(severity, summary, advice, occurrences, {"xid": xid}, subject)
     for event in [event for event in data.record.events("gpu_status") if event.get("hanging")][:1]:
         occurrence = locate.at_moment(data, event["time"], event["time"], host=event["host"])
-        summary = (
-            f"NVML stopped answering {phrases.when(data, occurrence)}, so GPU figures are missing."
-        )
-        yield KIND.finding(
-            INFO, summary, "Check the driver with nvidia-smi.", [occurrence], subject="NVML"
-        )
+        when = phrases.when(data, occurrence)
+        summary = f"NVML stopped answering {when}, so GPU figures are missing."
+        yield KIND.finding(INFO, summary, NVML_ADVICE, [occurrence], subject="NVML")

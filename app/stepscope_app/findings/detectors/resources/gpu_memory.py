@@ -43,7 +43,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     for gpu in used_gpus(data):
         times, used = trends.while_working(data, gpu.samples, "memory_used")
         total = gpu.samples["memory_total"].max()
-        growth = trends.growth_at_work(data, times, used, limits.least_bytes)
+        growth = trends.growth_beyond_loading(data, times, used, limits.least_bytes)
         if growth is not None:
             yield _growing(data, gpu, growth, total, limits)
         elif (used >= limits.full_share * total).any():
@@ -60,7 +60,7 @@ def _growing(
     amount, unit = (growth.amount / count, unit) if count else (60 * growth.rate, "minute")
     summary = f"The memory of {gpu.name} grows by {words.size(amount)} a {unit}"
     summary += f", in {process.title}." if process else "."
-    left = max(0.0, total - growth.level) / growth.rate if np.isfinite(total) else None
+    left = growth.seconds_until(total) if np.isfinite(total) else None
     if left is not None:
         summary += f" At this rate it runs out in {words.duration(left)}."
     occurrence = locate.at_moment(data, growth.start, growth.end, process, gpu.host)
@@ -84,10 +84,9 @@ def _full(
 
 
 def _growing_process(data: RunData, gpu: Gpu, limits: Limits) -> Process | None:
-    users = data.samples("gpu_processes")
-    users = users[(users["host"] == gpu.host.name) & (users["gpu"] == gpu.number)]
-    for pid, rows in users.groupby("pid"):
+    users = data.host_samples("gpu_processes", gpu.host)
+    for pid, rows in users[users["gpu"] == gpu.number].groupby("pid"):
         times, memory = trends.while_working(data, rows, "memory")
-        if trends.growth_at_work(data, times, memory, limits.least_bytes / 2):
+        if trends.growth_beyond_loading(data, times, memory, limits.least_bytes / 2):
             return data.record.process_at(gpu.host, int(pid), rows["time"].iloc[-1])
     return None

@@ -16,6 +16,7 @@ from stepscope_app.findings.common.model import INFO, WARNING, Finding
 from stepscope_app.findings.detectors.resources.gpus import used_gpus
 
 KIND = Kind("gpu_throttle", "GPU throttle", rank=230)
+# NVML's bits for the reasons of throttling.
 POWER_CAP = 0x4
 REASONS = {
     POWER_CAP: "its power cap",
@@ -41,11 +42,8 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         bits = np.where(np.abs(values) < 2**53, values, 0).astype(np.int64)
         weights = np.diff(times, append=times[-1] + 0.5)
         shares = {mask: np.average(bits & mask != 0, weights=weights) for mask in REASONS}
-        masks = [
-            mask
-            for mask, share in shares.items()
-            if share >= (limits.power_cap_share if mask == POWER_CAP else limits.share)
-        ]
+        minimum = dict.fromkeys(REASONS, limits.share) | {POWER_CAP: limits.power_cap_share}
+        masks = [mask for mask, share in shares.items() if share >= minimum[mask]]
         if not masks:
             continue
         is_throttled = bits & sum(masks) != 0
@@ -56,11 +54,5 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
             f" {words.percent(np.average(is_throttled, weights=weights))} of the time"
             + (f", at up to {hottest:.0f} °C." if np.isfinite(hottest) else ".")
         )
-        is_by_design = masks == [POWER_CAP]
-        yield KIND.finding(
-            INFO if is_by_design else WARNING,
-            summary,
-            POWER_CAP_ADVICE if is_by_design else ADVICE,
-            occurrences,
-            subject=gpu.name,
-        )
+        severity, advice = (INFO, POWER_CAP_ADVICE) if masks == [POWER_CAP] else (WARNING, ADVICE)
+        yield KIND.finding(severity, summary, advice, occurrences, subject=gpu.name)

@@ -26,11 +26,11 @@ def gpu_name(data: RunData, host: Host, number: int) -> str:
 
 
 def used_gpus(data: RunData) -> Iterator[Gpu]:
-    """Those that list one of the run's processes. If none does, as in a container, all."""
-    users, samples = data.samples("gpu_processes"), data.samples("gpus")
+    """Yields the GPUs that list a process of the run, or all if none does, as in a container."""
     for host in data.record.hosts.values():
         pids = [process.pid for process in data.record.processes if process.host == host]
-        used = users["gpu"][(users["host"] == host.name) & users["pid"].isin(pids)].unique()
-        for number, rows in samples[samples["host"] == host.name].groupby("gpu"):
+        users = data.host_samples("gpu_processes", host)
+        used = users["gpu"][users["pid"].isin(pids)].unique()
+        for number, rows in data.host_samples("gpus", host).groupby("gpu"):
             if number in used or not len(used):
                 yield Gpu(host, int(number), gpu_name(data, host, int(number)), rows)

@@ -33,14 +33,11 @@ class Limits:
 
 @needs(Has.RESOURCES)
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
-    for column, noun, least in (
-        ("descriptors", "open descriptors", limits.descriptors),
-        ("threads", "threads", limits.threads),
-    ):
-        growths = {}
+    for column, noun in (("descriptors", "open descriptors"), ("threads", "threads")):
+        growths, minimum = {}, getattr(limits, column)
         for process in data.process_samples():
             times, counts = trends.once_started(data, process, column)
-            if growth := trends.growth_at_work(data, times, counts, least, process):
+            if growth := trends.growth_beyond_loading(data, times, counts, minimum, process):
                 growths[process] = growth
         if growths:
             process = max(growths, key=lambda one: growths[one].rate)
@@ -51,11 +48,9 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     if len(starts) > limits.processes:
         times = np.linspace(*data.time_range(), 40)[:-2]
         alive = np.searchsorted(starts, times, "right") - np.searchsorted(ends, times)
-        growth = trends.steady_growth(
-            *trends.while_working(data, pd.DataFrame({"time": times, "alive": alive}), "alive"),
-            limits.processes,
-        )
-        if growth is not None:
+        samples = pd.DataFrame({"time": times, "alive": alive})
+        times, counts = trends.while_working(data, samples, "alive")
+        if growth := trends.steady_growth(times, counts, limits.processes):
             root = data.record.processes[0]
             yield _finding(data, "processes", "The run's processes", root, {root: growth}, None)
 
@@ -63,30 +58,20 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
 def _finding(
     data: RunData,
     handles: str,
-    subject: str,
+    noun: str,
     process: Process,
     growths: dict[Process, trends.Growth],
     limit: int | None,
 ) -> Finding:
     growth = growths[process]
     _, resets, _ = trends.work_during(data, process, growth.start, growth.end)
-    rate = (
-        f"{words.number(growth.amount / resets)} a reset"
-        if resets >= trends.MIN_RESETS
-        else f"{words.number(60 * growth.rate)} a minute"
-    )
-    summary = f"{subject} grow in number by {rate}, and have reached {growth.level:,.0f}."
-    left = max(0.0, limit - growth.level) / growth.rate if limit is not None and limit > 0 else None
+    has_resets = resets >= trends.MIN_RESETS
+    amount, unit = (growth.amount / resets, "reset") if has_resets else (60 * growth.rate, "minute")
+    rate = f"{words.number(amount)} a {unit}"
+    summary = f"{noun} grow in number by {rate}, and have reached {growth.level:,.0f}."
+    left = growth.seconds_until(limit) if limit is not None and limit > 0 else None
     if left is not None:
         summary += f" At this rate they meet the limit of {limit:,} in {words.duration(left)}."
-    occurrences = [
-        locate.at_moment(data, one.start, one.end, owner) for owner, one in growths.items()
-    ]
-    return KIND.finding(
-        WARNING,
-        summary,
-        ADVICE,
-        occurrences,
-        {"per_second": growth.rate, "limit": limit, "seconds_left": left},
-        subject=handles,
-    )
+    occurrences = [locate.at_moment(data, one.start, one.end, by) for by, one in growths.items()]
+    evidence = {"per_second": growth.rate, "limit": limit, "seconds_left": left}
+    return KIND.finding(WARNING, summary, ADVICE, occurrences, evidence, subject=handles)

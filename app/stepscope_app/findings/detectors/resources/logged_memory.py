@@ -23,13 +23,14 @@ class LoggedMemory(NamedTuple):
     def is_percent(self) -> bool:
         return bool(_PERCENT.search(self.name))
 
-    def shown(self, value: float) -> str:
+    def format(self, value: float) -> str:
         if self.is_percent:
             return f"{value:.1f}%"
         return f"{value:,.4g}" if value < 1e4 else f"{value:,.0f}"
 
 
 def logged_memory(data: RunData) -> Iterator[LoggedMemory]:
+    """Yields the logged values that are named like memory in use, if the run has no samples."""
     if data.has(Has.RESOURCES):
         return
     bins = data.table(digests.METRIC_BINS)

@@ -26,7 +26,7 @@ LEAK_ADVICE = (
 BUFFER_ADVICE = "No leak if it is a buffer. Check that it fits into memory when it is full."
 
 # Growth is at the resets if this share of it is, in at most this share of the time.
-AT_RESETS_SHARE, AT_RESETS_TIME = 0.8, 0.6
+AT_RESETS_SHARE, AT_RESETS_TIME_SHARE = 0.8, 0.6
 
 # Frames of bytes that are stored as float32, alone or with the next, take this many times as much.
 FLOAT_FACTORS = (4, 8)
@@ -59,41 +59,39 @@ class _Leak(NamedTuple):
 
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
-    by_sort: dict[tuple[bool, str], list[_Leak]] = {}
+    groups: dict[tuple[bool, str], list[_Leak]] = {}
     for process in data.process_samples():
         times, rss = trends.once_started(data, process, "rss")
-        growth = trends.growth_at_work(data, times, rss, limits.least_bytes, process)
+        growth = trends.growth_beyond_loading(data, times, rss, limits.least_bytes, process)
         if growth is not None:
             leak = _Leak(process, growth, *_rate(data, process, growth, times, rss, limits))
-            by_sort.setdefault((leak.is_buffer, process.sort), []).append(leak)
-    for leaks in by_sort.values():
+            groups.setdefault((leak.is_buffer, process.sort), []).append(leak)
+    for leaks in groups.values():
         yield _finding(data, leaks, limits)
     yield from filter(None, (_logged_growth(data, one, limits) for one in logged_memory(data)))
 
 
 def _logged_growth(data: RunData, memory: LoggedMemory, limits: Limits) -> Finding | None:
     times, values = memory.times, memory.values
-    least = limits.logged_points if memory.is_percent else limits.logged_share * np.median(values)
-    growth = trends.steady_growth(times, values, least) if least > 0 else None
+    minimum = limits.logged_points if memory.is_percent else limits.logged_share * np.median(values)
+    growth = trends.steady_growth(times, values, minimum) if minimum > 0 else None
     if growth is None or growth.end <= growth.start:
         return None
     summary = (
-        f"The logged {memory.name} keeps growing, from {memory.shown(values[0])} to"
-        f" {memory.shown(values[-1])}."
+        f"The logged {memory.name} keeps growing, from {memory.format(values[0])} to"
+        f" {memory.format(values[-1])}."
     )
     left = None
     if memory.is_percent and data.has(Has.CLOCK):
-        left = max(0.0, 100 - growth.level) / growth.rate
+        left = growth.seconds_until(100)
         summary += f" At this rate it reaches 100% in {words.duration(left)}."
     is_soon = left is not None and left < limits.logged_horizon * np.ptp(times)
     factor = LARGE_PERCENT_FACTOR if memory.is_percent else LARGE_AMOUNT_FACTOR
-    is_large = growth.amount >= factor * least
+    is_large = growth.amount >= factor * minimum
     occurrence = locate.at_moment(data, growth.start, growth.end, key=memory.name)
     severity = WARNING if is_soon or is_large else INFO
     evidence = {"logged": memory.name, "seconds_left": left}
-    return KIND.finding(
-        severity, summary, BUFFER_ADVICE, [occurrence], evidence, subject=memory.name
-    )
+    return KIND.finding(severity, summary, BUFFER_ADVICE, [occurrence], evidence, memory.name)
 
 
 def _finding(data: RunData, leaks: list[_Leak], limits: Limits) -> Finding:
@@ -115,15 +113,14 @@ def _finding(data: RunData, leaks: list[_Leak], limits: Limits) -> Finding:
     occurrences = [locate.at_moment(data, one.start, one.end, owner) for owner, one, *_ in leaks]
     evidence = {"bytes_per_second": growth.rate, "seconds_left": left}
     advice = BUFFER_ADVICE if is_buffer else LEAK_ADVICE
-    return KIND.finding(
-        severity, summary, advice, occurrences, evidence, subject=f"{process.sort} {is_buffer=}"
-    )
+    subject = f"{process.sort} {is_buffer=}"
+    return KIND.finding(severity, summary, advice, occurrences, evidence, subject)
 
 
 def _rate(
     data: RunData, process: Process, growth: trends.Growth, times: Array, rss: Array, limits: Limits
 ) -> tuple[str, bool]:
-    """The rate in words, and whether it is that of a replay buffer."""
+    """Returns the rate in words, and whether it is that of a replay buffer."""
     steps, resets, reset_times = trends.work_during(data, process, growth.start, growth.end)
     if not steps:
         return f"{words.size(60 * growth.rate)} a minute", False
@@ -131,25 +128,23 @@ def _rate(
     per_reset = f"{words.size(growth.amount / max(1, resets))} a reset"
     inside = (times >= growth.start) & (times <= growth.end)
     growth_share, time_share = _shares_at_resets(times[inside], rss[inside], reset_times)
-    can_tell = resets < trends.MIN_RESETS or time_share < AT_RESETS_TIME
+    can_tell = resets < trends.MIN_RESETS or time_share < AT_RESETS_TIME_SHARE
     if can_tell and resets >= trends.MIN_RESETS and growth_share > AT_RESETS_SHARE:
         return per_reset, False
     is_buffer = _may_learn(data, process) and _fits_a_buffer(data, growth.amount / steps, limits)
     return (per_step if can_tell or is_buffer else f"{per_reset} ({per_step})"), is_buffer
 
 
-def _fits_a_buffer(data: RunData, bytes_a_step: float, limits: Limits) -> bool:
+def _fits_a_buffer(data: RunData, bytes_per_step: float, limits: Limits) -> bool:
     size = _observation_bytes(data)
-    as_floats = (
-        abs(bytes_a_step - size * factor) <= FLOAT_TOLERANCE * size * factor
-        for factor in FLOAT_FACTORS
-    )
-    is_within = bytes_a_step <= limits.buffer_observations * size + limits.buffer_overhead
-    return is_within or (bool(data.images()) and any(as_floats))
+    as_floats = [size * factor for factor in FLOAT_FACTORS] if data.images() else []
+    is_as_floats = any(abs(bytes_per_step - one) <= FLOAT_TOLERANCE * one for one in as_floats)
+    is_within = bytes_per_step <= limits.buffer_observations * size + limits.buffer_overhead
+    return is_within or is_as_floats
 
 
 def _shares_at_resets(times: Array, rss: Array, reset_times: Array) -> tuple[float, float]:
-    """Of the growth and of the time: the share in those intervals between samples with a reset."""
+    """Returns the shares of the growth and of the time that fall between samples with a reset."""
     has_reset = np.diff(np.searchsorted(reset_times, times + 1e-6)) > 0
     growths, intervals = np.diff(rss), np.diff(times)
     growth_share = growths[has_reset].sum() / max(1.0, growths.sum())
@@ -157,24 +152,18 @@ def _shares_at_resets(times: Array, rss: Array, reset_times: Array) -> tuple[flo
 
 
 def _observation_bytes(data: RunData) -> int:
-    sizes = {
-        note["key"]: int(note["detail"])
-        for note in data.record.events("observation")
-        if note["problem"] == "size" and note["detail"].isdecimal() and note["key"] != "render"
-    }
+    notes = [note for note in data.observation_notes("size") if note["detail"].isdecimal()]
+    sizes = {note["key"]: int(note["detail"]) for note in notes if note["key"] != "render"}
     return sum(sizes.values())
 
 
 def _may_learn(data: RunData, process: Process) -> bool:
-    """A simulator, or the worker of a vector env, has no replay buffer."""
-    streams = data.record.streams.values()
-    has_env = any(stream.process is process and not stream.is_hidden for stream in streams)
+    """Returns whether it may have a replay buffer, as no simulator or vector env's worker has."""
+    has_env = any(not stream.is_hidden for stream in data.streams_of(process))
     return has_env or (process.role is not None and process.sort != "worker")
 
 
 def _seconds_left(data: RunData, process: Process, rate: float) -> float | None:
-    hosts = data.samples("hosts")
-    own = hosts[
-        (hosts["host"] == process.host.name) & (hosts["time"] <= (process.end.time or np.inf))
-    ]
+    samples = data.host_samples("hosts", process.host)
+    own = samples[samples["time"] <= (process.end.time or np.inf)]
     return float(own["available"].iloc[-1]) / rate if len(own) else None

@@ -34,9 +34,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     yield from _logged(data, limits)
     hosts = {host.name: host for host in data.record.hosts.values()}
     for name, rows in data.samples("hosts").groupby("host", observed=True):
-        times, available, total = (
-            rows[column].to_numpy() for column in ("time", "available", "total")
-        )
+        times, available, total = (rows[one].to_numpy() for one in ("time", "available", "total"))
         is_short = available < np.minimum(limits.warning_share * total, limits.plenty_bytes)
         if not is_short.any():
             continue
@@ -57,14 +55,9 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
             size = words.size(peaks[largest])
             summary += f" The run's largest process is {largest.title}, with {size}."
         severity = ERROR if available[lowest] < limits.error_share * total[lowest] else WARNING
-        yield KIND.finding(
-            severity,
-            summary,
-            ADVICE,
-            occurrences,
-            {"available": available[lowest], "total": total[lowest]},
-            subject=locate.host_subject(data, hosts[name]),
-        )
+        evidence = {"available": available[lowest], "total": total[lowest]}
+        subject = locate.host_subject(data, hosts[name])
+        yield KIND.finding(severity, summary, ADVICE, occurrences, evidence, subject)
 
 
 def _logged(data: RunData, limits: Limits) -> Iterator[Finding]:
@@ -73,11 +66,9 @@ def _logged(data: RunData, limits: Limits) -> Iterator[Finding]:
         if is_short.any():
             (host,) = data.record.hosts.values()
             occurrences = locate.while_true(data, memory.times, is_short, host)
-            summary = (
-                f"Memory is nearly used up: the logged {memory.name} reaches"
-                f" {memory.shown(memory.values.max())}, first {phrases.when(data, occurrences[0])}."
-            )
+            peak, when = memory.format(memory.values.max()), phrases.when(data, occurrences[0])
+            cause = f"the logged {memory.name} reaches {peak}"
+            summary = f"Memory is nearly used up: {cause}, first {when}."
             is_full = memory.values.max() >= 100 * (1 - limits.error_share)
-            yield KIND.finding(
-                ERROR if is_full else WARNING, summary, ADVICE, occurrences, subject=memory.name
-            )
+            severity = ERROR if is_full else WARNING
+            yield KIND.finding(severity, summary, ADVICE, occurrences, subject=memory.name)

@@ -45,19 +45,19 @@ class _Spike(NamedTuple):
 
 @needs(Has.RESOURCES)
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
-    by_sort: dict[str, list[_Spike]] = {}
+    groups: dict[str, list[_Spike]] = {}
     for process, samples in data.process_samples().items():
         for spike in _spikes(process, *trends.while_working(data, samples, "rss"), limits):
-            by_sort.setdefault(process.sort, []).append(spike)
-    for spikes in by_sort.values():
+            groups.setdefault(process.sort, []).append(spike)
+    for spikes in groups.values():
         yield _finding(data, sorted(spikes, key=lambda one: one.level - one.peak), limits)
 
 
 def _spikes(process: Process, times: Array, rss: Array, limits: Limits) -> Iterator[_Spike]:
     if len(rss) < 3 or np.ptp(rss) < limits.least_bytes:
         return
-    before = _lowest_lately(times - times[0], rss, limits.longest)
-    after = _lowest_lately(times[-1] - times[::-1], rss[::-1], limits.longest)[::-1]
+    before = _rolling_minimum(times - times[0], rss, limits.longest)
+    after = _rolling_minimum(times[-1] - times[::-1], rss[::-1], limits.longest)[::-1]
     level = np.maximum(before, after)
     is_high = rss - level >= np.maximum(limits.least_bytes, limits.least_share * level)
     for first, last in zip(*runs(is_high), strict=True):
@@ -65,7 +65,7 @@ def _spikes(process: Process, times: Array, rss: Array, limits: Limits) -> Itera
         yield _Spike(process, times[first], times[last], rss[peak], level[peak])
 
 
-def _lowest_lately(times: Array, values: Array, seconds: float) -> Array:
+def _rolling_minimum(times: Array, values: Array, seconds: float) -> Array:
     series = pd.Series(values, pd.to_timedelta(times, "s"))
     lowest: Array = series.rolling(pd.Timedelta(seconds=seconds)).min().to_numpy()
     return lowest
@@ -83,8 +83,7 @@ def _finding(data: RunData, highest_first: list[_Spike], limits: Limits) -> Find
         f"The memory of {process.title} jumps from {words.size(level)} to {words.size(peak)}"
         f" and back, {when}."
     )
-    hosts = data.samples("hosts")
-    free = hosts["available"][hosts["host"] == process.host.name].median()
+    free = data.host_samples("hosts", process.host)["available"].median()
     severity = WARNING if peak - level >= limits.harmful_share * free else INFO
     evidence = {"peak": peak, "level": level}
     return KIND.finding(severity, summary, ADVICE, occurrences, evidence, subject=process.sort)

@@ -1,4 +1,4 @@
-"""A step, reset, render, phase or gap that takes far longer than usual, and not on a beat."""
+"""A step, reset, render, phase or gap that takes far longer than usual, and not periodically."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope import words
+from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData
 from stepscope_app.data.time_split import IN_THE_ENV
 from stepscope_app.findings.common import locate, phrases
@@ -23,9 +24,11 @@ ADVICE = "Zoom in on one in the dashboard to see what else happened just then."
 GAP_ADVICE = (
     "This is time in your own code. `with stepscope.phase(...)` around its parts tells which one."
 )
-LAP_ADVICE = "An evaluation or a checkpoint looks the same. A recorded run shows the slow call."
+INTERVAL_ADVICE = (
+    "An evaluation or a checkpoint looks the same. A recorded run shows the slow call."
+)
 MAX_OCCURRENCES = 1000
-MAX_OCCURRENCES_OF_A_PHASE = 100
+MAX_PHASE_OCCURRENCES = 100
 # Beside long spikes, those that are this many times shorter are the machine's noise.
 NOISE_FACTOR = 4
 
@@ -46,7 +49,7 @@ class Limits:
     harmful_share: float = 0.05
     # Gaps that must be that long. A program may well mean to evaluate or save now and then.
     harmful_gaps: int = 3
-    # Envs seldom pause on a beat as learners do. Until there are this many, theirs are a note.
+    # Envs seldom pause periodically as learners do. Fewer such pauses than this are a note.
     beats_in_the_env: int = 8
     # Waits at one place, before any is called unusual.
     fewest_waits: int = 5
@@ -58,32 +61,32 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     stands_out = ((ratio >= limits.factor) & (excess >= limits.seconds)) | (
         (ratio >= limits.long_factor) & (excess >= limits.long_seconds)
     )
-    is_regular = slow["sort"] == pauses.REGULAR
-    beats = (is_regular & stands_out).groupby([slow["source"], slow["name"]]).transform("sum")
-    may_be_chance = is_regular & slow["name"].isin(IN_THE_ENV) & (beats < limits.beats_in_the_env)
-    is_odd = (slow["sort"] == pauses.ODD) | may_be_chance
-    is_spike = stands_out & is_odd & (slow["waits"] >= limits.fewest_waits)
+    is_regular = slow["category"] == pauses.REGULAR
+    repeats = (is_regular & stands_out).groupby([slow["source"], slow["name"]]).transform("sum")
+    may_be_accident = (
+        is_regular & slow["name"].isin(IN_THE_ENV) & (repeats < limits.beats_in_the_env)
+    )
+    is_outlier = (slow["category"] == pauses.IRREGULAR) | may_be_accident
+    is_spike = stands_out & is_outlier & (slow["waits"] >= limits.fewest_waits)
     spikes = slow.assign(excess=excess)[is_spike & ~is_stall(data)]
     for name, rows in spikes.groupby("name"):
         yield _finding(data, str(name), rows, limits)
-    yield from _slow_laps(data, limits)
+    yield from _slow_intervals(data, limits)
 
 
-def _slow_laps(data: RunData, limits: Limits) -> Iterator[Finding]:
-    for own in iterations.laps_of(data):
-        rows = own.rows[own.rows["is_odd"] & ~own.rows["is_stall"]]
+def _slow_intervals(data: RunData, limits: Limits) -> Iterator[Finding]:
+    for series in iterations.intervals_of(data):
+        rows = series.rows[series.rows["is_outlier"] & ~series.rows["is_stall"]]
         if len(rows):
-            is_harmful = iterations.lost(rows) >= limits.harmful_share * own.rows["seconds"].sum()
+            lost = iterations.lost_seconds(rows)
+            is_harmful = lost >= limits.harmful_share * series.rows["seconds"].sum()
             # Many slow episodes are the learner's updates, which such a file does not show.
-            is_harmful &= own.noun != "episode" or len(rows) < limits.beats_in_the_env
-            yield KIND.finding(
-                WARNING if is_harmful else INFO,
-                own.describe(data, rows),
-                LAP_ADVICE,
-                own.occurrences(data, rows.nlargest(MAX_OCCURRENCES, "seconds")),
-                {"place": own.noun, "count": len(rows), "lost_seconds": iterations.lost(rows)},
-                subject=own.subject(data),
-            )
+            is_harmful &= series.noun != "episode" or len(rows) < limits.beats_in_the_env
+            severity, subject = WARNING if is_harmful else INFO, series.subject(data)
+            summary = series.describe(data, rows)
+            occurrences = series.occurrences(data, rows.nlargest(MAX_OCCURRENCES, "seconds"))
+            evidence = {"place": series.noun, "count": len(rows), "lost_seconds": lost}
+            yield KIND.finding(severity, summary, INTERVAL_ADVICE, occurrences, evidence, subject)
 
 
 def _finding(data: RunData, name: str, spikes: pd.DataFrame, limits: Limits) -> Finding:
@@ -92,7 +95,7 @@ def _finding(data: RunData, name: str, spikes: pd.DataFrame, limits: Limits) -> 
         noise = min(limits.harmful_each, long["excess"].median() / NOISE_FACTOR)
         spikes = spikes[spikes["excess"] >= noise]
     elapsed = np.ptp(data.time_range())
-    long = long[long["sort"] == pauses.ODD]
+    long = long[long["category"] == pauses.IRREGULAR]
     is_harmful = _seconds_lost(long) >= max(limits.harmful_seconds, limits.harmful_share * elapsed)
     is_harmful &= name != "gap" or len(long) >= limits.harmful_gaps
     occurrences = _occurrences(data, spikes.nlargest(MAX_OCCURRENCES, "seconds"), name)
@@ -109,20 +112,18 @@ def _finding(data: RunData, name: str, spikes: pd.DataFrame, limits: Limits) -> 
 
 
 def _seconds_lost(spikes: pd.DataFrame) -> float:
-    """By the env or process that lost most: the others waited at the same time."""
+    """Returns the time lost by the source that lost most: the others waited at the same time."""
     return float(max(spikes.groupby("source")["excess"].sum(), default=0))
 
 
 def _occurrences(data: RunData, rows: pd.DataFrame, name: str) -> pd.DataFrame:
-    if not name.startswith("phase:"):
+    if not timing.is_phase(name):
         return locate.of_streams(data, rows.assign(first_step=rows["step"], last_step=rows["step"]))
-    return pd.DataFrame(
-        [
-            locate.at_moment(data, row.start, row.end, data.writers()[row.source][1], key=name)
-            for row in rows.head(MAX_OCCURRENCES_OF_A_PHASE).itertuples()
-        ],
-        dtype=object,
-    )
+    occurrences = [
+        locate.at_moment(data, row.start, row.end, data.process_of(row.source), key=name)
+        for row in rows.head(MAX_PHASE_OCCURRENCES).itertuples()
+    ]
+    return pd.DataFrame(occurrences, dtype=object)
 
 
 def _summary(
@@ -131,7 +132,7 @@ def _summary(
     if name == "gap":
         noun, plural = "gap between calls", "gaps between calls"
     else:
-        noun = f"{name.removeprefix('phase:')} phase" if name.startswith("phase:") else name
+        noun = f"{timing.phase_name(name)} phase" if timing.is_phase(name) else name
         plural = f"{noun}s"
     longest, usual = words.duration(rows["seconds"].max()), words.duration(rows["usual"].median())
     if len(rows) == 1:

@@ -1,4 +1,4 @@
-"""Sorts a run's long waits into those that belong to its rhythm and those that do not."""
+"""Classifies a run's long waits as warm-up, regular, explained by something else, or irregular."""
 
 from __future__ import annotations
 
@@ -12,22 +12,22 @@ from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData, until_refresh
 from stepscope_app.findings.detectors.timing import periods
 
-WARM_UP, REGULAR, EXPLAINED, ODD = "warm-up", "regular", "explained", "odd"
+WARM_UP, REGULAR, EXPLAINED, IRREGULAR = "warm-up", "regular", "explained", "irregular"
 
 # Shorter waits are not worth telling apart.
-MIN_SECONDS = 0.005
+MIN_PAUSE_SECONDS = 0.005
 # Compiling and caching can take several calls.
 WARM_UP_CALLS = 3
-# Waits whose lengths are within this factor of each other are of one sort.
-SAME_SORT_FACTOR = 2.5
-# A sort that makes up this share of all waits at its timer is the program's nature.
+# Waits whose lengths are within this factor of each other form one cluster.
+CLUSTER_FACTOR = 2.5
+# A cluster that makes up this share of all waits at its timer is the program's nature.
 COMMON_SHARE = 0.1
-MIN_COMMON = 20
+MIN_COMMON_WAITS = 20
 # Shares of the period: for a timer, and for work that waits for the end of an episode.
 TIME_TOLERANCE = 0.03
 EPISODE_END_TOLERANCE = 0.2
-# Seconds. Beats are sought among the waits above each of these, so that noise hides none.
-BEAT_FLOORS = (MIN_SECONDS, 0.02, 0.1, 0.5)
+# Seconds. Periods are sought among the waits above each of these, so that noise hides none.
+PERIOD_SEARCH_FLOORS = (MIN_PAUSE_SECONDS, 0.02, 0.1, 0.5)
 # A gap is explained if phases or other envs fill this share of it.
 EXPLAINED_SHARE = 0.6
 # At a prompt or in a notebook, a gap this long is the user thinking.
@@ -36,94 +36,94 @@ IDLE_SECONDS = 1.0
 
 @until_refresh
 def pauses(data: RunData) -> pd.DataFrame:
-    """The slow rows of calls and phases, each with the `usual` wait at its timer and a `sort`."""
+    """Returns the slow calls and phases, each with its timer's `usual` wait and a `category`."""
     slow = _slow_waits(data)
     usual, waits = np.zeros(len(slow)), np.zeros(len(slow), int)
-    sort = np.full(len(slow), ODD, object)
+    category = np.full(len(slow), IRREGULAR, object)
     histograms = time_split.histograms(data).groupby(["source", "timer"])
     for (source, timer), rows in slow.groupby(["source", "timer"]).indices.items():
         histogram = histograms.get_group((source, timer))
         usual[rows], waits[rows] = time_split.quantile(histogram, 0.5), histogram["count"].sum()
-        sort[rows] = _sorts(slow.iloc[rows], histogram, int(timer))
-    slow = slow.assign(usual=usual, waits=waits, sort=sort)
+        category[rows] = _categories(slow.iloc[rows], histogram, int(timer))
+    slow = slow.assign(usual=usual, waits=waits, category=category)
     # An update every N steps falls now within an episode, now between two.
-    for (source, _), own in slow[slow["sort"] != WARM_UP].groupby(["source", "name"]):
-        if (own["sort"] == ODD).any():
-            slow.loc[own.index[_on_exact_beats(data, int(source), own)], "sort"] = REGULAR
-    is_open_gap = slow["timer"].isin(timing.GAPS) & (slow["sort"] == ODD)
+    for (source, _), own in slow[slow["category"] != WARM_UP].groupby(["source", "name"]):
+        if (own["category"] == IRREGULAR).any():
+            slow.loc[own.index[_exactly_periodic(data, int(source), own)], "category"] = REGULAR
+    is_open_gap = slow["timer"].isin(timing.GAPS) & (slow["category"] == IRREGULAR)
     for source, gaps in slow[is_open_gap].groupby("source"):
-        slow.loc[gaps.index[_is_explained(data, int(source), gaps)], "sort"] = EXPLAINED
+        slow.loc[gaps.index[_is_explained(data, int(source), gaps)], "category"] = EXPLAINED
     for frozen in data.record.events("frozen"):  # The whole machine stood still.
         is_across = (slow["start"] < frozen["time"] + 1) & (slow["end"] > frozen["time"] + 2)
-        slow.loc[is_across, "sort"] = EXPLAINED
+        slow.loc[is_across, "category"] = EXPLAINED
     return slow
 
 
-def of_like_length(seconds: Array) -> list[Array]:
-    """The positions of the waits of each sort."""
+def cluster_by_length(seconds: Array) -> list[Array]:
+    """Groups waits of like length, and returns the positions of each group's members."""
     order = np.argsort(seconds)
-    breaks = np.flatnonzero(seconds[order][1:] > SAME_SORT_FACTOR * seconds[order][:-1]) + 1
+    breaks = np.flatnonzero(seconds[order][1:] > CLUSTER_FACTOR * seconds[order][:-1]) + 1
     return [np.sort(members) for members in np.split(order, breaks) if len(members)]
 
 
 def _slow_waits(data: RunData) -> pd.DataFrame:
     calls, phases = data.table(digests.SLOW_CALLS), data.table(digests.SLOW_PHASES)
-    # The pace of an imported run is judged by its laps.
+    # The pace of an imported run is judged by its iterations or episodes.
     phases = phases[(phases["timer"] != timing.GC) & data.has(Has.STEPS)]
     phases = phases.assign(stream=0, episode=-1, step=-1, steps_before=-1, calls_before=-1)
     slow = pd.concat([calls, phases[calls.columns]], ignore_index=True)
-    slow = slow[slow["seconds"] >= MIN_SECONDS].sort_values("start", ignore_index=True)
+    slow = slow[slow["seconds"] >= MIN_PAUSE_SECONDS].sort_values("start", ignore_index=True)
     return slow.assign(end=slow["start"] + slow["seconds"], name=slow["timer"].map(data.timer_name))
 
 
-def _sorts(slow: pd.DataFrame, histogram: pd.DataFrame, timer: int) -> Array:
-    """For the slow waits of one source at one timer."""
+def _categories(slow: pd.DataFrame, histogram: pd.DataFrame, timer: int) -> Array:
+    """Returns the category of each slow wait of one source at one timer."""
     seconds, nth = slow["seconds"].to_numpy(), slow["nth"].to_numpy()
-    sort = np.full(len(slow), ODD, object)
-    for members in of_like_length(seconds):
+    category = np.full(len(slow), IRREGULAR, object)
+    for members in cluster_by_length(seconds):
         typical = float(np.median(seconds[members]))
-        is_regular = _is_common(typical, len(members), histogram) | _on_rough_beats(
-            slow.iloc[members], timer
-        )
-        sort[members[is_regular & (seconds[members] <= periods.MAX_FACTOR * typical)]] = REGULAR
+        is_periodic = _roughly_periodic(slow.iloc[members], timer)
+        is_regular = _is_common(typical, len(members), histogram) | is_periodic
+        is_alike = seconds[members] <= periods.MAX_LENGTH_FACTOR * typical
+        category[members[is_regular & is_alike]] = REGULAR
     is_leading = (nth == np.arange(len(nth))) & (len(slow) < histogram["count"].sum())
     is_each_step = timer in (timing.STEP, timing.RENDER, timing.GAP)
-    sort[(nth < (WARM_UP_CALLS if is_each_step else 1)) | is_leading] = WARM_UP
-    return sort
+    category[(nth < (WARM_UP_CALLS if is_each_step else 1)) | is_leading] = WARM_UP
+    return category
 
 
 def _is_common(typical: float, kept: int, histogram: pd.DataFrame) -> bool:
     lengths = timing.bucket_seconds(histogram["bucket"].to_numpy())
     counts = histogram["count"].to_numpy()
-    alike = counts[(lengths >= typical / 1.5) & (lengths <= typical * SAME_SORT_FACTOR)].sum()
-    # Only the longest of very many are kept one by one, which hides their beat.
-    is_countless = alike > max(2 * kept, timing.MAX_SLOW_ROWS)
-    return bool(is_countless or alike >= max(MIN_COMMON, COMMON_SHARE * counts.sum()))
+    alike = counts[(lengths >= typical / 1.5) & (lengths <= typical * CLUSTER_FACTOR)].sum()
+    # Only the longest of very many are kept one by one, which hides their period.
+    is_truncated = alike > max(2 * kept, timing.MAX_SLOW_ROWS)
+    return bool(is_truncated or alike >= max(MIN_COMMON_WAITS, COMMON_SHARE * counts.sum()))
 
 
-def _on_rough_beats(slow: pd.DataFrame, timer: int) -> Array:
-    found = periods.on_rough_beat(slow["start"].to_numpy(), TIME_TOLERANCE)
+def _roughly_periodic(slow: pd.DataFrame, timer: int) -> Array:
+    found = periods.roughly_periodic(slow["start"].to_numpy(), TIME_TOLERANCE)
     if timer == timing.GAP_BEFORE_RESET:
-        found |= periods.on_rough_beat(slow["steps_before"].to_numpy(), EPISODE_END_TOLERANCE)
+        found |= periods.roughly_periodic(slow["steps_before"].to_numpy(), EPISODE_END_TOLERANCE)
     return found
 
 
-def _on_exact_beats(data: RunData, source: int, slow: pd.DataFrame) -> Array:
+def _exactly_periodic(data: RunData, source: int, slow: pd.DataFrame) -> Array:
     seconds = slow["seconds"].to_numpy()
     found = np.zeros(len(slow), bool)
-    for floor in BEAT_FLOORS:
+    for floor in PERIOD_SEARCH_FLOORS:
         for counts, total in _counters(data, source, slow):
             rows = np.flatnonzero((seconds >= floor) & ~found & (counts >= 0))
             if len(rows) >= periods.MIN_REPEATS:
-                found[rows] = periods.on_exact_beats(counts[rows], seconds[rows], total)
+                found[rows] = periods.exactly_periodic(counts[rows], seconds[rows], total)
     return found
 
 
 def _counters(data: RunData, source: int, slow: pd.DataFrame) -> list[tuple[Array, int]]:
-    """What a program may count to time its work: the count at each wait, or -1, and at the end."""
+    """Returns what a program may count to time its work, at each wait (or -1) and at the end."""
     if slow["timer"].iloc[0] > timing.LAST_BUILTIN_TIMER:
         return [(slow["nth"].to_numpy(), int(slow["waits"].iloc[0]) - 1)]
-    steps, resets = _totals(data).loc[source].tolist()
+    steps, resets = data.source_totals().loc[source].tolist()
     members = sum(stream.source == source for stream in data.record.streams.values())
     between_episodes = np.where(slow["step"] <= 1, slow["episode"].astype(np.int64), -1)
     return [
@@ -133,16 +133,11 @@ def _counters(data: RunData, source: int, slow: pd.DataFrame) -> list[tuple[Arra
     ]
 
 
-@until_refresh
-def _totals(data: RunData) -> pd.DataFrame:
-    return data.table(digests.PROGRESS).groupby("source")[["steps", "resets"]].sum()
-
-
 def _is_explained(data: RunData, source: int, gaps: pd.DataFrame) -> Array:
-    """Whether phases, or calls to other envs of the process, fill each gap."""
+    """Returns whether phases, or calls to other envs of the process, fill each gap."""
     process = data.stream(source).process
     starts, ends = gaps["start"].to_numpy(), gaps["end"].to_numpy()
-    own = [other for other, (_, by) in data.writers().items() if by is process and other != source]
+    own = [other for other in data.sources_of(process) if other != source]
     explained = np.zeros(len(gaps), bool)
     parts = (digests.PHASE_BINS, digests.SLOW_PHASES), (digests.CALL_BINS, digests.SLOW_CALLS)
     for bins, slow in (map(data.table, pair) for pair in parts if own):
@@ -159,7 +154,7 @@ def _is_explained(data: RunData, source: int, gaps: pd.DataFrame) -> Array:
 
 
 def _seconds_within(waits: pd.DataFrame, starts: Array, ends: Array) -> Array:
-    """The total of the waits that lie wholly within each range of time."""
+    """Returns the total of the waits that lie wholly within each range of time."""
     begins, stops, totals = waits.sort_values("start")[["start", "end", "total"]].to_numpy().T
     first, last = np.searchsorted(begins, starts - 1e-6), np.searchsorted(begins, ends)
     filled = np.zeros(len(starts))

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope import words
-from stepscope_app.data import digests
+from stepscope_app.data import digests, time_split
 from stepscope_app.data.contents import Has
 from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData
@@ -18,6 +18,8 @@ from stepscope_app.findings.common import locate, trends
 from stepscope_app.findings.common.kind import Kind, needs
 from stepscope_app.findings.common.model import INFO, WARNING, Finding
 from stepscope_app.findings.detectors.timing import iteration_trends, iterations
+from stepscope_app.findings.detectors.timing.iteration_trends import Slowing
+from stepscope_app.findings.detectors.timing.iterations import Intervals
 
 KIND = Kind("slowdown", "Slowdown", rank=190)
 ADVICE = (
@@ -52,12 +54,14 @@ class _Change(NamedTuple):
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     yield from _slower_waits(data, limits)
-    yield from filter(None, (_slower_laps(data, own, limits) for own in iterations.laps_of(data)))
+    for series in iterations.intervals_of(data):
+        if slowing := iteration_trends.slowing(data, series, limits.note_factor):
+            yield _of_intervals(data, series, slowing, limits)
 
 
 @needs(Has.STEPS)
 def _slower_waits(data: RunData, limits: Limits) -> Iterator[Finding]:
-    bins = pd.concat([data.table(part) for part in (digests.CALL_BINS, digests.PHASE_BINS)])
+    bins = time_split.wait_bins(data)
     found: dict[str, list[_Change]] = {}
     for (source, timer), rows in bins[bins["timer"] != timing.GC].groupby(["source", "timer"]):
         if rows["count"].sum() >= limits.fewest_waits and len(rows) >= trends.PACE_BLOCKS // 2:
@@ -71,22 +75,29 @@ def _slower_waits(data: RunData, limits: Limits) -> Iterator[Finding]:
 def _finding(data: RunData, name: str, changes: list[_Change], limits: Limits) -> Finding:
     _, start, _, early, late, lost = max(changes, key=lambda change: change.lost)
     age = words.duration(start - data.time_range()[0])
-    subject = f"The phase {name.removeprefix('phase:')}" if ":" in name else f"{name}()"
+    subject = f"The phase {timing.phase_name(name)}" if timing.is_phase(name) else f"{name}()"
     summary = (
         f"{'The gap between calls' if name == 'gap' else subject} has become"
         f" {words.number(late / early)} times slower, from {words.duration(early)} to"
         f" {words.duration(late)}, beginning {age} into the run."
         f" That has cost {words.duration(lost)}."
     )
-    writers, streams = data.writers(), data.record.streams
+    streams = data.record.streams
     occurrences = [
-        locate.at_moment(data, start, end, writers[source][1], stream=streams.get(source))
+        locate.at_moment(data, start, end, data.process_of(source), stream=streams.get(source))
         for source, start, end, *_ in changes
     ]
-    is_harmful = late >= limits.warning_factor * early and lost >= limits.harmful_seconds
-    evidence = {"place": name, "early": early, "late": late, "lost_seconds": lost}
-    severity = WARNING if is_harmful else INFO
+    severity, evidence = _severity(early, late, lost, limits), _evidence(name, early, late, lost)
     return KIND.finding(severity, summary, ADVICE, occurrences, evidence, subject=name)
+
+
+def _severity(early: float, late: float, lost: float, limits: Limits) -> str:
+    is_harmful = late >= limits.warning_factor * early and lost >= limits.harmful_seconds
+    return WARNING if is_harmful else INFO
+
+
+def _evidence(place: str, early: float, late: float, lost: float) -> dict[str, object]:
+    return {"place": place, "early": early, "late": late, "lost_seconds": lost}
 
 
 def _change(
@@ -106,7 +117,7 @@ def _change(
     # What is done once an episode grows with the episodes, as the agent learns.
     if is_phase or timer == timing.GAP_BEFORE_RESET:
         first, last = bins[block <= 2], bins[block >= block[-1] - 1]
-        more_work = _steps_a_wait(data, last) / _steps_a_wait(data, first)
+        more_work = _steps_per_wait(data, last) / _steps_per_wait(data, first)
         if late < limits.note_factor * early * more_work:
             return None
     smoothed = bins["typical"].rolling(3, center=True, min_periods=1).median().to_numpy()
@@ -118,29 +129,22 @@ def _change(
     return _Change(source, slow["start"].min(), slow["end"].max(), early, float(levels[-1]), lost)
 
 
-def _steps_a_wait(data: RunData, bins: pd.DataFrame) -> float:
+def _steps_per_wait(data: RunData, bins: pd.DataFrame) -> float:
     progress = data.table(digests.PROGRESS)
     steps = progress["steps"][progress["time"].between(bins["start"].min(), bins["end"].max())]
     return max(1.0, float(steps.sum() / bins["count"].sum()))
 
 
-def _slower_laps(data: RunData, own: iterations.Laps, limits: Limits) -> Finding | None:
-    slowing = iteration_trends.slowing(data, own, limits.note_factor)
-    if slowing is None:
-        return None
+def _of_intervals(data: RunData, series: Intervals, slowing: Slowing, limits: Limits) -> Finding:
     slow, early, late, lost, has_steps, is_warm_up = slowing
     unit = "a step" if has_steps else "each"
     summary = (
-        f"{words.capital(own.noun)}s have become {words.number(late / early)} times slower, from"
+        f"{words.capital(series.noun)}s have become {words.number(late / early)} times slower, from"
         f" {words.duration(early)} to {words.duration(late)} {unit}, beginning at"
-        f" {own.name(data, next(slow.itertuples()))}. That has cost {words.duration(lost)}."
+        f" {series.name(data, next(slow.itertuples()))}. That has cost {words.duration(lost)}."
     )
-    is_harmful = late >= limits.warning_factor * early and lost >= limits.harmful_seconds
-    return KIND.finding(
-        WARNING if is_harmful and not is_warm_up else INFO,
-        summary,
-        WARM_UP_ADVICE if is_warm_up else ADVICE,
-        own.occurrences(data, slow.iloc[:1].assign(end=slow["end"].iloc[-1])),
-        {"place": own.noun, "early": early, "late": late, "lost_seconds": lost},
-        subject=own.subject(data),
-    )
+    severity = INFO if is_warm_up else _severity(early, late, lost, limits)
+    advice = WARM_UP_ADVICE if is_warm_up else ADVICE
+    occurrences = series.occurrences(data, slow.iloc[:1].assign(end=slow["end"].iloc[-1]))
+    evidence = _evidence(series.noun, early, late, lost)
+    return KIND.finding(severity, summary, advice, occurrences, evidence, series.subject(data))

@@ -9,6 +9,7 @@ from typing import Any
 
 from stepscope import words
 from stepscope.runinfo.stack_text import innermost_frame
+from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import failures, locate, phrases
 from stepscope_app.findings.common.kind import Controls, Kind
@@ -23,10 +24,10 @@ ADVICE = {
     "stopped": "The process was stopped by a signal or a debugger. `kill -CONT` lets it go on.",
 }
 UNSEEN_ADVICE = "No stack was taken, because the monitor did not see it while it lasted."
-LAP_ADVICE = "The file does not say what it waited for. `stepscope run` takes the stack of a stall."
-NO_STACK_ADVICE = (
-    "No stack could be read. With py-spy installed, the monitor reads it from outside."
+INTERVAL_ADVICE = (
+    "The file does not say what it waited for. `stepscope run` takes the stack of a stall."
 )
+UNREAD_ADVICE = "No stack could be read. With py-spy installed, the monitor reads it from outside."
 _IN_A_DEBUGGER = re.compile(r'[/\\](bdb|pdb|pydevd\w*)\.py[":]')
 _RUNS_A_CELL = re.compile(r"\brun_code\b|File \"<(stdin|console|python-input)")
 
@@ -38,57 +39,50 @@ def detect(data: RunData, limits: None) -> Iterator[Finding]:
             groups.setdefault((stall.call, _severity(stall)), []).append(stall)
     for (_, severity), stalls in groups.items():
         yield _finding(data, stalls, severity)
-    yield from _stalled_laps(data)
+    yield from _stalled_intervals(data)
     yield from _logged_dumps(data)
 
 
-def _stalled_laps(data: RunData) -> Iterator[Finding]:
-    for own in iterations.laps_of(data):
-        rows = own.rows[own.rows["is_stall"]]
+def _stalled_intervals(data: RunData) -> Iterator[Finding]:
+    for series in iterations.intervals_of(data):
+        rows = series.rows[series.rows["is_stall"]]
         if len(rows):
-            evidence = {"call": own.noun, "seconds": rows["seconds"].max(), "stack": None}
-            occurrences = own.occurrences(data, rows)
-            yield KIND.finding(
-                WARNING,
-                own.describe(data, rows),
-                LAP_ADVICE,
-                occurrences,
-                evidence,
-                subject=own.subject(data),
-            )
+            evidence = {"call": series.noun, "seconds": rows["seconds"].max(), "stack": None}
+            occurrences = series.occurrences(data, rows)
+            summary, subject = series.describe(data, rows), series.subject(data)
+            yield KIND.finding(WARNING, summary, INTERVAL_ADVICE, occurrences, evidence, subject)
 
 
 def _logged_dumps(data: RunData) -> Iterator[Finding]:
-    """In an imported log: the stacks that a watchdog printed when its time was up."""
+    """Finds the stacks that a watchdog printed into an imported log when its time was up."""
     dumps = data.record.events("dump")
     if dumps:
         occurrences = [
             locate.at_moment(data, one["time"], one["time"], one["process"]) for one in dumps
         ]
-        stack, is_last_word = str(dumps[-1].get("stack")), not dumps[-1].get("outlived")
+        stack, is_final = str(dumps[-1].get("stack")), not dumps[-1].get("outlived")
         summary = (
             f"A watchdog's time ran out {words.count(len(dumps), 'time')}, last"
             f" {phrases.when(data, occurrences[-1])}."
         )
         summary += f" The program was {where}." if (where := innermost_frame(stack)) else ""
-        summary += " No iteration follows." if is_last_word else ""
-        severity = ERROR if is_last_word else WARNING
-        yield KIND.finding(
-            severity, summary, ADVICE["waiting"], occurrences, {"stack": stack}, subject="dump"
-        )
+        summary += " No iteration follows." if is_final else ""
+        severity = ERROR if is_final else WARNING
+        advice, evidence = ADVICE["waiting"], {"stack": stack}
+        yield KIND.finding(severity, summary, advice, occurrences, evidence, subject="dump")
 
 
 def _is_intended(stall: Stall) -> bool:
     is_at_prompt = stall.process.is_interactive and stall.is_between_calls
     return (
-        stall.sort in (pauses.REGULAR, pauses.EXPLAINED)
+        stall.category in (pauses.REGULAR, pauses.EXPLAINED)
         or bool(_IN_A_DEBUGGER.search(stall.stack))
         or (is_at_prompt and not _RUNS_A_CELL.search(stall.stack))
     )
 
 
 def _severity(stall: Stall) -> str:
-    if stall.sort == pauses.WARM_UP:
+    if stall.category == pauses.WARM_UP:
         return INFO
     # Work between calls may be long by nature: a large update, an evaluation.
     is_new_work = stall.is_between_calls and stall.state in ("busy", "") and stall.usual is None
@@ -101,13 +95,12 @@ def _severity(stall: Stall) -> str:
 def _finding(data: RunData, stalls: list[Stall], severity: str) -> Finding:
     ends = {stall: _end(data, stall) for stall in stalls}
     worst = max(stalls, key=lambda stall: ends[stall] - stall.start)
-    seconds = ends[worst] - worst.start
-    culprit = worst.stuck_workers[0] if worst.stuck_workers else worst
-    summary = [_headline(worst, seconds), _doing(worst)]
+    seconds, culprit = ends[worst] - worst.start, worst.culprit
+    summary = [_headline(worst, seconds), _describe_activity(worst)]
     if worst.waiter is not None:
         waits = "waits" if worst.is_ongoing else "waited"
         summary.append(f"{words.capital(worst.waiter.title)} {waits} for it.")
-    if worst.sort == pauses.WARM_UP:
+    if worst.category == pauses.WARM_UP:
         summary.append("It was among the first calls, which often load or compile.")
     if len(stalls) > 1:
         summary.append(f"It is the longest of {len(stalls):,} such stalls.")
@@ -122,10 +115,8 @@ def _finding(data: RunData, stalls: list[Stall], severity: str) -> Finding:
         "last_lines": failures.last_lines(data, worst.process, ends[worst]),
     }
     occurrences = [_occurrence(data, stall, ends[stall]) for stall in stalls]
-    advice = _advice(culprit.state, culprit.stack)
-    return KIND.finding(
-        severity, " ".join(filter(None, summary)), advice, occurrences, evidence, subject=worst.call
-    )
+    text, advice = " ".join(filter(None, summary)), _advice(culprit.state, culprit.stack)
+    return KIND.finding(severity, text, advice, occurrences, evidence, subject=worst.call)
 
 
 def _end(data: RunData, stall: Stall) -> float:
@@ -135,8 +126,8 @@ def _end(data: RunData, stall: Stall) -> float:
 
 
 def _last_heartbeat(data: RunData, stall: Stall) -> float:
-    beat = data.record.heartbeats.get(stall.process.host.folder, {}).get("time")
-    return max(data.time_range()[1], beat if isinstance(beat, float) else stall.start)
+    heartbeat = data.record.last_heartbeat_time(stall.process.host)
+    return max(data.time_range()[1], heartbeat or stall.start)
 
 
 def _headline(stall: Stall, seconds: float) -> str:
@@ -151,17 +142,16 @@ def _where(stall: Stall) -> str:
     position = stall.position
     if not stall.is_between_calls:
         return str(position) if position and position.in_flight else f"in {stall.call}()"
-    phase = stall.call.removeprefix("phase:")
+    phase = timing.phase_name(stall.call)
     inside = "between calls" if stall.call == "gap" else f"in the phase {phase}"
     if position is None:
         return inside
     return f"{inside}, {'before' if position.in_flight else 'after'} {position.place}"
 
 
-def _doing(stall: Stall) -> str:
+def _describe_activity(stall: Stall) -> str:
     waits, was = ("waits", "is") if stall.is_ongoing else ("waited", "was")
-    culprit = stall.stuck_workers[0] if stall.stuck_workers else stall
-    doing = ", ".join(filter(None, [culprit.state, innermost_frame(culprit.stack)]))
+    doing = ", ".join(filter(None, [stall.culprit.state, innermost_frame(stall.culprit.stack)]))
     if not stall.stuck_workers:
         return f"It {was} {doing}." if doing else ""
     names = [worker.process.title for worker in stall.stuck_workers]
@@ -172,11 +162,11 @@ def _doing(stall: Stall) -> str:
 def _advice(state: str, stack: str) -> str:
     if state not in ADVICE:
         return UNSEEN_ADVICE
-    return ADVICE[state] if stack or state == "stopped" else NO_STACK_ADVICE
+    return ADVICE[state] if stack or state == "stopped" else UNREAD_ADVICE
 
 
 def _occurrence(data: RunData, stall: Stall, end: float) -> dict[str, Any]:
-    process = stall.stuck_workers[0].process if stall.stuck_workers else stall.process
+    process = stall.culprit.process
     if stall.position is None:
         return locate.at_moment(data, stall.start, end, process)
     return locate.at_position(process, stall.position, stall.start, end)

@@ -39,7 +39,7 @@ class Stall:
     start: float
     end: float | None  # None if it has not come back
     position: Position | None
-    sort: str = pauses.ODD
+    category: str = pauses.IRREGULAR
     usual: float | None = None
     # These are known only if the monitor saw it.
     state: str = ""
@@ -49,7 +49,11 @@ class Stall:
 
     @property
     def is_between_calls(self) -> bool:
-        return self.call == "gap" or self.call.startswith("phase:")
+        return timing.is_between_calls(self.call)
+
+    @property
+    def culprit(self) -> StuckWorker | Stall:
+        return self.stuck_workers[0] if self.stuck_workers else self
 
     @property
     def is_ongoing(self) -> bool:
@@ -58,32 +62,33 @@ class Stall:
 
 @until_refresh
 def is_stall(data: RunData) -> pd.Series:
-    """For each of the run's pauses: whether it is one, by its length or by the monitor's word."""
+    """Marks the run's pauses that are stalls, by their length or because the monitor saw one."""
     slow = pauses.pauses(data)
-    between_calls = slow["timer"].isin(timing.GAPS) | (slow["timer"] > timing.LAST_BUILTIN_TIMER)
+    between_calls = map(timing.is_between_calls, slow["name"])
     learnt = pd.Series(map(rules.stall_limit, slow["usual"], between_calls), slow.index, float)
-    found = slow["seconds"] >= (_set_limit(data) or learnt)
+    found = slow["seconds"] >= (_configured_limit(data) or learnt)
     for event in data.record.events("stall"):
-        found |= _rows_of(data, event)
+        found |= _pauses_of(data, event)
     return found
 
 
 def find_stalls(data: RunData) -> list[Stall]:
+    """Returns the run's stalls, with a process that only waits for another merged into that one."""
     slow = pauses.pauses(data)
     events = [event for event in data.record.events("stall") if event["process"] is not None]
-    is_unseen = is_stall(data) & (slow["sort"] == pauses.ODD)
+    is_unseen = is_stall(data) & (slow["category"] == pauses.IRREGULAR)
     for event in events:
-        is_unseen &= ~_rows_of(data, event)
+        is_unseen &= ~_pauses_of(data, event)
     stalls = [
-        *(_seen(data, event) for event in events),
+        *(_of_event(data, event) for event in events),
         *(_of_row(data, row) for row in slow[is_unseen].itertuples()),
         *_unmonitored(data, events),
     ]
     return _without_waiters(stalls)
 
 
-def _set_limit(data: RunData) -> float | None:
-    """The program's own word goes before the environment's, which the monitor notes."""
+def _configured_limit(data: RunData) -> float | None:
+    """Returns the stall limit in seconds that the program set, or else the environment's."""
     options = sorted(data.record.events("options"), key=lambda event: event["process"] is None)
     limits = (event.get("stall") for event in options)
     return next((limit for limit in limits if isinstance(limit, int | float)), None)
@@ -93,61 +98,54 @@ def _since(event: Event) -> float:
     return float(event["host"].unix_seconds(event["since"]))
 
 
-def _rows_of(data: RunData, event: Event) -> pd.Series:
-    """Which pauses hold the stall that the monitor saw. One inside a phase is in a gap too."""
+def _pauses_of(data: RunData, event: Event) -> pd.Series:
+    """Marks the pauses that hold a stall which the monitor saw. One in a phase is in a gap too."""
     slow, since = pauses.pauses(data), _since(event)
-    own = [source for source, (_, by) in data.writers().items() if by is event["process"]]
-    timers = [event["call"], "gap"] if event["call"].startswith("phase:") else [event["call"]]
+    timers = [event["call"], "gap"] if timing.is_phase(event["call"]) else [event["call"]]
     return (
-        slow["source"].isin(own)
-        & slow["timer"].map(data.timer_name).isin(timers)
+        slow["source"].isin(data.sources_of(event["process"]))
+        & slow["name"].isin(timers)
         & (slow["start"] <= since + SAME_MOMENT_SECONDS)
         & (slow["end"] >= since + 0.9 * event.get("limit", 0))
     )
 
 
-def _seen(data: RunData, event: Event) -> Stall:
-    rows = pauses.pauses(data)[_rows_of(data, event)]
+def _of_event(data: RunData, event: Event) -> Stall:
+    rows = pauses.pauses(data)[_pauses_of(data, event)]
     if len(rows):
         stall = _of_row(data, next(rows.nsmallest(1, "seconds").itertuples()))
     else:
         stall = _of_inner_watch(data, event) or _without_a_row(data, event)
     stuck = tuple(_stuck_workers(data, event))
     position = data.record.worker_position(stuck[0].process, event["time"]) if stuck else None
-    return replace(
-        stall,
-        call=event["call"],
-        position=position or stall.position,
-        state=event["state"],
-        stack=event["stack"],
-        stuck_workers=stuck,
-    )
+    seen = {name: event[name] for name in ("call", "state", "stack")}
+    return replace(stall, **seen, position=position or stall.position, stuck_workers=stuck)
 
 
 def _of_row(data: RunData, row: Any) -> Stall:
     call = data.timer_name(row.timer)
-    process = data.writers()[row.source][1]
+    process = data.process_of(row.source)
     assert process is not None
     stream = data.record.streams.get(row.stream)
     position = Position(stream, call, True, row.episode, row.step, row.start) if stream else None
     usual = row.usual if row.waits > 2 else None
-    return Stall(process, call, row.start, row.end, position, row.sort, usual)
+    return Stall(process, call, row.start, row.end, position, row.category, usual)
 
 
 def _of_inner_watch(data: RunData, event: Event) -> Stall | None:
-    """Its rows are not among the pauses, since an outer watch counts the same calls."""
+    """Returns an inner watch's stall. It is no pause, since the outer watch counts its calls."""
     since, call = _since(event), event["call"]
     inner = data.table(digests.SLOW_CALLS, hidden=True)
     is_then = (inner["start"] - since).abs() < SAME_MOMENT_SECONDS
     for row in inner[(inner["source"] == event.get("source")) & is_then].itertuples():
         position = Position(data.stream(row.stream), call, True, row.episode, row.step, since)
-        sort = pauses.ODD if row.nth else pauses.WARM_UP
-        return Stall(event["process"], call, since, since + row.seconds, position, sort)
+        category = pauses.IRREGULAR if row.nth else pauses.WARM_UP
+        return Stall(event["process"], call, since, since + row.seconds, position, category)
     return None
 
 
 def _without_a_row(data: RunData, event: Event) -> Stall:
-    """One that has not come back, or that no call has followed."""
+    """Returns a stall that has not come back, or that no call has followed."""
     process, since = event["process"], _since(event)
     position = data.record.position(process)
     later = process.all("exiting", "finished", "source", "source_closed", "mark")
@@ -176,11 +174,11 @@ def _stuck_workers(data: RunData, event: Event) -> Iterator[StuckWorker]:
 
 
 def _unmonitored(data: RunData, events: list[Event]) -> Iterator[Stall]:
-    """A call that is long in flight shows in the rows too, so it is found without a monitor."""
-    limit = _set_limit(data) or rules.PAUSE_FLOOR
+    """Yields the calls that have long been in flight where no monitor runs to report them."""
+    limit = _configured_limit(data) or rules.PAUSE_FLOOR
     for process in {stream.process for stream in data.record.streams.values()}:
-        beat = data.record.heartbeats.get(process.host.folder, {}).get("time", process.start)
-        has_monitor = isinstance(beat, float) and time.time() - beat < rules.STALL_FLOOR
+        heartbeat = data.record.last_heartbeat_time(process.host) or process.start
+        has_monitor = time.time() - heartbeat < rules.STALL_FLOOR
         # A shipped copy only arrives through a monitor, and its last call is not the latest.
         if has_monitor or process.host.is_shipped or process.end.kind != "running":
             continue
@@ -192,7 +190,7 @@ def _unmonitored(data: RunData, events: list[Event]) -> Iterator[Stall]:
 
 
 def _without_waiters(stalls: list[Stall]) -> list[Stall]:
-    """A trainer that waits for a stuck worker is part of that worker's stall."""
+    """Drops the stall of a trainer that waits for a stuck worker, and names it in the worker's."""
     waiting = set()
     for stall in stalls:
         for other in stalls:

@@ -37,7 +37,7 @@ class Limits:
 
 @needs(Has.STEPS)
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
-    for medians in _families(data, limits):
+    for medians in _peer_groups(data, limits):
         slow = {}
         for stream, median in medians.items():
             others = [other for peer, other in medians.items() if _are_peers(stream, peer)]
@@ -48,27 +48,27 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
             yield _finding(data, list(slow), len(medians) - len(slow), *max(slow.values()))
 
 
-def _families(data: RunData, limits: Limits) -> list[dict[Stream, float]]:
-    """The median step of each env, among those of one name or of one vector env."""
-    families: dict[tuple[str, bool, bool], dict[Stream, float]] = {}
+def _peer_groups(data: RunData, limits: Limits) -> list[dict[Stream, float]]:
+    """Returns each env's median step in seconds, grouped by name or by vector env."""
+    groups: dict[tuple[str, bool, bool], dict[Stream, float]] = {}
     for hidden in (False, True):
         histogram = data.table(digests.CALL_HISTOGRAM, hidden=hidden)
         for source, rows in histogram[histogram["timer"] == timing.STEP].groupby("source"):
             stream = data.stream(source)
             if rows["count"].sum() >= limits.fewest_steps:
-                family = _family_name(stream.shown_as or stream), hidden, stream.member is None
-                families.setdefault(family, {})[stream] = time_split.quantile(rows, 0.5)
-    return list(families.values())
+                group = _group_name(stream.shown_as or stream), hidden, stream.member is None
+                groups.setdefault(group, {})[stream] = time_split.quantile(rows, 0.5)
+    return list(groups.values())
 
 
-def _family_name(stream: Stream) -> str:
-    """Envs that are named after their processes, as "runner 1" and "runner 2" are, are alike."""
+def _group_name(stream: Stream) -> str:
+    """Returns the name that peers share. "runner 1" and "runner 2", named after processes, do."""
     is_named_after_process = stream.group == stream.process.label
     return re.sub(r"\d+", "", stream.group, count=1) if is_named_after_process else stream.group
 
 
 def _are_peers(one: Stream, other: Stream) -> bool:
-    """Whether they were open at the same time."""
+    """Returns whether they were open at the same time."""
     closed = min(one.closed or np.inf, other.closed or np.inf)
     return one is not other and max(one.opened, other.opened) < closed
 
@@ -76,7 +76,7 @@ def _are_peers(one: Stream, other: Stream) -> bool:
 def _finding(
     data: RunData, slow: list[Stream], others: int, median: float, usual: float
 ) -> Finding:
-    names = phrases.names_of(list(slow))
+    names = phrases.names_of(slow)
     summary = (
         f"{names} {'takes' if len(slow) == 1 else 'take'} {words.duration(median)} a step,"
         f" {words.number(median / usual)} times as long as the {words.count(others, 'other')}"
@@ -94,11 +94,5 @@ def _finding(
         for stream in slow
     ]
     evidence = {"median": median, "others": usual}
-    return KIND.finding(
-        WARNING,
-        summary,
-        ADVICE,
-        occurrences,
-        evidence,
-        subject=_family_name(slow[0].shown_as or slow[0]),
-    )
+    subject = _group_name(slow[0].shown_as or slow[0])
+    return KIND.finding(WARNING, summary, ADVICE, occurrences, evidence, subject)
