@@ -90,8 +90,7 @@ def find_stalls(data: RunData) -> list[Stall]:
 def _configured_limit(data: RunData) -> float | None:
     """Returns the stall limit in seconds that the program set, or else the environment's."""
     options = sorted(data.record.events("options"), key=lambda event: event["process"] is None)
-    limits = (event.get("stall") for event in options)
-    return next((limit for limit in limits if isinstance(limit, int | float)), None)
+    return rules.configured_stall_limit(options)
 
 
 def _since(event: Event) -> float:
