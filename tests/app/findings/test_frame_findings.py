@@ -42,13 +42,9 @@ SPOILERS = {
 @pytest.mark.slow_except(
     "black-passes",
     "black-stays",
-    "black-whole",
     "one colour-stays",
     "faint noise-whole",
-    "grain-passes",
-    "frozen-passes",
     "frozen-stays",
-    "frozen-whole",
     "noise-whole",
     "wrong stride-stays",
     "half-drawn-passes",
@@ -63,6 +59,7 @@ def test_a_fault_is_found_at_its_steps(name, spans):
     assert places(only_alarm(kind)) == spans
 
 
+@pytest.mark.slow_except("black", "frozen")
 @pytest.mark.parametrize("name", ["black", "faint noise", "grain", "frozen", "noise"])
 def test_a_run_that_is_broken_from_its_first_frame(name):
     spoiler, kind = SPOILERS[name]
@@ -189,6 +186,9 @@ LOOK_ALIKES = {
 }
 
 
+@pytest.mark.slow_except(
+    "a camera at a third of the rate", "a world that loads", "black between rooms", "a noisy sensor"
+)
 @pytest.mark.parametrize("name", LOOK_ALIKES)
 def test_a_look_alike_is_no_fault(name):
     record(LOOK_ALIKES[name]())

@@ -142,6 +142,7 @@ def test_a_leak_in_each_of_many_pauses_is_found(store):
     assert [one.severity for one in findings("memory_leak")] == ["error"]
 
 
+@pytest.mark.slow_except("None-True", "phase:update-False")
 @pytest.mark.parametrize("drifts", [False, True])
 @pytest.mark.parametrize("linked", [None, "phase:update", "memory", "mark:saved"])
 def test_only_the_linked_signal_is_named(store, linked, drifts):

@@ -24,6 +24,7 @@ class FreezesAt(gym.ObservationWrapper):
         return self.last
 
 
+@pytest.mark.slow_except("False")
 @pytest.mark.parametrize("is_vector", [False, True])
 def test_an_agent_that_walks_into_a_wall_for_ever_is_a_note(is_vector):
     random = np.random.default_rng(0)
