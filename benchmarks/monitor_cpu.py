@@ -23,7 +23,7 @@ from stepscope.store import layout
 
 gym.register_envs(ale_py)
 WORKERS = 16
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 
 
 def make_watched(env_id):
@@ -94,7 +94,7 @@ LOADS = {
 
 
 def wait_until(condition, wait, failure):
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not condition():
         if time.monotonic() > deadline:
             raise SystemExit(failure)
@@ -106,7 +106,7 @@ def cpu_seconds(process):
     return times.user + times.system
 
 
-def samples_a_second(run, start, end):
+def samples_per_second(run, start, end):
     """Of the trainer, which resets no env: all its samples are the monitor's."""
     query = f"SELECT count(*) FROM resources WHERE pid = {psutil.Process().pid}"
     return run.sql(f"{query} AND time BETWEEN {start} AND {end}").iat[0, 0] / (end - start)
@@ -136,7 +136,7 @@ def measure(name, kind, env_id, seconds):
             "The monitor did not seal all steps.",
         )
         cpu = cpu_seconds(monitor) - cpu
-        rate = samples_a_second(stepscope.open_run(recording.path), start, end)
+        rate = samples_per_second(stepscope.open_run(recording.path), start, end)
     figures = f"{cpu / (end - start):10.2%}{steps / (end - start):10,.0f}{cpu / steps * 1e6:14.2f}"
     print(f"{name:36}{figures}{rate:11.1f}", flush=True)
 

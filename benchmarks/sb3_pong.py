@@ -39,7 +39,7 @@ SETTINGS = {
     "clip_range": 0.1,
     "ent_coef": 0.01,
 }
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 
 
 class Turns(BaseCallback):
@@ -91,7 +91,7 @@ def train(connection, iterations, n_steps, store):
 def find_monitor(store):
     from stepscope.store import layout
 
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not (heartbeats := list(Path(store).glob(f"*/hosts/*/{layout.HEARTBEAT_FILE}"))):
         if time.monotonic() > deadline:
             raise SystemExit("The monitor did not start. Is STEPSCOPE_DISABLE set?")
@@ -129,7 +129,7 @@ def take_turns(rounds, n_steps, store):
     for connection, process in zip(connections.values(), processes, strict=True):
         connection.send("end")
         process.join()
-    psutil.wait_procs([monitor], PATIENCE_SECONDS)
+    psutil.wait_procs([monitor], TIMEOUT_SECONDS)
     return {arm: np.array(seconds[1:]) for arm, seconds in times.items()}  # One round warms up.
 
 

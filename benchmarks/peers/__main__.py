@@ -26,7 +26,7 @@ from benchmarks.peers.trainer import Trainer, time_calls
 from xxhash import xxh3_64_intdigest
 
 BLOCK_STEPS = 1000
-KILLED_STEPS_A_SECOND = 1000
+KILLED_STEPS_PER_SECOND = 1000
 SECONDS_TO_KILL = (2, 4)
 PEERS = [name for name in LOGGERS if name not in ("stepscope", "CSV")]
 
@@ -93,11 +93,11 @@ def compare_costs(steps, start_ups):
 
 def compare_kills(kills, start_ups):
     chance, lost, rates = random.Random(0), defaultdict(list), defaultdict(list)
-    rows = list(play_cartpole(2 * SECONDS_TO_KILL[1] * KILLED_STEPS_A_SECOND))
+    rows = list(play_cartpole(2 * SECONDS_TO_KILL[1] * KILLED_STEPS_PER_SECOND))
     for _ in range(kills):
         with start_trainers(rows, start_ups) as trainers:
             for trainer in trainers:
-                trainer.keep_recording(KILLED_STEPS_A_SECOND)
+                trainer.keep_recording(KILLED_STEPS_PER_SECOND)
             time.sleep(seconds := chance.uniform(*SECONDS_TO_KILL))
             for trainer in trainers:
                 trainer.kill()

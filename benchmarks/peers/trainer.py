@@ -24,7 +24,7 @@ from benchmarks.peers.isolation import require_isolation
 from benchmarks.peers.loggers import LOGGERS
 
 PR_SET_CHILD_SUBREAPER = 36
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 THIS_PROGRAM = (sys.executable, "-m", "benchmarks.peers.trainer")
 
 
@@ -63,8 +63,8 @@ class Trainer:
         self._connection.send(("time", steps))
         return self._receive("timed")
 
-    def keep_recording(self, steps_a_second: int) -> None:
-        self._connection.send(("pace", steps_a_second))
+    def keep_recording(self, steps_per_second: int) -> None:
+        self._connection.send(("pace", steps_per_second))
 
     def close(self) -> None:
         self._connection.send(("close", None))
@@ -94,7 +94,7 @@ class Trainer:
 
     def _receive(self, expected: str):
         with contextlib.suppress(EOFError):
-            if self._connection.poll(PATIENCE_SECONDS):
+            if self._connection.poll(TIMEOUT_SECONDS):
                 kind, value = self._connection.recv()
                 if kind == expected:
                     return value
@@ -112,15 +112,15 @@ def time_calls(record, rows) -> array:
     return times
 
 
-def record_until_killed(record, rows, steps_a_second: int, returned) -> None:
+def record_until_killed(record, rows, steps_per_second: int, returned) -> None:
     began = time.monotonic()
     for number, row in enumerate(rows):
-        time.sleep(max(0, began + number / steps_a_second - time.monotonic()))
+        time.sleep(max(0, began + number / steps_per_second - time.monotonic()))
         record(*row)
         returned[0] += 1
 
 
-def obey(name: str, folder: Path, rows_file: Path, connection: Connection) -> None:
+def run_commands(name: str, folder: Path, rows_file: Path, connection: Connection) -> None:
     rows = iter(pickle.loads(rows_file.read_bytes()))  # This imports numpy, as any trainer has.
     gc.freeze()  # Else a logger that sets off a collection would pay for a walk over these rows.
     with open(folder / "returned", "r+b") as file:
@@ -145,7 +145,7 @@ def record_under_reaper(name: str, folder: str, rows_file: str, descriptor: str)
     if ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
         raise SystemExit("This process cannot become a subreaper.")
     if os.fork() == 0:
-        obey(name, Path(folder), Path(rows_file), connection)
+        run_commands(name, Path(folder), Path(rows_file), connection)
         return
     with contextlib.suppress(ChildProcessError):
         while True:
