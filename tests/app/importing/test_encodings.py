@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 
-from stepscope_app.importing.common.source import ENCODING_SEARCH_BYTES, Source
+from stepscope_app.importing.common.source import ENCODING_SAMPLE_BYTES, Source
 from support.importing import import_one, write
 
 PLAIN = "10:00:00 step 100, reward 2.5\n"
@@ -31,13 +31,13 @@ def source_of(tmp_path):
     [(FRENCH, "cp1252"), (CHINESE, "gbk"), *((FRENCH + CHINESE, one) for one in UNICODE)],
 )
 def test_a_log_is_read_in_its_encoding(tmp_path, text, encoding):
-    text = PLAIN * 200 + text
+    text = (PLAIN + text) * 100
     run = import_one(write(tmp_path / "train.log", text, encoding))
     assert run.console()["text"].tolist() == text.splitlines()
 
 
 TEXTS = {
-    "late": PLAIN * (ENCODING_SEARCH_BYTES // len(PLAIN) + 1) + FRENCH,
+    "late": PLAIN * (ENCODING_SAMPLE_BYTES // len(PLAIN) + 1) + FRENCH,
     "box": BOX,
     "bar": BAR,
     "sparkline": "wandb: loss █▇▅▃▂▁▁▁▂▁\n",

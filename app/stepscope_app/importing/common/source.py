@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import io
 import itertools
-import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -20,16 +19,11 @@ HEAD_BYTES = 4096
 LINES_BETWEEN_REPORTS = 2000
 LINE_ENDS = ("\n", "\r")
 
-ENCODING_SEARCH_BYTES = 1 << 20  # Lines that are not ASCII may come late.
+ENCODING_SAMPLE_BYTES = 1 << 20  # Lines that are not ASCII may come late.
 # charset-normalizer's measure, from 0. Stricter than its default, or damaged UTF-8 passes for GBK.
 MAX_ENCODING_CHAOS = 0.05
 # With more code pages to choose from, boxes and accents in UTF-8 are taken for those.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252", "gb18030"]
-_ASCII = bytes(range(128))
-# Only before ASCII text, so that UTF-16 and UTF-32 stay in one piece, with their byte-order mark.
-_LINE_START = re.compile(rb"(?<=[^\0][\n\r])(?=[\t-~]{12})")
-# A whole line, or else a beginning that ends between two characters in all of the encodings.
-_WHOLE_CHARACTERS = re.compile(rb"(?s).{,4095}[\n\r]\Z|(?:....){,1024}(?<![\x80-\xff])")
 
 
 class Source:
@@ -57,12 +51,11 @@ class Source:
 
     @functools.cached_property
     def encoding(self) -> str:
-        """The encoding of the line with the most non-ASCII bytes. Damage elsewhere is harmless."""
+        """The encoding, as guessed from the file's beginning."""
         with open(self.path, "rb") as file:
-            lines = _LINE_START.split(file.read(ENCODING_SEARCH_BYTES).replace(b"\0" * 8, b""))
-        line = max(lines, key=lambda line: len(line.translate(None, _ASCII)))
+            sample = file.read(ENCODING_SAMPLE_BYTES)
         match = charset_normalizer.from_bytes(
-            _WHOLE_CHARACTERS.findall(line[: HEAD_BYTES + 1])[0],
+            sample,
             threshold=MAX_ENCODING_CHAOS,
             cp_isolation=_ENCODINGS,
             preemptive_behaviour=False,  # A log may quote a "charset=" that is not its own.
