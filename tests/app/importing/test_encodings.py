@@ -31,7 +31,7 @@ def source_of(tmp_path):
     [(FRENCH, "cp1252"), (CHINESE, "gbk"), *((FRENCH + CHINESE, one) for one in UNICODE)],
 )
 def test_a_log_is_read_in_its_encoding(tmp_path, text, encoding):
-    text = (PLAIN + text) * 100
+    text = PLAIN * 200 + text * 20
     run = import_one(write(tmp_path / "train.log", text, encoding))
     assert run.console()["text"].tolist() == text.splitlines()
 
