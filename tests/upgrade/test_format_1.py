@@ -142,6 +142,7 @@ def test_an_imported_run(open_copy):
     assert run.frame(0, 11).any() and not run.frame(0, 12).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "words"), [("recorded", "SIGSEGV"), ("imported", "the simulator is gone")]
 )

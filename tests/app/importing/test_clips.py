@@ -86,6 +86,7 @@ def folder(tmp_path):
     return tmp_path / "media"
 
 
+@pytest.mark.slow_except("mp4")
 @pytest.mark.parametrize("suffix", CODECS)
 def test_a_video_that_turns_black_is_reported_at_that_frame(folder, suffix):
     frames = rally(37)
@@ -196,6 +197,7 @@ def test_a_lone_picture_is_refused_unless_there_is_a_log(folder):
     assert len(imported(folder).episodes()) == 2
 
 
+@pytest.mark.slow_except("mp4")
 @pytest.mark.parametrize("suffix", CODECS)
 def test_a_clip_that_is_cut_short_keeps_its_frames(folder, suffix):
     muxing = {"movflags": "faststart"} if suffix == "mp4" else None
@@ -254,6 +256,7 @@ def samples(tmp_path_factory):
     return sorted(folder.iterdir())
 
 
+@pytest.mark.slow
 @given(
     which=st.integers(0, 6),
     edits=st.lists(st.tuples(st.integers(0, 9999), st.binary(min_size=1, max_size=8)), max_size=4),

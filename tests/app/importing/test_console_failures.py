@@ -281,6 +281,7 @@ PIECES = [
 TEXTS = st.lists(st.sampled_from(PIECES) | st.text(max_size=8), max_size=60).map("".join)
 
 
+@pytest.mark.slow
 @given(text=TEXTS)
 def test_any_text_gives_a_run_or_a_clear_error(capsys, text):
     with tempfile.TemporaryDirectory() as folder, contextlib.suppress(stepscope.StepscopeError):

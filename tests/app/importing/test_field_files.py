@@ -33,6 +33,7 @@ def test_counts(path, expected, is_healthy):
     assert (counts(run), run.problems, faults(run) == []) == (expected, [], is_healthy)
 
 
+@pytest.mark.slow
 def test_figures():
     for name, total in (("halfcheetah", 1_537_344.432), ("chests", -80_379)):
         assert import_one(FOLDER / name).episodes().reward.sum() == pytest.approx(total, abs=1e-3)

@@ -153,6 +153,7 @@ def test_the_files_of_one_run_become_one_and_count_each_iteration_once(tmp_path)
     assert metrics.query("name == 'train/loss'").time.iloc[0] == pytest.approx(START + 3)
 
 
+@pytest.mark.slow
 def test_the_trials_of_a_sweep_stay_apart(tmp_path):
     for trial, count in (("a", 6), ("b", 8)):
         rows = rllib_rows(count)
@@ -170,6 +171,7 @@ def test_the_trials_of_a_sweep_stay_apart(tmp_path):
     assert import_one(tmp_path / "sweep", one_run=True).name == "sweep"
 
 
+@pytest.mark.slow
 def test_quirks_of_public_tables(tmp_path):
     rllab = [{"0EnvExecTime": 9, "ItrTime": 10, "Iteration": n % 4, "Loss": ""} for n in range(8)]
     run = import_one(write(tmp_path / "a" / "progress.csv", table(rllab)))
@@ -256,6 +258,7 @@ OBJECTS = st.lists(
 )
 
 
+@pytest.mark.slow
 @given(
     st.builds(
         lambda header, rows: "\n".join([header, *rows]).encode(errors="replace"), HEADERS, ROWS
@@ -275,6 +278,7 @@ def test_any_content_gives_a_run_or_a_clear_error(tmp_path, content):
         assert answer.status == "imported"
 
 
+@pytest.mark.slow
 def test_the_recipe(programs, tmp_path):
     write(tmp_path / "logs" / "progress.csv", table(sb3_rows([2] * 5)))
     (recipe,) = re.findall(

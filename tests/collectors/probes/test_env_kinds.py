@@ -131,6 +131,7 @@ def test_watching_the_same_env_again_changes_nothing():
     assert logged_episodes(stepscope.open_run(), "walk") == env.log
 
 
+@pytest.mark.slow_except("None-True", "fork-False")
 @pytest.mark.parametrize("watches_outer", [True, False])
 @pytest.mark.parametrize("context", [None, "fork", "spawn"])
 def test_watched_members_of_a_vector_env_are_counted_once(programs, context, watches_outer):

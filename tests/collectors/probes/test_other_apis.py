@@ -96,6 +96,7 @@ def test_a_vector_env_with_a_list_of_infos_keeps_its_shape_at_reset():
     assert of_kind(stepscope.open_run(), "shape_change") == []
 
 
+@pytest.mark.slow
 def test_the_recipes_run(programs):
     page = (ROOT / "docs" / "frameworks.md").read_text()
     recipes = [code for code in re.findall(r"```python\n(.*?)```", page, re.S) if "PPO" not in code]

@@ -72,6 +72,7 @@ def test_a_single_env(seed, moves, autoresets):
     assert logged_episodes(stepscope.open_run(), name) == plain.unwrapped.log
 
 
+@pytest.mark.slow_except("SyncVectorEnv-AutoresetMode.NEXT_STEP")
 @pytest.mark.parametrize("mode", AutoresetMode)
 @pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
 @given(seeds, moves, st.integers(1, 3))
@@ -88,6 +89,7 @@ def test_a_vector_env(kind, mode, seed, moves, size):
     assert [logged_episodes(run, f"{name}/{member}") for member in range(size)] == list(logs)
 
 
+@pytest.mark.slow_except("AutoresetMode.SAME_STEP")
 @pytest.mark.parametrize("mode", AutoresetMode)
 @given(seeds, moves)
 @settings(max_examples=3)
