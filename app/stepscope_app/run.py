@@ -23,14 +23,13 @@ Result = TypeVar("Result")
 
 
 class Run:
-    """Made by `stepscope.open_run`. On a live run, each call gives what is there by then."""
+    """A recorded run, from `stepscope.open_run`. On a live run, each call reads what is new."""
 
     def __init__(self, run: PathLike = "latest", store: PathLike | None = None) -> None:
         self._data = RunData(catalog.find_run(run, store))
         self._database: Database | None = None
         self._selection: Any = None  # which all of this run's views share
-        problems = self.problems
-        if problems:
+        if problems := self.problems:
             more = f" See run.problems for {len(problems) - 1} more." if len(problems) > 1 else ""
             warn(f"The run {self.id} is not whole. {problems[0]}{more}")
 
@@ -39,18 +38,22 @@ class Run:
 
     @property
     def id(self) -> str:
+        """The id that the run was given when it was created."""
         return self._data.record.id
 
     @property
     def name(self) -> str:
+        """The name that the user gave the run, which other runs may share."""
         return self._data.record.name
 
     @property
     def path(self) -> Path:
+        """The run's folder on this machine."""
         return self._data.record.path
 
     @property
     def status(self) -> str:
+        """Whether the run is still running, or else how it ended."""
         return self._read(lambda data: data.record.status)
 
     @property
@@ -64,37 +67,43 @@ class Run:
         return self._read(diagnosis.recording_problems)
 
     def steps(self) -> pd.DataFrame:
-        """A row for each reset (step 0) and each step."""
+        """Returns a row for each reset (step 0) and each step, in order of time."""
         return self._table("steps", "time, stream, episode, step")
 
     def episodes(self) -> pd.DataFrame:
-        """A row for each episode. `spoilt` marks those with a fault in their data."""
+        """Returns a row for each episode. `spoilt` marks those with a fault in their data."""
         return self._read(_episodes)
 
     def phases(self) -> pd.DataFrame:
+        """Returns a row for each timed phase, in order of start."""
         return self._table("phases", "start")
 
     def metrics(self) -> pd.DataFrame:
+        """Returns a row for each logged value, in order of time."""
         return self._table("metrics", "time")
 
     def resources(self) -> pd.DataFrame:
+        """Returns a row for each sample of a process's memory and CPU use, in order of time."""
         return self._table("resources", "time")
 
     def gpus(self) -> pd.DataFrame:
+        """Returns a row for each sample of each GPU, in order of time."""
         return self._table("gpus", "time, gpu")
 
     def processes(self) -> pd.DataFrame:
+        """Returns a row for each process, with how it ended."""
         return self._read(event_tables.processes)
 
     def console(self) -> pd.DataFrame:
+        """Returns a row for each captured line of console output."""
         return self._read(event_tables.console).copy()
 
     def events(self) -> pd.DataFrame:
-        """Marks, forks, garbage collections, envs opened and closed, exceptions and ends."""
+        """Returns a row for each mark, fork, GC pause, env opened or closed, exception and end."""
         return self._read(event_tables.events).copy()
 
     def sql(self, query: str, parameters: Sequence[Any] | None = None) -> pd.DataFrame:
-        """DuckDB SQL over the run's tables. Pass values as `parameters`, for each `?`."""
+        """Returns the result of DuckDB SQL over the run's tables. `parameters` fill each `?`."""
         if not isinstance(query, str):
             raise UsageError(f"Cannot run the query {query!r}. Pass SQL text: 'FROM steps'.")
 
@@ -107,7 +116,7 @@ class Run:
     def frame(
         self, episode: int, step: int, stream: str | None = None, key: str | None = None
     ) -> Array | None:
-        """The whole frame of a step, if it was kept. Frames around each onset are."""
+        """Returns a step's whole frame, or None if it was not kept. Those around onsets are."""
         return self._read(lambda data: kept_frames.frame_at(data, episode, step, stream, key))
 
     def findings(
@@ -115,7 +124,7 @@ class Run:
         thresholds: Mapping[str, float | str] | None = None,
         detectors: Iterable[Callable[[Run], Iterable[Finding]]] = (),
     ) -> list[Finding]:
-        """Worst first. `detectors` are functions of your own, from a run to its findings."""
+        """Returns the findings, worst first, with those of your own `detectors(run)` functions."""
         limits = tuple(sorted((thresholds or {}).items()))
         result = self._read(lambda data: diagnosis.diagnose(data, limits))
         for problem in set(result.problems).difference(self.problems):
@@ -126,7 +135,7 @@ class Run:
         return diagnosis.worst_first([*result.findings, *own])
 
     def view(self, name: str = "dashboard") -> Any:
-        """The dashboard, or one of its views, as a Panel object for a notebook."""
+        """Returns the dashboard, or one of its views, as a Panel object for a notebook."""
         from stepscope_app.views import notebook
 
         self._selection = self._selection or notebook.new_selection(self._data)
@@ -149,6 +158,7 @@ class Run:
 def import_runs(
     paths: Sequence[PathLike], store: PathLike | None, name: str | None, one_run: bool
 ) -> list[Run]:
+    """Imports files into a store, and returns a Run for each run that they hold."""
     from stepscope_app.importing.importer import import_paths
 
     return [Run(path) for path, _ in import_paths(paths, store, name, one_run).runs]

@@ -1,1 +1,1 @@
-"""The commands that read runs. Each has `main(options)`, which gives the exit status."""
+"""The commands that read runs. Each has `main(options)`, which returns the exit status."""

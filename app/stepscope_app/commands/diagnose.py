@@ -1,4 +1,4 @@
-"""`stepscope diagnose`."""
+"""`stepscope diagnose`: prints a run's findings as text or JSON, once or as they arise."""
 
 from __future__ import annotations
 
@@ -38,15 +38,15 @@ def main(options: argparse.Namespace) -> int:
     if not thresholds:
         remember(data, result.findings)
     if options.json:
-        print(
-            json.dumps(as_json(data, result), indent=None if options.follow else 2, allow_nan=False)
-        )
+        indent = None if options.follow else 2
+        print(json.dumps(as_json(data, result), indent=indent, allow_nan=False))
     else:
         print(as_text(data, result))
     return int(_fails(result, options.fail_on))
 
 
 def as_json(data: RunData, result: Diagnosis) -> dict[str, Any]:
+    """Returns what `diagnose --json` prints."""
     record = data.record
     run = {"id": record.id, "name": record.name, "status": record.status}
     return {
@@ -57,30 +57,24 @@ def as_json(data: RunData, result: Diagnosis) -> dict[str, Any]:
 
 
 def as_text(data: RunData, result: Diagnosis) -> str:
+    """Returns what `diagnose` prints: the run's figures, its findings, and where the time went."""
     record = data.record
-    parts = [
-        f"{record.name} ({record.id}) {record.status}: {', '.join(verdict.figures(data))}".rstrip(
-            ": "
-        )
-    ]
+    figures = ", ".join(verdict.figures(data))
+    parts = [f"{record.name} ({record.id}) {record.status}: {figures}".rstrip(": ")]
     if all(finding.severity == INFO for finding in result.findings):
         parts.append(verdict.headline(data, result.findings))
     parts += map(_describe, result.findings)
-    split = time_split.time_split(data)
-    if split:
+    if split := time_split.time_split(data):
         parts.append(f"The time went {time_split.describe_split(split)}.")
     if clocks := describe_clocks(data):
         parts.append("\n".join(clocks))
     if data.has(Has.ITERATIONS):
-        parts += filter(
-            None, [imported.describe_pace(data), "\n".join(imported.describe_limits(data))]
-        )
+        limits = "\n".join(imported.describe_limits(data))
+        parts += filter(None, [imported.describe_pace(data), limits])
     elif not record.streams:
         parts.append("No env was watched. To record steps, add: env = stepscope.watch(env)")
     if result.problems:
-        parts.append(
-            "\n".join(["This diagnosis is incomplete:", *(f"  {one}" for one in result.problems)])
-        )
+        parts.append("\n  ".join(["This diagnosis is incomplete:", *result.problems]))
     return words.printable("\n\n".join(parts))
 
 
@@ -101,23 +95,20 @@ def _describe(finding: Finding) -> str:
     lines += [paragraph(association.summary, "+ ") for association in finding.associations]
     occurrences = occurrence_table(finding).dropna(subset="episode")
     if len(occurrences) > 1:
-        places = [_place(row) for row in occurrences.head(SHOWN_OCCURRENCES).itertuples()]
-        more = (
-            [f"{len(occurrences) - len(places):,} more"] if len(occurrences) > len(places) else []
-        )
-        lines.append(paragraph("; ".join([*places, *more]), "At: "))
+        places = [_position(row) for row in occurrences.head(SHOWN_OCCURRENCES).itertuples()]
+        if len(occurrences) > len(places):
+            places.append(f"{len(occurrences) - len(places):,} more")
+        lines.append(paragraph("; ".join(places), "At: "))
     if finding.evidence.get("stack"):
         lines += [f"    {line}" for line in innermost_frames(finding.evidence["stack"])]
     is_exit = finding.evidence.get("end") in ("exception", "exit_code")
     if finding.evidence.get("last_lines") and not is_exit:
-        lines += [
-            "  Last lines:",
-            *(f"    {line[:200]}" for line in finding.evidence["last_lines"][-SHOWN_LINES:]),
-        ]
+        lines.append("  Last lines:")
+        lines += [f"    {line[:200]}" for line in finding.evidence["last_lines"][-SHOWN_LINES:]]
     return "\n".join([*lines, paragraph(finding.advice, "> ")] if finding.advice else lines)
 
 
-def _place(row: Any) -> str:
+def _position(row: Any) -> str:
     if pd.isna(row.first_step):
         return f"{row.stream} episode {row.episode}"
     is_range = pd.notna(row.last_step) and row.last_step != row.first_step
@@ -126,13 +117,13 @@ def _place(row: Any) -> str:
 
 
 def _follow(data: RunData, thresholds: Thresholds, options: argparse.Namespace) -> None:
-    """Until the run ends, or --fail-on is met. With --json, a line for each finding."""
+    """Prints each new finding (a line each with --json) until the run ends or --fail-on is met."""
     shown = set()
     while data.record.is_arriving:
         began = time.monotonic()
         result = diagnose(data, thresholds)
         for key, finding in result.by_id.items():
-            # It is news again when it gets worse or ends, and so is each hang while it lasts.
+            # A finding is printed again when it gets worse or ends, and so is each ongoing hang.
             hang = finding.evidence.get("ongoing") and finding.occurrences[0].start
             if (key, finding.severity, hang) not in shown:
                 shown.add((key, finding.severity, hang))
@@ -146,6 +137,7 @@ def _follow(data: RunData, thresholds: Thresholds, options: argparse.Namespace) 
 
 
 def _fails(result: Diagnosis, severity: str | None) -> bool:
+    """Returns whether any finding is at least as severe as `severity`."""
     failing = SEVERITIES[: SEVERITIES.index(severity) + 1] if severity else ()
     return any(finding.severity in failing for finding in result.findings)
 

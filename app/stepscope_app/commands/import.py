@@ -20,11 +20,11 @@ def main(options: argparse.Namespace) -> int:
         data = RunData(path)
         imported = data.record.imported
         assert imported is not None
-        findings = diagnose(data).findings
+        findings, figures = diagnose(data).findings, verdict.figures(data)
         worst = next(iter(findings), None)
+        title = f"{'Imported' if is_new else 'Already imported:'} {data.record.name} ({path.name})"
         lines = [
-            f"{'Imported' if is_new else 'Already imported:'} {data.record.name} ({path.name})"
-            + (f": {', '.join(figures)}" if (figures := verdict.figures(data)) else ""),
+            f"{title}: {', '.join(figures)}" if figures else title,
             f"From {words.listing(imported.describe_files())}.",
             *imported.skipped,
             *imported.notes,
@@ -33,7 +33,6 @@ def main(options: argparse.Namespace) -> int:
         ]
         print(words.printable("\n  ".join(lines)))
     if outcome.left_out:
-        print(
-            words.printable(f"Left out, of no known format: {words.listing(outcome.left_out, 6)}.")
-        )
+        files = words.listing(outcome.left_out, 6)
+        print(words.printable(f"Left out, of no known format: {files}."))
     return 0

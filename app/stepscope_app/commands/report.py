@@ -1,4 +1,4 @@
-"""`stepscope report`."""
+"""`stepscope report`: writes a run as one HTML file."""
 
 from __future__ import annotations
 
@@ -21,8 +21,7 @@ def main(options: argparse.Namespace) -> int:
         write_atomically(output, content)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or "it is no file name"
-        raise StepscopeError(
-            f"Cannot write {output}: {cause}. Name another file with -o."
-        ) from None
+        message = f"Cannot write {output}: {cause}. Name another file with -o."
+        raise StepscopeError(message) from None
     print(f"Wrote {output} ({words.size(len(content))}).")
     return 0

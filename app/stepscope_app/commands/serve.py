@@ -9,7 +9,7 @@ from stepscope.errors import StepscopeError
 from stepscope.runinfo import catalog
 
 ADDRESS = "127.0.0.1"
-USUAL_PORT = 5006
+DEFAULT_PORT = 5006
 
 
 def main(options: argparse.Namespace) -> int:
@@ -34,7 +34,8 @@ def main(options: argparse.Namespace) -> int:
 
 
 def _free_port(wanted: int | None) -> int:
-    for port in [USUAL_PORT, 0] if wanted is None else [wanted]:
+    """Returns the wanted port if it is free. With none wanted, the default or any free one."""
+    for port in [DEFAULT_PORT, 0] if wanted is None else [wanted]:
         with socket.socket() as probe:
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             try:

@@ -1,1 +1,1 @@
-"""The dashboard: one Viewer a file, over one shared Selection."""
+"""The ways to show a run: the served page, notebook views and the report."""

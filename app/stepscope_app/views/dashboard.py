@@ -12,8 +12,8 @@ from stepscope_app.views.base import markup
 from stepscope_app.views.base.surface import Surface
 from stepscope_app.views.base.view import CARD, View, column
 from stepscope_app.views.panels.about import About
+from stepscope_app.views.panels.associations import Associations
 from stepscope_app.views.panels.compare import Compare
-from stepscope_app.views.panels.contrast import Contrast
 from stepscope_app.views.panels.episode_map import EpisodeMap
 from stepscope_app.views.panels.findings_list import FindingsList, Verdict
 from stepscope_app.views.panels.inspector import Inspector
@@ -25,7 +25,7 @@ from stepscope_app.views.timeline.timeline import Timeline
 
 TABS: dict[str, tuple[str, type[View]]] = {
     "episodes": ("Episode map", EpisodeMap),
-    "associations": ("Affected against healthy", Contrast),
+    "associations": ("Affected against healthy", Associations),
     "latency": ("Latency", Latencies),
     "processes": ("Processes", Processes),
     "logs": ("Logs", Logs),
@@ -43,7 +43,7 @@ _STICKY = {
 
 
 class Details(View):
-    """Only the open tab exists, so the others cost nothing."""
+    """The tabs below the timeline. Only the open one is built, so the others cost nothing."""
 
     follows = ()
     tab = param.String("episodes")
@@ -62,11 +62,8 @@ class Details(View):
             self.tab = tab
 
     def draw(self) -> None:
-        self._tabs.display(
-            markup.choices(
-                "tab", {key: title for key, (title, _) in TABS.items()}, self.tab, "tabs"
-            )
-        )
+        titles = {key: title for key, (title, _) in TABS.items()}
+        self._tabs.display(markup.choices("tab", titles, self.tab, "tabs"))
         if self._open is not None:
             self._open.close()
         self._open = TABS[self.tab][1](self.selection)
@@ -74,24 +71,20 @@ class Details(View):
 
 
 class Dashboard(View):
+    """The verdict above the list of findings, the inspector, the timeline and the tabs."""
+
     follows = ()
 
     def build(self) -> Any:
         selection = self.selection
         self.details = Details(selection)
-        findings = column(
-            FindingsList(selection).layout, sizing_mode=None, width=FINDINGS_WIDTH, styles=_STICKY
-        )
+        listing = FindingsList(selection).layout
+        left = column(listing, sizing_mode=None, width=FINDINGS_WIDTH, styles=_STICKY)
         spaced = {"gap": "10px", "min-width": "0"}
-        evidence = column(
-            Inspector(selection).layout,
-            Timeline(selection).layout,
-            self.details.layout,
-            styles=spaced,
-        )
-        body = pn.Row(
-            findings, evidence, sizing_mode="stretch_width", margin=(0, 16, 16, 16), styles=spaced
-        )
+        views = Inspector(selection), Timeline(selection), self.details
+        right = column(*(view.layout for view in views), styles=spaced)
+        body = pn.Row(left, right, sizing_mode="stretch_width", styles=spaced)
+        body.margin = (0, 16, 16, 16)
         return column(Verdict(selection).layout, body)
 
     def draw(self) -> None:

@@ -30,13 +30,13 @@ VIEWS: dict[str, type[View]] = {
 }
 REFRESH_SECONDS = 1.0
 # The kernel may be training too, so updates take at most a tenth of its time.
-REST_FACTOR = 9
+BACKOFF_FACTOR = 9
 # Python's exit waits this long for an update that is under way.
 EXIT_WAIT_SECONDS = 10.0
 
 
 def new_selection(data: RunData) -> Selection:
-    """One for all views of a Run, so that a click in one shows in the others."""
+    """Returns a selection for all views of a Run to share. It follows a live run by itself."""
     if "ipykernel" in sys.modules and not pn.extension._loaded:
         pn.extension(inline=True)
     selection = Selection(data)
@@ -48,6 +48,7 @@ def new_selection(data: RunData) -> Selection:
 
 
 def notebook_view(selection: Selection, name: str) -> Any:
+    """Returns one of the VIEWS as a Panel layout that carries its own style."""
     if name not in VIEWS:
         raise UsageError(f"There is no view {name!r}. Choose from: {', '.join(VIEWS)}.")
     parts = [VIEWS[name](selection).layout]
@@ -58,23 +59,25 @@ def notebook_view(selection: Selection, name: str) -> Any:
 
 
 class _Follower(threading.Thread):
+    """Refreshes a live run's selection until the run ends or Python exits."""
+
     def __init__(self, selection: Selection) -> None:
         super().__init__(name="stepscope-view", daemon=True)
         self._selection = selection
-        self._is_dismissed = threading.Event()
+        self._is_stopping = threading.Event()
         # A thread that is in native code as Python exits can abort the process.
-        atexit.register(self._dismiss)
+        atexit.register(self._stop_following)
 
     def run(self) -> None:
-        rest = REFRESH_SECONDS
+        interval = REFRESH_SECONDS
         with contextlib.suppress(StepscopeError):  # The run was deleted.
-            while not (self._selection.is_settled or self._is_dismissed.wait(rest)):
+            while not (self._selection.is_settled or self._is_stopping.wait(interval)):
                 began = time.thread_time()
                 self._selection.refresh()
-                rest = max(REFRESH_SECONDS, REST_FACTOR * (time.thread_time() - began))
-        if not self._is_dismissed.is_set():
-            atexit.unregister(self._dismiss)
+                interval = max(REFRESH_SECONDS, BACKOFF_FACTOR * (time.thread_time() - began))
+        if not self._is_stopping.is_set():
+            atexit.unregister(self._stop_following)
 
-    def _dismiss(self) -> None:
-        self._is_dismissed.set()
+    def _stop_following(self) -> None:
+        self._is_stopping.set()
         self.join(EXIT_WAIT_SECONDS)

@@ -1,1 +1,1 @@
-"""What all views build on: the selection, the theme, escaping and the look of plots."""
+"""What all views build on: the selection, the theme, escaping and the style of plots."""

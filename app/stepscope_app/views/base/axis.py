@@ -24,7 +24,7 @@ MAX_EXACT_EPISODES = 20_000
 
 @dataclass(frozen=True)
 class Axis:
-    """A rising line through points of time and x. Between them, steps are taken to come evenly."""
+    """Maps Unix seconds to x and back, by linear interpolation between known points."""
 
     times: Array
     positions: Array
@@ -37,48 +37,44 @@ class Axis:
 
 
 def units_of(data: RunData) -> list[str]:
-    """Those that the run has."""
+    """Returns the units of the x axis that the run has data for."""
     if data.has(Has.STEPS):
         return ["time", "step", "episode"]
     known = {"time": True, "step": data.step_count(), "episode": len(data.episodes())}
     return [unit for unit, is_known in known.items() if is_known and data.has(Has.CLOCK)]
 
 
-def _progress_by_laps(data: RunData) -> Columns:
-    """For an imported run: by its episodes, or else its iterations."""
-    episodes, laps = data.episodes(), iterations(data)
-    if len(episodes):
-        times, steps = episodes["end"], episodes["length"]
-    else:
-        times, steps = laps["end"], laps["steps"].fillna(0)
+def _imported_progress(data: RunData) -> Columns:
+    """Returns an imported run's steps and resets over time, from its episodes or iterations."""
+    episodes = data.episodes()
+    rows = episodes if len(episodes) else iterations(data)
+    times, steps = rows["end"], rows["length"] if len(episodes) else rows["steps"].fillna(0)
     resets = np.full(len(times), int(len(episodes) > 0))
     return {"time": times.to_numpy(float), "steps": steps.to_numpy(float), "resets": resets}
 
 
 @until_refresh
 def axis_of(data: RunData, unit: str) -> Axis:
+    """Returns the run's x axis in a unit: "time", "step" or "episode"."""
     start, end = data.time_range()
     progress = data.digest(digests.PROGRESS)
     if not data.has(Has.CLOCK):
         return Axis(np.array([-1e12, 1e12]), np.array([-1e12, 1e12]))
     if not len(progress["time"]):
-        progress = _progress_by_laps(data)
+        progress = _imported_progress(data)
     order = np.argsort(progress["time"], kind="stable")
-    times, counts = (
-        progress["time"][order],
-        np.cumsum(progress["steps" if unit == "step" else "resets"][order]),
-    )
+    times = progress["time"][order]
+    counts = np.cumsum(progress["steps" if unit == "step" else "resets"][order])
     if unit == "time" or not len(times) or not counts[-1]:
-        reach = 10 * (end - start) + 60
-        return Axis(np.array([start - reach, end + reach]), np.array([-reach, end - start + reach]))
+        margin = 10 * (end - start) + 60
+        return Axis(
+            np.array([start - margin, end + margin]), np.array([-margin, end - start + margin])
+        )
     if unit == "episode" and counts[-1] <= MAX_EXACT_EPISODES:
         times = np.append(np.sort(data.episodes()["start"].to_numpy()), times[-1])
         counts = np.arange(len(times))
-    times, counts = (
-        np.concatenate([[start], times, [end]]),
-        np.concatenate([[0], counts, counts[-1:]]),
-    )
-    # A trace of time keeps the line rising, so that it can be read both ways.
-    return Axis(
-        np.maximum.accumulate(times), counts + 1e-3 * (times - start) / max(end - start, 1e-9)
-    )
+    times = np.concatenate([[start], times, [end]])
+    counts = np.concatenate([[0], counts, counts[-1:]])
+    # A slight slope keeps x rising where no step is taken, so that the mapping can be inverted.
+    slope = 1e-3 * (times - start) / max(end - start, 1e-9)
+    return Axis(np.maximum.accumulate(times), counts + slope)

@@ -1,4 +1,4 @@
-"""The look of all plots, and the helpers that fill them."""
+"""The style of all plots, and the helpers that fill them."""
 
 from __future__ import annotations
 
@@ -21,9 +21,8 @@ SERIES_COLOURS = (BLUE, GREEN, PINK, ORANGE, SKY, YELLOW)
 _WAIT_COLOURS = {"step": BLUE, "reset": GREEN, "render": PINK, "gap": GREY, "other": GREY}
 _PHASE_COLOURS = (ORANGE, SKY, YELLOW, VERMILION)
 
-LEFT_MARGIN = 132
-RIGHT_MARGIN = 56
-MAX_LABEL_CHARS = 22
+LEFT_MARGIN_PIXELS = 132
+RIGHT_MARGIN_PIXELS = 56
 _HOUR = 3600
 _FONT = "Inter, system-ui, sans-serif"
 
@@ -49,13 +48,14 @@ _FORMATS = {
 
 
 def wait_colours(data: RunData, names: Sequence[str]) -> dict[str, str]:
-    """A phase keeps its colour from plot to plot, unless a longer one in the same plot has it."""
+    """Returns a colour for each named call or phase."""
     waits = time_split.percentiles(data)["wait"]
     longest_first = [wait.removeprefix("phase:") for wait in waits if wait.startswith("phase:")]
     count = len(_PHASE_COLOURS)
     # By name, so that two phases do not swap colours as one overtakes the other in a live run.
     phases = [*sorted(longest_first[:count]), *longest_first[count:], *names]
     colours = dict(_WAIT_COLOURS)
+    # A phase keeps its colour from plot to plot, unless a longer one in the same plot has it.
     for name in sorted(set(names).difference(colours), key=phases.index):
         choices = [_PHASE_COLOURS[(phases.index(name) + shift) % count] for shift in range(count)]
         colours[name] = next((one for one in choices if one not in colours.values()), choices[0])
@@ -67,7 +67,7 @@ def formatter(unit: str) -> Any:
 
 
 def set_x_unit(plot: Any, unit: str) -> None:
-    """Times get their ticks at round minutes, hours and days; other units are counts."""
+    """Sets the x axis's ticks: times at round minutes, hours and days, other units as counts."""
     is_time = unit == "time"
     ticker = _clock_ticker() if is_time else models.BasicTicker()
     plot.xaxis[0].update(ticker=ticker, formatter=formatter("time" if is_time else "number"))
@@ -80,15 +80,15 @@ def _clock_ticker() -> Any:
         (24, [1, 2, 3, 6, 12], _HOUR, 12 * _HOUR),
         (10, [1, 2, 5], 24 * _HOUR, None),
     )
-    return models.CompositeTicker(
-        tickers=[
-            models.AdaptiveTicker(base=base, mantissas=steps, min_interval=low, max_interval=high)
-            for base, steps, low, high in scales
-        ]
-    )
+    tickers: list[models.Ticker] = [
+        models.AdaptiveTicker(base=base, mantissas=steps, min_interval=low, max_interval=high)
+        for base, steps, low, high in scales
+    ]
+    return models.CompositeTicker(tickers=tickers)
 
 
 def new_figure(height: int, **options: Any) -> Any:
+    """Returns an empty plot with no tools, whose frame lines up with those of all others."""
     plot: Any = figure(
         frame_height=height,
         sizing_mode="stretch_width",
@@ -99,8 +99,8 @@ def new_figure(height: int, **options: Any) -> Any:
         background_fill_alpha=0.05,
         border_fill_color=None,
         outline_line_color=None,
-        min_border_left=LEFT_MARGIN,
-        min_border_right=RIGHT_MARGIN,
+        min_border_left=LEFT_MARGIN_PIXELS,
+        min_border_right=RIGHT_MARGIN_PIXELS,
         min_border_top=5,
         min_border_bottom=5,
         **options,
@@ -128,18 +128,16 @@ def style_axis(axis: Any) -> None:
     )
 
 
-def label_rows(
-    plot: Any, labels: Sequence[str], row_height: int, longest: int = MAX_LABEL_CHARS
-) -> None:
-    """Rows count from the top. Their labels go through a formatter, which reads no TeX in them."""
+def label_rows(plot: Any, labels: Sequence[str], row_height: int, max_chars: int = 22) -> None:
+    """Gives the y axis a row for each label, from the top down, and sizes the plot to fit."""
     names = [shown(label) for label in labels]
-    names = [name if len(name) <= longest else f"…{name[1 - longest :]}" for name in names]
+    names = [name if len(name) <= max_chars else f"…{name[1 - max_chars :]}" for name in names]
     if plot.tags != names or not names:
         plot.tags = names
         plot.yaxis.ticker = models.FixedTicker(ticks=list(range(len(names))))
-        plot.yaxis.formatter = models.CustomJSTickFormatter(
-            args={"names": names}, code="return names[tick]"
-        )
+        # Unlike label overrides, a formatter reads no TeX in the names.
+        code = "return names[tick]"
+        plot.yaxis.formatter = models.CustomJSTickFormatter(args={"names": names}, code=code)
         plot.y_range.update(start=max(1, len(names)) - 0.5, end=-0.5)
         plot.frame_height = row_height * max(1, len(names))
         plot.ygrid.visible = False
@@ -162,25 +160,18 @@ def fill(target: Any, columns: Mapping[str, Any]) -> None:
         target.data = filled
 
 
-def add_tooltip(plot: Any, *renderers: Any) -> None:
-    """Shows the `text` column, which Bokeh escapes."""
+def add_tooltip(plot: Any, renderer: Any) -> None:
+    """Shows the renderer's `text` column on hover. Bokeh escapes it."""
     style = html.escape(f"font: 12px {_FONT}; color: #1c2128; max-width: 420px")
-    tooltips = f'<div style="{style}">@text</div>'
-    plot.add_tools(
-        models.HoverTool(
-            renderers=list(renderers), tooltips=tooltips, limit=3, point_policy="follow_mouse"
-        )
-    )
+    hover = models.HoverTool(renderers=[renderer], limit=3, point_policy="follow_mouse")
+    hover.tooltips = f'<div style="{style}">@text</div>'
+    plot.add_tools(hover)
 
 
 def caption(content: Html | None = None) -> Any:
-    """HTML among plots, lined up with their frames."""
-    div = Div(
-        sizing_mode="stretch_width",
-        margin=(5, 0, 0, LEFT_MARGIN),
-        disable_math=True,
-        stylesheets=[STYLE],
-    )
+    """Returns a line of HTML to put among plots, lined up with their frames."""
+    div = Div(sizing_mode="stretch_width", disable_math=True, stylesheets=[STYLE])
+    div.margin = (5, 0, 0, LEFT_MARGIN_PIXELS)
     set_caption(div, content or Html())
     return div
 

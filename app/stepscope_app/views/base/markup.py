@@ -31,10 +31,12 @@ Content = str | Iterable["Content"] | None
 
 
 def shown(text: str) -> str:
+    """Returns text as a page may hold it: valid Unicode, and anonymized if that was asked for."""
     return scrub.get()(text.encode(errors="replace").decode())
 
 
 def join(*contents: Content) -> Html:
+    """Concatenates contents, escaping each string that is not Html."""
     parts = []
     for content in contents:
         if isinstance(content, str):
@@ -45,7 +47,7 @@ def join(*contents: Content) -> Html:
 
 
 def tag(selector: str, *contents: Content, **attributes: object) -> Html:
-    """`tag("p.soft", text, data_value=3)`. Attributes that are None or False are left out."""
+    """Returns an element, as in `tag("p.soft", text, data_value=3)`. Omits None and False."""
     name, *classes = selector.split(".")
     name = name or "div"
     attributes = {"class": " ".join(filter(None, classes)) or None, **attributes}
@@ -66,14 +68,13 @@ def button(label: str, action: str, value: object = "", **attributes: object) ->
     return tag("button", label, data_action=action, data_value=value, **attributes)
 
 
-def choices(action: str, options: Mapping[str, str], chosen: str, look: str = "choices") -> Html:
-    return tag(
-        f".{look}",
-        (
-            button(label, action, value, aria_pressed=str(value == chosen).lower())
-            for value, label in options.items()
-        ),
+def choices(action: str, options: Mapping[str, str], chosen: str, style: str = "choices") -> Html:
+    """Returns a row of buttons, of which the chosen one is pressed."""
+    buttons = (
+        button(label, action, value, aria_pressed=str(value == chosen).lower())
+        for value, label in options.items()
     )
+    return tag(f".{style}", buttons)
 
 
 def dropdown(action: str, options: Mapping[str, str], chosen: str, label: str) -> Html:
@@ -84,9 +85,9 @@ def dropdown(action: str, options: Mapping[str, str], chosen: str, label: str) -
     return tag("select", entries, data_action=action, aria_label=label)
 
 
-def table(headings: Iterable[str], rows: Iterable[Html], look: str = "") -> Html:
+def table(headings: Iterable[str], rows: Iterable[Html], style: str = "") -> Html:
     head = tag("thead", tag("tr", (tag("th", heading) for heading in headings)))
-    return tag(".scroll", tag(f"table.{look}", head, tag("tbody", rows)))
+    return tag(".scroll", tag(f"table.{style}", head, tag("tbody", rows)))
 
 
 def brand() -> Html:
@@ -97,15 +98,14 @@ def theme_switch() -> Html:
     return tag("button.push", "Light / dark", data_theme_switch=True)
 
 
-def sign(severity: str) -> Html:
+def severity_icon(severity: str) -> Html:
     return tag(f"span.sign.{severity}", _SIGNS[severity], title=severity)
 
 
 def with_code(text: str) -> Html:
-    """Text in which `backticks` mark code."""
-    return join(
-        tag("code", part) if index % 2 else part for index, part in enumerate(text.split("`"))
-    )
+    """Returns text with its parts in `backticks` set as code."""
+    parts = enumerate(text.split("`"))
+    return join(tag("code", part) if index % 2 else part for index, part in parts)
 
 
 def empty(text: str) -> Html:
@@ -118,12 +118,10 @@ def legend(title: str, entries: Iterable[tuple[str, str]] = (), note: str = "") 
 
 
 def age(data: RunData, moment: float) -> str:
-    """A moment of a run. An imported one may have only the numbers of its lines."""
-    return clock(moment - data.time_range()[0]) if data.has(Has.CLOCK) else f"#{moment:,.0f}"
-
-
-def clock(seconds: float) -> str:
-    """An age in the run, as h:mm:ss.mmm."""
-    minutes, milliseconds = divmod(round(max(0.0, seconds) * 1000), 60_000)
+    """Returns the run's age at a moment as h:mm:ss.mmm, or a line number if it has no clock."""
+    if not data.has(Has.CLOCK):
+        return f"#{moment:,.0f}"
+    seconds = max(0.0, moment - data.time_range()[0])
+    minutes, milliseconds = divmod(round(seconds * 1000), 60_000)
     hours = f"{minutes // 60}:{minutes % 60:02}" if minutes >= 60 else str(minutes)
     return f"{hours}:{milliseconds / 1000:06.3f}"

@@ -11,19 +11,20 @@ from PIL import Image
 from stepscope.probes.observations.image_layout import ImageLayout
 from stepscope.store.schema import Array
 
-MAX_SIDE = 320
-# Bytes. A picture that PNG cannot shrink below this is a photograph, and becomes a JPEG.
+MAX_SIDE_PIXELS = 320
+# A picture that PNG cannot shrink below this is a photograph, and becomes a JPEG.
 MAX_PNG_BYTES = 30_000
 
 
 def data_uri(frame: Array) -> str | None:
+    """Returns a frame's thumbnail as a data URI, or None if the array is not an image."""
     layout = ImageLayout.of(frame)
     if layout is None:
         return None
     pixels = layout.as_planes(frame)[-1]
     pixels = pixels[..., :3] if layout.channels in (3, 4) else pixels.max(axis=-1)
     image = Image.fromarray(np.ascontiguousarray(_as_bytes(pixels)))
-    image.thumbnail((MAX_SIDE, MAX_SIDE))
+    image.thumbnail((MAX_SIDE_PIXELS, MAX_SIDE_PIXELS))
     content, kind = io.BytesIO(), "png"
     image.save(content, kind)
     if content.tell() > MAX_PNG_BYTES:
@@ -33,7 +34,7 @@ def data_uri(frame: Array) -> str | None:
 
 
 def _as_bytes(pixels: Array) -> Array:
-    """Bytes are shown as they are, so that dark looks dark. Other types fill the range."""
+    """Scales pixels to the range of uint8. Bytes stay as they are, so that dark looks dark."""
     if pixels.dtype == np.uint8:
         return pixels
     values = np.nan_to_num(pixels.astype(float), nan=0, posinf=0, neginf=0)

@@ -15,39 +15,45 @@ from stepscope_app.data import imported, places
 from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import identity
-from stepscope_app.findings.common.model import INFO, Finding, occurrence_table
+from stepscope_app.findings.common.model import Finding, occurrence_table
 from stepscope_app.findings.diagnosis import Diagnosis, diagnose
 from stepscope_app.findings.verdict_cache import remember
+from stepscope_app.views.base.filters import is_fault
 
 AXES = ("time", "step", "episode")
+# The parameters of a Selection that the user sets, and that a link holds.
+USER_CHOICES = ("finding", "occurrence", "moment", "stream", "window", "axis", "scalars")
 # A live run is diagnosed again after this many times as long as that took the last time.
-DIAGNOSIS_REST_FACTOR = 5
+DIAGNOSIS_BACKOFF_FACTOR = 5
 # A close-up shows this many steps around a short occurrence.
 CLOSE_UP_STEPS = 60
 
 
 def toggled(names: list[str], name: str) -> list[str]:
+    """Returns the names with `name` removed if it is among them, and added if not."""
     return [one for one in names if one != name] if name in names else [*names, name]
 
 
 def close_up(data: RunData, occurrence: pd.Series) -> tuple[float, float] | None:
-    """The range of time that shows an occurrence with what led up to it."""
+    """Returns the range of time that shows an occurrence and what led up to it, or None."""
     if pd.isna(occurrence["start"]):
         return None
     first, last = data.time_range()
-    end = occurrence["start"] if pd.isna(occurrence["end"]) else occurrence["end"]
-    a_step = (last - first) * max(1, len(data.record.streams)) / max(1, data.step_count())
-    margin = max(
-        0.75 * (end - occurrence["start"]), min(CLOSE_UP_STEPS * a_step, (last - first) / 8), 1e-3
-    )
-    return occurrence["start"] - margin, end + margin / 2
+    start = occurrence["start"]
+    end = start if pd.isna(occurrence["end"]) else occurrence["end"]
+    step_seconds = (last - first) * max(1, len(data.record.streams)) / max(1, data.step_count())
+    context_seconds = min(CLOSE_UP_STEPS * step_seconds, (last - first) / 8)
+    margin = max(0.75 * (end - start), context_seconds, 1e-3)
+    return start - margin, end + margin / 2
 
 
 class Selection(param.Parameterized):
+    """The state that a run's views share: its findings, what is inspected, and the zoom."""
+
     version = param.Integer(0, doc="Rises when the run has new rows.")
     diagnosis = param.Parameter(None, doc="None while the first one is being made.")
     finding = param.String("", doc="A key of `findings`, or empty where a moment is inspected.")
-    occurrence = param.Integer(0)
+    occurrence = param.Integer(0, doc="An index into the finding's occurrences.")
     moment = param.Parameter(None, doc="Unix seconds; None for the run's latest.")
     stream = param.String("", doc="The name of the stream that is inspected.")
     window = param.Parameter(None, doc="The visible Unix seconds; None follows the whole run.")
@@ -78,13 +84,9 @@ class Selection(param.Parameterized):
 
     @property
     def chosen_occurrence(self) -> pd.Series | None:
-        """The chosen occurrence."""
-        occurrences = occurrence_table(self.chosen) if self.chosen else None
-        return (
-            None
-            if occurrences is None or occurrences.empty
-            else occurrences.iloc[self.occurrence % len(occurrences)]
-        )
+        if self.chosen is None or (occurrences := occurrence_table(self.chosen)).empty:
+            return None
+        return occurrences.iloc[self.occurrence % len(occurrences)]
 
     @property
     def inspected_moment(self) -> float:
@@ -104,6 +106,7 @@ class Selection(param.Parameterized):
         return next(named, None) or places.stream_of(self.data, None) or any_stream
 
     def refresh(self) -> None:
+        """Reads the run's new rows, and diagnoses it again if that is due."""
         self.refresh_rows()
         if not self.is_live or time.monotonic() >= self._next_diagnosis:
             self.refresh_findings()
@@ -124,29 +127,27 @@ class Selection(param.Parameterized):
             except StepscopeError as error:
                 diagnosis = Diagnosis([], [str(error)])
             self._diagnosed_version = self.data.version
-            self._next_diagnosis = time.monotonic() + DIAGNOSIS_REST_FACTOR * (
-                time.monotonic() - began
-            )
+            ended = time.monotonic()
+            self._next_diagnosis = ended + DIAGNOSIS_BACKOFF_FACTOR * (ended - began)
             self.findings = diagnosis.by_id
             finding = identity.resolve(self.findings, self.finding)
             # Until the user chooses, the worst finding is the one that is inspected.
             if self.moment is None and (finding == self._suggested or finding not in self.findings):
-                faults = (key for key, one in self.findings.items() if one.severity != INFO)
+                faults = (key for key, one in self.findings.items() if is_fault(one))
                 finding = self._suggested = next(faults, "")
             self.change(diagnosis=diagnosis, finding=finding)
 
     def change(self, **values: Any) -> None:
+        """Sets parameters, and so redraws the views, while holding the run's lock."""
         with self.data.lock:
             self.param.update(**values)
 
     def choose(self, finding: str, occurrence: int = 0) -> None:
-        """Inspect an occurrence, and zoom every lane to it."""
+        """Inspects an occurrence of a finding, and zooms every lane to it."""
         with self.data.lock:
             self._suggested = ""
-            occurrences = (
-                occurrence_table(self.findings[finding]) if finding in self.findings else None
-            )
-            if occurrences is None or occurrences.empty:
+            chosen = self.findings.get(finding)
+            if chosen is None or (occurrences := occurrence_table(chosen)).empty:
                 self.change(finding=finding, occurrence=0)
                 return
             occurrence %= len(occurrences)
@@ -154,12 +155,13 @@ class Selection(param.Parameterized):
             self.change(finding=finding, occurrence=occurrence, moment=None, window=window)
 
     def inspect(self, moment: float, stream: Stream | None = None) -> None:
+        """Inspects a moment in place of a finding, and leaves the lanes where they are."""
         if math.isfinite(moment):
             stream = stream or self.inspected_stream
             self.change(finding="", moment=moment, stream=stream.name if stream else "")
 
     def reveal(self, moment: float, stream: Stream | None = None) -> None:
-        """Inspect a moment, and move the lanes there if it is out of sight."""
+        """Inspects a moment, and moves the lanes there if it is outside the window."""
         with self.data.lock, param.parameterized.batch_call_watchers(self):
             self.inspect(moment, stream)
             if self.window is not None and not self.window[0] <= moment <= self.window[1]:

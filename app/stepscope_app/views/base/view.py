@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import panel as pn
 
 from stepscope_app.data.run_data import RunData
+from stepscope_app.views.base.markup import Html
 from stepscope_app.views.base.selection import Selection
+from stepscope_app.views.base.surface import Surface
 
 CARD = {
     "background": "var(--ss-panel)",
@@ -17,7 +20,9 @@ CARD = {
 
 
 class View(pn.viewable.Viewer):
-    follows: ClassVar[tuple[str, ...]] = ("version",)
+    """A part of the dashboard. `build` makes its layout once, and `draw` fills it."""
+
+    follows: ClassVar[tuple[str, ...]] = ("version",)  # The selection's parameters that redraw it.
 
     def __init__(self, selection: Selection) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -45,6 +50,19 @@ class View(pn.viewable.Viewer):
 
     def close(self) -> None:
         self.selection.param.unwatch(self._watcher)
+
+
+class CardView(View):
+    """A view that shows one card of HTML, which the report shows too."""
+
+    follows = ("diagnosis",)
+    card: ClassVar[Callable[[RunData], Html]]
+
+    def build(self) -> Any:
+        return Surface()
+
+    def draw(self) -> None:
+        self.layout.display(type(self).card(self.data))
 
 
 def column(*parts: Any, **options: Any) -> Any:

@@ -10,6 +10,7 @@ from stepscope.store import schema
 from stepscope.store.clocks import ROUNDING_SECONDS
 from stepscope_app.data import digests, event_tables, imported, kept_frames, places
 from stepscope_app.data.contents import Has
+from stepscope_app.data.kept_frames import KeptFrame
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import clip_names
 from stepscope_app.findings.common.model import Finding
@@ -17,7 +18,7 @@ from stepscope_app.findings.detectors import KINDS
 from stepscope_app.views.base import markup, pictures
 from stepscope_app.views.base.markup import Html, tag
 
-FILM_FRAMES_A_SIDE = 5
+FILM_FRAMES_PER_SIDE = 5
 LINES_BEFORE, LINES_AFTER = 4, 2
 MAX_STACK_CHARS = 20_000
 # A line that is stamped this soon after a moment was printed by then.
@@ -30,50 +31,38 @@ def evidence(
     stream: Stream | None,
     finding: Finding | None,
     key: object = None,
-    film_frames: int = FILM_FRAMES_A_SIDE,
+    film_frames: int = FILM_FRAMES_PER_SIDE,
 ) -> Html:
+    """Returns the frames of the image `key` around a moment, beside all else known of it."""
     stack = finding.evidence.get("stack") if finding else None
+    advice = finding.advice if finding else None
     details = [
         _numbers(data, stream, moment),
-        tag("p", tag("b", "What to do. "), markup.with_code(finding.advice))
-        if finding and finding.advice
-        else None,
+        tag("p", tag("b", "What to do. "), markup.with_code(advice)) if advice else None,
         tag("pre", stack[-MAX_STACK_CHARS:]) if stack else None,
         _lines_around(data, moment),
     ]
-    return tag(
-        ".evidence",
-        _frames(data, stream, moment, finding, key, film_frames),
-        tag(".stack", details),
-    )
+    frames = _frames(data, stream, moment, finding, key, film_frames) if stream else None
+    return tag(".evidence", frames, tag(".stack", details))
 
 
 def _frames(
-    data: RunData,
-    stream: Stream | None,
-    moment: float,
-    finding: Finding | None,
-    key: object,
-    count: int,
+    data: RunData, stream: Stream, moment: float, finding: Finding | None, key: object, count: int
 ) -> Html | None:
-    keys = kept_frames.image_keys(data, stream.id) if stream else {}
-    if stream is None or not keys:
+    """Returns the kept frames just before and after a moment, above a filmstrip of more."""
+    keys = kept_frames.image_keys(data, stream.id)
+    if not keys:
         return None
     number = keys.get(str(key), next(iter(keys.values())))
-    before, after = (
-        _with_pictures(side)
-        for side in kept_frames.frames_around(data, stream.id, number, moment, count)
-    )
+    sides = kept_frames.frames_around(data, stream.id, number, moment, count)
+    before, after = map(_with_pictures, sides)
     film = before + after
     if not film:
         return None
     kind = KINDS[finding.kind] if finding else None
     call = places.place_at(data, stream, moment)
-    is_exact = (
-        bool(after)
-        and call is not None
-        and (after[0][0].episode, after[0][0].step) == (call.episode, call.step)
-    )
+    next_step = (after[0][0].episode, after[0][0].step) if after else None
+    is_exact = call is not None and next_step == (call.episode, call.step)
     titles = ("Kept before", "This frame" if is_exact else "Kept after")
     if kind and kind.is_about_frames and is_exact:
         titles = ("Last good frame", "First bad frame")
@@ -85,38 +74,36 @@ def _frames(
         if side
     ]
     thumbnails = (
-        tag("img.after" if index >= len(before) else "img", src=picture, title=_place(frame))
+        tag("img.after" if index >= len(before) else "img", src=picture, title=_position(frame))
         for index, (frame, picture) in enumerate(film)
     )
-    position = min(len(before), len(film) - 1)
-    slider = tag(
-        "input", type="range", min=0, max=len(film) - 1, value=position, aria_label="Filmstrip"
-    )
+    onset = min(len(before), len(film) - 1)
+    limits = {"min": 0, "max": len(film) - 1}
+    slider = tag("input", type="range", **limits, value=onset, aria_label="Filmstrip")
     strip = [tag(".film", thumbnails), slider] if len(film) > 2 else None
     return tag(f".stack.frames.{finding.severity if finding else ''}", tag(".row", pair), strip)
 
 
-def _with_pictures(kept: list[kept_frames.KeptFrame]) -> list[tuple[kept_frames.KeptFrame, str]]:
+def _with_pictures(kept: list[KeptFrame]) -> list[tuple[KeptFrame, str]]:
+    """Pairs each frame with its data URI, and leaves out those that cannot be shown."""
     loaded = ((frame, frame.pixels()) for frame in kept)
-    pictured = (
-        (frame, pictures.data_uri(pixels)) for frame, pixels in loaded if pixels is not None
-    )
-    return [(frame, picture) for frame, picture in pictured if picture]
+    uris = ((frame, pictures.data_uri(pixels)) for frame, pixels in loaded if pixels is not None)
+    return [(frame, uri) for frame, uri in uris if uri]
 
 
-def _place(frame: kept_frames.KeptFrame) -> str:
+def _position(frame: KeptFrame) -> str:
     return f"episode {frame.episode:,}, step {frame.step:,}"
 
 
-def _figure(title: str, frame: kept_frames.KeptFrame, picture: str) -> Html:
-    caption = tag("figcaption", tag("b", title), tag("br"), _place(frame))
-    return tag("figure", tag("img", src=picture, alt=f"{title}: {_place(frame)}"), caption)
+def _figure(title: str, frame: KeptFrame, picture: str) -> Html:
+    caption = tag("figcaption", tag("b", title), tag("br"), _position(frame))
+    return tag("figure", tag("img", src=picture, alt=f"{title}: {_position(frame)}"), caption)
 
 
 def _numbers(data: RunData, stream: Stream | None, moment: float) -> Html:
     numbers = {"Time": markup.age(data, moment)}
     if data.has(Has.ITERATIONS):
-        numbers |= _lap_numbers(data, moment)
+        numbers |= _iteration_numbers(data, moment)
     columns = None if stream is None else places.call_at(data, stream, moment)
     if stream is not None and columns is not None:
         call = {name: values.item() for name, values in columns.items()}
@@ -139,24 +126,20 @@ def _numbers(data: RunData, stream: Stream | None, moment: float) -> Html:
         if len(own):
             nearest = own[np.abs(memory["time"][own] / 1e9 - moment).argmin()]
             numbers["Memory"] = words.size(memory["rss"][nearest])
-    return tag(
-        "dl.numbers",
-        (tag("", tag("dt", name), tag("dd", value)) for name, value in numbers.items()),
-    )
+    entries = (tag("", tag("dt", name), tag("dd", value)) for name, value in numbers.items())
+    return tag("dl.numbers", entries)
 
 
-def _lap_numbers(data: RunData, moment: float) -> dict[str, str]:
-    """Of the imported iteration and episode that were under way."""
+def _iteration_numbers(data: RunData, moment: float) -> dict[str, str]:
+    """Returns the figures of the imported iteration and episode that were under way."""
     numbers = {}
-    laps = imported.iterations(data)
-    for lap in (
-        laps[~(laps["start"].fillna(laps["end"]) > moment + ROUNDING_SECONDS)].tail(1).itertuples()
-    ):
-        numbers["After iteration" if moment > lap.end + ROUNDING_SECONDS else "Iteration"] = (
-            f"{lap.iteration:,}"
-        )
-        if not np.isnan(lap.duration):
-            numbers["It took"] = words.duration(lap.duration)
+    iterations = imported.iterations(data)
+    is_later = iterations["start"].fillna(iterations["end"]) > moment + ROUNDING_SECONDS
+    for last in iterations[~is_later].tail(1).itertuples():
+        is_past = moment > last.end + ROUNDING_SECONDS
+        numbers["After iteration" if is_past else "Iteration"] = f"{last.iteration:,}"
+        if not np.isnan(last.duration):
+            numbers["It took"] = words.duration(last.duration)
     episodes = data.digest(digests.STORED_EPISODES, moment, moment)
     for row in np.flatnonzero((episodes["start"] <= moment) & (moment <= episodes["end"]))[-1:]:
         numbers["Episode"] = f"{episodes['episode'][row]:,}"
@@ -170,7 +153,5 @@ def _lines_around(data: RunData, moment: float) -> Html | None:
     delay = LINE_DELAY_SECONDS if data.has(Has.STEPS) else ROUNDING_SECONDS
     split = int(np.searchsorted(console["time"], moment + delay))
     lines = console.iloc[max(0, split - LINES_BEFORE) : split + LINES_AFTER]
-    text = "\n".join(
-        f"{markup.age(data, line.time)}  {line.text[:500]}" for line in lines.itertuples()
-    )
-    return tag("pre", text) if text else None
+    texts = [f"{markup.age(data, line.time)}  {line.text[:500]}" for line in lines.itertuples()]
+    return tag("pre", "\n".join(texts)) if texts else None

@@ -29,17 +29,10 @@ class FindingsList(View):
 
     def draw(self) -> None:
         selection = self.selection
-        cards = [
-            finding_card(
-                finding,
-                key == selection.finding,
-                data_action="choose",
-                data_value=key,
-                role="button",
-                tabindex=0,
-            )
-            for key, finding in selection.findings.items()
-        ]
+        cards = []
+        for key, finding in selection.findings.items():
+            as_button = {"data_action": "choose", "data_value": key, "role": "button"}
+            cards.append(finding_card(finding, key == selection.finding, **as_button, tabindex=0))
         if not cards:
             so_far = " so far" if selection.is_live else ""
             text = "Looking for faults…" if selection.diagnosis is None else f"No findings{so_far}."

@@ -7,7 +7,7 @@ from typing import Any
 from stepscope_app.data.contents import Has
 from stepscope_app.findings.common.model import occurrence_table
 from stepscope_app.views.base import markup
-from stepscope_app.views.base.cards import finding_name
+from stepscope_app.views.base.labels import finding_name
 from stepscope_app.views.base.markup import Content, button, tag
 from stepscope_app.views.base.surface import Surface
 from stepscope_app.views.base.view import View
@@ -30,36 +30,24 @@ class Inspector(View):
         state = (heading, moment, stream, finding and finding.evidence.get("stack"))
         if state != self._drawn:
             self._drawn = state
-            shown = evidence(
-                self.data,
-                moment,
-                stream,
-                finding,
-                None if occurrence is None else occurrence["key"],
-            )
-            data = self.data
+            data, key = self.data, None if occurrence is None else occurrence["key"]
             is_brief = not (data.has(Has.STEPS) or data.images() or data.record.console())
-            look = ".panel.inspector.brief" if is_brief else ".panel.inspector"
-            self.layout.display(tag(look, heading, shown))
+            selector = ".panel.inspector.brief" if is_brief else ".panel.inspector"
+            content = evidence(data, moment, stream, finding, key)
+            self.layout.display(tag(selector, heading, content))
 
     def _title(self) -> Content:
         finding = self.selection.chosen
         if finding is None:
-            return tag(
-                "h3", "The latest moment" if self.selection.moment is None else "The chosen moment"
-            )
+            is_latest = self.selection.moment is None
+            return tag("h3", "The latest moment" if is_latest else "The chosen moment")
+        title = [markup.severity_icon(finding.severity), tag("h3", finding_name(finding))]
         count = len(occurrence_table(finding))
-        stepper = [
-            tag(
-                "span.soft.push", f"{self.selection.occurrence % max(1, count) + 1:,} of {count:,}"
-            ),
-            tag(".choices", button("Previous", "occurrence", -1), button("Next", "occurrence", 1)),
-        ]
-        return [
-            markup.sign(finding.severity),
-            tag("h3", finding_name(finding)),
-            stepper if count > 1 else None,
-        ]
+        if count <= 1:
+            return title
+        position = tag("span.soft.push", f"{self.selection.occurrence % count + 1:,} of {count:,}")
+        buttons = button("Previous", "occurrence", -1), button("Next", "occurrence", 1)
+        return [title, position, tag(".choices", buttons)]
 
     def _step(self, direction: str) -> None:
         selection = self.selection

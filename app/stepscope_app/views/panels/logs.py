@@ -27,36 +27,29 @@ class Logs(View):
     def build(self) -> Any:
         self._query = ""
         search = Surface(search=self._search)
-        search.display(
-            tag(
-                ".pad",
-                tag(
-                    "input",
-                    type="search",
-                    placeholder="Search the console, then Enter",
-                    data_action="search",
-                    aria_label="Search the console",
-                ),
-            )
+        field = tag(
+            "input",
+            type="search",
+            placeholder="Search the console, then Enter",
+            data_action="search",
+            aria_label="Search the console",
         )
+        search.display(tag(".pad", field))
         self._lines = Surface(moment=lambda moment: self.selection.reveal(float(moment)))
         return column(search, self._lines)
 
     def draw(self) -> None:
         lines = event_tables.console(self.data)
         if lines.empty:
-            self._lines.display(
-                markup.empty(
-                    NO_CONSOLE if self.data.has(Has.RESOURCES) else "No console log was imported."
-                )
-            )
+            note = NO_CONSOLE if self.data.has(Has.RESOURCES) else "No console log was imported."
+            self._lines.display(markup.empty(note))
             return
         if self._query:
             lines = lines[lines["text"].str.contains(self._query, case=False, regex=False)]
-        nearest = max(
-            0, int(np.searchsorted(lines["time"], self.selection.inspected_moment + 1e-6)) - 1
-        )
+        moment = self.selection.inspected_moment
+        nearest = max(0, int(np.searchsorted(lines["time"], moment + 1e-6)) - 1)
         first = max(0, min(nearest - SHOWN_LINES // 2, len(lines) - SHOWN_LINES))
+        shown = lines.iloc[first : first + SHOWN_LINES]
         rows = [
             tag(
                 "tr.chosen" if position == nearest else "tr",
@@ -66,17 +59,12 @@ class Logs(View):
                 data_value=line.time,
                 data_centre=position == nearest,
             )
-            for position, line in enumerate(
-                lines.iloc[first : first + SHOWN_LINES].itertuples(), first
-            )
+            for position, line in enumerate(shown.itertuples(), first)
         ]
         count = words.count(len(lines), "matching line" if self._query else "line")
-        around = (
-            f"; the {len(rows)} around the inspected moment are shown"
-            if len(rows) < len(lines)
-            else ""
-        )
-        self._lines.display(markup.table([], rows, "log"), tag("p.pad.soft", f"{count}{around}."))
+        if len(rows) < len(lines):
+            count += f"; the {len(rows)} around the inspected moment are shown"
+        self._lines.display(markup.table([], rows, "log"), tag("p.pad.soft", f"{count}."))
 
     def _search(self, query: str) -> None:
         self._query = query

@@ -11,11 +11,12 @@ from stepscope import words
 from stepscope.errors import StepscopeError
 from stepscope.runinfo.overview import Overview, overviews
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings.common.model import SEVERITIES
+from stepscope_app.findings.common.model import ERROR, WARNING
 from stepscope_app.findings.diagnosis import diagnose
 from stepscope_app.findings.verdict_cache import digest, recall, remember
 from stepscope_app.views.base import markup
 from stepscope_app.views.base.cards import status_badge
+from stepscope_app.views.base.labels import local_time
 from stepscope_app.views.base.markup import Content, Html, button, tag
 from stepscope_app.views.base.surface import Surface
 from stepscope_app.views.base.view import View
@@ -33,44 +34,30 @@ class RunsTable(View):
         return Surface(diagnose=self._diagnose_more)
 
     def draw(self) -> None:
-        runs = overviews(self.data.record.path.parent)
-        if self.selection.diagnosis is not None:
-            self._diagnosed[self.data.record.path] = digest(
-                self.data, self.selection.diagnosis.findings
-            )
+        own, diagnosis = self.data.record.path, self.selection.diagnosis
+        runs = overviews(own.parent)
+        if diagnosis is not None:
+            self._diagnosed[own] = digest(self.data, diagnosis.findings)
         known = {run.path: self._diagnosed.get(run.path) or recall(run.path) for run in runs}
         self._waiting = [run.path for run in runs if not known[run.path] and not run.error]
-        action = (
-            button(f"Diagnose {words.count(len(self._waiting), 'other')}", "diagnose")
-            if self._waiting
-            else None
-        )
-        self.layout.display(
-            tag(".row.pad", tag("span.soft", words.count(len(runs), "run")), action),
-            markup.table(
-                ["Run", "Status", "Started", "Duration", "Steps", "Worst finding"],
-                (self._row(run, known[run.path]) for run in runs),
-            ),
-        )
+        action = button(f"Diagnose {words.count(len(self._waiting), 'other')}", "diagnose")
+        count = tag("span.soft", words.count(len(runs), "run"))
+        headings = ["Run", "Status", "Started", "Duration", "Steps", "Worst finding"]
+        table = markup.table(headings, (self._row(run, known[run.path]) for run in runs))
+        self.layout.display(tag(".row.pad", count, action if self._waiting else None), table)
 
     def _row(self, run: Overview, known: dict[str, Any] | None) -> Html:
         worst: Content = tag("span.soft", run.error or "not diagnosed yet")
         if known:
-            is_fault = known.get("severity") in SEVERITIES[:2]
-            worst = [markup.sign(known["severity"]) if is_fault else None, " ", known["headline"]]
+            severity = known.get("severity")
+            icon = markup.severity_icon(severity) if severity in (ERROR, WARNING) else None
+            worst = [icon, " ", known["headline"]]
+        query = urlencode({"run": run.path.name}, errors="replace")
         return tag(
             "tr.chosen" if run.path == self.data.record.path else "tr",
-            tag(
-                "td.tight",
-                tag(
-                    "a",
-                    run.name[:40],
-                    href=f"?{urlencode({'run': run.path.name}, errors='replace')}",
-                    title=run.id,
-                ),
-            ),
+            tag("td.tight", tag("a", run.name[:40], href=f"?{query}", title=run.id)),
             tag("td.tight", status_badge(run.status or "unreadable")),
-            tag("td.tight", time.strftime("%Y-%m-%d %H:%M", time.localtime(run.start))),
+            tag("td.tight", local_time(run.start, "%Y-%m-%d %H:%M")),
             tag("td.tight", "?" if run.end is None else words.duration(run.end - run.start)),
             tag("td.tight", "?" if run.steps is None else f"{run.steps:,}"),
             tag("td", worst),

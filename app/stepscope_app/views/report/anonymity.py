@@ -21,10 +21,10 @@ _ADDRESS = re.compile(r"\b(?!127\.)\d{1,3}(?:\.\d{1,3}){3}\b(?![.\w])")
 
 
 def anonymizer(data: RunData) -> Callable[[str], str]:
+    """Returns a function that takes this run's hosts, users and folders out of a text."""
     record = data.record
-    hosts = [host.name for host in record.hosts.values() if data.has(Has.RESOURCES)] + [
-        str(record.manifest.get("host") or "")
-    ]
+    hosts = [host.name for host in record.hosts.values() if data.has(Has.RESOURCES)]
+    hosts.append(str(record.manifest.get("host") or ""))
     names = {
         name: f"host-{number}"
         for number, host in reversed(list(enumerate(hosts, 1)))
@@ -33,9 +33,8 @@ def anonymizer(data: RunData) -> Callable[[str], str]:
     texts = [repr(record.manifest), *(" ".join(process.command) for process in record.processes)]
     texts += [line["text"] for line in record.console()]
     texts += [event["traceback"] for event in record.events("exception")]
-    users = {user for text in texts for user in _HOME.findall(text)} | {
-        str(record.manifest.get("user") or "")
-    }
+    users = {user for text in texts for user in _HOME.findall(text)}
+    users.add(str(record.manifest.get("user") or ""))
     with contextlib.suppress(OSError, KeyError):
         users.add(getpass.getuser())
     names = {name: new for name, new in {**dict.fromkeys(users, "user"), **names}.items() if name}

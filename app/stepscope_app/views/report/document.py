@@ -24,7 +24,7 @@ from stepscope_app.views.base.cards import finding_card, verdict_card
 from stepscope_app.views.base.markup import BEHAVIOUR, STYLE, Html, tag
 from stepscope_app.views.base.selection import close_up
 from stepscope_app.views.panels.about import about_card
-from stepscope_app.views.panels.contrast import association_plot
+from stepscope_app.views.panels.associations import association_plot
 from stepscope_app.views.panels.evidence import evidence
 from stepscope_app.views.panels.latencies import latency_card
 from stepscope_app.views.panels.processes import process_card
@@ -32,7 +32,7 @@ from stepscope_app.views.report.anonymity import anonymizer
 from stepscope_app.views.timeline.events import ScalarLane
 from stepscope_app.views.timeline.findings import FindingsLane
 from stepscope_app.views.timeline.frames import FramesLane
-from stepscope_app.views.timeline.lane import Lane, Scene
+from stepscope_app.views.timeline.lane import Lane, Viewport
 from stepscope_app.views.timeline.resources import MemoryLane
 from stepscope_app.views.timeline.stack import ALL_LANES, LaneStack
 from stepscope_app.views.timeline.timing import LatencyLane
@@ -51,6 +51,7 @@ _TEMPLATE = _JINJA.from_string(Path(__file__).with_name("report.html").read_text
 
 
 def report(data: RunData, anonymize: bool = False) -> str:
+    """Returns the report's HTML, in the most detail that fits in MAX_BYTES."""
     context = contextvars.copy_context()
     if anonymize:
         context.run(markup.scrub.set, anonymizer(data))
@@ -73,9 +74,8 @@ class _Report:
         data, findings = self._data, self._findings
         start, end = data.time_range()
         worst = next(iter(findings.values()), None)
-        whole = self._lanes(
-            ALL_LANES, (start, end + 1e-3), findings, worst and self._first_occurrence(worst)
-        )
+        onset = worst and _first_occurrence(worst)
+        whole = self._lanes(ALL_LANES, (start, end + 1e-3), findings, onset)
         left_out = len(self._diagnosis.findings) - len(findings)
         close_ups = {key: self._close_up(key) for key in list(findings)[: self._close_ups]}
         # Only Bokeh's own code: rendering the resources would add links to Panel's.
@@ -102,19 +102,17 @@ class _Report:
     def _close_up(self, key: str) -> Html | None:
         """Returns the evidence, associations and lanes of a finding's first occurrence."""
         data, finding = self._data, self._findings[key]
-        first = self._first_occurrence(finding)
+        first = _first_occurrence(finding)
         window = None if first is None else close_up(data, first)
         if first is None or window is None:
             return None
         plots = [association_plot(association) for association in finding.associations]
-        shown = evidence(
-            data, first["start"], self._stream(first), finding, first["key"], self._frames
-        )
+        associations = models.Column(children=plots, sizing_mode="stretch_width")
+        stream = self._stream(first)
+        content = evidence(data, first["start"], stream, finding, first["key"], self._frames)
         return markup.join(
-            tag(".inspector", shown),
-            self._embed(models.Column(children=plots, sizing_mode="stretch_width"))
-            if plots
-            else None,
+            tag(".inspector", content),
+            self._embed(associations) if plots else None,
             self._lanes(_CLOSE_UP_LANES, window, {key: finding}, first, CLOSE_UP_COLUMNS),
         )
 
@@ -124,25 +122,17 @@ class _Report:
         window: tuple[float, float],
         findings: dict[str, Finding],
         occurrence: pd.Series | None,
-        columns: int = Scene.columns,
+        columns: int = Viewport.columns,
     ) -> Html:
         stack = LaneStack(kinds)
         for name in imported.telling_values(self._data) if kinds is ALL_LANES else ():
             stack.add(ScalarLane(stack.x_range, name))
-        scene = Scene(
-            self._data,
-            axis_of(self._data, "time"),
-            *window,
-            findings,
-            self._stream(occurrence),
-            columns,
-        )
-        stack.draw(scene, "time")
+        axis, stream = axis_of(self._data, "time"), self._stream(occurrence)
+        viewport = Viewport(self._data, axis, *window, findings, stream, columns)
+        stack.draw(viewport, "time")
         # With no server to bin anew, zooming in shows nothing more; a double click undoes it.
-        reset = models.CustomJS(
-            args={"range": stack.x_range, "start": scene.edges[0], "end": scene.edges[-1]},
-            code="range.setv({start, end})",
-        )
+        extent = {"range": stack.x_range, "start": viewport.edges[0], "end": viewport.edges[-1]}
+        reset = models.CustomJS(args=extent, code="range.setv({start, end})")
         for lane in stack.lanes:
             lane.plot.js_on_event("doubletap", reset)
         return self._embed(stack.layout)
@@ -152,11 +142,12 @@ class _Report:
         self._plots.append(json_item(model, ID(element)))
         return tag("", id=element)
 
-    @staticmethod
-    def _first_occurrence(finding: Finding) -> pd.Series | None:
-        return occurrence_table(finding).iloc[0] if len(occurrence_table(finding)) else None
-
     def _stream(self, occurrence: pd.Series | None) -> Any:
         if occurrence is None or pd.isna(occurrence["stream_id"]):
             return places.stream_of(self._data, None)
         return self._data.stream(int(occurrence["stream_id"]))
+
+
+def _first_occurrence(finding: Finding) -> pd.Series | None:
+    occurrences = occurrence_table(finding)
+    return occurrences.iloc[0] if len(occurrences) else None

@@ -15,11 +15,10 @@ _REMEDY = (
 )
 
 
-def refusal() -> str | None:
-    """Why this visitor is shown no run data; None if they may see it."""
-    is_authenticated = bool(
-        pn.config.basic_auth or pn.config.oauth_provider
-    ) and pn.state.user not in (None, "guest")
+def refusal_reason() -> str | None:
+    """Returns why this visitor is shown no run data, or None if they may see it."""
+    has_login = pn.config.basic_auth or pn.config.oauth_provider
+    is_authenticated = has_login and pn.state.user not in (None, "guest")
     if settings.flag(settings.ALLOW_REMOTE) or is_authenticated:
         return None
     if pn.config.reuse_sessions:

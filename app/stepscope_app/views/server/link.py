@@ -11,7 +11,8 @@ Query = dict[str, list[str]]
 
 
 def to_query(selection: Selection, tab: str) -> str:
-    """Times are seconds since the run was created, which is the same on every machine."""
+    """Returns the query string of a link to the selection and the open tab."""
+    # Times count from the run's creation, which is the same on every machine.
     origin = selection.data.record.manifest["created"]
     fields: dict[str, object] = {"run": selection.data.record.path.name}
     if selection.finding:
@@ -19,36 +20,33 @@ def to_query(selection: Selection, tab: str) -> str:
     elif selection.moment is not None:
         fields |= {"at": f"{selection.moment - origin:.6f}", "stream": selection.stream}
     if selection.window is not None:
-        fields |= {
-            name: f"{time - origin:.6f}"
-            for name, time in zip(("from", "to"), selection.window, strict=True)
-        }
+        start, end = selection.window
+        fields |= {"from": f"{start - origin:.6f}", "to": f"{end - origin:.6f}"}
     fields |= {"axis": selection.axis, "scalar": selection.scalars, "tab": tab}
     return "?" + urlencode(fields, doseq=True, errors="replace")
 
 
 def apply_query(selection: Selection, query: Query) -> None:
-    """What makes no sense in a link is left out."""
+    """Sets the selection from a link's query. Values that make no sense are ignored."""
     origin = selection.data.record.manifest["created"]
-    start, end, moment, occurrence = (
-        _number(query, name) for name in ("from", "to", "at", "occurrence")
-    )
+    start, end, moment = (_number(query, name) for name in ("from", "to", "at"))
+    window = None
+    if start is not None and end is not None and start < end:
+        window = origin + start, origin + end
+    scalars = query.get("scalar", [] if "axis" in query else selection.scalars)
     selection.change(
         finding=first(query, "finding"),
-        occurrence=max(0, int(occurrence or 1) - 1),
+        occurrence=max(0, int(_number(query, "occurrence") or 1) - 1),
         moment=None if moment is None else origin + moment,
         stream=first(query, "stream"),
-        window=(origin + start, origin + end)
-        if start is not None and end is not None and start < end
-        else None,
+        window=window,
         axis=first(query, "axis") if first(query, "axis") in AXES else "time",
-        scalars=list(
-            dict.fromkeys(query.get("scalar", [] if "axis" in query else selection.scalars))
-        ),
+        scalars=list(dict.fromkeys(scalars)),
     )
 
 
 def first(query: Query, name: str) -> str:
+    """Returns the first value of a query's field, or "" if it has none."""
     return next(iter(query.get(name, [])), "")
 
 

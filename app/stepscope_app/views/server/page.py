@@ -16,38 +16,40 @@ from stepscope.runinfo import catalog
 from stepscope.store.layout import Json
 from stepscope_app.data.run_data import RunData
 from stepscope_app.views.base import markup
+from stepscope_app.views.base.labels import run_label
 from stepscope_app.views.base.markup import STYLE, Content, tag
-from stepscope_app.views.base.selection import Selection
+from stepscope_app.views.base.selection import USER_CHOICES, Selection
 from stepscope_app.views.base.surface import Surface
 from stepscope_app.views.base.view import column
 from stepscope_app.views.dashboard import Dashboard
 from stepscope_app.views.server import access, link
 
 REFRESH_MILLISECONDS = 1000
-LISTING_SECONDS = 3.0
+RELIST_SECONDS = 3.0
 MAX_RUNS_IN_PICKER = 200
-_LINKED = ["finding", "occurrence", "moment", "stream", "window", "axis", "scalars"]
 
 
 def serve_page(arguments: list[str]) -> None:
+    """Marks the page as servable, for the store that `panel serve --args` names."""
     parser = argparse.ArgumentParser(prog="panel serve app --args")
     parser.add_argument("--store")
-    page(catalog.open_store(parser.parse_known_args(arguments)[0].store)).servable(
-        title="stepscope"
-    )
+    options, _ = parser.parse_known_args(arguments)
+    page(catalog.open_store(options.store)).servable(title="stepscope")
 
 
 def page(store: Path) -> Any:
+    """Returns one visitor's page, or the reason why they may not see it."""
     if STYLE not in pn.config.global_css:
         pn.config.global_css.append(STYLE)
-    refusal = access.refusal()
+    refusal = access.refusal_reason()
     return _message("No access", tag("p", refusal)) if refusal else _Page(store).layout
 
 
 class _Page:
     def __init__(self, store: Path) -> None:
         self._store = store
-        self._runs: dict[str, tuple[Path, Json]] = {}
+        self._paths: dict[str, Path] = {}
+        self._manifests: dict[str, Json] = {}
         self._listed_at = 0.0
         self._wanted = ""
         self._selection: Selection | None = None
@@ -55,12 +57,11 @@ class _Page:
         self._body = column()
         self.layout = column(self._bar, self._body)
         arguments = pn.state.session_args or {}
-        self._open(
-            {
-                name: [value.decode(errors="replace") for value in values]
-                for name, values in arguments.items()
-            }
-        )
+        query = {
+            name: [value.decode(errors="replace") for value in values]
+            for name, values in arguments.items()
+        }
+        self._open(query)
         pn.state.onload(self._start)
 
     def _start(self) -> None:
@@ -77,23 +78,18 @@ class _Page:
         self._show_bar()
 
     def _content(self, query: link.Query) -> Any:
-        if not self._runs:
+        if not self._paths:
             return _welcome(self._store)
         # Only by looking it up in the listing, so that no URL can name a path.
-        namesakes = (
-            name
-            for name, (_, manifest) in self._runs.items()
-            if self._wanted in ("", manifest["name"])
-        )
-        name = self._wanted if self._wanted in self._runs else next(namesakes, None)
+        manifests = self._manifests
+        matches = (one for one in manifests if self._wanted in ("", manifests[one]["name"]))
+        name = self._wanted if self._wanted in manifests else next(matches, None)
         if name is None:
-            return _message(
-                "No such run",
-                tag("p", f"The store has no run {self._wanted[:200]!r}. Choose one above."),
-            )
-        readable = [one for one, (_, manifest) in self._runs.items() if "error" not in manifest]
+            text = f"The store has no run {self._wanted[:200]!r}. Choose one above."
+            return _message("No such run", tag("p", text))
+        readable = [one for one, manifest in manifests.items() if "error" not in manifest]
         self._wanted = name if self._wanted or not readable else readable[0]
-        selection = Selection(RunData(self._runs[self._wanted][0]))
+        selection = Selection(RunData(self._paths[self._wanted]))
         link.apply_query(selection, query)
         dashboard = Dashboard(selection)
         dashboard.details.open(link.first(query, "tab"))
@@ -102,17 +98,17 @@ class _Page:
             if pn.state.location is not None:
                 pn.state.location.search = link.to_query(selection, dashboard.details.tab)
 
-        selection.param.watch(keep_link, [*_LINKED, "diagnosis"])
+        selection.param.watch(keep_link, [*USER_CHOICES, "diagnosis"])
         dashboard.details.param.watch(keep_link, "tab")
         self._selection = selection
         return dashboard.layout
 
     def _refresh(self) -> None:
         try:
-            if time.monotonic() - self._listed_at > LISTING_SECONDS or not self._runs:
-                was_empty = not self._runs
+            if time.monotonic() - self._listed_at > RELIST_SECONDS or not self._paths:
+                was_empty = not self._paths
                 self._list_runs()
-                if was_empty and self._runs:
+                if was_empty and self._paths:
                     self._open({})
                 self._show_bar()
             if self._selection is not None and not self._selection.is_settled:
@@ -122,7 +118,7 @@ class _Page:
             self._fail(error)
 
     def _fail(self, error: Exception) -> None:
-        """One run's trouble leaves the picker, and so all other runs, within reach."""
+        """Shows an error in place of the run. The picker stays, so other runs can be opened."""
         if not isinstance(error, StepscopeError):
             logging.getLogger(__name__).exception("Cannot show a run")
         text = str(error) if isinstance(error, StepscopeError) else describe(error)
@@ -131,33 +127,17 @@ class _Page:
 
     def _list_runs(self) -> None:
         self._listed_at = time.monotonic()
-        self._runs = {
-            path.name: (path, manifest) for path, manifest in catalog.list_runs(self._store)
-        }
+        runs = catalog.list_runs(self._store)
+        self._paths = {path.name: path for path, _ in runs}
+        self._manifests = {path.name: manifest for path, manifest in runs}
 
     def _show_bar(self) -> None:
-        names = [
-            *list(self._runs)[:MAX_RUNS_IN_PICKER],
-            *([self._wanted] if self._wanted in self._runs else []),
-        ]
-        options = {name: _label(self._runs[name][1]) for name in names}
+        names = [*list(self._paths)[:MAX_RUNS_IN_PICKER], self._wanted]
+        options = {name: run_label(self._manifests[name]) for name in names if name in self._paths}
         if self._wanted not in options:
             options = {"": "Choose a run…", **options}
-        self._bar.display(
-            tag(
-                ".row.bar",
-                markup.brand(),
-                markup.dropdown("run", options, self._wanted, "Run") if self._runs else None,
-                markup.theme_switch(),
-            )
-        )
-
-
-def _label(manifest: Json) -> str:
-    return (
-        f"{manifest['name'][:60]} ·"
-        f" {time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(manifest['created']))}"
-    )
+        picker = markup.dropdown("run", options, self._wanted, "Run") if self._paths else None
+        self._bar.display(tag(".row.bar", markup.brand(), picker, markup.theme_switch()))
 
 
 def _message(title: str, *content: Content) -> Any:
@@ -167,6 +147,7 @@ def _message(title: str, *content: Content) -> Any:
 
 
 def _welcome(store: Path) -> Any:
+    name = tag("code", mirror.name_of(store))
     return _message(
         "No runs yet",
         tag("p", "Add one line to your training script:"),
@@ -175,10 +156,5 @@ def _welcome(store: Path) -> Any:
         tag("pre", "stepscope run -- python train.py"),
         tag("p", "Or see a small run with real faults:"),
         tag("pre", "stepscope demo"),
-        tag(
-            "p.soft",
-            "This page watches ",
-            tag("code", mirror.name_of(store)),
-            " and opens the first run by itself.",
-        ),
+        tag("p.soft", "This page watches ", name, " and opens the first run by itself."),
     )

@@ -1,4 +1,4 @@
-"""Instants: console lines, marks, forks, collections, envs and ends. And logged scalars."""
+"""The lane of events (console lines, marks, forks and so on), and those of logged values."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from stepscope_app.data import digests, event_tables
 from stepscope_app.data.grouping import select, sorted_by
 from stepscope_app.data.run_data import RunData
 from stepscope_app.views.base import figures
-from stepscope_app.views.timeline.lane import Lane, Scene, fill_lines, stacked
+from stepscope_app.views.timeline.lane import Lane, Viewport, fill_lines, stacked
 
 ROW_HEIGHT = 13
 _ROWS = {
@@ -37,20 +37,12 @@ _WORDS = {
 class EventsLane(Lane):
     def build(self) -> None:
         self._ticks = figures.source("x", "y", "colour", "text")
-        ticks = self.plot.scatter(
-            "x",
-            "y",
-            source=self._ticks,
-            marker="dash",
-            angle=np.pi / 2,
-            size=9,
-            line_width=2,
-            color="colour",
-        )
+        style = {"marker": "dash", "angle": np.pi / 2, "size": 9, "line_width": 2}
+        ticks = self.plot.scatter("x", "y", source=self._ticks, color="colour", **style)
         figures.add_tooltip(self.plot, ticks)
 
-    def draw(self, scene: Scene) -> None:
-        events, console = event_tables.events(scene.data), event_tables.console(scene.data)
+    def draw(self, viewport: Viewport) -> None:
+        events, console = event_tables.events(viewport.data), event_tables.console(viewport.data)
         rows = {
             name: console if name == "console" else events[events["kind"].isin(kinds)]
             for name, (kinds, _) in _ROWS.items()
@@ -60,18 +52,18 @@ class EventsLane(Lane):
             self.set_heading("Events")
             figures.label_rows(self.plot, list(rows), ROW_HEIGHT)
             parts = [
-                _ticks(scene, found, row, _ROWS[name][1])
+                _ticks(viewport, found, row, _ROWS[name][1])
                 for row, (name, found) in enumerate(rows.items())
             ]
             figures.fill(self._ticks, stacked(parts))
 
 
-def _ticks(scene: Scene, events: pd.DataFrame, row: int, colour: str) -> dict[str, Any]:
-    """One for each column, which says how many more it stands for."""
-    events = events.iloc[slice(*np.searchsorted(events["time"], [scene.start, scene.end + 1e-6]))]
-    _, first, counts = np.unique(
-        scene.column_of(events["time"].to_numpy()), return_index=True, return_counts=True
-    )
+def _ticks(viewport: Viewport, events: pd.DataFrame, row: int, colour: str) -> dict[str, Any]:
+    """Returns a tick for each column that has events, with the first one's text and their count."""
+    start, end = np.searchsorted(events["time"], [viewport.start, viewport.end + 1e-6])
+    events = events.iloc[start:end]
+    columns = viewport.column_of(events["time"].to_numpy())
+    _, first, counts = np.unique(columns, return_index=True, return_counts=True)
     shown = events.iloc[first]
     kinds = shown["kind"] if "kind" in shown else [""] * len(shown)
     texts = [
@@ -80,7 +72,7 @@ def _ticks(scene: Scene, events: pd.DataFrame, row: int, colour: str) -> dict[st
         for kind, text, count in zip(kinds, shown["text"], counts, strict=True)
     ]
     return {
-        "x": scene.axis.x(shown["time"].to_numpy()),
+        "x": viewport.axis.x(shown["time"].to_numpy()),
         "y": np.full(len(shown), row),
         "colour": np.full(len(shown), colour),
         "text": np.array(texts, object),
@@ -88,6 +80,7 @@ def _ticks(scene: Scene, events: pd.DataFrame, row: int, colour: str) -> dict[st
 
 
 def scalar_names(data: RunData) -> dict[str, int]:
+    """Returns the id of each logged value by its name, in alphabetical order."""
     names = np.unique(data.digest(digests.METRIC_BINS)["name"]).tolist()
     return dict(sorted((data.record.names.get(name, "?"), name) for name in names))
 
@@ -102,29 +95,24 @@ class ScalarLane(Lane):
     def build(self) -> None:
         self._line = self.add_lines()
         self._dots = figures.source("x", "y", "text")
-        figures.add_tooltip(
-            self.plot, self.plot.scatter("x", "y", source=self._dots, size=3, color=BLUE)
-        )
+        dots = self.plot.scatter("x", "y", source=self._dots, size=3, color=BLUE)
+        figures.add_tooltip(self.plot, dots)
         self.plot.yaxis.formatter = figures.formatter("number")
         self.set_heading(self._name, note="logged")
 
-    def draw(self, scene: Scene) -> None:
-        name = scalar_names(scene.data).get(self._name, -1)
-        if scene.is_close:
-            rows = scene.data.rows("signals", scene.start, scene.end)
-            rows = select(
-                rows, (rows["kind"] == schema.METRIC) & (rows["name"].astype(np.int64) == name)
-            )
-            points = {"time": rows["time"] / 1e9, "value": rows["value"]}
+    def draw(self, viewport: Viewport) -> None:
+        name = scalar_names(viewport.data).get(self._name, -1)
+        if viewport.is_zoomed_in:
+            rows = viewport.data.rows("signals", viewport.start, viewport.end)
+            is_own = (rows["kind"] == schema.METRIC) & (rows["name"].astype(np.int64) == name)
+            times, values = rows["time"][is_own] / 1e9, rows["value"][is_own]
         else:
-            bins = scene.data.digest(digests.METRIC_BINS, scene.start, scene.end)
+            bins = viewport.data.digest(digests.METRIC_BINS, viewport.start, viewport.end)
             bins = select(bins, bins["name"] == name)
-            points = {
-                "time": np.append(bins["start"], bins["end"]),
-                "value": np.append(bins["low"], bins["high"]),
-            }
-        points = sorted_by(select(points, np.abs(points["value"]) < 1e300), "time")
-        xs, ys = scene.line(points["time"], points["value"])
+            times = np.append(bins["start"], bins["end"])
+            values = np.append(bins["low"], bins["high"])
+        points = sorted_by(select({"time": times, "value": values}, np.abs(values) < 1e300), "time")
+        xs, ys = viewport.line(points["time"], points["value"])
         fill_lines(self._line, {self._name: (xs, ys)}, {self._name: BLUE})
         few = {"x": xs, "y": ys, "text": [words.number(y) for y in ys]} if len(xs) <= 200 else {}
         figures.fill(self._dots, few)

@@ -1,4 +1,4 @@
-"""Findings as a layer of their own: every occurrence in sight is drawn, at every zoom."""
+"""The findings lane and the minimap. Every visible occurrence is drawn, at every zoom."""
 
 from __future__ import annotations
 
@@ -6,39 +6,38 @@ import numpy as np
 import pandas as pd
 
 from stepscope.store.schema import Array, Columns
-from stepscope_app.findings.common.model import INFO, Finding, occurrence_table
+from stepscope_app.findings.common.model import Finding, occurrence_table
 from stepscope_app.views.base import figures
-from stepscope_app.views.base.cards import finding_name
-from stepscope_app.views.timeline.lane import Lane, Scene, coloured, stacked
+from stepscope_app.views.base.figures import SEVERITY_COLOURS
+from stepscope_app.views.base.filters import is_fault
+from stepscope_app.views.base.labels import finding_name
+from stepscope_app.views.timeline.lane import BOX_SIDES, Lane, Viewport, coloured, stacked
 
 ROW_HEIGHT = 14
 
 
-def marks(
-    scene: Scene, occurrences: pd.DataFrame, row: Array | float, half_height: float
+def range_boxes(
+    viewport: Viewport, ranges: pd.DataFrame, row: Array | float, radius: float
 ) -> Columns:
-    """Occurrences that begin in one column become one box, and none is narrower than a column."""
-    starts = occurrences["start"].to_numpy()
-    ends = np.fmax(occurrences["end"].to_numpy(), starts)
-    seen = (ends >= scene.start) & (starts <= scene.end)
+    """Returns boxes for ranges of time, which reach `radius` above and below their row."""
+    starts = ranges["start"].to_numpy()
+    ends = np.fmax(ranges["end"].to_numpy(), starts)
+    is_visible = viewport.overlaps(starts, ends)
     rows = np.broadcast_to(row, starts.shape)
     parts = []
-    for value in np.unique(rows[seen]):
-        own = seen & (rows == value)
-        parts.append(
-            scene.band(starts[own], ends[own], rows[own] - half_height, rows[own] + half_height)
-        )
-    boxes = stacked(parts) or {name: np.zeros(0) for name in ("left", "right", "bottom", "top")}
-    boxes["right"] = np.maximum(boxes["right"], boxes["left"] + scene.edges[1] - scene.edges[0])
+    for value in np.unique(rows[is_visible]):
+        own = is_visible & (rows == value)
+        # Ranges that begin in one column become one box, and none is narrower than a column.
+        parts.append(viewport.band(starts[own], ends[own], rows[own] - radius, rows[own] + radius))
+    boxes = stacked(parts) or {side: np.zeros(0) for side in BOX_SIDES}
+    column_width = viewport.edges[1] - viewport.edges[0]
+    boxes["right"] = np.maximum(boxes["right"], boxes["left"] + column_width)
     return boxes
 
 
-def finding_marks(scene: Scene, finding: Finding, row: float, half_height: float) -> Columns:
-    boxes = coloured(
-        marks(scene, occurrence_table(finding), row, half_height),
-        figures.SEVERITY_COLOURS[finding.severity],
-    )
-    return {**boxes, "text": np.full(len(boxes["left"]), finding_name(finding), object)}
+def _finding_boxes(viewport: Viewport, finding: Finding, row: float, radius: float) -> Columns:
+    boxes = range_boxes(viewport, occurrence_table(finding), row, radius)
+    return coloured(boxes, SEVERITY_COLOURS[finding.severity], finding_name(finding))
 
 
 class FindingsLane(Lane):
@@ -46,26 +45,20 @@ class FindingsLane(Lane):
         self._boxes = self.add_boxes(0.85, has_tooltip=True)
         self.keys: list[str] = []
 
-    def draw(self, scene: Scene) -> None:
-        self.keys = list(scene.findings)
+    def draw(self, viewport: Viewport) -> None:
+        self.keys = list(viewport.findings)
         if self.show(bool(self.keys)):
-            findings = list(scene.findings.values())
+            findings = list(viewport.findings.values())
             severities = {finding.severity for finding in findings}
-            self.set_heading(
-                "Findings",
-                {
-                    name: colour
-                    for name, colour in figures.SEVERITY_COLOURS.items()
-                    if name in severities
-                },
-            )
+            keys = {name: colour for name, colour in SEVERITY_COLOURS.items() if name in severities}
+            self.set_heading("Findings", keys)
             figures.label_rows(self.plot, [finding_name(one) for one in findings], ROW_HEIGHT)
-            parts = [finding_marks(scene, one, row, 0.3) for row, one in enumerate(findings)]
+            parts = [_finding_boxes(viewport, one, row, 0.3) for row, one in enumerate(findings)]
             figures.fill(self._boxes, stacked(parts))
 
 
 class Minimap(Lane):
-    """The whole run, whatever the other lanes show."""
+    """A strip with the faults of the whole run, whatever range the other lanes show."""
 
     height = 16
 
@@ -78,7 +71,8 @@ class Minimap(Lane):
         self.plot.yaxis.major_label_overrides = {0: "Whole run"}
         self.heading.visible = False
 
-    def draw(self, scene: Scene) -> None:
-        self.plot.x_range.update(start=scene.edges[0], end=scene.edges[-1])
-        faults = [one for one in reversed(scene.findings.values()) if one.severity != INFO]
-        figures.fill(self._boxes, stacked([finding_marks(scene, one, 0, 0.55) for one in faults]))
+    def draw(self, viewport: Viewport) -> None:
+        self.plot.x_range.update(start=viewport.edges[0], end=viewport.edges[-1])
+        faults = filter(is_fault, reversed(viewport.findings.values()))
+        parts = [_finding_boxes(viewport, one, 0, 0.55) for one in faults]
+        figures.fill(self._boxes, stacked(parts))

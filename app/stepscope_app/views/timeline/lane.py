@@ -1,4 +1,4 @@
-"""What a lane is given, and what all lanes have."""
+"""The base class of the timeline's lanes, and the viewport that they draw."""
 
 from __future__ import annotations
 
@@ -22,14 +22,18 @@ from stepscope_app.views.base import figures, markup
 from stepscope_app.views.base.axis import Axis
 
 COLUMNS = 600
-# A range with more calls than this is drawn from the digests' bins instead of from the rows.
-MAX_ROWS = 150_000
+# A range with more steps than this is drawn from the digests' bins instead of from the rows.
+MAX_STEPS_READ = 150_000
+# A segment that is narrower than this many columns has its bins merged into this many.
 NARROW_COLUMNS = 8
+BOX_SIDES = ("left", "right", "top", "bottom")
+
+Lines = dict[str, tuple[Array, Array]]  # the xs and ys of each line, by its name
 
 
 @dataclass(frozen=True)
-class Scene:
-    """One range of one run."""
+class Viewport:
+    """The visible range of a run, in Unix seconds, divided into columns of about a pixel."""
 
     data: RunData
     axis: Axis
@@ -42,33 +46,38 @@ class Scene:
 
     @functools.cached_property
     def edges(self) -> Array:
-        """Of the columns, on the x axis."""
+        """The edges of the columns, on the x axis."""
         return np.linspace(self.axis.x(self.start), self.axis.x(self.end), self.columns + 1)
 
     @functools.cached_property
     def call_bins(self) -> Columns:
-        """A segment that is only a few columns wide has its bins merged, once."""
+        """The visible bins of the calls' durations, merged where a segment is narrow."""
         narrow = NARROW_COLUMNS * (self.end - self.start) / self.columns
         parts = [
             _merged_bins(chunk)
             if chunk.time_range[1] - chunk.time_range[0] < narrow
             else chunk.digest[digests.CALL_BINS]
             for chunk in self.data.digested("calls")
-            if chunk.digest
-            and chunk.time_range[0] <= self.end
-            and chunk.time_range[1] >= self.start
+            if chunk.digest and self.overlaps(*chunk.time_range)
         ]
         return self.visible(stacked(parts) or digests.CALL_BINS.empty())
 
     @functools.cached_property
-    def is_close(self) -> bool:
-        """Whether so few rows are in sight that they can be read one by one."""
+    def is_zoomed_in(self) -> bool:
+        """Whether so few steps are visible that their rows can be read one by one."""
         progress = self.data.digest(digests.PROGRESS, self.start, self.end)
         is_inside = (progress["time"] >= self.start) & (progress["time"] <= self.end)
-        return bool(progress["steps"][is_inside].sum() <= MAX_ROWS)
+        return bool(progress["steps"][is_inside].sum() <= MAX_STEPS_READ)
+
+    def overlaps(self, starts: Any, ends: Any) -> Any:
+        """Returns whether a range of time is at least partly visible, or a mask for many ranges."""
+        return (ends >= self.start) & (starts <= self.end)
 
     def visible(self, rows: Columns) -> Columns:
-        return select(rows, (rows["end"] >= self.start) & (rows["start"] <= self.end))
+        return select(rows, self.overlaps(rows["start"], rows["end"]))
+
+    def visible_digest(self, part: digests.Part) -> Columns:
+        return self.visible(self.data.digest(part, self.start, self.end))
 
     def column_of(self, times: Array) -> Array:
         width = max(self.edges[1] - self.edges[0], 1e-12)
@@ -76,7 +85,7 @@ class Scene:
         return columns.astype(np.intp)
 
     def band(self, starts: Array, ends: Array, low: Array, high: Array) -> Columns:
-        """The lowest and highest value in each column, so that no spike is ever averaged away."""
+        """Returns a box from each column's lowest to its highest value, so no spike is lost."""
         columns = self.column_of(starts)
         order = np.argsort(columns, kind="stable")
         first = np.flatnonzero(begins_group(columns[order]))
@@ -88,7 +97,8 @@ class Scene:
         }
 
     def line(self, times: Array, values: Array) -> tuple[Array, Array]:
-        """Samples in order of time, as a line through the extremes of each column."""
+        """Returns the xs and ys of a line through each column's extremes. Times must be sorted."""
+        values = values.astype(float, copy=False)
         known = ~np.isnan(values)
         times, values = times[known], values[known]
         first, last = np.searchsorted(times, [self.start, self.end])
@@ -102,57 +112,49 @@ class Scene:
 
 
 class Lane:
+    """One plot of the timeline, with its heading. `build` adds glyphs, and `draw` fills them."""
+
     needs: ClassVar[Has] = Has.NOTHING  # It is left out for a run that lacks these.
     height: ClassVar[int] = 64
     y_axis_type: ClassVar[str] = "linear"
 
     def __init__(self, x_range: Any) -> None:
         self.heading = figures.caption()
-        self.plot = figures.new_figure(
-            self.height,
-            x_range=x_range,
-            y_range=models.Range1d(start=0.1, end=1),
-            y_axis_type=self.y_axis_type,
-        )
+        ranges = {"x_range": x_range, "y_range": models.Range1d(start=0.1, end=1)}
+        self.plot = figures.new_figure(self.height, y_axis_type=self.y_axis_type, **ranges)
         self.plot.xaxis.visible = False
         self.build()
 
     def build(self) -> None:
         raise NotImplementedError
 
-    def draw(self, scene: Scene) -> None:
+    def draw(self, viewport: Viewport) -> None:
         raise NotImplementedError
 
     def stream_in_row(self, y: float) -> Stream | None:
-        """The stream that a click at this height means, if the lane has one in each row."""
+        """Returns the stream at a height, if the lane has a row for each stream."""
         return None
 
     def set_heading(self, title: str, keys: dict[str, str] | None = None, note: str = "") -> None:
         figures.set_caption(self.heading, markup.legend(title, (keys or {}).items(), note))
 
     def show(self, has_data: bool, keeps_heading: bool = False) -> bool:
+        """Shows the lane if it has data and hides it if not. Returns `has_data`."""
         self.plot.visible, self.heading.visible = has_data, has_data or keeps_heading
         return has_data
 
     def add_boxes(self, alpha: float, has_tooltip: bool = False) -> Any:
-        """Their outline keeps even the narrowest one a pixel wide."""
-        tooltip = ["text"] if has_tooltip else []
-        boxes = figures.source("left", "right", "bottom", "top", "colour", *tooltip)
-        renderer = self.plot.quad(
-            "left",
-            "right",
-            "top",
-            "bottom",
-            source=boxes,
-            color="colour",
-            fill_alpha=alpha,
-            line_alpha=min(1, alpha + 0.2),
-        )
+        """Adds rectangles to the plot, and returns their source."""
+        boxes = figures.source(*BOX_SIDES, "colour", *(["text"] if has_tooltip else []))
+        # The outline keeps even the narrowest one a pixel wide.
+        style = {"color": "colour", "fill_alpha": alpha, "line_alpha": min(1, alpha + 0.2)}
+        renderer = self.plot.quad(*BOX_SIDES, source=boxes, **style)
         if has_tooltip:
             figures.add_tooltip(self.plot, renderer)
         return boxes
 
     def add_lines(self, **style: Any) -> Any:
+        """Adds lines to the plot, and returns their source."""
         lines = figures.source("xs", "ys", "colour", "text")
         renderer = self.plot.multi_line(
             "xs", "ys", source=lines, color="colour", line_width=1.5, **style
@@ -178,20 +180,20 @@ def _merged_bins(chunk: Chunk) -> Columns:
 
 
 def stacked(parts: list[Columns]) -> Columns:
+    """Concatenates tables. Returns a table with no columns if there are none."""
     return dict(concatenate(parts)) if parts else {}
 
 
-def coloured(boxes: Columns, colour: str) -> Columns:
-    return {**boxes, "colour": np.full(len(boxes["left"]), colour)}
+def coloured(boxes: Columns, colour: str, text: str | None = None) -> Columns:
+    """Returns the boxes with one colour, and one tooltip if a text is given."""
+    count = len(boxes["left"])
+    tooltips = {} if text is None else {"text": np.full(count, text, object)}
+    return {**boxes, "colour": np.full(count, colour), **tooltips}
 
 
-def fill_lines(
-    target: Any, lines: dict[str, tuple[Array, Array]], colours: dict[str, str]
-) -> float:
-    """Gives the highest value."""
+def fill_lines(target: Any, lines: Lines, colours: dict[str, str]) -> float:
+    """Replaces the lines of a source, and returns their highest value."""
     xs, ys = ([line[axis] for line in lines.values()] for axis in (0, 1))
-    figures.fill(
-        target,
-        {"xs": xs, "ys": ys, "colour": [colours[name] for name in lines], "text": list(lines)},
-    )
+    line_colours = [colours[name] for name in lines]
+    figures.fill(target, {"xs": xs, "ys": ys, "colour": line_colours, "text": list(lines)})
     return max((float(values.max()) for values in ys if len(values)), default=0.0)

@@ -16,7 +16,7 @@ from stepscope_app.views.timeline.episodes import EpisodesLane
 from stepscope_app.views.timeline.events import EventsLane
 from stepscope_app.views.timeline.findings import FindingsLane
 from stepscope_app.views.timeline.frames import FramesLane
-from stepscope_app.views.timeline.lane import Lane, Scene
+from stepscope_app.views.timeline.lane import Lane, Viewport
 from stepscope_app.views.timeline.resources import CpuLane, GpuLane, MemoryLane
 from stepscope_app.views.timeline.timing import LatencyLane, TimeSplitLane
 
@@ -27,6 +27,8 @@ ALL_LANES = (
 
 
 class LaneStack:
+    """The lanes between two rulers. `on_add` is called with each lane that is added."""
+
     def __init__(
         self, kinds: Sequence[type[Lane]] = ALL_LANES, on_add: Callable[[Lane], None] | None = None
     ) -> None:
@@ -60,9 +62,9 @@ class LaneStack:
         self.lanes.remove(lane)
         self._arrange()
 
-    def draw(self, scene: Scene, unit: str) -> None:
-        self.x_range.update(start=scene.edges[0], end=scene.edges[-1])
-        if not scene.data.has(Has.CLOCK):
+    def draw(self, viewport: Viewport, unit: str) -> None:
+        self.x_range.update(start=viewport.edges[0], end=viewport.edges[-1])
+        if not viewport.data.has(Has.CLOCK):
             unit = "line"
         if unit != self._unit:
             self._unit = unit
@@ -70,8 +72,8 @@ class LaneStack:
                 figures.set_x_unit(ruler, unit)
             self._rulers[-1].xaxis.axis_label = LABELS[unit]
         for lane in self.lanes:
-            if scene.data.has(lane.needs):
-                lane.draw(scene)
+            if viewport.data.has(lane.needs):
+                lane.draw(viewport)
             else:
                 lane.show(False)
 

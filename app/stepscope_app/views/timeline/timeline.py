@@ -12,29 +12,21 @@ from stepscope_app.findings.common.model import occurrence_table
 from stepscope_app.views.base import figures, markup
 from stepscope_app.views.base.axis import Axis, axis_of, units_of
 from stepscope_app.views.base.markup import button, tag
-from stepscope_app.views.base.selection import AXES, toggled
+from stepscope_app.views.base.selection import AXES, USER_CHOICES, toggled
 from stepscope_app.views.base.surface import Surface
 from stepscope_app.views.base.view import CARD, View, column, plot_pane
 from stepscope_app.views.timeline.events import ScalarLane, scalar_names
 from stepscope_app.views.timeline.findings import FindingsLane, Minimap
-from stepscope_app.views.timeline.lane import Lane, Scene
+from stepscope_app.views.timeline.lane import Lane, Viewport
 from stepscope_app.views.timeline.stack import LaneStack
 
 MIN_WINDOW_SECONDS = 1e-4
 
 
 class Timeline(View):
-    follows = (
-        "version",
-        "diagnosis",
-        "finding",
-        "occurrence",
-        "moment",
-        "stream",
-        "window",
-        "axis",
-        "scalars",
-    )
+    """The lanes, which follow the selection and turn clicks and zooms into changes of it."""
+
+    follows = ("version", "diagnosis", *USER_CHOICES)
 
     def build(self) -> Any:
         self._controls = Surface(
@@ -51,20 +43,11 @@ class Timeline(View):
         self._minimap = Minimap(models.Range1d(start=0, end=1))
         self._minimap.plot.margin = (0, 0, 8, 0)
         self._window = figures.source("left", "right")
-        self._minimap.plot.quad(
-            "left",
-            "right",
-            1,
-            -1,
-            source=self._window,
-            color=BLUE,
-            fill_alpha=0.15,
-            line_width=1.5,
-        )
+        style = {"color": BLUE, "fill_alpha": 0.15, "line_width": 1.5}
+        self._minimap.plot.quad("left", "right", 1, -1, source=self._window, **style)
         self._minimap.plot.on_event(events.Tap, self._centre_on)
-        lanes = models.Column(
-            children=[self._minimap.plot, self.stack.layout], sizing_mode="stretch_width"
-        )
+        parts = [self._minimap.plot, self.stack.layout]
+        lanes = models.Column(children=parts, sizing_mode="stretch_width")
         return column(self._controls, plot_pane(lanes), styles=CARD)
 
     @property
@@ -75,30 +58,22 @@ class Timeline(View):
         selection = self.selection
         first, last = self.data.time_range()
         whole = first, max(last, first + 1e-3) + (last - first) / 200
-        window, stream = selection.window or whole, selection.inspected_stream
+        window: tuple[float, float] = selection.window or whole
+        stream = selection.inspected_stream
         self._show_controls()
         self._match_scalars()
-        state = (
-            self.data.version,
-            id(selection.diagnosis),
-            window,
-            selection.axis,
-            stream,
-            tuple(self._scalars),
-        )
+        contents = self.data.version, id(selection.diagnosis), tuple(self._scalars)
+        state = contents, window, selection.axis, stream
         if state != self._drawn:
             self._drawn = state
-            scene = Scene(self.data, self._axis, window[0], window[1], selection.findings, stream)
-            self.stack.draw(scene, selection.axis)
-            self._minimap.draw(Scene(self.data, self._axis, *whole, selection.findings))
-            figures.fill(
-                self._window,
-                {"left": scene.edges[:1], "right": scene.edges[-1:]} if selection.window else {},
-            )
+            viewport = Viewport(self.data, self._axis, *window, selection.findings, stream)
+            self.stack.draw(viewport, selection.axis)
+            self._minimap.draw(Viewport(self.data, self._axis, *whole, selection.findings))
+            box = {"left": viewport.edges[:1], "right": viewport.edges[-1:]}
+            figures.fill(self._window, box if selection.window else {})
         is_pinned = selection.chosen_occurrence is not None or selection.moment is not None
-        self.stack.place_cursor(
-            float(self._axis.x(selection.inspected_moment)) if is_pinned else None
-        )
+        cursor = float(self._axis.x(selection.inspected_moment)) if is_pinned else None
+        self.stack.place_cursor(cursor)
 
     def _show_controls(self) -> None:
         selection = self.selection
@@ -107,28 +82,21 @@ class Timeline(View):
             name: ("✓ " if name in selection.scalars else "") + name
             for name in scalar_names(self.data)
         }
-        self._controls.display(
-            tag(
-                ".row.pad",
-                tag("h2", "Timeline"),
-                markup.choices(
-                    "axis",
-                    {unit: unit.capitalize() for unit in units_of(self.data)},
-                    selection.axis,
-                ),
-                markup.dropdown("scalar", {"": "Logged values…", **scalars}, "", "Logged values")
-                if scalars
-                else None,
-                tag("span.soft.push", "Drag to zoom, click to inspect"),
-                tag(
-                    ".choices",
-                    button("←", "earlier", disabled=is_whole, title="Earlier"),
-                    button("→", "later", disabled=is_whole, title="Later"),
-                    button("Zoom out", "wider", disabled=is_whole),
-                    button("Whole run", "whole", disabled=is_whole),
-                ),
-            )
-        )
+        units = {unit: unit.capitalize() for unit in units_of(self.data)}
+        picker = markup.dropdown("scalar", {"": "Logged values…", **scalars}, "", "Logged values")
+        zoom_buttons = [
+            button("←", "earlier", disabled=is_whole, title="Earlier"),
+            button("→", "later", disabled=is_whole, title="Later"),
+            button("Zoom out", "wider", disabled=is_whole),
+            button("Whole run", "whole", disabled=is_whole),
+        ]
+        controls = [
+            markup.choices("axis", units, selection.axis),
+            picker if scalars else None,
+            tag("span.soft.push", "Drag to zoom, click to inspect"),
+            tag(".choices", zoom_buttons),
+        ]
+        self._controls.display(tag(".row.pad", tag("h2", "Timeline"), controls))
 
     def _toggle_scalar(self, name: str) -> None:
         if name:
@@ -155,13 +123,9 @@ class Timeline(View):
         with self.data.lock:
             moment, row = self._axis.time(event.x), round(event.y)
             if isinstance(lane, FindingsLane) and 0 <= row < len(lane.keys):
-                occurrences = occurrence_table(self.selection.findings[lane.keys[row]])
-                distance = np.fmax(
-                    occurrences["start"] - moment, moment - occurrences["end"]
-                ).to_numpy()
-                self.selection.choose(
-                    lane.keys[row], int(distance.argmin()) if len(occurrences) else 0
-                )
+                table = occurrence_table(self.selection.findings[lane.keys[row]])
+                distance = np.fmax(table["start"] - moment, moment - table["end"]).to_numpy()
+                self.selection.choose(lane.keys[row], int(distance.argmin()) if len(table) else 0)
             else:
                 self.selection.inspect(moment, lane.stream_in_row(event.y))
 
@@ -181,7 +145,6 @@ class Timeline(View):
         first, last = self.data.time_range()
         is_whole = start <= first and end >= last
         self._drawn = None  # The browser has moved the range, even if the selection stays.
-        self.selection.change(
-            window=None if is_whole else (start, max(end, start + MIN_WINDOW_SECONDS))
-        )
+        window = start, max(end, start + MIN_WINDOW_SECONDS)
+        self.selection.change(window=None if is_whole else window)
         self.redraw()
