@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 # Levels of 255. Sensor or codec noise on a dead image stays within this; a scene does not.
-BLANK_SPREAD = 24
+MAX_BLANK_SPREAD = 24
 # A dim or symbolic image is blank only when it loses this much of its own usual contrast.
 BLANK_CONTRAST_LOSS = 8
 # Depth maps lose most of their contrast whenever the camera faces a wall.
@@ -15,18 +15,18 @@ BLANK_CONTRAST_LOSS_OF_DEPTH = 64
 MIN_PICTURE_PIXELS = 24 * 24
 
 # Steps. A stream that has never shown the same frame twice is frozen after this many repeats.
-FROZEN_FLOOR = 8
+MIN_FROZEN_STEPS = 8
 # Steps. A stream that does repeat frames may hold still this long by design, as for a tune.
-FROZEN_FLOOR_WITH_REPEATS = 100
+MIN_FROZEN_STEPS_WITH_REPEATS = 100
 # A frozen span lasts this many times as long as the stream's longest usual one.
 FROZEN_FACTOR = 3
 # Frames that must have changed before it counts as known whether a stream repeats frames.
-FROZEN_HISTORY = 30
+MIN_CHANGED_FRAMES = 30
 
 # Seconds. Shorter waits are latency spikes, however fast the stream is.
-STALL_FLOOR = 5.0
+MIN_STALL_SECONDS = 5.0
 # Seconds. Between calls the program learns, evaluates and saves, so it is given longer.
-PAUSE_FLOOR = 10.0
+MIN_PAUSE_STALL_SECONDS = 10.0
 # Seconds. A first call may load a world or compile, and there is no baseline yet.
 MAX_FIRST_CALL_SECONDS = 30.0
 # A stall lasts this many times as long as the slowest wait that is usual there.
@@ -36,21 +36,24 @@ STALL_FACTOR = 10.0
 def blank_tolerance(usual_spread: float, is_depth: bool) -> float:
     """Returns the widest range of values in one colour channel at which a frame is blank."""
     loss = BLANK_CONTRAST_LOSS_OF_DEPTH if is_depth else BLANK_CONTRAST_LOSS
-    return min(BLANK_SPREAD, usual_spread / loss)
+    return min(MAX_BLANK_SPREAD, usual_spread / loss)
 
 
 def frozen_limit(longest_usual: int, changed_frames: int) -> int:
     """Returns the repeats after which a frame is frozen, given the longest usual still span."""
-    if longest_usual == 0 and changed_frames >= FROZEN_HISTORY:
-        return FROZEN_FLOOR
-    return max(FROZEN_FLOOR_WITH_REPEATS, FROZEN_FACTOR * longest_usual)
+    if longest_usual == 0 and changed_frames >= MIN_CHANGED_FRAMES:
+        return MIN_FROZEN_STEPS
+    return max(MIN_FROZEN_STEPS_WITH_REPEATS, FROZEN_FACTOR * longest_usual)
 
 
 def stall_limit(usual_seconds: float | None, between_calls: bool = False) -> float:
     """Returns the seconds after which a wait is a stall, given the slowest usual one, if known."""
     if usual_seconds is None:
-        return PAUSE_FLOOR
-    return max(PAUSE_FLOOR if between_calls else STALL_FLOOR, STALL_FACTOR * usual_seconds)
+        return MIN_PAUSE_STALL_SECONDS
+    return max(
+        MIN_PAUSE_STALL_SECONDS if between_calls else MIN_STALL_SECONDS,
+        STALL_FACTOR * usual_seconds,
+    )
 
 
 def configured_stall_limit(options: Iterable[Mapping[str, object]]) -> float | None:

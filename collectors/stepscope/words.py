@@ -43,10 +43,10 @@ def percent(share: float) -> str:
     return "under 0.1%" if 0 < share < 0.001 else f"{number(100 * share)}%"
 
 
-def listing(items: list[str], most: int = 4, last: str = "and") -> str:
-    """Joins items as in "a, b and c". Beyond `most` entries, the rest are only counted."""
-    if len(items) > most:
-        items = [*items[: most - 1], f"{len(items) - most + 1:,} more"]
+def listing(items: list[str], max_items: int = 4, last: str = "and") -> str:
+    """Joins items as in "a, b and c". Beyond `max_items` entries, the rest are only counted."""
+    if len(items) > max_items:
+        items = [*items[: max_items - 1], f"{len(items) - max_items + 1:,} more"]
     return f" {last} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 

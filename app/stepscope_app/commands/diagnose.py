@@ -22,7 +22,7 @@ from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import verdict
 from stepscope_app.findings.common.model import INFO, SEVERITIES, Finding, occurrence_table
 from stepscope_app.findings.diagnosis import Diagnosis, Thresholds, diagnose
-from stepscope_app.findings.verdict_cache import remember
+from stepscope_app.findings.verdict_cache import save_verdict
 
 FOLLOW_SECONDS = 1.0
 SHOWN_OCCURRENCES = 3
@@ -36,7 +36,7 @@ def main(options: argparse.Namespace) -> int:
         _follow(data, thresholds, options)
     result = diagnose(data, thresholds)
     if not thresholds:
-        remember(data, result.findings)
+        save_verdict(data, result.findings)
     if options.json:
         indent = None if options.follow else 2
         print(json.dumps(as_json(data, result), indent=indent, allow_nan=False))
@@ -119,7 +119,7 @@ def _position(row: Any) -> str:
 def _follow(data: RunData, thresholds: Thresholds, options: argparse.Namespace) -> None:
     """Prints each new finding (a line each with --json) until the run ends or --fail-on is met."""
     shown = set()
-    while data.record.is_arriving:
+    while data.record.is_growing:
         began = time.monotonic()
         result = diagnose(data, thresholds)
         for key, finding in result.by_id.items():

@@ -14,7 +14,7 @@ from stepscope.store.events import Event
 from stepscope_app.data import digests
 from stepscope_app.data.contents import Has
 from stepscope_app.data.digests import timing
-from stepscope_app.data.run_data import RunData, until_refresh
+from stepscope_app.data.run_data import RunData, cached_until_refresh
 
 Row = tuple[Any, ...]
 
@@ -36,6 +36,7 @@ def lookups(data: RunData) -> dict[str, pd.DataFrame]:
     """Returns the private tables with which the SQL views turn ids into names."""
     record = data.record
     streams = (stream for stream in record.streams.values() if not stream.is_hidden)
+    owners = data.source_owners()
     devices = {(event["host"].name, event["gpu"]): event for event in record.events("gpu")}
     return {
         "_streams": table(
@@ -43,7 +44,7 @@ def lookups(data: RunData) -> dict[str, pd.DataFrame]:
             id="int64", source="int64", stream="string", hidden_from="Float64",
         ),
         "_writers": table(
-            ((key, host.name, by and by.known_pid) for key, (host, by) in data.writers().items()),
+            ((key, host.name, by and by.known_pid) for key, (host, by) in owners.items()),
             source="int64", host="string", pid="Int64",
         ),
         "_names": table(
@@ -93,7 +94,7 @@ def processes(data: RunData) -> pd.DataFrame:
     )  # fmt: skip
 
 
-@until_refresh
+@cached_until_refresh
 def console(data: RunData) -> pd.DataFrame:
     lines = data.record.console()
     return table(
@@ -102,7 +103,7 @@ def console(data: RunData) -> pd.DataFrame:
     )  # fmt: skip
 
 
-@until_refresh
+@cached_until_refresh
 def events(data: RunData) -> pd.DataFrame:
     """Returns marks, forks, collections, envs opened and closed, process ends and Xid errors."""
     found = table(
@@ -147,6 +148,6 @@ def _process_ends(record: RunRecord) -> Iterator[Row]:
 def _garbage_collections(data: RunData) -> Iterator[Row]:
     bins = data.table(digests.PHASE_BINS)
     for one in bins[bins["timer"] == timing.GC].itertuples():
-        host, process = data.writers()[one.source]
+        host, process = data.source_owners()[one.source]
         text = "" if one.count == 1 else f"{one.count} collections"
         yield one.start, "gc", text, one.total, host.name, process and process.pid

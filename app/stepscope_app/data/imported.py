@@ -14,7 +14,7 @@ from stepscope.store import schema
 from stepscope.store.clocks import ROUNDING_SECONDS
 from stepscope_app.data import digests
 from stepscope_app.data.contents import Has
-from stepscope_app.data.run_data import RunData, until_refresh
+from stepscope_app.data.run_data import RunData, cached_until_refresh
 
 # Lines without times of their own are microseconds apart, which makes no duration.
 MIN_RUN_SECONDS = 0.01
@@ -22,7 +22,7 @@ _MEMORY = re.compile(r"(?<![a-z])(v?ram|mem|memory|rss)(?![a-z])", re.IGNORECASE
 _NOT_MEMORY_IN_USE = re.compile(r"replay|buffer|size|len|capacity|total|free|avail|loss", re.I)
 
 
-@until_refresh
+@cached_until_refresh
 def iterations(data: RunData) -> pd.DataFrame:
     """Returns the public table of iterations, with the extra column `is_restart`."""
     rows = data.digest(digests.ITERATIONS)
@@ -106,7 +106,7 @@ def logged_memory(data: RunData) -> dict[str, int]:
     }
 
 
-def telling_values(data: RunData) -> list[str]:
+def default_metrics(data: RunData) -> list[str]:
     """Returns the logged values to plot in place of the lanes that an imported run lacks."""
     imported = data.record.imported
     return list(filter(None, [imported.reward, *logged_memory(data)]))[:3] if imported else []

@@ -14,7 +14,7 @@ from stepscope.store.decode import source_of
 from stepscope.store.layout import Host
 from stepscope.store.schema import Array
 from stepscope_app.data.grouping import select
-from stepscope_app.data.run_data import RunData, until_refresh
+from stepscope_app.data.run_data import RunData, cached_until_refresh
 
 # Seconds on each side of a moment, widened until frames turn up.
 _SEARCH_SECONDS = (2.0, 30.0, 600.0)
@@ -33,7 +33,7 @@ class KeptFrame:
         return evidence.load_frame(self.host, self.frame_hash)
 
 
-@until_refresh
+@cached_until_refresh
 def _kept_hashes(data: RunData, host: Host) -> Array:
     return np.array(sorted(evidence.kept_hashes(host)), np.uint64)
 

@@ -13,7 +13,7 @@ from stepscope.store.layout import Host
 from stepscope.store.schema import Columns
 from stepscope_app.data import digests
 from stepscope_app.data.grouping import select
-from stepscope_app.data.run_data import RunData, until_refresh
+from stepscope_app.data.run_data import RunData, cached_until_refresh
 
 
 class Place(NamedTuple):
@@ -55,7 +55,7 @@ def place_at(data: RunData, stream: Stream | None, moment: float) -> Place | Non
     return Place(stream, call["episode"].item(), call["step"].item(), call["time"].item() / 1e9)
 
 
-@until_refresh
+@cached_until_refresh
 def _busiest_first(data: RunData) -> list[Stream]:
     steps = data.source_totals()["steps"].to_dict()
     streams = data.record.streams.values()

@@ -45,7 +45,7 @@ DIGESTERS: dict[str, Callable[[Columns, int, Digest | None], Digest]] = {
 }
 
 
-def until_refresh(
+def cached_until_refresh(
     function: Callable[Concatenate[RunData, Arguments], Result],
 ) -> Callable[Concatenate[RunData, Arguments], Result]:
     """Caches a function's result until the run changes. Callers must not modify that result."""
@@ -99,7 +99,7 @@ class RunData:
     def has(self, contents: Has) -> bool:
         return contents in contents_of(self.record)
 
-    @until_refresh
+    @cached_until_refresh
     def digested(self, table: str, hidden: bool = False) -> list[Chunk]:
         """Returns a table's chunks, each with its digest.
 
@@ -149,7 +149,7 @@ class RunData:
         ]
         return concatenate(found or [part.empty()])
 
-    @until_refresh
+    @cached_until_refresh
     def table(self, part: Part, hidden: bool = False) -> pd.DataFrame:
         """Returns one part of the digests of the whole run, as a DataFrame."""
         return pd.DataFrame(self.digest(part, hidden=hidden), copy=False)
@@ -165,7 +165,7 @@ class RunData:
                 found.append(select(columns, (ends >= start - 1e-6) & (begins <= end + 1e-6)))
         return concatenate(found or [empty_columns(table)])
 
-    @until_refresh
+    @cached_until_refresh
     def episodes(self) -> pd.DataFrame:
         counted = self.digest(digests.CALL_EPISODES)
         batches = [stream.id for stream in self.record.streams.values() if stream.is_batch]
@@ -174,31 +174,31 @@ class RunData:
         parts = concatenate([counted, self.digest(digests.STORED_EPISODES)])
         return merging.merge_episodes(parts, ["stream"])
 
-    @until_refresh
+    @cached_until_refresh
     def frame_episodes(self) -> pd.DataFrame:
         return merging.merge_episodes(self.digest(digests.FRAME_EPISODES), ["stream", "key"])
 
-    @until_refresh
+    @cached_until_refresh
     def call_spans(self) -> pd.DataFrame:
         parts = self.digest(digests.CALL_SPANS)
         return merging.merge_spans(parts, ["problem", "is_render", "stream"])
 
-    @until_refresh
+    @cached_until_refresh
     def frame_spans(self) -> pd.DataFrame:
         return merging.merge_spans(self.digest(digests.FRAME_SPANS), ["state", "stream", "key"])
 
-    @until_refresh
+    @cached_until_refresh
     def source_totals(self) -> pd.DataFrame:
         return self.table(digests.PROGRESS).groupby("source")[["steps", "resets"]].sum()
 
-    @until_refresh
+    @cached_until_refresh
     def step_count(self) -> int:
         if self.record.imported is not None:
             return self.record.imported.steps or 0
         steps = int(self.digest(digests.PROGRESS)["steps"].sum())
         return steps if self.digested("calls") else int(self.episodes()["length"].sum())
 
-    @until_refresh
+    @cached_until_refresh
     def time_range(self) -> tuple[float, float]:
         """Returns the run's first moment and its last known one, in Unix seconds."""
         if self.record.imported is not None:
@@ -213,30 +213,30 @@ class RunData:
         known = [time for time in times if math.isfinite(time)] or [self.record.manifest["created"]]
         return min(known), max(known)
 
-    @until_refresh
-    def writers(self) -> dict[int, tuple[Host, Process | None]]:
+    @cached_until_refresh
+    def source_owners(self) -> dict[int, tuple[Host, Process | None]]:
         """Returns the host and the process that wrote the rows of each source."""
         segments = self.record.segments()
         return {segment.source: (host, process) for host, process, segment in segments}
 
     def process_of(self, source: int) -> Process | None:
-        return self.writers()[source][1]
+        return self.source_owners()[source][1]
 
     def sources_of(self, process: Process) -> list[int]:
-        return [source for source, (_, owner) in self.writers().items() if owner is process]
+        return [source for source, (_, owner) in self.source_owners().items() if owner is process]
 
-    @until_refresh
+    @cached_until_refresh
     def samples(self, table: str) -> pd.DataFrame:
         """Returns a monitor's table by time, with each row's `host`. Long runs are thinned."""
         samples = self.table(digests.SAMPLES[table])
-        hosts = {source: host.name for source, (host, _) in self.writers().items()}
+        hosts = {source: host.name for source, (host, _) in self.source_owners().items()}
         samples = samples.assign(host=samples["source"].map(hosts).astype("category"))
         return samples.sort_values("time", kind="stable", ignore_index=True)
 
     def host_samples(self, table: str, host: Host) -> pd.DataFrame:
         return self.samples(table)[self.samples(table)["host"] == host.name]
 
-    @until_refresh
+    @cached_until_refresh
     def process_samples(self) -> dict[Process, pd.DataFrame]:
         found = {}
         groups = self.samples("resources").groupby(["host", "pid"], observed=True).indices
@@ -260,7 +260,7 @@ class RunData:
     def observation_notes(self, problem: str) -> list[Event]:
         return [note for note in self.record.events("observation") if note["problem"] == problem]
 
-    @until_refresh
+    @cached_until_refresh
     def images(self) -> dict[tuple[int, int], dict[str, Any]]:
         return {(event["source"], event["key"]): event for event in self.record.events("image")}
 
@@ -272,7 +272,7 @@ class RunData:
         name = self.record.names.get(timer, "?")
         return timing.TIMER_NAMES.get(timer) or f"{timing.PHASE}{name}"
 
-    @until_refresh
+    @cached_until_refresh
     def _stream_ids(self) -> np.ndarray[Any, Any]:
         return np.array(list(self.record.streams), np.int64)
 

@@ -10,13 +10,13 @@ from stepscope.runinfo.processes import Process
 from stepscope_app.data import digests
 from stepscope_app.data.contents import Has
 from stepscope_app.data.digests import timing
-from stepscope_app.data.run_data import RunData, until_refresh
+from stepscope_app.data.run_data import RunData, cached_until_refresh
 
 OTHER = "other"
 IN_THE_ENV = ("step", "reset", "render")
 
 
-@until_refresh
+@cached_until_refresh
 def histograms(data: RunData) -> pd.DataFrame:
     parts = [data.table(part) for part in (digests.CALL_HISTOGRAM, digests.PHASE_HISTOGRAM)]
     return pd.concat(parts, ignore_index=True)
@@ -32,7 +32,7 @@ def quantile(histogram: pd.DataFrame, share: float) -> float:
     return float(timing.bucket_seconds(np.searchsorted(counts, share * counts[-1])))
 
 
-@until_refresh
+@cached_until_refresh
 def percentiles(data: RunData) -> pd.DataFrame:
     """Returns the count, total, median, p90, p99, p99.9 and longest (s) of each kind of wait."""
     bins = wait_bins(data)
@@ -49,7 +49,7 @@ def percentiles(data: RunData) -> pd.DataFrame:
     return sums[["wait", "count", "total", *shares, "longest"]]
 
 
-@until_refresh
+@cached_until_refresh
 def phases_between_calls(data: RunData) -> list[int]:
     """Returns the timers of the outermost phases without env calls. They add up with the calls."""
     bins = data.table(digests.PHASE_BINS)
@@ -79,7 +79,7 @@ def time_split(data: RunData, process: Process | None = None) -> dict[str, float
     """Returns the seconds in "step", "reset", "render", each phase and "other", largest first."""
     if data.has(Has.ITERATIONS):
         return _split_of_iterations(data)
-    own = data.sources_of(process) if process else list(data.writers())
+    own = data.sources_of(process) if process else list(data.source_owners())
     calls, phases = (data.table(part) for part in (digests.CALL_BINS, digests.PHASE_BINS))
     calls = calls[calls["source"].isin(own)]
     phases = phases[phases["source"].isin(own) & phases["timer"].isin(phases_between_calls(data))]

@@ -13,7 +13,7 @@ from stepscope.errors import StepscopeError, UsageError, describe
 from stepscope_app.data import imported
 from stepscope_app.data.contents import Has
 from stepscope_app.data.hosts import describe_silence
-from stepscope_app.data.run_data import RunData, until_refresh
+from stepscope_app.data.run_data import RunData, cached_until_refresh
 from stepscope_app.findings.associations.significance import associate
 from stepscope_app.findings.common import identity
 from stepscope_app.findings.common.model import INFO, SEVERITIES, Finding, occurrence_table
@@ -33,7 +33,7 @@ class Diagnosis:
         return identity.by_id(self.findings)
 
 
-@until_refresh
+@cached_until_refresh
 def diagnose(data: RunData, thresholds: Thresholds = ()) -> Diagnosis:
     """Runs every detector. `thresholds` are pairs such as ("slowdown.note_factor", 3)."""
     limits = _limits(dict(thresholds))
@@ -95,7 +95,7 @@ def spoilt_episodes(data: RunData) -> pd.Series:
     return kinds.str.lstrip(",")
 
 
-@until_refresh
+@cached_until_refresh
 def _detect(data: RunData, kind: str, limits: object) -> list[Finding]:
     return list(DETECTORS[kind].detect(data, limits))
 

@@ -15,7 +15,7 @@ from stepscope_app.findings.common.model import Finding, occurrence_table
 FOLDER = ".diagnosed"
 
 
-def digest(data: RunData, findings: list[Finding]) -> Json:
+def summarize_verdict(data: RunData, findings: list[Finding]) -> Json:
     return {
         "stepscope": __version__,
         "headline": verdict.headline(data, findings),
@@ -25,16 +25,16 @@ def digest(data: RunData, findings: list[Finding]) -> Json:
     }
 
 
-def remember(data: RunData, findings: list[Finding]) -> None:
+def save_verdict(data: RunData, findings: list[Finding]) -> None:
     """Saves an ended run's verdict beside its folder, which reading never changes, if it may."""
     store = data.record.path.parent
     if data.record.is_complete and (store / ".gitignore").exists():
         with contextlib.suppress(OSError):
             (store / FOLDER).mkdir(exist_ok=True)
-            layout.write_json(_path(data.record.path), digest(data, findings))
+            layout.write_json(_path(data.record.path), summarize_verdict(data, findings))
 
 
-def recall(run: Path) -> Json | None:
+def load_verdict(run: Path) -> Json | None:
     """Returns the saved verdict, or None if this version has not diagnosed the run."""
     with contextlib.suppress(OSError):
         known = layout.read_json(_path(run)) or {}

@@ -22,5 +22,5 @@ def reader_of(source: Source) -> ModuleType | None:
 def known_formats() -> str:
     """Returns sentences that list the formats, for an error message."""
     descriptions = "; ".join(one.DESCRIPTION for one in reversed(_MODULES))
-    names = words.listing([one.name for one in frameworks.load()], most=100)
+    names = words.listing([one.name for one in frameworks.load()], max_items=100)
     return f"The known formats are: {descriptions}. Tables may be those of {names}."

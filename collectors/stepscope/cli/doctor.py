@@ -71,7 +71,7 @@ def _store(store: str) -> Check:
     except StepscopeError as error:
         yield PROBLEM, str(error)
     else:
-        yield OK, f"Runs can be shipped from there to {locations.shown(store)}."
+        yield OK, f"Runs can be shipped from there to {locations.display_name(store)}."
 
 
 def _folder(store: Path) -> Check:

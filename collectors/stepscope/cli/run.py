@@ -15,7 +15,7 @@ from types import FrameType
 
 from stepscope import settings, system, words
 from stepscope.errors import StepscopeError, describe, warn_once
-from stepscope.monitor.launch import MonitorHandle, claim_succession, start_monitor
+from stepscope.monitor.launch import MonitorHandle, claim_restart, start_monitor
 from stepscope.probes.process import membership
 from stepscope.probes.process.console import ConsoleCapture
 from stepscope.remote import locations, outbox
@@ -64,14 +64,14 @@ class _Recording:
         self._birth = system.process_birth(pid)
         self._events.write("started", pid=pid, birth=self._birth, role="command", name=name)
         self._events.write("options", pids=self._options.pid, stall=self._options.stall_seconds)
-        if self._is_first or claim_succession(self._host):
+        if self._is_first or claim_restart(self._host):
             self._monitor = start_monitor(self._host, pid)
 
     def check_health(self) -> None:
         self.console.keep_flowing()
         if self._monitor is not None and self.run.exists() and (problem := self._monitor.problem()):
             warn_once("recorder", problem)
-        if problem := outbox.unsaid_problem(self._host):
+        if problem := outbox.take_problem(self._host):
             warn_once("store", problem)
 
     def ended(self, pid: int, code: int) -> None:
@@ -86,7 +86,7 @@ class _Recording:
             self._monitor.wait(max(0.0, deadline - time.monotonic()))
         print(words.printable("\n".join(verdict(self.run))), file=sys.stderr)
         if outbox.destination(self._host) is not None:
-            outbox.wait_for_a_round(self._host, MAX_FINAL_UPLOAD_SECONDS)
+            outbox.wait_for_flush(self._host, MAX_FINAL_UPLOAD_SECONDS)
             self.check_health()
 
 

@@ -61,7 +61,7 @@ def _sync(run: Path, store: str, create_missing: bool) -> bool:
         print(words.printable(f"stepscope: {error}"), file=sys.stderr)
         return False
     state = "is still being recorded, and is up to date" if recording else "is whole"
-    message = f"This machine's part of {run.name} {state} in {locations.shown(store)}."
+    message = f"This machine's part of {run.name} {state} in {locations.display_name(store)}."
     print(words.printable(message))
     return True
 

@@ -32,7 +32,7 @@ def verdict(run: Path) -> list[str]:
         )
     location = locations.store_of(run)
     is_default = location == locations.location()
-    store = "" if is_default else f" --store {shlex.quote(locations.shown(location))}"
+    store = "" if is_default else f" --store {shlex.quote(locations.display_name(location))}"
     return [*lines, f"  Findings: stepscope diagnose {run.name}{store}"]
 
 

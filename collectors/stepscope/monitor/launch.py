@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from stepscope.monitor.samplers.exits import open_pidfd
-from stepscope.monitor.sidecar import Sidecar as Sidecar
+from stepscope.monitor.sidecar import Sidecar
 from stepscope.remote import outbox
 from stepscope.store import layout
 from stepscope.store.layout import Host
@@ -47,7 +47,7 @@ class MonitorHandle(Sidecar):
         return heartbeat.get("problem")
 
 
-def claim_succession(host: Host) -> bool:
+def claim_restart(host: Host) -> bool:
     """Claims the right to restart a monitor that has ended or died. One caller gets True."""
     heartbeat = layout.read_heartbeat(host.folder)
     if not isinstance(heartbeat.get("pid"), int) or layout.has_live_monitor(heartbeat):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from stepscope.monitor.launch import claim_succession, count_restarts
+from stepscope.monitor.launch import claim_restart, count_restarts
 from stepscope.monitor.loop import Monitor
 from stepscope.monitor.samplers.headroom import Headroom
 from stepscope.monitor.sidecar import ignore_stop_signals, split_arguments
@@ -26,7 +26,7 @@ def main(arguments: list[str]) -> None:
         restarts = count_restarts(host)
         monitor = Monitor(host, int(first_pid), pidfd, Headroom())
         monitor.run()
-        if is_last or not (monitor.has_missed_a_process() and claim_succession(host)):
+        if is_last or not (monitor.has_missed_a_process() and claim_restart(host)):
             break
         pidfd = None
     if uploader is not None:

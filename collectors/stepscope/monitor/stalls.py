@@ -133,7 +133,7 @@ def _limit_of_call(activity: Activity, source: int, call: str) -> float:
     # A vector env resets inside its steps, so a step may take as long as a reset.
     reset = activity.baselines.get((source, "reset"))
     if reset is not None and activity.sources.get(source, {}).get("members") is not None:
-        return max(limit, min(reset.limit(between_calls=False), rules.PAUSE_FLOOR))
+        return max(limit, min(reset.limit(between_calls=False), rules.MIN_PAUSE_STALL_SECONDS))
     return limit
 
 

@@ -152,5 +152,5 @@ def store_errors(store: str, consequence: str) -> Iterator[None]:
 
 
 def unreachable_message(store: str, cause: str, consequence: str) -> str:
-    store, cause = locations.shown(store), locations.shown(cause)[:300]
+    store, cause = locations.display_name(store), locations.display_name(cause)[:300]
     return f"Cannot reach the store {store} ({cause}). {consequence}"

@@ -32,7 +32,7 @@ def is_url(text: str) -> bool:
     return _URL.match(text) is not None
 
 
-def shown(store: str) -> str:
+def display_name(store: str) -> str:
     """Returns the store's location without its password and query, for messages."""
     return _USER_AND_PASSWORD.sub("", store).partition("?")[0]
 
@@ -40,7 +40,7 @@ def shown(store: str) -> str:
 def folder_name(store: str) -> str:
     """Returns the name of the local folder that stands for a store."""
     digest = xxh32_hexdigest(store.encode(errors="replace"))
-    return f"{layout.safe_name(shown(store))[-40:].lstrip('._')}-{digest}"
+    return f"{layout.safe_name(display_name(store))[-40:].lstrip('._')}-{digest}"
 
 
 def local_root() -> Path:

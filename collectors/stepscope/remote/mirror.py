@@ -135,7 +135,7 @@ def update_run(run: Path, with_rows: bool = True) -> None:
 
 def name_of(store: Path) -> str:
     """Returns the store's name as its user knows it: for a local copy, the URL."""
-    return locations.shown(_mirrors[store].url) if store in _mirrors else str(store)
+    return locations.display_name(_mirrors[store].url) if store in _mirrors else str(store)
 
 
 def _is_safe_key(key: str) -> bool:

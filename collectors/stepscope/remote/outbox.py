@@ -19,7 +19,7 @@ _WARNED_FILE = ".store-warned"
 _DELIVERED_FILE = ".delivered"
 _REQUEST_PREFIX = ".ship-"
 # A run that is all in the store stays on the local disk this long, in case the store is not.
-KEPT_SECONDS = 3 * 86400
+RETENTION_SECONDS = 3 * 86400
 
 
 def destination(host: Host) -> str | None:
@@ -35,7 +35,7 @@ def set_problem(host: Host, problem: str | None) -> None:
             layout.write_json(host.folder / _PROBLEM_FILE, {"text": problem})
 
 
-def unsaid_problem(host: Host) -> str | None:
+def take_problem(host: Host) -> str | None:
     """Returns the uploader's problem, once and to only one of the host's processes."""
     problem = layout.read_json(host.folder / _PROBLEM_FILE)
     if problem is not None:
@@ -45,7 +45,7 @@ def unsaid_problem(host: Host) -> str | None:
     return None
 
 
-def wait_for_a_round(host: Host, seconds: float) -> None:
+def wait_for_flush(host: Host, seconds: float) -> None:
     """Asks the uploader to flush, and waits until it has, or cannot, or `seconds` have passed."""
     # A scheduler kills the monitor with the job, so the end of a run is shipped before that.
     request, deadline = host.folder / f"{_REQUEST_PREFIX}{os.getpid()}", time.monotonic() + seconds
@@ -100,7 +100,7 @@ def clear_delivered() -> None:
         hosts = layout.host_folders(run)
         if hosts and all(map(is_delivered, hosts)):
             latest = max((host / _DELIVERED_FILE).stat().st_mtime for host in hosts)
-            if time.time() - latest > KEPT_SECONDS and _is_in_store(hosts, store):
+            if time.time() - latest > RETENTION_SECONDS and _is_in_store(hosts, store):
                 shutil.rmtree(run, ignore_errors=True)
 
 

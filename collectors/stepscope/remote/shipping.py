@@ -24,9 +24,9 @@ MAX_PAUSE_SECONDS = 60.0
 # A file that grows is sent whole each time, so large passes are spaced to stay under this rate.
 MAX_BYTES_PER_SECOND = 1_000_000
 # Rows are held in memory in batches of this size: after an outage, hours of them may wait.
-MAX_LOAD_BYTES = 8_000_000
+MAX_BATCH_BYTES = 8_000_000
 # Some call is nearly always in flight. One that is older than this may be where a hang began.
-NOTABLE_CALL_NS = 1_000_000_000
+MIN_IN_FLIGHT_NS = 1_000_000_000
 # A clock that shows whole seconds is read until one of them has been seen to turn.
 MAX_CLOCK_PROBES, CLOCK_PROBE_SECONDS = 12, 0.09
 PASSES_BETWEEN_CLOCK_PROBES = 12
@@ -156,7 +156,7 @@ class Shipper:
         for upload in self._changed_segments(folder, is_final):
             batch.append(upload)
             has_new_frames |= upload.grows and upload.path.name.startswith("frames-")
-            if sum(len(one.data) for one in batch) >= MAX_LOAD_BYTES:
+            if sum(len(one.data) for one in batch) >= MAX_BATCH_BYTES:
                 self._send_rows(folder, batch, with_files)
                 batch = []
         self._send_rows(folder, batch, with_files)
@@ -195,7 +195,7 @@ class Shipper:
         first_row = 0 if is_final else self._rows_seen.get(segment.path, 0)
         live = read_live(segment, first_row, past_holes=is_final)
         call = live.in_flight
-        if call and not self._flush and system.now() - call.start < NOTABLE_CALL_NS:
+        if call and not self._flush and system.now() - call.start < MIN_IN_FLIGHT_NS:
             call = None
         self._rows_seen[segment.path] = 0 if live.damage else live.end
         version = live.end, live.closed, call

@@ -71,8 +71,8 @@ def decide_end(process: Process, is_alive: bool) -> End:
 
 
 def run_status(processes: list[Process]) -> str:
-    leaders = [process for process in processes if process.leads]
-    workers = [process for process in processes if process.last("source") and not process.leads]
+    leaders = [process for process in processes if process.is_leader]
+    workers = [process for process in processes if process.last("source") and not process.is_leader]
     if not leaders:
         statuses = [_status_in_pool(process) for process in workers or processes]
     else:
@@ -112,7 +112,7 @@ def _as_declared(facts: _ExitFacts, status: str) -> End:
 
 
 def _crash(facts: _ExitFacts) -> End | None:
-    dump, code = facts.process.text_of(layout.CRASH_FILE), facts.code
+    dump, code = facts.process.read_text(layout.CRASH_FILE), facts.code
     headline = next(reversed(list(_FAULT_HEADLINE.finditer(dump))), None)
     if code is None:
         # Windows also logs native exceptions that are then handled, so a dump alone is no proof.
@@ -132,7 +132,7 @@ def _out_of_memory(facts: _ExitFacts) -> End | None:
         return End("out_of_memory", facts.time, facts.code, "SIGKILL")
     counter = next((one["oom_kills"] for one in facts.exits if one.get("oom_kills")), None)
     has_vanished = facts.code is None and not (
-        facts.exiting or facts.process.text_of(layout.SIGTERM_FILE)
+        facts.exiting or facts.process.read_text(layout.SIGTERM_FILE)
     )
     if isinstance(counter, list) and (facts.signal == "SIGKILL" or has_vanished):
         return End("out_of_memory", facts.time, facts.code, "SIGKILL", oom_kills=counter)
@@ -141,7 +141,7 @@ def _out_of_memory(facts: _ExitFacts) -> End | None:
 
 def _by_signal_or_code(facts: _ExitFacts) -> End:
     time, code = facts.time, facts.code
-    sigterm_stack = facts.process.text_of(layout.SIGTERM_FILE)
+    sigterm_stack = facts.process.read_text(layout.SIGTERM_FILE)
     if facts.signal is not None:
         kind = {"SIGKILL": "killed", "SIGINT": "interrupted"}.get(facts.signal, "terminated")
         return End(kind, time, code, facts.signal, sigterm_stack)

@@ -77,7 +77,7 @@ def _has_failed(record: RunRecord, process: Process) -> bool:
         return False
     if record.imported:  # A log tells only of ends that mattered, and may simply stop.
         return kind != "unknown"
-    if kind in ("crash", "out_of_memory", "exception") or process.leads:
+    if kind in ("crash", "out_of_memory", "exception") or process.is_leader:
         return True
     if _ended_after_shutdown(record, process):
         return False
@@ -97,7 +97,7 @@ def _ended_after_shutdown(record: RunRecord, process: Process) -> bool:
     """Whether it lived until a driver of Ray said that it leaves, or had finished the run."""
     shutdowns = record.events("dismissal")
     if process.last("label"):  # It joined at a leader's request, and is of no use without it.
-        leaders = [one for one in record.processes if one.leads]
+        leaders = [one for one in record.processes if one.is_leader]
         shutdowns = shutdowns + [event for one in leaders for event in one.all("finished")]
     ended = process.end.time or float("inf")
     # Another host's clock may be a little ahead. A death that broke a connection gets no slack.
@@ -127,7 +127,7 @@ def _ended_with_leader(record: RunRecord, process: Process) -> bool:
     return any(
         abs((leader.end.time or 0) - (process.end.time or 0)) < 2 * _MAX_LAG_SECONDS
         for leader in record.processes
-        if leader.leads and leader.end.kind in ("clean", "interrupted")
+        if leader.is_leader and leader.end.kind in ("clean", "interrupted")
     )
 
 
@@ -227,7 +227,7 @@ def _is_echo_of(failure: Failure, cause: Failure) -> bool:
         return cause.is_fatal or is_soon
     exception, original = failure.end.exception, cause.end.exception
     if exception is not None and original is not None:
-        is_passed_up = failure.process.pid == cause.process.parent or failure.process.leads
+        is_passed_up = failure.process.pid == cause.process.parent or failure.process.is_leader
         return is_passed_up and exception["type"] == original["type"]
     return cause.is_fatal and is_soon and _was_taken_down(failure, cause)
 
@@ -242,8 +242,8 @@ def _was_raised_while_handling(failure: Failure, cause: Failure) -> bool:
 
 def _was_taken_down(failure: Failure, cause: Failure) -> bool:
     kind = failure.end.kind
-    if cause.process.leads:
+    if cause.process.is_leader:
         return kind in ("killed", "terminated", "unknown", "exit_code")
     if kind == "exit_code":
-        return failure.process.leads or failure.process.pid == cause.process.parent
+        return failure.process.is_leader or failure.process.pid == cause.process.parent
     return kind == cause.end.kind and kind in ("killed", "terminated")

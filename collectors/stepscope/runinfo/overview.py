@@ -46,7 +46,7 @@ def overview(folder: Path, manifest: Json) -> Overview:
     # A monitor that was killed stopped counting early.
     is_complete = record.status == "running" or all(one.get("ended") for one in heartbeats)
     is_counted = is_complete and counts and all(isinstance(count, int) for count in counts)
-    ends = [one.end.time for one in record.processes if one.leads and one.end.time is not None]
+    ends = [one.end.time for one in record.processes if one.is_leader and one.end.time is not None]
     if not ends or record.status == "running":
         ends = [
             at for at in map(record.last_heartbeat_time, record.hosts.values()) if at is not None

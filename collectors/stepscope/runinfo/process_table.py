@@ -40,7 +40,7 @@ class ProcessTable:
         if isinstance(event.get("command"), list) and (is_seen or not process.command):
             process.command = [str(word) for word in event["command"]]
         if not is_seen:
-            if not process.leads or event["role"] == "leader":
+            if not process.is_leader or event["role"] == "leader":
                 process.role = event["role"]
             process.is_recording |= event["role"] != "command"
             process.is_interactive |= bool(event.get("interactive"))
@@ -58,7 +58,7 @@ class ProcessTable:
         next_index = max(indexes.values(), default=-1) + 1
         has_several_hosts = len({process.host.name for process in self.processes}) > 1
         for process in sorted(self.processes, key=lambda one: (one.birth or 0, one.pid)):
-            process.is_among_hosts = has_several_hosts
+            process.is_multi_host = has_several_hosts
             described = process.last("label")
             if described is not None:
                 process.label = str(described.get("text"))

@@ -66,7 +66,7 @@ class Process:
     role: str | None = None  # None for one that only the monitor knows of, such as a simulator
     rank: str | None = None
     label: str = ""
-    is_among_hosts: bool = False  # The run has several, so its title says which.
+    is_multi_host: bool = False  # The run has several, so its title says which.
     is_recording: bool = False  # a Python with stepscope in it
     is_interactive: bool = False
     descriptor_limit: int | None = None
@@ -75,7 +75,7 @@ class Process:
     end: End = End("running")
 
     @property
-    def leads(self) -> bool:
+    def is_leader(self) -> bool:
         return self.role in LEADER_ROLES
 
     @property
@@ -87,13 +87,13 @@ class Process:
     def title(self) -> str:
         """The name for sentences, such as "worker 2 on node1 (pid 417)"."""
         article = {self.name: "the process ", "trainer": "the "}.get(self.label, "")
-        place = f" on {self.host.name}" if self.is_among_hosts else ""
+        place = f" on {self.host.name}" if self.is_multi_host else ""
         if self.known_pid is None:
             return f"{'a' if self.label == 'worker' else 'the'} {self.label}"
         return f"{article}{self.label}{place} (pid {self.pid})"
 
     @property
-    def sort(self) -> str:
+    def category(self) -> str:
         """The label's first word, such as "worker". Processes of one sort share a finding."""
         return self.label.partition(" ")[0]
 
@@ -108,7 +108,7 @@ class Process:
     def all(self, *kinds: str) -> list[Event]:
         return [event for event in self.events if event["event"] in kinds]
 
-    def text_of(self, file_name: str) -> str:
+    def read_text(self, file_name: str) -> str:
         """Returns the end of a text file in the process's folders, or "" if there is none."""
         text = ""
         for folder in self.folders:

@@ -77,7 +77,7 @@ class RunRecord:
         return run_status(self.processes)
 
     @property
-    def is_arriving(self) -> bool:
+    def is_growing(self) -> bool:
         """Whether it runs, or a host is still shipping its last files."""
         late = (self._hosts.is_reporting(host, time.time()) for host in self._hosts.undelivered())
         return self.status == "running" or any(late)

@@ -21,7 +21,7 @@ def floats(env):
         (lambda frame, held: np.full_like(frame, 90), "blank_frames", 0),
         (lambda frame, held: frame[1:], "shape_change", 0),
         (lambda frame, held: frame * np.nan, "non_finite", 0),
-        (frozen, "frozen_frames", rules.FROZEN_FLOOR - 1),
+        (frozen, "frozen_frames", rules.MIN_FROZEN_STEPS - 1),
     ],
 )
 def test_a_callback_hears_of_each_onset_that_is_recorded(look, kind, delay):
@@ -44,7 +44,9 @@ def test_a_stream_that_repeats_frames_is_given_longer():
     heard = []
     env = spoilt_env(frozen, [(0, 10, 12), (1, 20, 150)], length=150)
     record(env, episodes=2, on_anomaly=heard.append)
-    assert [(one.episode, one.step) for one in heard] == [(1, 19 + rules.FROZEN_FLOOR_WITH_REPEATS)]
+    assert [(one.episode, one.step) for one in heard] == [
+        (1, 19 + rules.MIN_FROZEN_STEPS_WITH_REPEATS)
+    ]
 
 
 def test_a_healthy_run_is_not_heard_of():

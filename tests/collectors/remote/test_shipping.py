@@ -17,7 +17,7 @@ from stepscope.store import layout, schema
 from stepscope.store.segments import list_segments, read_live
 from stepscope.store.writer import SegmentWriter
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings.verdict_cache import recall, remember
+from stepscope_app.findings.verdict_cache import load_verdict, save_verdict
 from support import SceneEnv, cli, cli_in_process, faults, of_kind, play, wait_for
 from support.shipping import PLAYS_ON_REQUEST, monitors, recipe, request_episodes, seen_in
 
@@ -74,8 +74,8 @@ def test_a_lost_node_is_named_and_sync_brings_the_rest(programs, store, local, m
         with pytest.warns(stepscope.StepscopeWarning, match="node7 fell silent.*stepscope sync"):
             lost = stepscope.open_run()
         assert lost.status == "lost"
-        remember(RunData(lost.path), [])
-        assert recall(lost.path) is None
+        save_verdict(RunData(lost.path), [])
+        assert load_verdict(lost.path) is None
 
     done = cli("sync")
     assert done.returncode == 0 and "is whole" in done.stdout
@@ -133,7 +133,7 @@ def test_only_runs_that_were_delivered_long_ago_are_cleared(store, local, monkey
     )
     outbox.clear_delivered()
     assert recording.path.exists()
-    monkeypatch.setattr(outbox, "KEPT_SECONDS", -1)
+    monkeypatch.setattr(outbox, "RETENTION_SECONDS", -1)
     away = store.rename(store.with_name("away"))
     outbox.clear_delivered()
     assert recording.path.exists()
@@ -276,13 +276,13 @@ def test_a_process_that_joins_during_the_last_round_is_not_taken_for_delivered(
 
 
 def test_the_round_that_an_ending_program_asks_for_has_the_call_in_flight(host, store, monkeypatch):
-    monkeypatch.setattr(shipping, "NOTABLE_CALL_NS", 10**18)
+    monkeypatch.setattr(shipping, "MIN_IN_FLIGHT_NS", 10**18)
     writer = SegmentWriter(host.new_process_folder(), "calls")
     offset = writer.reserve()
     writer.words[offset // 8] = start = system.now()
     uploader = Uploader(host, str(store))
     try:
-        outbox.wait_for_a_round(host, 60)
+        outbox.wait_for_flush(host, 60)
         (shipped,) = (list_segments(path.parent) for path in store.rglob("calls-*.npy"))
         assert read_live(shipped[0]).in_flight.start == start
     finally:
@@ -301,7 +301,7 @@ def test_a_backlog_of_unsealed_rows_is_sent_as_it_is_read(host, store, monkeypat
         return read_live(*arguments, **options)
 
     monkeypatch.setattr(shipping, "read_live", count_and_read)
-    monkeypatch.setattr(shipping, "MAX_LOAD_BYTES", 1)
+    monkeypatch.setattr(shipping, "MAX_BATCH_BYTES", 1)
     shipping.Shipper(host, str(store)).ship(is_final=True)
     assert arrived == [0, 1, 2, 3]
     (folder,) = {path.parent for path in store.rglob("hosts-*")}

@@ -47,7 +47,7 @@ def _digest_timing(calls: Columns, source: int, before: Digest | None) -> Digest
     counted = {"steps": is_step, "calls": is_step | has_reset}
     for name, counts in counted.items():
         facts[f"{name}_before"] = totals[name][0] + np.cumsum(counts) - counts
-    bin_of = np.arange(len(first)) // max(MIN_CALLS_PER_BIN, len(first) // timing.BINS_A_SEGMENT)
+    bin_of = np.arange(len(first)) // max(MIN_CALLS_PER_BIN, len(first) // timing.BINS_PER_SEGMENT)
     parts, waits, is_breakpoint = [], totals["waits"].copy(), begins_group(bin_of)
     for timer, mask in _timers(calls, first, is_step, has_reset).items():
         rows = np.flatnonzero(mask)

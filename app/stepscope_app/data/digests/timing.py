@@ -23,7 +23,7 @@ TIMER_NAMES = {
 }  # fmt: skip
 PHASE = "phase:"  # begins the name of a phase's timer
 
-BINS_A_SEGMENT = 128
+BINS_PER_SEGMENT = 128
 BUCKETS_PER_OCTAVE = 8
 # Waits that are kept one by one: the longest few, if they stand out or are long by any measure.
 MAX_SLOW_ROWS = 512

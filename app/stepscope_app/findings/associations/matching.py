@@ -16,7 +16,7 @@ from stepscope.store import schema
 from stepscope.store.clocks import ROUNDING_SECONDS
 from stepscope.store.schema import Array, Columns
 from stepscope_app.data.grouping import select
-from stepscope_app.data.run_data import RunData, until_refresh
+from stepscope_app.data.run_data import RunData, cached_until_refresh
 from stepscope_app.findings.associations.signals import DURATION, MIN_WAIT_SECONDS, Signal
 
 MAX_CASES = 40
@@ -139,7 +139,7 @@ def _even_sample(count: int) -> list[int]:
     return [int(position) for position in np.linspace(0, count - 1, min(count, MAX_CASES)).round()]
 
 
-@until_refresh
+@cached_until_refresh
 def _reach_seconds(data: RunData, stream: Stream, is_single: bool) -> float:
     table = data.episodes()
     own = table[table["stream"].to_numpy() == stream.id]

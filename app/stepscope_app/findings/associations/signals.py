@@ -14,7 +14,7 @@ from stepscope.store.schema import Array
 from stepscope_app.data import event_tables
 from stepscope_app.data.digests import timing
 from stepscope_app.data.grouping import concatenate
-from stepscope_app.data.run_data import RunData, until_refresh
+from stepscope_app.data.run_data import RunData, cached_until_refresh
 from stepscope_app.findings.common.phrases import EVENT_NOUNS, SIGNED_NUMBER
 
 DURATION = "duration"  # something that happens and takes time: a window has the longest of them
@@ -70,8 +70,9 @@ def _recorded(data: RunData, stream: Stream, ranges: list[tuple[float, float]]) 
     # What a parent does shows in its workers' frames too, but not what their siblings do.
     related = [
         source
-        for source, (_, by) in data.writers().items()
-        if by is not None and (by is stream.process or by.leads or by.pid == stream.process.parent)
+        for source, (_, by) in data.source_owners().items()
+        if by is not None
+        and (by is stream.process or by.is_leader or by.pid == stream.process.parent)
     ]
     rows = rows.assign(end=(rows["time"] + rows["duration"]) / 1e9)[rows["source"].isin(related)]
     groups = rows.sort_values("end").groupby(["kind", "name"])
@@ -91,7 +92,7 @@ def _of_rows(kind: int, name: str, rows: pd.DataFrame) -> Signal:
     return Signal(timing.PHASE + name, noun, DURATION, times, seconds, "s", MIN_WAIT_SECONDS)
 
 
-@until_refresh
+@cached_until_refresh
 def _events(data: RunData, stream: Stream) -> list[Signal]:
     events, lines, host = event_tables.events(data), event_tables.console(data), stream.process.host
     events = events[(events["host"] == host.name) & (events["time"] > stream.opened + 1e-6)]
@@ -116,7 +117,7 @@ def _instants(name: str, noun: str, times: pd.Series) -> Signal:
     return Signal(name, noun, COUNT, times.to_numpy(float), np.ones(len(times)))
 
 
-@until_refresh
+@cached_until_refresh
 def _sampled(data: RunData, host: Host) -> list[Signal]:
     found = []
     for process, rows in data.process_samples().items():

@@ -8,13 +8,13 @@ from collections import Counter
 import pandas as pd
 
 from stepscope import words
-from stepscope_app.data.run_data import RunData, until_refresh
+from stepscope_app.data.run_data import RunData, cached_until_refresh
 from stepscope_app.findings.common.model import Finding, occurrence_table
 
 MAX_CLIPS_NAMED = 6
 
 
-@until_refresh
+@cached_until_refresh
 def names(data: RunData) -> dict[tuple[int, int], str]:
     """Returns the file name of each clip, by stream and episode."""
     return {

@@ -11,7 +11,7 @@ from stepscope.monitor.samplers.libraries import library_family
 from stepscope.runinfo.failures import Failure, find_failures
 from stepscope.runinfo.processes import Process
 from stepscope.runinfo.stack_text import innermost_frame
-from stepscope_app.data.run_data import RunData, until_refresh
+from stepscope_app.data.run_data import RunData, cached_until_refresh
 from stepscope_app.findings.common import locate, phrases
 from stepscope_app.findings.common.kind import Kind
 from stepscope_app.findings.common.model import ERROR, WARNING, Finding
@@ -20,7 +20,7 @@ MAX_LAST_LINES = 20
 EXIT_WINDOW_SECONDS = 3.0  # An exit this soon after an exception is due to it.
 
 
-@until_refresh
+@cached_until_refresh
 def causes(data: RunData) -> list[Failure]:
     return find_failures(data.record)
 

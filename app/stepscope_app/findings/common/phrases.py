@@ -39,7 +39,7 @@ def names_of(streams: list[Stream], max_named: int = 4) -> str:
 
 def on_hosts(processes: list[Process]) -> str:
     """Returns a phrase such as " on node-b", or "" in a run with one host."""
-    hosts = sorted({process.host.name for process in processes if process.is_among_hosts})
+    hosts = sorted({process.host.name for process in processes if process.is_multi_host})
     return f" on {words.listing(hosts, 3)}" if hosts else ""
 
 
@@ -123,6 +123,6 @@ def when(data: RunData, occurrence: dict[str, Any]) -> str:
     if pd.isna(occurrence.get("episode")):
         return f"{words.duration(occurrence['start'] - data.time_range()[0])} into the run"
     stream = f" of {occurrence['stream']}" if len(data.record.streams) > 1 else ""
-    if occurrence.get("host") and any(one.is_among_hosts for one in data.record.processes):
+    if occurrence.get("host") and any(one.is_multi_host for one in data.record.processes):
         stream += f" on {occurrence['host']}"
     return f"at episode {occurrence['episode']:,}, step {occurrence['first_step']:,}{stream}"

@@ -11,7 +11,7 @@ from stepscope.runinfo.processes import Process
 from stepscope.store.schema import Array
 from stepscope_app.data import digests
 from stepscope_app.data.grouping import begins_group, reduce_groups
-from stepscope_app.data.run_data import RunData, until_refresh
+from stepscope_app.data.run_data import RunData, cached_until_refresh
 
 GROWTH_BLOCKS = 8
 MIN_SAMPLES = 5
@@ -71,7 +71,7 @@ def growth_beyond_loading(
     return steady_growth(times[first], reduce_groups(np.minimum, values, first), minimum)
 
 
-@until_refresh
+@cached_until_refresh
 def _pauses(data: RunData, process: Process | None) -> tuple[Array, Array]:
     """Returns the sorted times of progress, and which of the stretches between them are pauses."""
     progress, slow = data.table(digests.PROGRESS), data.table(digests.SLOW_CALLS)

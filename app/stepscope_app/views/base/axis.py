@@ -10,7 +10,7 @@ from stepscope.store.schema import Array, Columns
 from stepscope_app.data import digests
 from stepscope_app.data.contents import Has
 from stepscope_app.data.imported import iterations
-from stepscope_app.data.run_data import RunData, until_refresh
+from stepscope_app.data.run_data import RunData, cached_until_refresh
 
 LABELS = {
     "time": "time since the start",
@@ -53,7 +53,7 @@ def _imported_progress(data: RunData) -> Columns:
     return {"time": times.to_numpy(float), "steps": steps.to_numpy(float), "resets": resets}
 
 
-@until_refresh
+@cached_until_refresh
 def axis_of(data: RunData, unit: str) -> Axis:
     """Returns the run's x axis in a unit: "time", "step" or "episode"."""
     start, end = data.time_range()

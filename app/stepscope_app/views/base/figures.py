@@ -13,6 +13,7 @@ from bokeh.plotting import figure
 
 from stepscope_app.colours import BLUE, GREEN, GREY, ORANGE, PINK, SKY, VERMILION, YELLOW
 from stepscope_app.data import time_split
+from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData
 from stepscope_app.views.base.markup import STYLE, Html, shown
 
@@ -50,7 +51,7 @@ _FORMATS = {
 def wait_colours(data: RunData, names: Sequence[str]) -> dict[str, str]:
     """Returns a colour for each named call or phase."""
     waits = time_split.percentiles(data)["wait"]
-    longest_first = [wait.removeprefix("phase:") for wait in waits if wait.startswith("phase:")]
+    longest_first = [timing.phase_name(wait) for wait in waits if timing.is_phase(wait)]
     count = len(_PHASE_COLOURS)
     # By name, so that two phases do not swap colours as one overtakes the other in a live run.
     phases = [*sorted(longest_first[:count]), *longest_first[count:], *names]

@@ -17,7 +17,7 @@ from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import identity
 from stepscope_app.findings.common.model import Finding, occurrence_table
 from stepscope_app.findings.diagnosis import Diagnosis, diagnose
-from stepscope_app.findings.verdict_cache import remember
+from stepscope_app.findings.verdict_cache import save_verdict
 from stepscope_app.views.base.filters import is_fault
 
 AXES = ("time", "step", "episode")
@@ -67,7 +67,7 @@ class Selection(param.Parameterized):
         self._diagnosed_version: int | None = None
         self._next_diagnosis = 0.0
         self._suggested = ""
-        self.scalars = imported.telling_values(data)
+        self.scalars = imported.default_metrics(data)
 
     @property
     def is_live(self) -> bool:
@@ -123,7 +123,7 @@ class Selection(param.Parameterized):
             began = time.monotonic()
             try:
                 diagnosis = diagnose(self.data)
-                remember(self.data, diagnosis.findings)
+                save_verdict(self.data, diagnosis.findings)
             except StepscopeError as error:
                 diagnosis = Diagnosis([], [str(error)])
             self._diagnosed_version = self.data.version

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from stepscope import words
 from stepscope_app.data import time_split
+from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData
 from stepscope_app.views.base import figures, markup
 from stepscope_app.views.base.markup import Html, tag
@@ -19,7 +20,7 @@ def latency_card(data: RunData) -> Html:
     if percentiles.empty:
         return markup.empty("No call, phase or iteration was timed in this run.")
     seconds_by_timer = time_split.time_split(data)
-    split = {name.removeprefix("phase:"): seconds for name, seconds in seconds_by_timer.items()}
+    split = {timing.phase_name(name): seconds for name, seconds in seconds_by_timer.items()}
     total = sum(split.values())
     colours = figures.wait_colours(data, list(split))
     shares = (

@@ -13,7 +13,7 @@ from stepscope.runinfo.overview import Overview, overviews
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common.model import ERROR, WARNING
 from stepscope_app.findings.diagnosis import diagnose
-from stepscope_app.findings.verdict_cache import digest, recall, remember
+from stepscope_app.findings.verdict_cache import load_verdict, save_verdict, summarize_verdict
 from stepscope_app.views.base import markup
 from stepscope_app.views.base.cards import status_badge
 from stepscope_app.views.base.labels import local_time
@@ -37,8 +37,8 @@ class RunsTable(View):
         own, diagnosis = self.data.record.path, self.selection.diagnosis
         runs = overviews(own.parent)
         if diagnosis is not None:
-            self._diagnosed[own] = digest(self.data, diagnosis.findings)
-        known = {run.path: self._diagnosed.get(run.path) or recall(run.path) for run in runs}
+            self._diagnosed[own] = summarize_verdict(self.data, diagnosis.findings)
+        known = {run.path: self._diagnosed.get(run.path) or load_verdict(run.path) for run in runs}
         self._waiting = [run.path for run in runs if not known[run.path] and not run.error]
         action = button(f"Diagnose {words.count(len(self._waiting), 'other')}", "diagnose")
         count = tag("span.soft", words.count(len(runs), "run"))
@@ -69,8 +69,8 @@ class RunsTable(View):
             try:
                 data = RunData(path)
                 findings = diagnose(data).findings
-                remember(data, findings)
-                self._diagnosed[path] = digest(data, findings)
+                save_verdict(data, findings)
+                self._diagnosed[path] = summarize_verdict(data, findings)
             except StepscopeError as error:
                 self._diagnosed[path] = {"headline": str(error)}
             if time.monotonic() > deadline:

@@ -125,7 +125,7 @@ class _Report:
         columns: int = Viewport.columns,
     ) -> Html:
         stack = LaneStack(kinds)
-        for name in imported.telling_values(self._data) if kinds is ALL_LANES else ():
+        for name in imported.default_metrics(self._data) if kinds is ALL_LANES else ():
             stack.add(ScalarLane(stack.x_range, name))
         axis, stream = axis_of(self._data, "time"), self._stream(occurrence)
         viewport = Viewport(self._data, axis, *window, findings, stream, columns)

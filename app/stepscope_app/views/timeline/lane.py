@@ -14,7 +14,7 @@ from stepscope.store.schema import Array, Columns
 from stepscope_app.data import digests
 from stepscope_app.data.chunks import Chunk
 from stepscope_app.data.contents import Has
-from stepscope_app.data.digests.timing import BINS_A_SEGMENT
+from stepscope_app.data.digests.timing import BINS_PER_SEGMENT
 from stepscope_app.data.grouping import begins_group, bounds, concatenate, reduce_groups, select
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common.model import Finding
@@ -166,7 +166,7 @@ class Lane:
 def _merged_bins(chunk: Chunk) -> Columns:
     if "merged_bins" not in chunk.derived and chunk.digest is not None:
         bins = chunk.digest[digests.CALL_BINS]
-        nth = np.arange(len(bins["timer"])) // (BINS_A_SEGMENT // NARROW_COLUMNS)
+        nth = np.arange(len(bins["timer"])) // (BINS_PER_SEGMENT // NARROW_COLUMNS)
         first, last = bounds(begins_group(bins["timer"], nth))
         chunk.derived["merged_bins"] = {
             **select(bins, first),

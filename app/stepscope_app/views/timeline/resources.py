@@ -32,7 +32,7 @@ def _series(viewport: Viewport, table: str, key: str | None) -> Iterator[tuple[s
     """Yields the visible samples of each host and each value of `key`, in order of time."""
     start, end = viewport.start - MARGIN_SECONDS, viewport.end + MARGIN_SECONDS
     samples = viewport.data.digest(digests.SAMPLES[table], start, end)
-    writers = viewport.data.writers()
+    writers = viewport.data.source_owners()
     for host in viewport.data.record.hosts.values():
         sources = [source for source, (at, _) in writers.items() if at == host]
         own = select(samples, np.isin(samples["source"], sources))
@@ -83,8 +83,8 @@ class MemoryLane(Lane):
             f"free on {host}": viewport.line(rows["time"], rows["available"])
             for host, _, rows in _series(viewport, "hosts", None)
         }
-        most_free = fill_lines(self._free, free, dict.fromkeys(free, GREY))
-        _fit(self._free_range, most_free, at_least=1e6, headroom=1.25)
+        max_free = fill_lines(self._free, free, dict.fromkeys(free, GREY))
+        _fit(self._free_range, max_free, at_least=1e6, headroom=1.25)
         self.set_heading("Memory", colours | ({"free (right axis)": GREY} if free else {}), note)
 
 

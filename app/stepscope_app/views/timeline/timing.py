@@ -79,7 +79,7 @@ def _by_name(viewport: Viewport, rows: Columns) -> dict[str, Columns]:
     phases = longest_first[longest_first > timing.LAST_BUILTIN_TIMER].tolist()
     names: dict[str, list[int]] = {}
     for timer in [*timers[timers < timing.GC].tolist(), *phases[:MAX_PHASES]]:
-        names.setdefault(viewport.data.timer_name(timer).removeprefix("phase:"), []).append(timer)
+        names.setdefault(timing.phase_name(viewport.data.timer_name(timer)), []).append(timer)
     return {name: select(rows, np.isin(rows["timer"], own)) for name, own in names.items()}
 
 
@@ -172,7 +172,7 @@ def _process_seconds(viewport: Viewport, rows: Columns, times: Array) -> Array:
     """Returns the seconds between each two times, summed over the processes active then."""
     lives: dict[object, tuple[float, float]] = {}
     for source in np.unique(rows["source"][rows["timer"] != timing.GC]).tolist():
-        process, own = viewport.data.writers()[source][1], rows["source"] == source
+        process, own = viewport.data.process_of(source), rows["source"] == source
         start, end = lives.get(process, (np.inf, -np.inf))
         lives[process] = min(start, rows["start"][own].min()), max(end, rows["end"][own].max())
     seconds: Array = np.sum([np.diff(np.clip(times, *life)) for life in lives.values()], axis=0)

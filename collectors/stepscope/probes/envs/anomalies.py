@@ -70,7 +70,7 @@ class _FreezeTracker:
             self._was_frozen |= self._repeats >= rules.frozen_limit(self._longest, self._changed)
         else:
             # Loading holds the first frames of an episode, which says little about the later ones.
-            is_loading = not self._has_moved and self._repeats < rules.FROZEN_FLOOR
+            is_loading = not self._has_moved and self._repeats < rules.MIN_FROZEN_STEPS
             if not (self._was_frozen or is_loading):
                 self._longest = max(self._longest, self._repeats)
             self._repeats, self._has_moved, self._was_frozen = 0, True, False

@@ -37,7 +37,7 @@ class Contrast:
 
     def spread(self, frame: Array) -> float:
         """Returns the widest range within a channel; above the tolerance, a lower bound of it."""
-        if self._widest <= rules.BLANK_SPREAD and self._sampled(frame)[0] > self._widest:
+        if self._widest <= rules.MAX_BLANK_SPREAD and self._sampled(frame)[0] > self._widest:
             return self._scan(frame)  # An image that was faint so far may have come alive.
         for position, (bright, dark) in enumerate(self.pairs):
             spread: float = (frame.item(bright) - frame.item(dark)) * self.scale
@@ -77,7 +77,9 @@ class Contrast:
             self._choose_range(float(lowest.min()), float(highest.max()))
         spread = float(ranges[channel]) * self.scale
         self._widest = min(255.0, max(self._widest, spread))
-        if 1 < spread == self._widest <= rules.BLANK_SPREAD and _is_noise(planes[-1, ..., channel]):
+        if 1 < spread == self._widest <= rules.MAX_BLANK_SPREAD and _is_noise(
+            planes[-1, ..., channel]
+        ):
             self._widest = 255.0  # It is no dim scene, but the noise of a sensor that sees none.
         self.tolerance = rules.blank_tolerance(self._widest, self._is_depth)
         if spread > self.tolerance:

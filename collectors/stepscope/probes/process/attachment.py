@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from stepscope import redaction, settings
 from stepscope.errors import warn_once
-from stepscope.monitor.launch import claim_succession, start_monitor
+from stepscope.monitor.launch import claim_restart, start_monitor
 from stepscope.probes.process import crashes, membership
 from stepscope.probes.process.console import ConsoleCapture
 from stepscope.probes.process.recorder import LEADER, WORKER, Recorder
@@ -35,8 +35,8 @@ class Attachment:
         self._on_failure = on_failure
         self.has_leader = has_leader
         host, is_first_on_host = Host.join(member.run)
-        self.recorder = Recorder(member.run, host, LEADER if member.leads else WORKER)
-        needs_monitor = is_first_on_host or (not is_fork and claim_succession(host))
+        self.recorder = Recorder(member.run, host, LEADER if member.is_leader else WORKER)
+        needs_monitor = is_first_on_host or (not is_fork and claim_restart(host))
         self.monitor = start_monitor(host) if needs_monitor else None
         self.is_uploaded = outbox.destination(host) is not None
         self.console: ConsoleCapture | None = None
@@ -62,14 +62,14 @@ class Attachment:
             self._on_failure(FileNotFoundError(f"{run} was deleted"))
         elif self.monitor is not None and (problem := self.monitor.problem()):
             warn_once("recorder", problem)
-        if self.is_uploaded and (problem := outbox.unsaid_problem(self.recorder.host)):
+        if self.is_uploaded and (problem := outbox.take_problem(self.recorder.host)):
             warn_once("store", problem)
 
     def wait_for_upload(self) -> None:
         """Waits for the last rows to be uploaded. Under `stepscope run`, the launcher does that."""
         is_last = self.recorder.role == LEADER and settings.LAUNCHER_PID not in os.environ
         if self.is_uploaded and is_last:
-            outbox.wait_for_a_round(self.recorder.host, MAX_UPLOAD_WAIT_SECONDS)
+            outbox.wait_for_flush(self.recorder.host, MAX_UPLOAD_WAIT_SECONDS)
             self.check_health()
 
     def stop_watchdog(self) -> None:

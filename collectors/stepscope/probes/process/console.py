@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from stepscope import settings
 from stepscope.errors import warn_once
-from stepscope.monitor.launch import Sidecar
+from stepscope.monitor.sidecar import Sidecar
 from stepscope.store.layout import Host
 
 # How long closing waits for the last output to be passed on.

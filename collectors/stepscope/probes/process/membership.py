@@ -25,7 +25,7 @@ class Membership(NamedTuple):
     """A run, and this process's part in it."""
 
     run: Path
-    leads: bool  # the run's status follows this process's end
+    is_leader: bool  # the run's status follows this process's end
     is_own: bool  # the run ends when this process calls `finish`
 
 
@@ -36,18 +36,18 @@ def find_or_create_run(
     inherited = _inherited_run(store)
     if inherited is not None:
         is_launched = os.environ.get(settings.LAUNCHER_PID) == str(os.getppid())
-        return Membership(inherited, leads=is_launched, is_own=False)
+        return Membership(inherited, is_leader=is_launched, is_own=False)
     root = locations.recording_folder(locations.location(store))
     shared_id = os.environ.get(settings.RUN_ID)
     parent = _multiprocessing_parent()
     if shared_id:
-        found = Membership(root / layout.safe_name(shared_id), leads=True, is_own=False)
+        found = Membership(root / layout.safe_name(shared_id), is_leader=True, is_own=False)
     elif parent is not None and not is_explicit:
-        found = Membership(_run_of_workers(root, parent), leads=False, is_own=False)
+        found = Membership(_run_of_workers(root, parent), is_leader=False, is_own=False)
     elif (begun_by_workers := _run_of_workers(root, os.getpid())).exists():
-        found = Membership(begun_by_workers, leads=True, is_own=True)
+        found = Membership(begun_by_workers, is_leader=True, is_own=True)
     else:
-        return Membership(create_run(root, describe_run(name, config)), leads=True, is_own=True)
+        return Membership(create_run(root, describe_run(name, config)), is_leader=True, is_own=True)
     if not found.run.exists():
         layout.create_run(root, found.run.name, describe_run(name, config))
     return found
@@ -74,7 +74,7 @@ def accept(invitation: Json) -> Membership:
     run = Path(invitation["run"])
     if not _is_from_this_machine(invitation):
         run = _local_copy(invitation["store"], run.name)
-    return Membership(run, leads=False, is_own=False)
+    return Membership(run, is_leader=False, is_own=False)
 
 
 def _is_from_this_machine(invitation: Json) -> bool:

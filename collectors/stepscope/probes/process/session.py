@@ -226,7 +226,7 @@ def _in_forked_child() -> None:
     if not _has_failed and not sys.is_finalizing():
         try:
             has_leader = parent.has_leader or parent.recorder.role == LEADER
-            member = membership.Membership(parent.recorder.run, leads=False, is_own=False)
+            member = membership.Membership(parent.recorder.run, is_leader=False, is_own=False)
             _current = Attachment(member, has_leader, disable, is_fork=True)
         except Exception as error:
             disable(error, parent)

@@ -14,7 +14,7 @@ from stepscope.store.schema import SKETCH_POINTS, Array, Columns
 from stepscope_app.data import digests
 from stepscope_app.data.digests import frames_digest
 from stepscope_app.data.digests.frames_digest import MEASURES
-from stepscope_app.data.run_data import RunData, until_refresh
+from stepscope_app.data.run_data import RunData, cached_until_refresh
 from stepscope_app.findings.detectors.observations import span_tables
 
 # A change is of the same size as another from this share of it on.
@@ -26,7 +26,7 @@ DARK_SHARE = 0.25
 _IMAGE = ["stream", "key"]
 
 
-@until_refresh
+@cached_until_refresh
 def _histogram(data: RunData) -> pd.DataFrame:
     parts = data.table(digests.FRAME_HISTOGRAM)
     histogram = parts.groupby([*_IMAGE, "measure", "value"])["count"].sum().reset_index()
@@ -34,14 +34,14 @@ def _histogram(data: RunData) -> pd.DataFrame:
     return histogram.assign(share=groups.cumsum() / groups.transform("sum"))
 
 
-@until_refresh
+@cached_until_refresh
 def quantiles(data: RunData, share: float) -> pd.DataFrame:
     """Returns a quantile of each of the MEASURES (columns) for each image (rows)."""
     histogram = _histogram(data)
     return _by_measure(histogram[histogram["share"] >= share], "min")
 
 
-@until_refresh
+@cached_until_refresh
 def is_picture(data: RunData) -> pd.Series:
     index, images = quantiles(data, 0.5).index, data.images()
     shapes = (images.get((source_of(stream), key), {}).get("shape", []) for stream, key in index)
@@ -75,7 +75,7 @@ def is_among(rows: pd.DataFrame, images: pd.Index) -> Array:
     return is_one
 
 
-@until_refresh
+@cached_until_refresh
 def usual_change(data: RunData, stream: int, key: int, at_reset: bool, suspect: int) -> float:
     """Returns what 99% of an image's changes stay within, without those as large as `suspect`."""
     histogram = _histogram(data)

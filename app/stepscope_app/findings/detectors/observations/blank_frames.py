@@ -10,7 +10,7 @@ import pandas as pd
 from stepscope import rules
 from stepscope_app.colours import VERMILION
 from stepscope_app.data.digests import frames_digest
-from stepscope_app.data.run_data import RunData, until_refresh
+from stepscope_app.data.run_data import RunData, cached_until_refresh
 from stepscope_app.findings.common import clip_names, locate, phrases
 from stepscope_app.findings.common.kind import Controls, Kind
 from stepscope_app.findings.common.model import ERROR, INFO, Finding
@@ -67,7 +67,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
             yield clip_names.named(data, finding)
 
 
-@until_refresh
+@cached_until_refresh
 def blank_spans(data: RunData) -> pd.DataFrame:
     """Returns the spans that are blank all over, or have only noise or an overlay left."""
     spans = data.frame_spans()
@@ -128,7 +128,7 @@ def _transition_frames(data: RunData, passing: pd.DataFrame, episodes: int, limi
 
 def _appearance(spans: pd.DataFrame) -> str:
     nearly = "nearly " if (spans["state"] == frames_digest.FLAT).all() else ""
-    if (spans["brightness"] <= rules.BLANK_SPREAD).all():
+    if (spans["brightness"] <= rules.MAX_BLANK_SPREAD).all():
         return f"{nearly}black"
-    is_white = (spans["brightness"] >= 255 - rules.BLANK_SPREAD).all()
+    is_white = (spans["brightness"] >= 255 - rules.MAX_BLANK_SPREAD).all()
     return nearly + ("white" if is_white else "blank")

@@ -48,7 +48,7 @@ HELD_SECONDS = 0.5
 @dataclass(frozen=True)
 class Limits:
     # Frames. Nothing shorter is reported.
-    frames: int = rules.FROZEN_FLOOR
+    frames: int = rules.MIN_FROZEN_STEPS
     # Frames. What passes by itself sooner, and earns nothing, may be a game's own pause.
     brief_frames: int = 10
     # A freeze that passes by itself is this many times as long as the longest usual still span.
@@ -142,7 +142,7 @@ def _exceeds_baseline(
     elif baseline.is_slow_camera:
         min_frames = max(limits.brief_frames, (limits.factor + 1) * (baseline.longest + 1))
     else:
-        floor = max(limits.frames, rules.FROZEN_FLOOR_WITH_REPEATS)
+        floor = max(limits.frames, rules.MIN_FROZEN_STEPS_WITH_REPEATS)
         min_frames = max(floor, limits.factor * baseline.longest)
     return spans["count"] >= min_frames
 

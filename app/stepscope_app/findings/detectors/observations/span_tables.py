@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.store.schema import Array
-from stepscope_app.data.run_data import RunData, until_refresh
+from stepscope_app.data.run_data import RunData, cached_until_refresh
 
 
 def by_group(data: RunData, rows: pd.DataFrame) -> Iterator[tuple[tuple[str, str], pd.DataFrame]]:
@@ -24,7 +24,7 @@ def by_group(data: RunData, rows: pd.DataFrame) -> Iterator[tuple[tuple[str, str
         yield pool, rows if len(pools) == 1 else rows.iloc[np.concatenate(parts)]
 
 
-@until_refresh
+@cached_until_refresh
 def image_episodes(data: RunData) -> pd.DataFrame:
     """Returns each image's episodes, with how the episode ended."""
     ends = data.episodes()[["stream", "episode", "terminated"]].assign(is_over=is_over(data))
@@ -37,7 +37,7 @@ def state_episodes(data: RunData) -> pd.DataFrame:
     return data.episodes().assign(is_over=is_over(data), count=data.episodes()["length"] + 1)
 
 
-@until_refresh
+@cached_until_refresh
 def is_over(data: RunData) -> pd.Series:
     """Returns whether each of `data.episodes()` has ended, by its flags or by a reset."""
     episodes = data.episodes()

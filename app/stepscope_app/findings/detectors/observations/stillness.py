@@ -55,7 +55,7 @@ def learn_baseline(
     return Baseline(
         ordinary=_top_of_range(lengths, period, floor, ORDINARY_FACTOR),
         longest=int(short.max()) if is_slow_camera else longest,
-        never_repeats=longest == 0 and changes >= rules.FROZEN_HISTORY,
+        never_repeats=longest == 0 and changes >= rules.MIN_CHANGED_FRAMES,
         is_slow_camera=is_slow_camera,
         is_routine=is_routine,
     )
@@ -99,5 +99,5 @@ def _is_ending(spans: pd.DataFrame, terminated: int, usual_share: float) -> pd.S
     is_end = spans["to_end"] & ~spans["from_reset"] & spans["terminated"]
     lengths = spans["count"].to_numpy()
     alike = _count_alike(lengths, lengths[is_end])
-    is_short = lengths < rules.FROZEN_FLOOR_WITH_REPEATS
+    is_short = lengths < rules.MIN_FROZEN_STEPS_WITH_REPEATS
     return is_end & is_short & (alike >= max(2, usual_share * terminated))

@@ -65,7 +65,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         growth = trends.growth_beyond_loading(data, times, rss, limits.least_bytes, process)
         if growth is not None:
             leak = _Leak(process, growth, *_rate(data, process, growth, times, rss, limits))
-            groups.setdefault((leak.is_buffer, process.sort), []).append(leak)
+            groups.setdefault((leak.is_buffer, process.category), []).append(leak)
     for leaks in groups.values():
         yield _finding(data, leaks, limits)
     yield from filter(None, (_logged_growth(data, one, limits) for one in logged_memory(data)))
@@ -113,7 +113,7 @@ def _finding(data: RunData, leaks: list[_Leak], limits: Limits) -> Finding:
     occurrences = [locate.at_moment(data, one.start, one.end, owner) for owner, one, *_ in leaks]
     evidence = {"bytes_per_second": growth.rate, "seconds_left": left}
     advice = BUFFER_ADVICE if is_buffer else LEAK_ADVICE
-    subject = f"{process.sort} {is_buffer=}"
+    subject = f"{process.category} {is_buffer=}"
     return KIND.finding(severity, summary, advice, occurrences, evidence, subject)
 
 
@@ -160,7 +160,7 @@ def _observation_bytes(data: RunData) -> int:
 def _may_learn(data: RunData, process: Process) -> bool:
     """Returns whether it may have a replay buffer, as no simulator or vector env's worker has."""
     has_env = any(not stream.is_hidden for stream in data.streams_of(process))
-    return has_env or (process.role is not None and process.sort != "worker")
+    return has_env or (process.role is not None and process.category != "worker")
 
 
 def _seconds_left(data: RunData, process: Process, rate: float) -> float | None:

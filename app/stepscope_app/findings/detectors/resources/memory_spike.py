@@ -48,7 +48,7 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     groups: dict[str, list[_Spike]] = {}
     for process, samples in data.process_samples().items():
         for spike in _spikes(process, *trends.while_working(data, samples, "rss"), limits):
-            groups.setdefault(process.sort, []).append(spike)
+            groups.setdefault(process.category, []).append(spike)
     for spikes in groups.values():
         yield _finding(data, sorted(spikes, key=lambda one: one.level - one.peak), limits)
 
@@ -86,4 +86,4 @@ def _finding(data: RunData, highest_first: list[_Spike], limits: Limits) -> Find
     free = data.host_samples("hosts", process.host)["available"].median()
     severity = WARNING if peak - level >= limits.harmful_share * free else INFO
     evidence = {"peak": peak, "level": level}
-    return KIND.finding(severity, summary, ADVICE, occurrences, evidence, subject=process.sort)
+    return KIND.finding(severity, summary, ADVICE, occurrences, evidence, subject=process.category)

@@ -12,7 +12,7 @@ from stepscope import words
 from stepscope.store.schema import Array
 from stepscope_app.data import digests, imported
 from stepscope_app.data.contents import Has
-from stepscope_app.data.run_data import RunData, until_refresh
+from stepscope_app.data.run_data import RunData, cached_until_refresh
 from stepscope_app.findings.detectors.timing import pauses, periods
 
 MIN_ITERATIONS = 5
@@ -65,7 +65,7 @@ def lost_seconds(rows: pd.DataFrame) -> float:
     return float((rows["seconds"] - rows["usual"]).sum())
 
 
-@until_refresh
+@cached_until_refresh
 def intervals_of(data: RunData) -> list[Intervals]:
     """Returns an imported run's iterations or, if it has none, the episodes of each stream."""
     if not data.has(Has.ITERATIONS):

@@ -9,7 +9,7 @@ from stepscope.store.schema import Array
 from stepscope_app.data import digests, time_split
 from stepscope_app.data.contents import Has
 from stepscope_app.data.digests import timing
-from stepscope_app.data.run_data import RunData, until_refresh
+from stepscope_app.data.run_data import RunData, cached_until_refresh
 from stepscope_app.findings.detectors.timing import periods
 
 WARM_UP, REGULAR, EXPLAINED, IRREGULAR = "warm-up", "regular", "explained", "irregular"
@@ -34,7 +34,7 @@ EXPLAINED_SHARE = 0.6
 IDLE_SECONDS = 1.0
 
 
-@until_refresh
+@cached_until_refresh
 def pauses(data: RunData) -> pd.DataFrame:
     """Returns the slow calls and phases, each with its timer's `usual` wait and a `category`."""
     slow = _slow_waits(data)

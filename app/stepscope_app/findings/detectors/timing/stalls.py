@@ -16,7 +16,7 @@ from stepscope.runinfo.processes import Process
 from stepscope.store.events import Event
 from stepscope_app.data import digests
 from stepscope_app.data.digests import timing
-from stepscope_app.data.run_data import RunData, until_refresh
+from stepscope_app.data.run_data import RunData, cached_until_refresh
 from stepscope_app.findings.detectors.timing import pauses
 
 # Two processes that stall within this many seconds of each other stall together.
@@ -60,7 +60,7 @@ class Stall:
         return self.end is None and self.process.end.kind == "running"
 
 
-@until_refresh
+@cached_until_refresh
 def is_stall(data: RunData) -> pd.Series:
     """Marks the run's pauses that are stalls, by their length or because the monitor saw one."""
     slow = pauses.pauses(data)
@@ -174,10 +174,10 @@ def _stuck_workers(data: RunData, event: Event) -> Iterator[StuckWorker]:
 
 def _unmonitored(data: RunData, events: list[Event]) -> Iterator[Stall]:
     """Yields the calls that have long been in flight where no monitor runs to report them."""
-    limit = _configured_limit(data) or rules.PAUSE_FLOOR
+    limit = _configured_limit(data) or rules.MIN_PAUSE_STALL_SECONDS
     for process in {stream.process for stream in data.record.streams.values()}:
         heartbeat = data.record.last_heartbeat_time(process.host) or process.start
-        has_monitor = time.time() - heartbeat < rules.STALL_FLOOR
+        has_monitor = time.time() - heartbeat < rules.MIN_STALL_SECONDS
         # A shipped copy only arrives through a monitor, and its last call is not the latest.
         if has_monitor or process.host.is_shipped or process.end.kind != "running":
             continue
@@ -200,8 +200,8 @@ def _without_waiters(stalls: list[Stall]) -> list[Stall]:
 
 
 def _waits_for(waiter: Stall, stuck: Stall) -> bool:
-    if stuck.process.leads or waiter.process is stuck.process:
+    if stuck.process.is_leader or waiter.process is stuck.process:
         return False
-    is_above = waiter.process.pid == stuck.process.parent or waiter.process.leads
+    is_above = waiter.process.pid == stuck.process.parent or waiter.process.is_leader
     has_begun = waiter.start - TOGETHER_SECONDS <= stuck.start
     return is_above and has_begun and (waiter.end is None or stuck.start <= waiter.end)

@@ -67,7 +67,7 @@ class Denoiser:
 
     def _is_blank(self, image: Image.Image) -> bool:
         ghost = 0 if self._shown is None else MAX_GHOST_SHARE * float(np.ptp(self._first))
-        blocks = max(MAX_BLANK_BLOCK_SPREAD, min(ghost, rules.BLANK_SPREAD))
+        blocks = max(MAX_BLANK_BLOCK_SPREAD, min(ghost, rules.MAX_BLANK_SPREAD))
         return _spread(image) <= MAX_BLANK_PIXEL_SPREAD and _spread(image.reduce(4)) <= blocks
 
 

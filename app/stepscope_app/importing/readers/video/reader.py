@@ -10,9 +10,9 @@ from stepscope.errors import StepscopeError
 from stepscope_app.importing.common.source import Source
 from stepscope_app.importing.common.writer import RunWriter
 from stepscope_app.importing.readers.video import decoding
-from stepscope_app.importing.readers.video.clip_stream import ClipStream
 from stepscope_app.importing.readers.video.clips import MIN_IMAGES, find_clips
 from stepscope_app.importing.readers.video.denoising import Denoiser
+from stepscope_app.importing.readers.video.stream import ClipStream
 
 NAME = "clips"
 DESCRIPTION = "videos and folders of images"
