@@ -1,7 +1,6 @@
 """Everything is built from clones of the committed HEAD, so a file left uncommitted is missed."""
 
 import pytest
-from dashboard.conftest import browser, visit  # noqa: F401
 from installing import Install, call
 
 from support import ROOT
