@@ -7,6 +7,7 @@ dependencies:
   - bokeh>=3.8
   - charset-normalizer>=3.3
   - gymnasium
+  - holoviews>=1.21
   - jinja2>=3.1
   - jupyterlab>=4
   - numpy>=1.26

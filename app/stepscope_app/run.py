@@ -13,6 +13,7 @@ from stepscope.errors import UsageError, warn
 from stepscope.runinfo import catalog
 from stepscope.store.layout import PathLike
 from stepscope.store.schema import Array
+from stepscope_app.comparing.diff import diff
 from stepscope_app.data import event_tables, imported, kept_frames, time_split
 from stepscope_app.data.run_data import RunData
 from stepscope_app.data.sql import Database
@@ -133,6 +134,24 @@ class Run:
         if not all(isinstance(finding, Finding) for finding in own):
             raise UsageError("A detector must give stepscope.Finding objects.")
         return diagnosis.worst_first([*result.findings, *own])
+
+    def plot(self, name: str = "reward", *, x: str = "time", stream: str | None = None) -> Any:
+        """Returns a HoloViews plot of the run so far, with its findings overlaid.
+
+        `name` is "reward", "latency", "memory", "gpu", "episodes", "time_split" or "metric:NAME",
+        and `x` is "time", "step" or "episode". `stream` limits it to one env.
+        """
+        from stepscope_app.plots import named
+
+        return self._read(lambda data: named.plot(data, name, x, stream))
+
+    def diff(self, other: Run | PathLike) -> Any:
+        """Returns what differs from another run: a Run, or a name, id or path in the same store."""
+        if not isinstance(other, Run):
+            other = Run(other, self.path.parent)
+        # Always in one order, so that two threads cannot each hold the lock that the other needs.
+        one, two = sorted((self, other), key=id)
+        return one._read(lambda _: two._read(lambda _: diff(self._data, other._data)))
 
     def view(self, name: str = "dashboard") -> Any:
         """Returns the dashboard, or one of its views, as a Panel object for a notebook."""

@@ -18,7 +18,7 @@ from stepscope_app.findings.common import identity
 from stepscope_app.findings.common.model import Finding, occurrence_table
 from stepscope_app.findings.diagnosis import Diagnosis, diagnose
 from stepscope_app.findings.verdict_cache import save_verdict
-from stepscope_app.views.base.filters import is_fault
+from stepscope_app.plots.filters import is_fault, visible_streams
 
 AXES = ("time", "step", "episode")
 # The parameters of a Selection that the user sets, and that a link holds.
@@ -55,7 +55,7 @@ class Selection(param.Parameterized):
     finding = param.String("", doc="A key of `findings`, or empty where a moment is inspected.")
     occurrence = param.Integer(0, doc="An index into the finding's occurrences.")
     moment = param.Parameter(None, doc="Unix seconds; None for the run's latest.")
-    stream = param.String("", doc="The name of the stream that is inspected.")
+    stream = param.String("", doc="The name of the stream that is picked, or empty for all.")
     window = param.Parameter(None, doc="The visible Unix seconds; None follows the whole run.")
     axis = param.String("time", doc="One of AXES.")
     scalars = param.List([], doc="The logged values that have a lane.")
@@ -83,8 +83,22 @@ class Selection(param.Parameterized):
         return self.findings.get(self.finding)
 
     @property
+    def picked_stream(self) -> Stream | None:
+        """The stream that the lanes and the inspector are limited to; None for all."""
+        return next((one for one in visible_streams(self.data) if one.name == self.stream), None)
+
+    @property
+    def occurrences(self) -> pd.DataFrame | None:
+        """The chosen finding's occurrences: only those in the picked stream, if it has any."""
+        if self.chosen is None:
+            return None
+        table, stream = occurrence_table(self.chosen), self.picked_stream
+        own = table if stream is None else table[table["stream_id"].eq(stream.id).fillna(False)]
+        return own if len(own) else table
+
+    @property
     def chosen_occurrence(self) -> pd.Series | None:
-        if self.chosen is None or (occurrences := occurrence_table(self.chosen)).empty:
+        if (occurrences := self.occurrences) is None or occurrences.empty:
             return None
         return occurrences.iloc[self.occurrence % len(occurrences)]
 
@@ -97,13 +111,15 @@ class Selection(param.Parameterized):
 
     @property
     def inspected_stream(self) -> Stream | None:
-        streams = self.data.record.streams
         occurrence = self.chosen_occurrence
-        if occurrence is not None and pd.notna(occurrence["stream_id"]):
-            return streams.get(int(occurrence["stream_id"]))
-        named = (one for one in streams.values() if one.name == self.stream and not one.is_hidden)
-        any_stream = None if self.data.has(Has.STEPS) else next(iter(streams.values()), None)
-        return next(named, None) or places.stream_of(self.data, None) or any_stream
+        if not self.stream and occurrence is not None and pd.notna(occurrence["stream_id"]):
+            return self.data.record.streams.get(int(occurrence["stream_id"]))
+        return self.picked_stream or self._default_stream
+
+    @property
+    def _default_stream(self) -> Stream | None:
+        streams = () if self.data.has(Has.STEPS) else self.data.record.streams.values()
+        return places.stream_of(self.data, None) or next(iter(streams), None)
 
     def refresh(self) -> None:
         """Reads the run's new rows, and diagnoses it again if that is due."""
@@ -144,21 +160,38 @@ class Selection(param.Parameterized):
 
     def choose(self, finding: str, occurrence: int = 0) -> None:
         """Inspects an occurrence of a finding, and zooms every lane to it."""
-        with self.data.lock:
+        with self.data.lock, param.parameterized.batch_call_watchers(self):
             self._suggested = ""
-            chosen = self.findings.get(finding)
-            if chosen is None or (occurrences := occurrence_table(chosen)).empty:
-                self.change(finding=finding, occurrence=0)
-                return
-            occurrence %= len(occurrences)
-            window = close_up(self.data, occurrences.iloc[occurrence])
-            self.change(finding=finding, occurrence=occurrence, moment=None, window=window)
+            self.change(finding=finding, occurrence=0)
+            if self._is_elsewhere():
+                self.stream = ""
+            if (occurrences := self.occurrences) is not None and len(occurrences):
+                occurrence %= len(occurrences)
+                window = close_up(self.data, occurrences.iloc[occurrence])
+                self.change(occurrence=occurrence, moment=None, window=window)
+
+    def pick_stream(self, name: str) -> None:
+        """Limits the views to a stream, or with "" shows all. The zoom stays."""
+        with self.data.lock, param.parameterized.batch_call_watchers(self):
+            moment = self.inspected_moment
+            self.change(stream=name, occurrence=0)
+            if self._is_elsewhere():
+                self.change(finding="", moment=moment)
+
+    def _is_elsewhere(self) -> bool:
+        """Whether the chosen finding is about other streams than the picked one."""
+        stream, occurrences = self.picked_stream, self.occurrences
+        if stream is None or occurrences is None:
+            return False
+        return bool(occurrences["stream_id"].dropna().ne(stream.id).any())
 
     def inspect(self, moment: float, stream: Stream | None = None) -> None:
         """Inspects a moment in place of a finding, and leaves the lanes where they are."""
         if math.isfinite(moment):
             stream = stream or self.inspected_stream
-            self.change(finding="", moment=moment, stream=stream.name if stream else "")
+            is_default = stream is self._default_stream and not self.stream
+            name = "" if stream is None or is_default else stream.name
+            self.change(finding="", moment=moment, stream=name)
 
     def reveal(self, moment: float, stream: Stream | None = None) -> None:
         """Inspects a moment, and moves the lanes there if it is outside the window."""

@@ -9,6 +9,7 @@ from bokeh import models
 
 from stepscope_app.colours import BLUE, VERMILION
 from stepscope_app.findings.common.model import Association, Finding, basis_of
+from stepscope_app.plots import style
 from stepscope_app.views.base import figures, markup
 from stepscope_app.views.base.labels import finding_name
 from stepscope_app.views.base.markup import tag
@@ -25,7 +26,7 @@ def association_plot(association: Association) -> Any:
     plot = figures.new_figure(1, y_range=(1.5, -0.5))
     labels = [f"affected ({len(basis.affected):,})", f"healthy ({len(basis.healthy):,})"]
     figures.label_rows(plot, labels, 34)
-    plot.xaxis.formatter = figures.formatter(_UNITS.get(basis.unit, "number"))
+    plot.xaxis.formatter = style.formatter(_UNITS.get(basis.unit, "number"))
     if not basis.unit:
         is_metric = association.signal.startswith("metric:")
         plot.xaxis.axis_label = "value" if is_metric else "times just before"

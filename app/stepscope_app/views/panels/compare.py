@@ -19,9 +19,10 @@ from stepscope_app.findings.common.identity import problem_id
 from stepscope_app.findings.common.model import Finding, occurrence_table
 from stepscope_app.findings.detectors import KINDS
 from stepscope_app.findings.diagnosis import diagnose
+from stepscope_app.plots import style
+from stepscope_app.plots.binning.axis import LABELS, axis_of
+from stepscope_app.plots.filters import is_fault
 from stepscope_app.views.base import figures, markup
-from stepscope_app.views.base.axis import LABELS, axis_of
-from stepscope_app.views.base.filters import is_fault
 from stepscope_app.views.base.labels import run_label
 from stepscope_app.views.base.markup import button, tag
 from stepscope_app.views.base.selection import toggled
@@ -98,11 +99,11 @@ class Compare(View):
         self._plot = figures.new_figure(1, y_range=(1, 0))
         self._plot.min_border_left = 190
         self._bars = figures.source("right", "y")
-        style = {"color": GREY, "fill_alpha": 0.2, "line_color": None}
-        self._plot.hbar("y", 0.5, "right", source=self._bars, **style)
+        options = {"color": GREY, "fill_alpha": 0.2, "line_color": None}
+        self._plot.hbar("y", 0.5, "right", source=self._bars, **options)
         self._marks = figures.source("x", "y", "colour", "size", "text")
-        style = {"color": "colour", "size": "size", "marker": "diamond", "line_color": None}
-        figures.add_tooltip(self._plot, self._plot.scatter("x", "y", source=self._marks, **style))
+        options = {"color": "colour", "size": "size", "marker": "diamond", "line_color": None}
+        figures.add_tooltip(self._plot, self._plot.scatter("x", "y", source=self._marks, **options))
         return column(self._controls, plot_pane(self._plot))
 
     def draw(self) -> None:
@@ -136,14 +137,14 @@ class Compare(View):
 
     def _draw_plot(self, outlines: list[Outline]) -> None:
         figures.label_rows(self._plot, [outline.label for outline in outlines], 30, max_chars=28)
-        figures.set_x_unit(self._plot, self._unit)
+        style.set_x_unit(self._plot, self._unit)
         self._plot.xaxis.axis_label = LABELS[self._unit]
         lengths = [outline.length[self._unit] for outline in outlines]
         figures.fill(self._bars, {"right": lengths, "y": list(range(len(outlines)))})
         marks = []
         for row, outline in enumerate(outlines):
             for finding, onsets in reversed(outline.findings):
-                xs, colour = onsets[self._unit], figures.SEVERITY_COLOURS[finding.severity]
+                xs, colour = onsets[self._unit], style.SEVERITY_COLOURS[finding.severity]
                 first, *later = xs[:: 1 + len(xs) // MAX_MARKS_PER_FINDING].tolist()
                 marks.append((first, row, colour, 16, finding.summary[:200]))
                 marks += [(x, row, colour, 7, KINDS[finding.kind].title) for x in later]

@@ -18,8 +18,8 @@ from stepscope_app.data.contents import Has
 from stepscope_app.data.digests import timing
 from stepscope_app.findings.common.model import occurrence_table
 from stepscope_app.findings.detectors import KINDS
+from stepscope_app.plots.filters import is_fault, visible_streams
 from stepscope_app.views.base import figures, markup
-from stepscope_app.views.base.filters import is_fault, visible_streams
 from stepscope_app.views.base.markup import tag
 from stepscope_app.views.base.surface import Surface
 from stepscope_app.views.base.view import View, column, plot_pane

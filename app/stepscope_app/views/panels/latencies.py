@@ -6,7 +6,8 @@ from stepscope import words
 from stepscope_app.data import time_split
 from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData
-from stepscope_app.views.base import figures, markup
+from stepscope_app.plots import style
+from stepscope_app.views.base import markup
 from stepscope_app.views.base.markup import Html, tag
 from stepscope_app.views.base.view import CardView
 
@@ -22,7 +23,7 @@ def latency_card(data: RunData) -> Html:
     seconds_by_timer = time_split.time_split(data)
     split = {timing.phase_name(name): seconds for name, seconds in seconds_by_timer.items()}
     total = sum(split.values())
-    colours = figures.wait_colours(data, list(split))
+    colours = style.wait_colours(data, list(split))
     shares = (
         tag("", style=f"flex:{seconds / total};background:{colours[name]}", title=name)
         for name, seconds in split.items()

@@ -18,8 +18,9 @@ from stepscope_app.data import imported, places
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common.model import Finding, occurrence_table
 from stepscope_app.findings.diagnosis import diagnose
+from stepscope_app.plots.binning.axis import axis_of
+from stepscope_app.plots.binning.viewport import Viewport
 from stepscope_app.views.base import markup
-from stepscope_app.views.base.axis import axis_of
 from stepscope_app.views.base.cards import finding_card, verdict_card
 from stepscope_app.views.base.markup import BEHAVIOUR, STYLE, Html, tag
 from stepscope_app.views.base.selection import close_up
@@ -32,7 +33,7 @@ from stepscope_app.views.report.anonymity import anonymizer
 from stepscope_app.views.timeline.events import ScalarLane
 from stepscope_app.views.timeline.findings import FindingsLane
 from stepscope_app.views.timeline.frames import FramesLane
-from stepscope_app.views.timeline.lane import Lane, Viewport
+from stepscope_app.views.timeline.lane import Lane
 from stepscope_app.views.timeline.resources import MemoryLane
 from stepscope_app.views.timeline.stack import ALL_LANES, LaneStack
 from stepscope_app.views.timeline.timing import LatencyLane

@@ -16,10 +16,12 @@ from stepscope_app.data.digests import merging
 from stepscope_app.data.grouping import concatenate, select
 from stepscope_app.findings.common.model import occurrence_table
 from stepscope_app.findings.detectors import KINDS
+from stepscope_app.plots import style
+from stepscope_app.plots.binning.viewport import Viewport, stacked
+from stepscope_app.plots.filters import is_fault, visible_streams
 from stepscope_app.views.base import figures
-from stepscope_app.views.base.filters import is_fault, visible_streams
 from stepscope_app.views.timeline.findings import range_boxes
-from stepscope_app.views.timeline.lane import Lane, Viewport, coloured, stacked
+from stepscope_app.views.timeline.lane import Lane, coloured
 
 MAX_ROWS = 8
 ROW_HEIGHT = 16
@@ -71,7 +73,7 @@ class EpisodesLane(Lane):
                 occurrences = occurrence_table(finding).dropna(subset="stream_id")
                 rows = occurrences["stream_id"].astype("int64").map(row_of).fillna(shown)
                 boxes = range_boxes(viewport, occurrences, rows.to_numpy(float), _BOX_RADIUS)
-                faults.append(coloured(boxes, figures.SEVERITY_COLOURS[finding.severity]))
+                faults.append(coloured(boxes, style.SEVERITY_COLOURS[finding.severity]))
         figures.fill(self._faults, stacked(faults))
         self.set_heading("Episodes", {"with a fault": VERMILION} if faults else {})
 

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from stepscope import words
-from stepscope.store import schema
 from stepscope_app.colours import BLUE, GREEN, GREY, ORANGE, PINK, VERMILION
-from stepscope_app.data import digests, event_tables
-from stepscope_app.data.grouping import select, sorted_by
-from stepscope_app.data.run_data import RunData
+from stepscope_app.data import event_tables
+from stepscope_app.plots import style
+from stepscope_app.plots.binning.metrics import metric_line
+from stepscope_app.plots.binning.viewport import Viewport, stacked
 from stepscope_app.views.base import figures
-from stepscope_app.views.timeline.lane import Lane, Viewport, fill_lines, stacked
+from stepscope_app.views.timeline.lane import Lane, fill_lines
 
 ROW_HEIGHT = 13
 _ROWS = {
@@ -37,8 +37,8 @@ _WORDS = {
 class EventsLane(Lane):
     def build(self) -> None:
         self._ticks = figures.source("x", "y", "colour", "text")
-        style = {"marker": "dash", "angle": np.pi / 2, "size": 9, "line_width": 2}
-        ticks = self.plot.scatter("x", "y", source=self._ticks, color="colour", **style)
+        options = {"marker": "dash", "angle": np.pi / 2, "size": 9, "line_width": 2}
+        ticks = self.plot.scatter("x", "y", source=self._ticks, color="colour", **options)
         figures.add_tooltip(self.plot, ticks)
 
     def draw(self, viewport: Viewport) -> None:
@@ -79,12 +79,6 @@ def _ticks(viewport: Viewport, events: pd.DataFrame, row: int, colour: str) -> d
     }
 
 
-def scalar_names(data: RunData) -> dict[str, int]:
-    """Returns the id of each logged value by its name, in alphabetical order."""
-    names = np.unique(data.digest(digests.METRIC_BINS)["name"]).tolist()
-    return dict(sorted((data.record.names.get(name, "?"), name) for name in names))
-
-
 class ScalarLane(Lane):
     height = 52
 
@@ -97,25 +91,15 @@ class ScalarLane(Lane):
         self._dots = figures.source("x", "y", "text")
         dots = self.plot.scatter("x", "y", source=self._dots, size=3, color=BLUE)
         figures.add_tooltip(self.plot, dots)
-        self.plot.yaxis.formatter = figures.formatter("number")
+        self.plot.yaxis.formatter = style.formatter("number")
         self.set_heading(self._name, note="logged")
 
     def draw(self, viewport: Viewport) -> None:
-        name = scalar_names(viewport.data).get(self._name, -1)
-        if viewport.is_zoomed_in:
-            rows = viewport.data.rows("signals", viewport.start, viewport.end)
-            is_own = (rows["kind"] == schema.METRIC) & (rows["name"].astype(np.int64) == name)
-            times, values = rows["time"][is_own] / 1e9, rows["value"][is_own]
-        else:
-            bins = viewport.data.digest(digests.METRIC_BINS, viewport.start, viewport.end)
-            bins = select(bins, bins["name"] == name)
-            times = np.append(bins["start"], bins["end"])
-            values = np.append(bins["low"], bins["high"])
-        points = sorted_by(select({"time": times, "value": values}, np.abs(values) < 1e300), "time")
-        xs, ys = viewport.line(points["time"], points["value"])
+        xs, ys = metric_line(viewport, self._name)
         fill_lines(self._line, {self._name: (xs, ys)}, {self._name: BLUE})
         few = {"x": xs, "y": ys, "text": [words.number(y) for y in ys]} if len(xs) <= 200 else {}
         figures.fill(self._dots, few)
+        ys = ys[~np.isnan(ys)]
         if len(ys):
             margin = 0.12 * (np.ptp(ys) or abs(ys[0]) or 1)
             self.plot.y_range.update(start=ys.min() - margin, end=ys.max() + margin)

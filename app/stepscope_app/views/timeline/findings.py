@@ -7,11 +7,12 @@ import pandas as pd
 
 from stepscope.store.schema import Array, Columns
 from stepscope_app.findings.common.model import Finding, occurrence_table
+from stepscope_app.plots.binning.viewport import Viewport, stacked
+from stepscope_app.plots.filters import is_fault
+from stepscope_app.plots.style import SEVERITY_COLOURS
 from stepscope_app.views.base import figures
-from stepscope_app.views.base.figures import SEVERITY_COLOURS
-from stepscope_app.views.base.filters import is_fault
 from stepscope_app.views.base.labels import finding_name
-from stepscope_app.views.timeline.lane import BOX_SIDES, Lane, Viewport, coloured, stacked
+from stepscope_app.views.timeline.lane import BOX_SIDES, Lane, coloured
 
 ROW_HEIGHT = 14
 

@@ -11,9 +11,11 @@ from stepscope_app.data import digests
 from stepscope_app.data.grouping import select, sorted_by
 from stepscope_app.findings.common.model import occurrence_table
 from stepscope_app.findings.detectors import KINDS
+from stepscope_app.plots import style
+from stepscope_app.plots.binning.viewport import Viewport, stacked
 from stepscope_app.views.base import figures
 from stepscope_app.views.timeline.findings import range_boxes
-from stepscope_app.views.timeline.lane import Lane, Viewport, coloured, fill_lines, stacked
+from stepscope_app.views.timeline.lane import Lane, coloured, fill_lines
 
 CHANGE = "change from the frame before"
 _IMAGE_COLOURS = (BLUE, PINK, ORANGE, SKY, YELLOW)
@@ -49,7 +51,7 @@ class FramesLane(Lane):
             if KINDS[finding.kind].is_about_frames:
                 occurrences = occurrence_table(finding)
                 own = occurrences[occurrences["stream_id"].eq(stream.id).fillna(False)]
-                colour = figures.SEVERITY_COLOURS[finding.severity]
+                colour = style.SEVERITY_COLOURS[finding.severity]
                 faults.append(coloured(range_boxes(viewport, own, 0, 300), colour))
         figures.fill(self._faults, stacked(faults))
 

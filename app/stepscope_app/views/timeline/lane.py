@@ -1,114 +1,19 @@
-"""The base class of the timeline's lanes, and the viewport that they draw."""
+"""The base class of the timeline's lanes."""
 
 from __future__ import annotations
 
-import functools
-from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 from bokeh import models
 
 from stepscope.runinfo.streams import Stream
-from stepscope.store.schema import Array, Columns
-from stepscope_app.data import digests
-from stepscope_app.data.chunks import Chunk
+from stepscope.store.schema import Columns
 from stepscope_app.data.contents import Has
-from stepscope_app.data.digests.timing import BINS_PER_SEGMENT
-from stepscope_app.data.grouping import begins_group, bounds, concatenate, reduce_groups, select
-from stepscope_app.data.run_data import RunData
-from stepscope_app.findings.common.model import Finding
+from stepscope_app.plots.binning.viewport import Lines, Viewport
 from stepscope_app.views.base import figures, markup
-from stepscope_app.views.base.axis import Axis
 
-COLUMNS = 600
-# A range with more steps than this is drawn from the digests' bins instead of from the rows.
-MAX_STEPS_READ = 150_000
-# A segment that is narrower than this many columns has its bins merged into this many.
-NARROW_COLUMNS = 8
 BOX_SIDES = ("left", "right", "top", "bottom")
-
-Lines = dict[str, tuple[Array, Array]]  # the xs and ys of each line, by its name
-
-
-@dataclass(frozen=True)
-class Viewport:
-    """The visible range of a run, in Unix seconds, divided into columns of about a pixel."""
-
-    data: RunData
-    axis: Axis
-    start: float
-    end: float
-    findings: dict[str, Finding]
-    stream: Stream | None = None
-    columns: int = COLUMNS
-    shared: dict[str, Columns] = field(default_factory=dict)  # what several lanes need
-
-    @functools.cached_property
-    def edges(self) -> Array:
-        """The edges of the columns, on the x axis."""
-        return np.linspace(self.axis.x(self.start), self.axis.x(self.end), self.columns + 1)
-
-    @functools.cached_property
-    def call_bins(self) -> Columns:
-        """The visible bins of the calls' durations, merged where a segment is narrow."""
-        narrow = NARROW_COLUMNS * (self.end - self.start) / self.columns
-        parts = [
-            _merged_bins(chunk)
-            if chunk.time_range[1] - chunk.time_range[0] < narrow
-            else chunk.digest[digests.CALL_BINS]
-            for chunk in self.data.digested("calls")
-            if chunk.digest and self.overlaps(*chunk.time_range)
-        ]
-        return self.visible(stacked(parts) or digests.CALL_BINS.empty())
-
-    @functools.cached_property
-    def is_zoomed_in(self) -> bool:
-        """Whether so few steps are visible that their rows can be read one by one."""
-        progress = self.data.digest(digests.PROGRESS, self.start, self.end)
-        is_inside = (progress["time"] >= self.start) & (progress["time"] <= self.end)
-        return bool(progress["steps"][is_inside].sum() <= MAX_STEPS_READ)
-
-    def overlaps(self, starts: Any, ends: Any) -> Any:
-        """Returns whether a range of time is at least partly visible, or a mask for many ranges."""
-        return (ends >= self.start) & (starts <= self.end)
-
-    def visible(self, rows: Columns) -> Columns:
-        return select(rows, self.overlaps(rows["start"], rows["end"]))
-
-    def visible_digest(self, part: digests.Part) -> Columns:
-        return self.visible(self.data.digest(part, self.start, self.end))
-
-    def column_of(self, times: Array) -> Array:
-        width = max(self.edges[1] - self.edges[0], 1e-12)
-        columns: Array = np.clip((self.axis.x(times) - self.edges[0]) // width, -1, self.columns)
-        return columns.astype(np.intp)
-
-    def band(self, starts: Array, ends: Array, low: Array, high: Array) -> Columns:
-        """Returns a box from each column's lowest to its highest value, so no spike is lost."""
-        columns = self.column_of(starts)
-        order = np.argsort(columns, kind="stable")
-        first = np.flatnonzero(begins_group(columns[order]))
-        return {
-            "left": self.axis.x(reduce_groups(np.minimum, starts[order], first)),
-            "right": self.axis.x(reduce_groups(np.maximum, ends[order], first)),
-            "bottom": reduce_groups(np.fmin, low[order].astype(float), first),
-            "top": reduce_groups(np.fmax, high[order].astype(float), first),
-        }
-
-    def line(self, times: Array, values: Array) -> tuple[Array, Array]:
-        """Returns the xs and ys of a line through each column's extremes. Times must be sorted."""
-        values = values.astype(float, copy=False)
-        known = ~np.isnan(values)
-        times, values = times[known], values[known]
-        first, last = np.searchsorted(times, [self.start, self.end])
-        times, values = times[max(0, first - 1) : last + 1], values[max(0, first - 1) : last + 1]
-        if len(times) <= 2 * self.columns:
-            return self.axis.x(times), values
-        band = self.band(times, times, values, values)
-        pairs = ((band["left"], band["right"]), (band["bottom"], band["top"]))
-        xs, ys = (np.stack(pair, axis=1).ravel() for pair in pairs)
-        return xs, ys
 
 
 class Lane:
@@ -161,27 +66,6 @@ class Lane:
         )
         figures.add_tooltip(self.plot, renderer)
         return lines
-
-
-def _merged_bins(chunk: Chunk) -> Columns:
-    if "merged_bins" not in chunk.derived and chunk.digest is not None:
-        bins = chunk.digest[digests.CALL_BINS]
-        nth = np.arange(len(bins["timer"])) // (BINS_PER_SEGMENT // NARROW_COLUMNS)
-        first, last = bounds(begins_group(bins["timer"], nth))
-        chunk.derived["merged_bins"] = {
-            **select(bins, first),
-            "end": bins["end"][last],
-            "total": reduce_groups(np.add, bins["total"], first),
-            "low": reduce_groups(np.minimum, bins["low"], first),
-            "high": reduce_groups(np.maximum, bins["high"], first),
-        }
-    merged: Columns = chunk.derived["merged_bins"]
-    return merged
-
-
-def stacked(parts: list[Columns]) -> Columns:
-    """Concatenates tables. Returns a table with no columns if there are none."""
-    return dict(concatenate(parts)) if parts else {}
 
 
 def coloured(boxes: Columns, colour: str, text: str | None = None) -> Columns:

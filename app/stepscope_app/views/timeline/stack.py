@@ -10,13 +10,15 @@ from bokeh.models.annotations.geometry import Span
 
 from stepscope_app.colours import BLUE, GREY
 from stepscope_app.data.contents import Has
+from stepscope_app.plots import style
+from stepscope_app.plots.binning.axis import LABELS
+from stepscope_app.plots.binning.viewport import Viewport
 from stepscope_app.views.base import figures
-from stepscope_app.views.base.axis import LABELS
 from stepscope_app.views.timeline.episodes import EpisodesLane
 from stepscope_app.views.timeline.events import EventsLane
 from stepscope_app.views.timeline.findings import FindingsLane
 from stepscope_app.views.timeline.frames import FramesLane
-from stepscope_app.views.timeline.lane import Lane, Viewport
+from stepscope_app.views.timeline.lane import Lane
 from stepscope_app.views.timeline.resources import CpuLane, GpuLane, MemoryLane
 from stepscope_app.views.timeline.timing import LatencyLane, TimeSplitLane
 
@@ -69,7 +71,7 @@ class LaneStack:
         if unit != self._unit:
             self._unit = unit
             for ruler in self._rulers:
-                figures.set_x_unit(ruler, unit)
+                style.set_x_unit(ruler, unit)
             self._rulers[-1].xaxis.axis_label = LABELS[unit]
         for lane in self.lanes:
             if viewport.data.has(lane.needs):

@@ -9,15 +9,17 @@ from bokeh import events, models
 
 from stepscope_app.colours import BLUE
 from stepscope_app.findings.common.model import occurrence_table
+from stepscope_app.plots.binning.axis import Axis, axis_of, units_of
+from stepscope_app.plots.binning.metrics import metric_names
+from stepscope_app.plots.binning.viewport import Viewport
 from stepscope_app.views.base import figures, markup
-from stepscope_app.views.base.axis import Axis, axis_of, units_of
 from stepscope_app.views.base.markup import button, tag
 from stepscope_app.views.base.selection import AXES, USER_CHOICES, toggled
 from stepscope_app.views.base.surface import Surface
 from stepscope_app.views.base.view import CARD, View, column, plot_pane
-from stepscope_app.views.timeline.events import ScalarLane, scalar_names
+from stepscope_app.views.timeline.events import ScalarLane
 from stepscope_app.views.timeline.findings import FindingsLane, Minimap
-from stepscope_app.views.timeline.lane import Lane, Viewport
+from stepscope_app.views.timeline.lane import Lane
 from stepscope_app.views.timeline.stack import LaneStack
 
 MIN_WINDOW_SECONDS = 1e-4
@@ -80,7 +82,7 @@ class Timeline(View):
         is_whole = selection.window is None
         scalars = {
             name: ("✓ " if name in selection.scalars else "") + name
-            for name in scalar_names(self.data)
+            for name in metric_names(self.data)
         }
         units = {unit: unit.capitalize() for unit in units_of(self.data)}
         picker = markup.dropdown("scalar", {"": "Logged values…", **scalars}, "", "Logged values")
@@ -103,7 +105,7 @@ class Timeline(View):
             self.selection.change(scalars=toggled(self.selection.scalars, name))
 
     def _match_scalars(self) -> None:
-        wanted = [name for name in self.selection.scalars if name in scalar_names(self.data)]
+        wanted = [name for name in self.selection.scalars if name in metric_names(self.data)]
         for name in set(self._scalars).difference(wanted):
             self.stack.remove(self._scalars.pop(name))
         for name in wanted:

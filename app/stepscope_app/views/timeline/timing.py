@@ -5,82 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from stepscope import words
-from stepscope.store import schema
-from stepscope.store.schema import Array, Columns
-from stepscope_app.data import digests, time_split
 from stepscope_app.data.contents import Has
-from stepscope_app.data.digests import timing
-from stepscope_app.data.grouping import begins_group, select
+from stepscope_app.plots import style
+from stepscope_app.plots.binning.viewport import Viewport, stacked
+from stepscope_app.plots.binning.waits import latency_bands, time_shares
 from stepscope_app.views.base import figures
-from stepscope_app.views.timeline.lane import BOX_SIDES, Lane, Viewport, coloured, stacked
-
-_CALL_TIMERS = {schema.STEP: timing.STEP, schema.RESET: timing.RESET, schema.RENDER: timing.RENDER}
-_FIELDS = ("source", "timer", "start", "end", "low", "high", "total")
-MAX_PHASES = 4
-SHARE_COLUMNS = 200
-# Shorter waits are drawn at this height, since a log axis has no zero.
-MIN_SECONDS = 1e-7
-
-
-def _waits(viewport: Viewport) -> Columns:
-    """Returns the visible calls, gaps and phases: each by itself if zoomed in, else in bins."""
-    if "waits" not in viewport.shared:
-        read = _single_waits if viewport.is_zoomed_in else _binned_waits
-        is_imported = viewport.data.has(Has.ITERATIONS)
-        viewport.shared["waits"] = (_imported_waits if is_imported else read)(viewport)
-    return viewport.shared["waits"]
-
-
-def _binned_waits(viewport: Viewport) -> Columns:
-    parts = [viewport.call_bins, viewport.visible_digest(digests.PHASE_BINS)]
-    return stacked([{name: part[name] for name in _FIELDS} for part in parts])
-
-
-def _single_waits(viewport: Viewport) -> Columns:
-    calls = viewport.data.rows("calls", viewport.start, viewport.end)
-    calls = select(calls, begins_group(calls["time"], calls["duration"]))
-    sources = calls["stream"] >> schema.MEMBER_BITS << schema.MEMBER_BITS
-    starts, seconds, gaps = calls["time"] / 1e9, calls["duration"] / 1e9, calls["gap"] / 1e9
-    is_timed = calls["flags"] & schema.NO_DURATION == 0
-    parts = [
-        select(_as_bins(sources, timer, starts, seconds), is_timed & (calls["kind"] == kind))
-        for kind, timer in _CALL_TIMERS.items()
-    ]
-    parts.append(select(_as_bins(sources, timing.GAP, starts - gaps, gaps), gaps >= 0))
-    signals = viewport.data.rows("signals", viewport.start, viewport.end)
-    phases = select(signals, signals["kind"] == schema.PHASE)
-    starts, seconds = phases["time"] / 1e9, phases["duration"] / 1e9
-    parts.append(_as_bins(phases["source"], phases["name"].astype(np.int64), starts, seconds))
-    return stacked(parts)
-
-
-def _imported_waits(viewport: Viewport) -> Columns:
-    """Returns iterations and their parts, or else episodes. An imported run times no calls."""
-    bins = viewport.visible_digest(digests.PHASE_BINS)
-    if len(bins["start"]):
-        return {name: bins[name] for name in _FIELDS}
-    rows = viewport.visible_digest(digests.STORED_EPISODES)
-    seconds = rows["end"] - rows["start"]
-    return select(_as_bins(rows["stream"], timing.EPISODE, rows["start"], seconds), seconds > 0)
-
-
-def _as_bins(sources: Array, timer: Array | int, starts: Array, seconds: Array) -> Columns:
-    """Returns waits in the form of the digests' bins, with one wait in each bin."""
-    timers = np.full(len(starts), timer)
-    values = (sources, timers, starts, starts + seconds, seconds, seconds, seconds)
-    return dict(zip(_FIELDS, values, strict=True))
-
-
-def _by_name(viewport: Viewport, rows: Columns) -> dict[str, Columns]:
-    """Groups waits by the name of their timer. Keeps only the phases that take the most time."""
-    timers, index = np.unique(rows["timer"], return_inverse=True)
-    totals = np.bincount(index, rows["total"], len(timers))
-    longest_first = timers[np.argsort(-totals)]
-    phases = longest_first[longest_first > timing.LAST_BUILTIN_TIMER].tolist()
-    names: dict[str, list[int]] = {}
-    for timer in [*timers[timers < timing.GC].tolist(), *phases[:MAX_PHASES]]:
-        names.setdefault(timing.phase_name(viewport.data.timer_name(timer)), []).append(timer)
-    return {name: select(rows, np.isin(rows["timer"], own)) for name, own in names.items()}
+from stepscope_app.views.timeline.lane import BOX_SIDES, Lane, coloured
 
 
 class LatencyLane(Lane):
@@ -94,21 +24,19 @@ class LatencyLane(Lane):
         self.plot.segment("x", "y", "until", "y", line_width=1.5, **peaks)
         dots = self.plot.scatter("x", "y", size=3, line_color=None, **peaks)
         figures.add_tooltip(self.plot, dots)
-        self.plot.yaxis.formatter = figures.formatter("seconds")
+        self.plot.yaxis.formatter = style.formatter("seconds")
         self.plot.yaxis[0].ticker.desired_num_ticks = 4
 
     def draw(self, viewport: Viewport) -> None:
-        data, by_name = viewport.data, _by_name(viewport, _waits(viewport))
+        data, by_name = viewport.data, latency_bands(viewport)
         if not self.show(bool(by_name or (data.record.streams and data.has(Has.STEPS)))):
             return
         # The legend names the whole after its parts.
-        colours = figures.wait_colours(data, sorted(by_name, key=lambda name: name == "iteration"))
+        colours = style.wait_colours(data, sorted(by_name, key=lambda name: name == "iteration"))
         self.set_heading("Latency", colours, "shortest to longest")
         bands, peaks = [], []
         for name in sorted(by_name, key=lambda name: (name != "gap", name == "step")):
-            rows = by_name[name]
-            lows, highs = (np.maximum(rows[side], MIN_SECONDS) for side in ("low", "high"))
-            band = coloured(viewport.band(rows["start"], rows["end"], lows, highs), colours[name])
+            band = coloured(by_name[name], colours[name])
             bands.append({**band, "right": band["left" if viewport.is_zoomed_in else "right"]})
             texts = [f"{name}: {words.duration(top)}" for top in band["top"].tolist()]
             peak = {"x": band["left"], "until": band["right"], "y": band["top"]}
@@ -129,51 +57,12 @@ class TimeSplitLane(Lane):
         self.plot.quad(*BOX_SIDES, source=self._shares, color="colour")
         self.plot.y_range.update(start=0, end=100)
         self.plot.yaxis.ticker = [0, 100]
-        self.plot.yaxis.formatter = figures.formatter("percent")
+        self.plot.yaxis.formatter = style.formatter("percent")
 
     def draw(self, viewport: Viewport) -> None:
-        rows = _waits(viewport)
-        phases = time_split.phases_between_calls(viewport.data)
-        counted = [*_CALL_TIMERS.values(), timing.STEP_WITH_RESET, *phases]
-        by_name = _by_name(viewport, select(rows, np.isin(rows["timer"], counted)))
-        if not self.show(bool(by_name)):
-            return
-        edges = np.linspace(viewport.edges[0], viewport.edges[-1], SHARE_COLUMNS + 1)
-        times = np.array([viewport.axis.time(x) for x in edges])
-        spent = {name: _seconds_in(own, times) for name, own in by_name.items()}
-        total = np.maximum(_process_seconds(viewport, rows, times), sum(spent.values()))
-        spent["other"] = total - sum(spent.values())
-        colours = figures.wait_colours(viewport.data, list(spent))
-        self.set_heading("Time split", colours)
-        bottom, parts = np.zeros(SHARE_COLUMNS), []
-        for name, seconds in spent.items():
-            top = bottom + 100 * seconds / np.maximum(total, 1e-12)
-            boxes = {"left": edges[:-1], "right": edges[1:], "bottom": bottom, "top": top}
-            parts.append(coloured(select(boxes, top > bottom + 0.1), colours[name]))
-            bottom = top
-        figures.fill(self._shares, stacked(parts))
-
-
-def _seconds_in(rows: Columns, times: Array) -> Array:
-    """Returns the seconds spent between each two times. A bin's total is spread evenly over it."""
-    origin = times[0]
-    starts = rows["start"] - origin
-    ends = np.maximum(rows["end"] - origin, starts + 1e-7)
-    rates = rows["total"] / (ends - starts)
-    moments = np.concatenate([starts, ends])
-    order = np.argsort(moments, kind="stable")
-    busy = np.cumsum(np.concatenate([rates, -rates])[order])
-    spent = np.concatenate([[0], np.cumsum(busy[:-1] * np.diff(moments[order]))])
-    seconds: Array = np.maximum(np.diff(np.interp(times - origin, moments[order], spent)), 0)
-    return seconds
-
-
-def _process_seconds(viewport: Viewport, rows: Columns, times: Array) -> Array:
-    """Returns the seconds between each two times, summed over the processes active then."""
-    lives: dict[object, tuple[float, float]] = {}
-    for source in np.unique(rows["source"][rows["timer"] != timing.GC]).tolist():
-        process, own = viewport.data.process_of(source), rows["source"] == source
-        start, end = lives.get(process, (np.inf, -np.inf))
-        lives[process] = min(start, rows["start"][own].min()), max(end, rows["end"][own].max())
-    seconds: Array = np.sum([np.diff(np.clip(times, *life)) for life in lives.values()], axis=0)
-    return seconds
+        shares = time_shares(viewport)
+        if self.show(bool(shares)):
+            colours = style.wait_colours(viewport.data, list(shares))
+            self.set_heading("Time split", colours)
+            parts = [coloured(boxes, colours[name]) for name, boxes in shares.items()]
+            figures.fill(self._shares, stacked(parts))

@@ -1,0 +1,1 @@
+"""HoloViews plots of a run, for `Run.plot` and the views. No Panel here."""

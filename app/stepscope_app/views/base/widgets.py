@@ -1,0 +1,101 @@
+"""Panel's widgets in the page's look. None of them reads its text as markup."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import panel as pn
+
+from stepscope_app.views.base import markup
+from stepscope_app.views.base.markup import STYLE, Content
+
+WIDGET_STYLE = Path(__file__).with_name("widgets.css").read_text()
+TABLE_STYLE = Path(__file__).with_name("table.css").read_text()
+
+
+def text(*contents: Content, **options: Any) -> Any:
+    """Returns a pane for HTML that `markup` has built. `show` replaces its content."""
+    options = {"sizing_mode": "stretch_width", "margin": 0, **options}
+    pane = pn.pane.HTML(disable_math=True, stylesheets=[STYLE], **options)
+    show(pane, *contents)
+    return pane
+
+
+def show(pane: Any, *contents: Content) -> None:
+    pane.object = str(markup.tag(".s", *contents))
+
+
+def button(label: str, on_click: Callable[[], None], **options: Any) -> Any:
+    widget = pn.widgets.Button(name=label, **_styled(options))
+    widget.on_click(lambda event: on_click())
+    return widget
+
+
+def choices(labels: Mapping[str, str], on_change: Callable[[str], object], **options: Any) -> Any:
+    """Returns a row of buttons of which one is pressed. `labels` are by their value."""
+    widget = pn.widgets.RadioButtonGroup(options=_by_label(labels), **_styled(options))
+    return _bound(widget, on_change)
+
+
+def select(
+    name: str, labels: Mapping[str, str], on_change: Callable[[str], object], **options: Any
+) -> Any:
+    """Returns a drop-down list. `name` is its label for screen readers."""
+    widget = pn.widgets.Select(name=name, options=_by_label(labels), **_styled(options))
+    return _bound(widget, on_change)
+
+
+def multi_choice(name: str, on_change: Callable[[list[str]], object], **options: Any) -> Any:
+    return _bound(
+        pn.widgets.MultiChoice(name=name, placeholder=name, **_styled(options)), on_change
+    )
+
+
+def search(name: str, on_change: Callable[[str], object], **options: Any) -> Any:
+    return _bound(pn.widgets.TextInput(name=name, placeholder=name, **_styled(options)), on_change)
+
+
+def update(widget: Any, value: object, labels: Mapping[str, str] | None = None) -> None:
+    """Sets a widget to what the selection says, without taking that for the user's change."""
+    options = {} if labels is None else {"options": _by_label(labels)}
+    widget._is_updating = True
+    try:
+        widget.param.update(**options, value=value)
+    finally:
+        widget._is_updating = False
+
+
+def table(rows: pd.DataFrame, **options: Any) -> Any:
+    """Returns a read-only, sortable table. Cells are text, but column names are read as HTML."""
+    defaults = {"disabled": True, "show_index": False, "sizing_mode": "stretch_width", "margin": 0}
+    options = {**defaults, "layout": "fit_data_stretch", "theme": "simple", **options}
+    return pn.widgets.Tabulator(rows, stylesheets=[TABLE_STYLE], **options)
+
+
+def toolbar(*parts: Any, **options: Any) -> Any:
+    """Returns a row of controls that wraps on a narrow screen."""
+    styles = {"flex-wrap": "wrap", "align-items": "center", "gap": "8px", "padding": "10px 14px"}
+    styles |= options.pop("styles", {})
+    return pn.Row(*parts, sizing_mode="stretch_width", margin=0, styles=styles, **options)
+
+
+def _styled(options: dict[str, Any]) -> dict[str, Any]:
+    return {"margin": 0, "align": "center", "stylesheets": [WIDGET_STYLE], **options}
+
+
+def _by_label(labels: Mapping[str, str]) -> dict[str, str]:
+    """Returns the values by their labels, which are numbered where two are alike."""
+    values: dict[str, str] = {}
+    for value, label in labels.items():
+        label = markup.shown(label)
+        values[f"{label} ({len(values) + 1})" if label in values else label] = value
+    return values
+
+
+def _bound(widget: Any, on_change: Callable[[Any], object]) -> Any:
+    widget._is_updating = False
+    widget.param.watch(lambda event: widget._is_updating or on_change(event.new), "value")
+    return widget
