@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 
 from stepscope.store.layout import Json
+from stepscope_app.data.digests import timing
 from stepscope_app.findings.common.model import Finding
 from stepscope_app.findings.detectors import KINDS
 
@@ -13,7 +14,7 @@ def finding_name(finding: Finding) -> str:
     """Returns the title of the finding's kind, with the call or phase that it is about, if any."""
     timer = finding.evidence.get("place")
     title = KINDS[finding.kind].title
-    return f"{title}: {timer.removeprefix('phase:')}" if isinstance(timer, str) else title
+    return f"{title}: {timing.phase_name(timer)}" if isinstance(timer, str) else title
 
 
 def local_time(moment: float, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
