@@ -63,7 +63,7 @@ def as_text(data: RunData, result: Diagnosis) -> str:
     parts = [f"{record.name} ({record.id}) {record.status}: {figures}".rstrip(": ")]
     if all(finding.severity == INFO for finding in result.findings):
         parts.append(verdict.headline(data, result.findings))
-    parts += map(_describe, result.findings)
+    parts += filter(None, [*map(_describe, result.findings), result.trend])
     if split := time_split.time_split(data):
         parts.append(f"The time went {time_split.describe_split(split)}.")
     if clocks := describe_clocks(data):

@@ -12,6 +12,7 @@ from stepscope import words
 from stepscope.runinfo.imported import Imported
 from stepscope.store import schema
 from stepscope.store.clocks import ROUNDING_SECONDS
+from stepscope.store.schema import Array
 from stepscope_app.data import digests
 from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData, cached_until_refresh
@@ -104,6 +105,16 @@ def logged_memory(data: RunData) -> dict[str, int]:
         for key, name in data.record.names.items()
         if key in logged and _MEMORY.search(name) and not _NOT_MEMORY_IN_USE.search(name)
     }
+
+
+def logged_reward(data: RunData) -> tuple[str, Array] | None:
+    """Returns the name and the finite values, in order of time, of the logged mean return."""
+    name = data.record.imported and data.record.imported.reward
+    if not name:
+        return None
+    bins = data.table(digests.METRIC_BINS).sort_values("start")
+    own = bins[bins["name"].map(data.record.names) == name].dropna()
+    return name, (own["low"] / 2 + own["high"] / 2).to_numpy()
 
 
 def default_metrics(data: RunData) -> list[str]:

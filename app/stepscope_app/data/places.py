@@ -31,6 +31,24 @@ def stream_of(data: RunData, process: Process | None, host: Host | None = None) 
     return next(own, None) or next(on_host, None)
 
 
+def is_one_of_many(data: RunData, stream: Stream, process: Process | None) -> bool:
+    """Whether like streams would stand for the process, or for the run, just as well."""
+    is_own = stream.process is process
+    return any(
+        other.group == stream.group and (other.process is process or not is_own)
+        for other in _busiest_first(data)
+        if other is not stream and other.overlaps(stream)
+    )
+
+
+def steps_until(data: RunData, moment: float) -> int:
+    """Returns about how many steps all streams had taken by a moment."""
+    progress = data.table(digests.PROGRESS).sort_values("time")
+    if progress.empty:
+        return 0
+    return int(np.interp(moment, progress["time"], progress["steps"].cumsum(), left=0))
+
+
 def call_at(data: RunData, stream: Stream, moment: float) -> Columns | None:
     """Returns the stream's last call that began by then, else its first, as columns of one row."""
     progress = data.table(digests.PROGRESS)

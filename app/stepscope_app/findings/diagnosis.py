@@ -14,6 +14,7 @@ from stepscope_app.data import imported
 from stepscope_app.data.contents import Has
 from stepscope_app.data.hosts import describe_silence
 from stepscope_app.data.run_data import RunData, cached_until_refresh
+from stepscope_app.findings import learning
 from stepscope_app.findings.associations.significance import associate
 from stepscope_app.findings.common import identity
 from stepscope_app.findings.common.model import INFO, SEVERITIES, Finding, occurrence_table
@@ -27,6 +28,7 @@ _DROPPED_LINES = "Console lines from the middle of the run were dropped, to keep
 class Diagnosis:
     findings: list[Finding]
     problems: list[str]  # why it may be incomplete
+    trend: str = ""  # a sentence on whether the agent is learning
 
     @functools.cached_property
     def by_id(self) -> dict[str, Finding]:
@@ -53,7 +55,9 @@ def diagnose(data: RunData, thresholds: Thresholds = ()) -> Diagnosis:
             raise
         except Exception as error:
             problems.append(f"The check for {kind} failed ({describe(error)}).")
-    return Diagnosis(worst_first(findings), [*recording_problems(data), *problems])
+    return Diagnosis(
+        worst_first(findings), [*recording_problems(data), *problems], learning.trend(data)
+    )
 
 
 def worst_first(findings: list[Finding]) -> list[Finding]:
@@ -97,7 +101,11 @@ def spoilt_episodes(data: RunData) -> pd.Series:
 
 @cached_until_refresh
 def _detect(data: RunData, kind: str, limits: object) -> list[Finding]:
-    return list(DETECTORS[kind].detect(data, limits))
+    findings = list(DETECTORS[kind].detect(data, limits))
+    if KINDS[kind].is_about_frames:
+        for finding in findings:
+            learning.add_scores(data, finding)
+    return findings
 
 
 def _limits(thresholds: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -34,6 +35,11 @@ class Stream:
     @property
     def is_hidden(self) -> bool:
         return self.hidden_from is not None and self.hidden_from <= self.opened
+
+    def overlaps(self, other: Stream) -> bool:
+        """Whether both were open at the same time."""
+        closed = min(self.closed or math.inf, other.closed or math.inf)
+        return max(self.opened, other.opened) < closed
 
     @property
     def counted_as(self) -> Stream:

@@ -62,6 +62,9 @@ class _Comparison:
 def associate(data: RunData, finding: Finding, controls: Controls) -> list[Association]:
     """Returns the signals that set a finding's onsets or episodes apart from healthy ones."""
     occurrences = model.occurrence_table(finding)
+    occurrences = occurrences.assign(
+        stream_id=occurrences["stream_id"].fillna(occurrences["clock_stream_id"])
+    )
     occurrences = occurrences[occurrences["stream_id"].notna() & occurrences["start"].notna()]
     if occurrences.empty or _explains_an_exception(data, finding):
         return []

@@ -52,7 +52,12 @@ def at_moment(
         return occurrence
     stream = stream or places.stream_of(data, process, host)
     first = places.place_at(data, stream, start)
-    if first is not None and first.time <= start + 1e-6:
+    if first is None or first.time > start + 1e-6:
+        return occurrence
+    if places.is_one_of_many(data, first.stream, process):
+        # It is no fault of that env, whose steps only serve to find what came with it.
+        occurrence["clock_stream_id"] = first.stream.id
+    else:
         last = places.place_at(data, stream, end or start) or first
         occurrence |= {"stream": first.stream.name, "stream_id": first.stream.id}
         occurrence |= {"episode": first.episode, "first_step": first.step}

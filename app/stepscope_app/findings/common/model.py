@@ -70,7 +70,7 @@ class Association(_ReadsLikeJson):
 _OCCURRENCE_TYPES = {
     "stream": object, "key": object, "host": object, "pid": "Int64", "episode": "Int64",
     "first_step": "Int64", "last_step": "Int64", "start": "float64", "end": "float64",
-    "stream_id": "Int64",
+    "stream_id": "Int64", "clock_stream_id": "Int64",
 }  # fmt: skip
 
 

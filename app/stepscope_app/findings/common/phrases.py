@@ -11,7 +11,7 @@ from stepscope import words
 from stepscope.runinfo.processes import Process
 from stepscope.runinfo.streams import Stream
 from stepscope.store.schema import Array
-from stepscope_app.data import imported
+from stepscope_app.data import imported, places
 from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 
@@ -69,7 +69,8 @@ def spoilt_share(data: RunData, spans: pd.DataFrame) -> float:
 
 def _course(data: RunData, spans: pd.DataFrame, state: str) -> str:
     """Describes how the spans begin and end, as in "turn black mid-episode"."""
-    from_reset, to_end = (spans[name].mean() >= MAJORITY_SHARE for name in ("from_reset", "to_end"))
+    from_reset = spans["from_reset"][~_is_carried_over(spans)].mean() >= MAJORITY_SHARE
+    to_end = spans["to_end"].mean() >= MAJORITY_SHARE
     beginning = f"are {state} from reset" if from_reset else f"turn {state} mid-episode"
     if not to_end:
         limit = "up to " if spans["count"].nunique() > 1 else ""
@@ -83,6 +84,14 @@ def _course(data: RunData, spans: pd.DataFrame, state: str) -> str:
         return f"{beginning} and stay {state}"
     ending = " until reset" if is_cured.mean() >= 0.5 else ", also after reset"
     return f"{beginning} and stay {state}{ending}"
+
+
+def _is_carried_over(spans: pd.DataFrame) -> pd.Series:
+    """Returns, for each span, whether it only goes on from one that the episode before ended in."""
+    keys = [name for name in ("stream", "key", "episode") if name in spans]
+    successors = spans[spans["to_end"]].assign(episode=lambda rows: rows["episode"] + 1)
+    is_next = pd.MultiIndex.from_frame(spans[keys]).isin(pd.MultiIndex.from_frame(successors[keys]))
+    return spans["from_reset"] & is_next
 
 
 def _is_cured_by_reset(data: RunData, spans: pd.DataFrame) -> Array:
@@ -121,7 +130,9 @@ def when(data: RunData, occurrence: dict[str, Any]) -> str:
     if not data.has(Has.STEPS) and pd.isna(occurrence.get("first_step")):
         return imported.describe_moment(data, occurrence["start"])
     if pd.isna(occurrence.get("episode")):
-        return f"{words.duration(occurrence['start'] - data.time_range()[0])} into the run"
+        age = words.duration(occurrence["start"] - data.time_range()[0])
+        steps = float(f"{places.steps_until(data, occurrence['start']):.3g}")
+        return f"near step {steps:,.0f} of the run ({age} in)" if steps else f"{age} into the run"
     stream = f" of {occurrence['stream']}" if len(data.record.streams) > 1 else ""
     if occurrence.get("host") and any(one.is_multi_host for one in data.record.processes):
         stream += f" on {occurrence['host']}"

@@ -134,6 +134,8 @@ def _summary(
     else:
         noun = f"{timing.phase_name(name)} phase" if timing.is_phase(name) else name
         plural = f"{noun}s"
+        if name in IN_THE_ENV and data.stream(worst["stream_id"]).member is not None:
+            noun, plural = f"{noun} of the whole batch", f"{plural} of the whole batch"
     longest, usual = words.duration(rows["seconds"].max()), words.duration(rows["usual"].median())
     if len(rows) == 1:
         return f"One {noun} took {longest} (usually {usual}), {phrases.when(data, worst)}."

@@ -40,7 +40,8 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     for medians in _peer_groups(data, limits):
         slow = {}
         for stream, median in medians.items():
-            others = [other for peer, other in medians.items() if _are_peers(stream, peer)]
+            peers = (peer for peer in medians if peer is not stream and peer.overlaps(stream))
+            others = [medians[peer] for peer in peers]
             usual = float(np.median(others)) if others else np.inf
             if median >= max(limits.factor * usual, usual + limits.seconds):
                 slow[stream] = median, usual
@@ -65,12 +66,6 @@ def _group_name(stream: Stream) -> str:
     """Returns the name that peers share. "runner 1" and "runner 2", named after processes, do."""
     is_named_after_process = stream.group == stream.process.label
     return re.sub(r"\d+", "", stream.group, count=1) if is_named_after_process else stream.group
-
-
-def _are_peers(one: Stream, other: Stream) -> bool:
-    """Returns whether they were open at the same time."""
-    closed = min(one.closed or np.inf, other.closed or np.inf)
-    return one is not other and max(one.opened, other.opened) < closed
 
 
 def _finding(

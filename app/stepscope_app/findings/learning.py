@@ -1,0 +1,88 @@
+"""Whether the agent is learning, and what the episodes with a fault scored."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from stepscope import words
+from stepscope.store.schema import Array
+from stepscope_app.data import imported, returns
+from stepscope_app.data.run_data import RunData
+from stepscope_app.findings.common.model import Finding, occurrence_table
+
+# The run is compared in up to this many parts, each of at least this many episodes.
+MAX_PARTS, MIN_EPISODES_PER_PART = 10, 5
+# Two parts differ by this many standard errors, and by this share of the returns' deviation.
+MIN_STANDARD_ERRORS, MIN_EFFECT = 4.0, 0.2
+# Quantile of the episodes' durations. Of those begun since, only the short ones have ended.
+CENSORING_QUANTILE = 0.95
+
+
+def trend(data: RunData) -> str:
+    """Returns a sentence on how the return has changed, or "" if too few episodes have ended."""
+    groups = returns.by_group(data)
+    if groups:
+        name, episodes = next(iter(groups.items()))
+        subject = f"The return of {name}" if len(groups) > 1 else "The return"
+        return _describe(subject, _in_order_of_start(episodes))
+    logged = imported.logged_reward(data)
+    return _describe(f"The logged {logged[0]}", logged[1]) if logged else ""
+
+
+def add_scores(data: RunData, finding: Finding) -> None:
+    """Adds to a finding's summary the mean return of its episodes, and that of the others."""
+    places = occurrence_table(finding)[["stream_id", "episode"]].dropna().astype("int64")
+    names = {data.stream(stream).group for stream in places["stream_id"].unique().tolist()}
+    groups = [rows for name, rows in returns.by_group(data).items() if name in names]
+    if not groups:
+        return
+    episodes = pd.concat(groups).dropna(subset="reward")
+    keys = pd.MultiIndex.from_frame(episodes[["stream", "episode"]])
+    is_affected = keys.isin(pd.MultiIndex.from_frame(places))
+    if is_affected.any() and not is_affected.all():
+        own, others = (episodes["reward"][mask].mean() for mask in (is_affected, ~is_affected))
+        scored = (
+            "That episode's return was"
+            if is_affected.sum() == 1
+            else "Those episodes' mean return was"
+        )
+        finding.summary += (
+            f" {scored} {words.number(own)}, against {words.number(others)} in the other episodes."
+        )
+        finding.evidence |= {"mean_return": own, "mean_return_of_others": others}
+
+
+def _in_order_of_start(episodes: pd.DataFrame) -> Array:
+    """Returns the returns. By their ends, parallel envs would seem to begin with short episodes."""
+    if episodes["stream"].nunique() > 1:
+        long = (episodes["end"] - episodes["start"]).quantile(CENSORING_QUANTILE)
+        episodes = episodes[episodes["start"] <= episodes["end"].max() - long]
+        # Envs that reset in one call start together, so their order must not go by length.
+        episodes = episodes.sort_values(["start", "stream"])
+    values: Array = episodes["reward"].dropna().to_numpy()
+    return values
+
+
+def _describe(subject: str, values: Array) -> str:
+    count = min(MAX_PARTS, len(values) // MIN_EPISODES_PER_PART)
+    if count < 2:
+        return ""
+    parts = np.array_split(values, count)
+    first, best, last = parts[0], max(parts, key=np.mean), parts[-1]
+    start, peak, end = (words.number(part.mean()) for part in (first, best, last))
+    if _exceeds(best, first) and _exceeds(best, last):
+        return f"{subject} rose from {start} to {peak}, then fell to {end}."
+    if _exceeds(last, first) or _exceeds(first, last):
+        verb = "rose" if last.mean() > first.mean() else "fell"
+        return f"{subject} {verb} from {start} to {end}."
+    return f"{subject} shows no clear trend, at about {words.number(values.mean())}."
+
+
+def _exceeds(high: Array, low: Array) -> bool:
+    """Whether the first mean is the higher by more than chance, and by enough to be printed."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        error = np.sqrt(high.var(ddof=1) / len(high) + low.var(ddof=1) / len(low))
+        least = max(MIN_STANDARD_ERRORS * error, MIN_EFFECT * max(high.std(), low.std()))
+    is_visible = words.number(high.mean()) != words.number(low.mean())
+    return bool(high.mean() - low.mean() > least) and is_visible
