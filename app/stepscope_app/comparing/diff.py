@@ -1,11 +1,214 @@
-"""The difference between two runs."""
+"""What differs between runs, for `stepscope diff`, `Run.diff` and the Compare view."""
 
 from __future__ import annotations
 
+import html
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
+from stepscope import words
+from stepscope.store.layout import Json
+from stepscope_app.comparing import curves, settings
+from stepscope_app.comparing.divergence import FirstDifference, find_divergence
+from stepscope_app.data.contents import Has
+from stepscope_app.data.imported import MIN_RUN_SECONDS
 from stepscope_app.data.run_data import RunData
+from stepscope_app.findings import verdict
+from stepscope_app.findings.common.identity import problem_id
+from stepscope_app.findings.common.model import Finding, _ReadsLikeJson
+from stepscope_app.findings.diagnosis import diagnose
+
+ABSENT = "—"
+# A longer value gets a line of its own in a terminal.
+MAX_COLUMN_CHARS = 40
+# A cell of text for each run, by the row's name.
+Rows = dict[str, list[str]]
 
 
-def diff(first: RunData, second: RunData) -> Any:
-    raise NotImplementedError
+@dataclass(frozen=True)
+class RunSummary(_ReadsLikeJson):
+    """A run's headline figures, each None if it is unknown."""
+
+    id: str
+    name: str
+    status: str
+    steps: int | None
+    final_return: float | None  # smoothed over the last episodes
+    steps_per_second: float | None
+    peak_memory: int | None  # bytes resident in all its processes together
+    _manifest: Json = field(repr=False, compare=False)
+
+    @classmethod
+    def of(cls, data: RunData) -> RunSummary:
+        record, steps = data.record, verdict.counts(data)["steps"]
+        start, end = data.time_range()
+        is_timed = data.has(Has.CLOCK) and end - start >= MIN_RUN_SECONDS
+        returns, memory = curves.episode_return(data).values, curves.memory(data).values
+        return cls(
+            record.id,
+            record.name,
+            record.status,
+            steps,
+            float(returns[-1]) if len(returns) else None,
+            float(steps / (end - start)) if steps and is_timed else None,
+            int(memory.max()) if len(memory) else None,
+            record.manifest,
+        )
+
+
+@dataclass(frozen=True)
+class FindingSets(_ReadsLikeJson):
+    """The findings by which runs have their problem. Those in `both` are run a's."""
+
+    only_a: list[Finding]
+    only_b: list[Finding]
+    both: list[Finding]
+
+
+@dataclass(frozen=True, repr=False)
+class Diff(_ReadsLikeJson):
+    """What differs between runs a and b. Its fields are those of `stepscope diff --json`."""
+
+    a: RunSummary
+    b: RunSummary
+    summary: str
+    first_difference: FirstDifference | None
+    config: dict[str, list[Any]]
+    versions: dict[str, list[Any]]
+    command: list[str | None] | None
+    commit: list[str | None] | None
+    findings: FindingSets
+
+    def __repr__(self) -> str:
+        runs = f"a: {self.a.name} ({self.a.id})\nb: {self.b.name} ({self.b.id})"
+        parts = [runs, textwrap.fill(self.summary, 100, break_on_hyphens=False)]
+        parts += [_text_table(title, rows) for title, rows in tables([self.a, self.b]).items()]
+        parts += filter(None, [describe_sameness([self.a, self.b])])
+        parts += ["\n  ".join([title, *lines]) for title, lines in self._finding_lines().items()]
+        return words.printable("\n\n".join(parts)).encode(errors="replace").decode()
+
+    def _repr_html_(self) -> str:
+        def tag(name: str, text: str, attributes: str = "") -> str:
+            style = "text-align:left;overflow-wrap:anywhere;max-width:40em"
+            return f'<{name} style="{style}"{attributes}>{html.escape(text)}</{name}>'
+
+        runs = [self.a, self.b]
+        rows = [tag("th", "") + tag("th", f"a: {self.a.name}") + tag("th", f"b: {self.b.name}")]
+        for title, table in tables(runs).items():
+            rows.append(tag("th", title, ' colspan="3"'))
+            rows += ["".join(tag("td", text) for text in (key, *table[key])) for key in table]
+        parts = [tag("p", self.summary), "<table>", *(f"<tr>{row}</tr>" for row in rows)]
+        parts += ["</table>", tag("p", describe_sameness(runs))]
+        for title, lines in self._finding_lines().items():
+            parts += [tag("b", title), "<ul>", *(tag("li", line) for line in lines), "</ul>"]
+        # The classes keep a notebook from reading dollar signs as TeX.
+        page = f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+        return page.encode(errors="replace").decode()
+
+    def _finding_lines(self) -> dict[str, list[str]]:
+        titles = {"only_a": "only in a", "only_b": "only in b", "both": "in both"}
+        return {
+            f"Findings {title}": [f"{one.severity} {one.kind}: {one.summary}" for one in found]
+            for name, title in titles.items()
+            if (found := self.findings[name])
+        }
+
+
+def diff(a: RunData, b: RunData) -> Diff:
+    """Returns what differs between two runs."""
+    manifests = [a.record.manifest, b.record.manifest]
+    program, divergence = _program(manifests), find_divergence(a, b)
+    of_a, of_b = diagnose(a).findings, diagnose(b).findings
+    shared = set(map(problem_id, of_a)) & set(map(problem_id, of_b))
+    return Diff(
+        RunSummary.of(a),
+        RunSummary.of(b),
+        divergence.summary,
+        divergence.first,
+        settings.varying([settings.config_of(one) for one in manifests]),
+        settings.varying([settings.versions_of(one) for one in manifests]),
+        program.get("command"),
+        program.get("commit"),
+        FindingSets(
+            [one for one in of_a if problem_id(one) not in shared],
+            [one for one in of_b if problem_id(one) not in shared],
+            [one for one in of_a if problem_id(one) in shared],
+        ),
+    )
+
+
+def tables(runs: Sequence[RunSummary]) -> dict[str, Rows]:
+    """Returns the runs' figures and the settings that differ, as tables by their titles."""
+    manifests = [run._manifest for run in runs]
+    versions = [settings.versions_of(one) for one in manifests]
+    figures: dict[str, tuple[str, Callable[[Any], str]]] = {
+        "status": ("status", str),
+        "steps": ("steps", "{:,}".format),
+        "final return": ("final_return", lambda value: f"{value:,.6g}"),
+        "steps per second": ("steps_per_second", words.number),
+        "peak memory": ("peak_memory", words.size),
+    }
+    found = {
+        "Figures": {
+            title: _cells([run[name] for run in runs], describe)
+            for title, (name, describe) in figures.items()
+        },
+        "Config": _rows(settings.varying([settings.config_of(one) for one in manifests])),
+        "Program": _rows(_program(manifests), str),
+        # Beside an imported run, which has no versions, every package would be listed.
+        "Versions": _rows(settings.varying(versions), str) if all(map(_is_known, versions)) else {},
+    }
+    return {title: rows for title, rows in found.items() if rows}
+
+
+def describe_sameness(runs: Sequence[RunSummary]) -> str:
+    """Returns sentences on the settings that all the runs share, and those that are unknown."""
+    readers: dict[str, Callable[[Json], Json]] = {
+        "config": settings.config_of,
+        "command": lambda manifest: {"": settings.command_of(manifest)},
+        "commit": lambda manifest: {"": manifest.get("git_commit")},
+        "versions": settings.versions_of,
+    }
+    same, unknown = [], []
+    for name, read in readers.items():
+        values = [read(run._manifest) for run in runs]
+        if not (all if name == "versions" else any)(map(_is_known, values)):
+            unknown.append(name)
+        elif not settings.varying(values):
+            same.append(name)
+    lists = {"The same": same, "Not recorded": unknown}
+    return " ".join(f"{lead}: {words.listing(names)}." for lead, names in lists.items() if names)
+
+
+def _is_known(values: Json) -> bool:
+    return any(value is not None for value in values.values())
+
+
+def _program(manifests: list[Json]) -> dict[str, list[Any]]:
+    return settings.varying(
+        [
+            {"command": settings.command_of(one), "commit": one.get("git_commit")}
+            for one in manifests
+        ]
+    )
+
+
+def _rows(values: dict[str, list[Any]], describe: Callable[[Any], str] = settings.as_text) -> Rows:
+    return {key: _cells(row, describe) for key, row in values.items()}
+
+
+def _cells(values: list[Any], describe: Callable[[Any], str]) -> list[str]:
+    return [ABSENT if value is None else describe(value) for value in values]
+
+
+def _text_table(title: str, rows: Rows) -> str:
+    short = {key: cells for key, cells in rows.items() if len(cells[0]) <= MAX_COLUMN_CHARS}
+    keys = max(len(title), *(len(key) + 2 for key in rows), 18)
+    width = max([12, *(len(a) for a, _ in short.values())])
+    lines = [f"{title:{keys}}  {'a':{width}}  b" if short else title]
+    for key, (a, b) in rows.items():
+        beside = f"{'  ' + key:{keys}}  {a:{width}}  {b}"
+        lines.append(beside if key in short else f"  {key}\n    a: {a}\n    b: {b}")
+    return "\n".join(lines)

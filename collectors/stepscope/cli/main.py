@@ -82,6 +82,10 @@ def build_parser() -> argparse.ArgumentParser:
         help="override a threshold, such as latency_spike.factor=20",
     )
 
+    diff = add("diff", "say what differs between two runs, and at which step they part ways")
+    diff.add_argument("runs", nargs=2, metavar="RUN", help="a name, id or path")
+    diff.add_argument("--json", action="store_true", help="print JSON")
+
     report = add("report", "write a run's findings and timelines as one HTML file", takes_run=True)
     report.add_argument("-o", "--output", default="report.html", help="default: report.html")
     report.add_argument(

@@ -1,0 +1,73 @@
+"""One short curve of a whole run for each quantity by which runs are compared."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from stepscope.store.schema import Array
+from stepscope_app.data import digests, imported, returns
+from stepscope_app.data.contents import Has
+from stepscope_app.data.grouping import select, sorted_by
+from stepscope_app.data.run_data import RunData, cached_until_refresh
+
+# Points. Few enough that each averages over several of a learner's updates.
+PACE_POINTS = 60
+MEMORY_POINTS = 500
+
+
+class Series(NamedTuple):
+    """Values at Unix times. Both are empty if the run does not have them."""
+
+    times: Array = np.zeros(0)
+    values: Array = np.zeros(0)
+
+
+@cached_until_refresh
+def episode_return(data: RunData) -> Series:
+    """Returns the smoothed return of the envs that took the most steps, or a logged one."""
+    for episodes in returns.by_group(data).values():
+        if episodes["reward"].notna().any():
+            curve = returns.curve(episodes, "reward")
+            return Series(curve.times, curve.mean)
+    logged = data.record.imported.reward if data.record.imported else None
+    keys = [key for key, name in data.record.names.items() if name == logged]
+    bins = data.digest(digests.METRIC_BINS)
+    is_own = np.isin(bins["name"], keys) & np.isfinite(bins["low"])
+    bins = sorted_by(select(bins, is_own), "end")
+    return Series(bins["end"], bins["low"] / 2 + bins["high"] / 2)
+
+
+def pace(data: RunData) -> Series:
+    """Returns the steps per second of all envs together."""
+    if not data.has(Has.CLOCK):
+        return Series()
+    progress = data.digest(digests.PROGRESS)
+    times, steps = progress["time"], progress["steps"]
+    if not data.has(Has.STEPS):
+        episodes, iterations = data.episodes(), imported.iterations(data)
+        rows = episodes.assign(steps=episodes["length"]) if len(episodes) else iterations
+        times, steps = rows["end"].to_numpy(float), rows["steps"].fillna(0).to_numpy(float)
+    if not steps.any() or times.min() == times.max():
+        return Series()
+    edges = np.linspace(times.min(), times.max(), min(PACE_POINTS, len(times) - 1) + 1)
+    order = np.argsort(times, kind="stable")
+    taken = np.interp(edges, times[order], np.cumsum(steps[order]))
+    return Series(edges[1:], np.diff(taken) / np.diff(edges))
+
+
+@cached_until_refresh
+def memory(data: RunData) -> Series:
+    """Returns the bytes resident in all processes together, each at its highest in an interval."""
+    processes = data.process_samples().values()
+    if not processes:
+        return Series()
+    edges = np.linspace(*data.time_range(), MEMORY_POINTS + 1)[1:]
+    total = np.zeros(MEMORY_POINTS)
+    for rows in processes:
+        bins = np.minimum(np.searchsorted(edges, rows["time"]), MEMORY_POINTS - 1)
+        highest = pd.Series(rows["rss"].to_numpy(float)).groupby(bins).max()
+        total += highest.reindex(range(MEMORY_POINTS)).ffill(limit_area="inside").fillna(0).values
+    return Series(edges[total > 0], total[total > 0])
