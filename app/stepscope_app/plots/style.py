@@ -28,7 +28,7 @@ _FORMATS = {
     "bytes": """
         const [size, unit] = Math.max(...ticks) >= 1e9 ? [1e9, "GB"] : [1e6, "MB"]
         return `${+(tick / size).toPrecision(4)} ${unit}`""",
-    "percent": "return `${tick}%`",
+    "percent": "return `${+tick.toPrecision(10)}%`",
     "number": "return (+tick.toPrecision(10)).toLocaleString('en', {maximumSignificantDigits: 10})",
     "time": """
         const apart = ticks.length > 1 ? ticks[1] - ticks[0] : 1

@@ -1,0 +1,94 @@
+"""The cells of the episode map: a row for each episode and a column for each step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from stepscope.runinfo.streams import Stream
+from stepscope.store import schema
+from stepscope.store.schema import Array
+from stepscope_app.colours import SKY
+from stepscope_app.data import digests
+from stepscope_app.data.digests import timing
+from stepscope_app.data.run_data import RunData
+from stepscope_app.findings.common.model import Finding, occurrence_table
+from stepscope_app.findings.detectors import KINDS
+from stepscope_app.plots.filters import is_fault
+
+MAX_CELLS_PER_SIDE = 400
+# With more steps than this, only the slow ones are read for the latency colours.
+MAX_STEPS_READ = 500_000
+# Labels and colours, in rising order of harm: a cell that holds several shows the worst.
+STATES = {"Healthy": "#80889355", "Note": SKY} | {
+    kind.title: kind.colour for kind in reversed(KINDS.values()) if kind.colour
+}
+
+
+def episodes_of(data: RunData, stream: Stream | None) -> pd.DataFrame:
+    episodes = data.episodes()
+    return episodes[episodes["stream"] == (stream.id if stream else -1)]
+
+
+class EpisodeGrid:
+    """An image of a stream's episodes, shrunk so that it can be sent. A cell keeps its maximum.
+
+    The cells of steps begin as 0, and those past an episode's end stay NaN.
+    """
+
+    def __init__(self, data: RunData, stream: Stream) -> None:
+        self._data, self._stream, self._rows = data, stream, episodes_of(data, stream)
+        numbers, last_steps = self._rows["episode"].to_numpy(), self._rows["last_step"].to_numpy()
+        self.episodes, self.steps = int(numbers.max()) + 1, int(last_steps.max()) + 1
+        shape = min(self.episodes, MAX_CELLS_PER_SIDE), min(self.steps, MAX_CELLS_PER_SIDE)
+        self.cells = np.full(shape, np.nan, np.float32)
+        self._paint(numbers, np.zeros(len(numbers)), last_steps, 0)
+
+    def paint_states(self, findings: Iterable[Finding]) -> dict[str, str]:
+        """Paints each occurrence as its index in STATES, and returns the states that it used."""
+        seen, extent = {"Healthy"}, ["episode", "first_step", "last_step"]
+        for finding in findings:
+            if KINDS[finding.kind].colour:
+                occurrences = occurrence_table(finding).dropna(subset=["stream_id", *extent])
+                occurrences = occurrences[occurrences["stream_id"] == self._stream.id]
+                state = KINDS[finding.kind].title if is_fault(finding) else "Note"
+                episodes, first, last = (occurrences[name].to_numpy(float) for name in extent)
+                self._paint(episodes, first, last, list(STATES).index(state))
+                seen |= {state} if len(occurrences) else set()
+        return {state: colour for state, colour in STATES.items() if state in seen}
+
+    def paint_latency(self) -> tuple[float, float]:
+        """Paints each call's seconds plus the gap before it, and returns the range of colours."""
+        data, stream, rows = self._data, self._stream, self._rows
+        if rows["length"].sum() <= MAX_STEPS_READ:
+            calls = data.rows("calls", rows["start"].min(), rows["end"].max(), stream.source)
+            own = (calls["stream"] == stream.id) & (calls["kind"] <= schema.STEP)
+            episode, step = calls["episode"][own], calls["step"][own]
+            seconds = (calls["duration"] + np.maximum(calls["gap"], 0))[own] / 1e9
+            typical = float(np.quantile(seconds, 0.05)) if len(seconds) else 1e-6
+        else:
+            slow, bins = data.table(digests.SLOW_CALLS), data.table(digests.CALL_BINS)
+            slow = slow[slow["stream"] == stream.id]
+            episode, step = slow["episode"].to_numpy(), slow["step"].to_numpy()
+            seconds = slow["seconds"].to_numpy()
+            is_own = (bins["source"] == stream.source) & (bins["timer"] == timing.STEP)
+            typical = float(bins["typical"][is_own].median())
+        typical = max(typical, 1e-7)
+        self.cells += typical
+        np.fmax.at(self.cells, self._cell_of(episode, step), seconds)
+        return typical, max(float(seconds.max(initial=0)), 10 * typical)
+
+    def _cell_of(self, episodes: Array, steps: Array) -> tuple[Array, Array]:
+        height, width = self.cells.shape
+        rows = np.minimum((episodes * (height / self.episodes)).astype(np.intp), height - 1)
+        return rows, np.minimum((steps * (width / self.steps)).astype(np.intp), width - 1)
+
+    def _paint(self, episodes: Array, first_steps: Array, last_steps: Array, value: float) -> None:
+        rows, first = self._cell_of(episodes, first_steps)
+        edges = np.zeros((self.cells.shape[0], self.cells.shape[1] + 1), np.int32)
+        np.add.at(edges, (rows, first), 1)
+        np.add.at(edges, (rows, self._cell_of(episodes, last_steps)[1] + 1), -1)
+        covered = edges.cumsum(axis=1)[:, :-1] > 0
+        self.cells[covered] = np.fmax(self.cells[covered], value)
