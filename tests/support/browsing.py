@@ -53,11 +53,16 @@ def _is_outside(url):
 
 
 def finding(page, title):
-    return page.locator(".finding", has=page.get_by_role("heading", name=title)).first
+    return page.locator(".finding-card", has=page.get_by_role("heading", name=title)).first
 
 
 def open_tab(page, title):
-    page.locator(".tabs").get_by_role("button", name=title, exact=True).click()
+    page.locator(".bk-tab").get_by_text(title, exact=True).click()
+
+
+def pick(page, name, label):
+    """Chooses from the drop-down list of this name, such as "Run" or "Stream"."""
+    page.get_by_role("combobox", name=name, exact=True).select_option(label=label)
 
 
 def numbers(page, name):

@@ -2,90 +2,136 @@
 
 from __future__ import annotations
 
+import pkgutil
+from collections.abc import Callable
 from typing import Any
 
-import panel as pn
 import param
 
 from stepscope_app.data.contents import Has
-from stepscope_app.views.base import markup
-from stepscope_app.views.base.surface import Surface
-from stepscope_app.views.base.view import CARD, View, column
-from stepscope_app.views.panels.about import About
-from stepscope_app.views.panels.associations import Associations
-from stepscope_app.views.panels.compare import Compare
-from stepscope_app.views.panels.episode_map import EpisodeMap
-from stepscope_app.views.panels.findings_list import FindingsList, Verdict
-from stepscope_app.views.panels.inspector import Inspector
-from stepscope_app.views.panels.latencies import Latencies
-from stepscope_app.views.panels.logs import Logs
-from stepscope_app.views.panels.processes import Processes
-from stepscope_app.views.panels.runs_table import RunsTable
-from stepscope_app.views.timeline.timeline import Timeline
+from stepscope_app.views.base import markup, widgets
+from stepscope_app.views.base.markup import LAYOUT_STYLE
+from stepscope_app.views.base.selection import Selection
+from stepscope_app.views.base.view import CARD, View, column, explain
+from stepscope_app.views.panels.findings_list import FindingsList, StreamPicker, Verdict
 
-TABS: dict[str, tuple[str, type[View]]] = {
-    "episodes": ("Episode map", EpisodeMap),
-    "associations": ("Affected against healthy", Associations),
-    "latency": ("Latency", Latencies),
-    "processes": ("Processes", Processes),
-    "logs": ("Logs", Logs),
-    "runs": ("All runs", RunsTable),
-    "compare": ("Compare runs", Compare),
-    "about": ("About", About),
+ViewFactory = Callable[[Selection], View]
+
+
+def _imported_late(name: str) -> ViewFactory:
+    """Returns a factory that imports its view when first called. HoloViews is slow to import."""
+
+    def build(selection: Selection) -> View:
+        view: View = pkgutil.resolve_name(f"stepscope_app.views.{name}")(selection)
+        return view
+
+    return build
+
+
+# The title and the factory of each tab, by its name in a link.
+TABS: dict[str, tuple[str, Any]] = {
+    "episodes": ("Episode map", _imported_late("panels.episode_map:EpisodeMap")),
+    "associations": (
+        "Affected against healthy",
+        _imported_late("panels.associations:Associations"),
+    ),
+    "latency": ("Latency", _imported_late("panels.latencies:Latencies")),
+    "processes": ("Processes", _imported_late("panels.processes:Processes")),
+    "logs": ("Logs", _imported_late("panels.logs:Logs")),
+    "runs": ("All runs", _imported_late("panels.runs_table:RunsTable")),
+    "compare": ("Compare runs", _imported_late("panels.compare:Compare")),
+    "about": ("About", _imported_late("panels.about:About")),
 }
-FINDINGS_WIDTH = 320
-_STICKY = {
-    "position": "sticky",
-    "top": "10px",
-    "max-height": "calc(100vh - 20px)",
-    "overflow-y": "auto",
-}
+
+
+def default_tab(selection: Selection) -> str:
+    """Returns the first tab that has something to show for the run."""
+    data = selection.data
+    if data.has(Has.STEPS) or not data.episodes().empty:
+        return "episodes"
+    return "logs" if data.record.console() else "latency"
 
 
 class Details(View):
     """The tabs below the timeline. Only the open one is built, so the others cost nothing."""
 
     follows = ()
-    tab = param.String("episodes")
+    tab = param.String("", doc="A key of TABS.")
+
+    def __init__(self, selection: Selection, tab: str = "") -> None:
+        self._first_tab = tab if tab in TABS else default_tab(selection)
+        super().__init__(selection)
 
     def build(self) -> Any:
-        if not self.data.has(Has.STEPS) and self.data.episodes().empty:
-            self.tab = "logs" if self.data.record.console() else "latency"
-        self._tabs = Surface(tab=self.open)
+        self.tab = self._first_tab
         self._open: View | None = None
-        self._body = column(min_height=400)
+        self._pages = {name: column(min_height=400) for name in TABS}
+        tabs = widgets.tabs({TABS[name][0]: self._pages[name] for name in TABS}, styles=CARD)
+        tabs.param.watch(lambda event: self.open(list(TABS)[event.new]), "active")
         self.param.watch(self.redraw, "tab")
-        return column(self._tabs, self._body, styles=CARD)
+        return tabs
 
     def open(self, tab: str) -> None:
-        if tab in TABS:
-            self.tab = tab
+        self.tab = tab if tab in TABS else default_tab(self.selection)
 
     def draw(self) -> None:
-        titles = {key: title for key, (title, _) in TABS.items()}
-        self._tabs.display(markup.choices("tab", titles, self.tab, "tabs"))
+        self._close_tab()
+        self.layout.active = list(TABS).index(self.tab)
+        try:
+            self._open = view = TABS[self.tab][1](self.selection)
+            content = view.layout
+        except Exception as error:
+            content = widgets.text(markup.empty(f"This cannot be shown: {explain(error)}"))
+        for name, page in self._pages.items():
+            if name == self.tab or page.objects:
+                page.objects = [content] if name == self.tab else []
+
+    def close(self) -> None:
+        self._close_tab()
+        super().close()
+
+    def _close_tab(self) -> None:
         if self._open is not None:
             self._open.close()
-        self._open = TABS[self.tab][1](self.selection)
-        self._body.objects = [self._open.layout]
+            self._open = None
+
+
+# The dashboard's parts, by the names under which layout.css places them.
+PARTS: dict[str, ViewFactory] = {
+    "stream": StreamPicker,
+    "verdict": Verdict,
+    "findings": FindingsList,
+    "inspector": _imported_late("panels.inspector:Inspector"),
+    "timeline": _imported_late("timeline.timeline:Timeline"),
+    "details": Details,
+}
 
 
 class Dashboard(View):
-    """The verdict above the list of findings, the inspector, the timeline and the tabs."""
+    """All PARTS in one layout, for a notebook. The served page places them itself."""
 
     follows = ()
 
     def build(self) -> Any:
-        selection = self.selection
-        self.details = Details(selection)
-        listing = FindingsList(selection).layout
-        left = column(listing, sizing_mode=None, width=FINDINGS_WIDTH, styles=_STICKY)
-        spaced = {"gap": "10px", "min-width": "0"}
-        views = Inspector(selection), Timeline(selection), self.details
-        right = column(*(view.layout for view in views), styles=spaced)
-        body = pn.Row(left, right, sizing_mode="stretch_width", styles=spaced)
-        body.margin = (0, 16, 16, 16)
-        return column(Verdict(selection).layout, body)
+        self.parts = {name: factory(self.selection) for name, factory in PARTS.items()}
+        self.parts["stream"].layout.param.update(align="start", margin=(12, 16, 0, 16))
+        stream, verdict = (self.parts[name].layout for name in ("stream", "verdict"))
+        findings, *others = (
+            _box(f"part-{name}", self.parts[name].layout)
+            for name in ("findings", "inspector", "timeline", "details")
+        )
+        body = _box("dashboard-body", findings, _box("dashboard-main", *others))
+        styles = {"container-type": "inline-size"}
+        return column(stream, verdict, body, stylesheets=[LAYOUT_STYLE], styles=styles)
 
     def draw(self) -> None:
         """Each part draws itself."""
+
+    def close(self) -> None:
+        for part in self.parts.values():
+            part.close()
+        super().close()
+
+
+def _box(css_class: str, *parts: Any) -> Any:
+    return column(*parts, css_classes=[css_class], stylesheets=[LAYOUT_STYLE])

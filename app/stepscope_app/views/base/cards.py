@@ -12,32 +12,37 @@ from stepscope_app.views.base import markup
 from stepscope_app.views.base.labels import finding_name
 from stepscope_app.views.base.markup import STYLE, Html, tag
 
-_TONES = {"running": "good", "finished": "", "imported": "", "interrupted": "warning"}
+_TONES = {"finished": "", "imported": "", "interrupted": "warning"}
 MAX_PROBLEMS_SHOWN = 3
 
 
-def status_badge(status: str) -> Html:
-    text = "● live" if status == "running" else status
-    return tag(f"span.badge.{_TONES.get(status, 'error')}", text)
+def status_badge(status: str, is_stalled: bool = False) -> Html:
+    if status != "running":
+        return tag(f"span.badge.{_TONES.get(status, 'error')}", status)
+    if is_stalled:
+        return tag("span.badge.live.error", "● stalled")
+    return tag("span.badge.live.good", "● live")
 
 
 def verdict_card(data: RunData, diagnosis: Diagnosis | None) -> Html:
     """Returns the run's status, headline and figures, with notices of what it lacks."""
     headline = verdict.headline(data, diagnosis.findings) if diagnosis else "Looking for faults…"
     figures = [*verdict.figures(data, counts_episodes=False), *clock_figure(data)]
-    summary = [tag("h1", headline), tag("span.figures", " · ".join(figures))]
+    summary = [tag(".headline", tag("h1", headline)), tag("span.figures", " · ".join(figures))]
+    findings = diagnosis.findings if diagnosis else []
+    is_stalled = any(finding.evidence.get("ongoing") for finding in findings)
     problems = diagnosis.problems if diagnosis else []
     if len(problems) > MAX_PROBLEMS_SHOWN:
         problems = [*problems[:MAX_PROBLEMS_SHOWN], f"{len(problems) - MAX_PROBLEMS_SHOWN} more."]
     limits = imported.describe_limits(data)
     return markup.join(
-        tag(".verdict", status_badge(data.record.status), summary),
+        tag(".verdict", status_badge(data.record.status, is_stalled), summary),
         tag(".notice", " ".join(["This run is not whole.", *problems])) if problems else None,
         tag(".notice.calm", " ".join(limits)) if limits else None,
     )
 
 
-def finding_card(finding: Finding, is_chosen: bool = False, **attributes: object) -> Html:
+def finding_card(finding: Finding, is_chosen: bool = False) -> Html:
     """Returns a finding's name, count of occurrences, summary and associations."""
     count = len(occurrence_table(finding))
     times = tag("span.soft.push", f"{count:,} ×") if count > 1 else None
@@ -48,7 +53,6 @@ def finding_card(finding: Finding, is_chosen: bool = False, **attributes: object
         ),
         tag("p", finding.summary),
         (tag("p.came-with", association.summary) for association in finding.associations),
-        **attributes,
     )
 
 

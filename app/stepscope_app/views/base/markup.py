@@ -11,6 +11,7 @@ from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 
 STYLE = Path(__file__).with_name("style.css").read_text()
+LAYOUT_STYLE = Path(__file__).with_name("layout.css").read_text()
 BEHAVIOUR = Path(__file__).with_name("behaviour.js").read_text()
 
 # Applied to every text on its way to a page. An anonymous report replaces it.

@@ -47,6 +47,14 @@ def close_up(data: RunData, occurrence: pd.Series) -> tuple[float, float] | None
     return start - margin, end + margin / 2
 
 
+def _is_about_others(finding: Finding, stream: Stream | None) -> bool:
+    """Returns whether a finding occurs in other streams, and not in this one."""
+    if stream is None:
+        return False
+    streams = occurrence_table(finding)["stream_id"].dropna()
+    return bool(len(streams)) and not streams.eq(stream.id).any()
+
+
 class Selection(param.Parameterized):
     """The state that a run's views share: its findings, what is inspected, and the zoom."""
 
@@ -146,12 +154,26 @@ class Selection(param.Parameterized):
             ended = time.monotonic()
             self._next_diagnosis = ended + DIAGNOSIS_BACKOFF_FACTOR * (ended - began)
             self.findings = diagnosis.by_id
-            finding = identity.resolve(self.findings, self.finding)
-            # Until the user chooses, the worst finding is the one that is inspected.
-            if self.moment is None and (finding == self._suggested or finding not in self.findings):
-                faults = (key for key, one in self.findings.items() if is_fault(one))
-                finding = self._suggested = next(faults, "")
-            self.change(diagnosis=diagnosis, finding=finding)
+            self.change(diagnosis=diagnosis, finding=self._finding_to_inspect())
+
+    def resolve_finding(self) -> None:
+        """Replaces a finding that a link has set with the one that it means, or with the worst."""
+        self._suggested = ""
+        if self.diagnosis is not None:
+            self.change(finding=self._finding_to_inspect())
+
+    def _finding_to_inspect(self) -> str:
+        finding = identity.resolve(self.findings, self.finding)
+        # Until the user chooses, the worst finding is the one that is inspected.
+        if self.moment is None and (finding == self._suggested or finding not in self.findings):
+            stream = self.picked_stream
+            faults = (
+                key
+                for key, one in self.findings.items()
+                if is_fault(one) and not _is_about_others(one, stream)
+            )
+            finding = self._suggested = next(faults, "")
+        return finding
 
     def change(self, **values: Any) -> None:
         """Sets parameters, and so redraws the views, while holding the run's lock."""
@@ -180,10 +202,7 @@ class Selection(param.Parameterized):
 
     def _is_elsewhere(self) -> bool:
         """Whether the chosen finding is about other streams than the picked one."""
-        stream, occurrences = self.picked_stream, self.occurrences
-        if stream is None or occurrences is None:
-            return False
-        return bool(occurrences["stream_id"].dropna().ne(stream.id).any())
+        return self.chosen is not None and _is_about_others(self.chosen, self.picked_stream)
 
     def inspect(self, moment: float, stream: Stream | None = None) -> None:
         """Inspects a moment in place of a finding, and leaves the lanes where they are."""

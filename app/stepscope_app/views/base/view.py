@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 import panel as pn
 
+from stepscope.errors import StepscopeError, describe
 from stepscope_app.data.run_data import RunData
+from stepscope_app.views.base import widgets
 from stepscope_app.views.base.markup import Html
 from stepscope_app.views.base.selection import Selection
-from stepscope_app.views.base.surface import Surface
 
 CARD = {
     "background": "var(--ss-panel)",
@@ -49,6 +51,7 @@ class View(pn.viewable.Viewer):
             self.draw()
 
     def close(self) -> None:
+        """Stops following the selection, which then no longer keeps the view alive."""
         self.selection.param.unwatch(self._watcher)
 
 
@@ -59,10 +62,10 @@ class CardView(View):
     card: ClassVar[Callable[[RunData], Html]]
 
     def build(self) -> Any:
-        return Surface()
+        return widgets.text()
 
     def draw(self) -> None:
-        self.layout.display(type(self).card(self.data))
+        widgets.show(self.layout, type(self).card(self.data))
 
 
 def column(*parts: Any, **options: Any) -> Any:
@@ -71,3 +74,11 @@ def column(*parts: Any, **options: Any) -> Any:
 
 def plot_pane(model: Any = None) -> Any:
     return pn.pane.Bokeh(model, sizing_mode="stretch_width", margin=(0, 8, 8, 0))
+
+
+def explain(error: Exception) -> str:
+    """Returns what to tell the user of an error. An unexpected one is logged with its stack."""
+    if isinstance(error, StepscopeError):
+        return str(error)
+    logging.getLogger(__name__).error("Cannot show a run", exc_info=error)
+    return describe(error)

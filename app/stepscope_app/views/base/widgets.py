@@ -44,6 +44,7 @@ def select(
     name: str, labels: Mapping[str, str], on_change: Callable[[str], object], **options: Any
 ) -> Any:
     """Returns a drop-down list. `name` is its label for screen readers."""
+    options = {"width": None, **options}
     widget = pn.widgets.Select(name=name, options=_by_label(labels), **_styled(options))
     return _bound(widget, on_change)
 
@@ -73,6 +74,12 @@ def table(rows: pd.DataFrame, **options: Any) -> Any:
     defaults = {"disabled": True, "show_index": False, "sizing_mode": "stretch_width", "margin": 0}
     options = {**defaults, "layout": "fit_data_stretch", "theme": "simple", **options}
     return pn.widgets.Tabulator(rows, stylesheets=[TABLE_STYLE], **options)
+
+
+def tabs(pages: Mapping[str, Any], **options: Any) -> Any:
+    """Returns tabs for layouts, which are given by their titles."""
+    options = {"align": "start", "sizing_mode": "stretch_width", **options}
+    return pn.Tabs(*pages.items(), css_classes=["tabs"], **_styled(options))
 
 
 def toolbar(*parts: Any, **options: Any) -> Any:

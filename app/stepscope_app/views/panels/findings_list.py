@@ -1,40 +1,77 @@
-"""The verdict, and the list of findings."""
+"""The stream picker, the verdict, and the list of findings."""
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
-from stepscope_app.views.base import markup
+from stepscope_app.plots.filters import visible_streams
+from stepscope_app.views.base import markup, widgets
 from stepscope_app.views.base.cards import finding_card, verdict_card
+from stepscope_app.views.base.labels import finding_name
 from stepscope_app.views.base.markup import tag
-from stepscope_app.views.base.surface import Surface
-from stepscope_app.views.base.view import View
+from stepscope_app.views.base.view import View, column
+
+
+class StreamPicker(View):
+    """A list of every stream, which limits the lanes and the inspector to one."""
+
+    follows = ("version", "stream")
+
+    def build(self) -> Any:
+        self._names: list[str] = []
+        pick = self.selection.pick_stream
+        return widgets.select("Stream", {"": "All streams"}, pick, max_width=240, visible=False)
+
+    def draw(self) -> None:
+        names = [stream.name for stream in visible_streams(self.data)]
+        labels = None
+        if names != self._names:
+            self._names = names
+            labels = {"": f"All {len(names):,} streams", **{name: name for name in names}}
+        picked = self.selection.picked_stream
+        widgets.update(self.layout, picked.name if picked else "", labels)
+        self.layout.visible = len(names) > 1
 
 
 class Verdict(View):
+    """The run's status, and its worst finding in one sentence."""
+
     follows = ("version", "diagnosis")
 
     def build(self) -> Any:
-        return Surface()
+        return widgets.text()
 
     def draw(self) -> None:
-        self.layout.display(verdict_card(self.data, self.selection.diagnosis))
+        widgets.show(self.layout, verdict_card(self.data, self.selection.diagnosis))
 
 
 class FindingsList(View):
+    """A card for each finding. Cards are updated in place, so that they keep the focus."""
+
     follows = ("diagnosis", "finding")
 
     def build(self) -> Any:
-        return Surface(choose=self.selection.choose)
+        self._cards: dict[str, Any] = {}
+        self._empty = widgets.text()
+        return column(styles={"gap": "8px"})
 
     def draw(self) -> None:
         selection = self.selection
-        cards = []
+        self._cards = {
+            key: self._cards[key] if key in self._cards else self._new_card(key)
+            for key in selection.findings
+        }
         for key, finding in selection.findings.items():
-            as_button = {"data_action": "choose", "data_value": key, "role": "button"}
-            cards.append(finding_card(finding, key == selection.finding, **as_button, tabindex=0))
-        if not cards:
-            so_far = " so far" if selection.is_live else ""
-            text = "Looking for faults…" if selection.diagnosis is None else f"No findings{so_far}."
-            cards = [tag(".panel", markup.empty(text))]
-        self.layout.display(tag(".stack", cards))
+            widgets.show(self._cards[key][0], finding_card(finding, key == selection.finding))
+        so_far = " so far" if selection.is_live else ""
+        text = "Looking for faults…" if selection.diagnosis is None else f"No findings{so_far}."
+        widgets.show(self._empty, tag(".panel", markup.empty(text)))
+        cards = list(self._cards.values()) or [self._empty]
+        if cards != self.layout.objects:
+            self.layout.objects = cards
+
+    def _new_card(self, key: str) -> Any:
+        label = markup.shown(f"Inspect: {finding_name(self.selection.findings[key])}")
+        button = widgets.button(label, partial(self.selection.choose, key), css_classes=["cover"])
+        return column(widgets.text(), button, css_classes=["finding-card"])

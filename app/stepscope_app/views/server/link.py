@@ -5,9 +5,15 @@ from __future__ import annotations
 import math
 from urllib.parse import urlencode
 
+import param
+
+from stepscope_app.findings.common import identity
+from stepscope_app.plots.filters import visible_streams
 from stepscope_app.views.base.selection import AXES, Selection
 
 Query = dict[str, list[str]]
+# A message quotes this much of a name in a link.
+MAX_QUOTED_CHARS = 200
 
 
 def to_query(selection: Selection, tab: str) -> str:
@@ -18,7 +24,9 @@ def to_query(selection: Selection, tab: str) -> str:
     if selection.finding:
         fields |= {"finding": selection.finding, "occurrence": selection.occurrence + 1}
     elif selection.moment is not None:
-        fields |= {"at": f"{selection.moment - origin:.6f}", "stream": selection.stream}
+        fields |= {"at": f"{selection.moment - origin:.6f}"}
+    if selection.stream:
+        fields["stream"] = selection.stream
     if selection.window is not None:
         start, end = selection.window
         fields |= {"from": f"{start - origin:.6f}", "to": f"{end - origin:.6f}"}
@@ -34,15 +42,39 @@ def apply_query(selection: Selection, query: Query) -> None:
     if start is not None and end is not None and start < end:
         window = origin + start, origin + end
     scalars = query.get("scalar", [] if "axis" in query else selection.scalars)
-    selection.change(
-        finding=first(query, "finding"),
-        occurrence=max(0, int(_number(query, "occurrence") or 1) - 1),
-        moment=None if moment is None else origin + moment,
-        stream=first(query, "stream"),
-        window=window,
-        axis=first(query, "axis") if first(query, "axis") in AXES else "time",
-        scalars=list(dict.fromkeys(scalars)),
-    )
+    with selection.data.lock, param.parameterized.batch_call_watchers(selection):
+        selection.change(
+            finding=first(query, "finding"),
+            occurrence=max(0, int(_number(query, "occurrence") or 1) - 1),
+            moment=None if moment is None else origin + moment,
+            stream=first(query, "stream") if _has_stream(selection, query) else "",
+            window=window,
+            axis=first(query, "axis") if first(query, "axis") in AXES else "time",
+            scalars=list(dict.fromkeys(scalars)),
+        )
+        selection.resolve_finding()
+
+
+def describe_missing(selection: Selection, query: Query) -> list[str]:
+    """Returns a sentence for each thing that a link names and the run does not have."""
+    sentences = []
+    finding, stream = first(query, "finding"), first(query, "stream")
+    is_known = identity.resolve(selection.findings, finding) in selection.findings
+    if finding and selection.diagnosis is not None and not is_known:
+        instead = " Its worst finding is shown instead." if selection.chosen else ""
+        sentences.append(f"This run has no finding {quoted(finding)}.{instead}")
+    if stream and not _has_stream(selection, query):
+        sentences.append(f"This run has no stream {quoted(stream)}. All streams are shown.")
+    return sentences
+
+
+def quoted(name: str) -> str:
+    return repr(name[:MAX_QUOTED_CHARS])
+
+
+def _has_stream(selection: Selection, query: Query) -> bool:
+    name = first(query, "stream")
+    return any(stream.name == name for stream in visible_streams(selection.data))
 
 
 def first(query: Query, name: str) -> str:

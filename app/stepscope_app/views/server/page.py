@@ -3,30 +3,34 @@
 from __future__ import annotations
 
 import argparse
-import logging
+import contextlib
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qs, urlencode
 
 import panel as pn
 
-from stepscope.errors import StepscopeError, describe
 from stepscope.remote import mirror
 from stepscope.runinfo import catalog
 from stepscope.store.layout import Json
-from stepscope_app.data.run_data import RunData
-from stepscope_app.views.base import markup
+from stepscope_app.views.base import markup, surface, widgets  # noqa: F401
 from stepscope_app.views.base.labels import run_label
-from stepscope_app.views.base.markup import STYLE, Content, tag
-from stepscope_app.views.base.selection import USER_CHOICES, Selection
-from stepscope_app.views.base.surface import Surface
-from stepscope_app.views.base.view import column
-from stepscope_app.views.dashboard import Dashboard
+from stepscope_app.views.base.markup import Content, Html, tag
+from stepscope_app.views.base.view import column, explain
+from stepscope_app.views.dashboard import PARTS
 from stepscope_app.views.server import access, link
+from stepscope_app.views.server.browser import Browser
+from stepscope_app.views.server.run_page import RunPage
 
 REFRESH_MILLISECONDS = 1000
 RELIST_SECONDS = 3.0
 MAX_RUNS_IN_PICKER = 200
+
+_TEMPLATE, _STYLE, _SCRIPT = (
+    Path(__file__).with_suffix(suffix).read_text() for suffix in (".html", ".css", ".js")
+)
 
 
 def serve_page(arguments: list[str]) -> None:
@@ -39,91 +43,162 @@ def serve_page(arguments: list[str]) -> None:
 
 def page(store: Path) -> Any:
     """Returns one visitor's page, or the reason why they may not see it."""
-    if STYLE not in pn.config.global_css:
-        pn.config.global_css.append(STYLE)
-    refusal = access.refusal_reason()
-    return _message("No access", tag("p", refusal)) if refusal else _Page(store).layout
+    pn.extension("tabulator")  # A table in a tab that opens later needs its script on the page.
+    visit = Page(store)
+    if refusal := access.refusal_reason():
+        visit.show_message(_message("No access", tag("p", refusal)))
+        pn.state.onload(lambda: pn.state.add_periodic_callback(visit.send_heartbeat, 3000))
+    else:
+        arguments = pn.state.session_args or {}
+        visit.start(
+            {
+                name: [value.decode(errors="replace") for value in values]
+                for name, values in arguments.items()
+            }
+        )
+    return visit.template()
 
 
-class _Page:
+class Page:
+    """What one visitor sees of a store. It shows nothing of it until `start` or `open`."""
+
     def __init__(self, store: Path) -> None:
         self._store = store
         self._paths: dict[str, Path] = {}
         self._manifests: dict[str, Json] = {}
         self._listed_at = 0.0
         self._wanted = ""
-        self._selection: Selection | None = None
-        self._bar = Surface(run=lambda name: self._open({"run": [name]}))
-        self._body = column()
-        self.layout = column(self._bar, self._body)
-        arguments = pn.state.session_args or {}
-        query = {
-            name: [value.decode(errors="replace") for value in values]
-            for name, values in arguments.items()
-        }
-        self._open(query)
-        pn.state.onload(self._start)
+        self._labels: dict[str, str] = {}
+        self._awaited: link.Query | None = None  # A link that is opened once its run is there.
+        self.run: RunPage | None = None
+        self.browser = Browser()
+        self.picker = widgets.select("Run", {"": ""}, self._pick, max_width=300, visible=False)
+        self.slots = {"message": widgets.text(), **{name: column() for name in PARTS}}
 
-    def _start(self) -> None:
-        self._refresh()
-        pn.state.add_periodic_callback(self._refresh, REFRESH_MILLISECONDS)
+    def template(self) -> Any:
+        """Returns the page. Each slot is a root, so that Bokeh lays it out apart from the rest."""
+        items = {"runs": self.picker, "browser": self.browser, **self.slots}
+        template = pn.Template(_TEMPLATE, items=items)
+        template.add_variable("style", markup.STYLE + markup.LAYOUT_STYLE + _STYLE)
+        template.add_variable("script", markup.BEHAVIOUR + _SCRIPT)
+        template.add_variable("brand", markup.brand())
+        template.add_variable("theme_switch", markup.theme_switch())
+        return template
 
-    def _open(self, query: link.Query) -> None:
-        self._selection, self._wanted = None, link.first(query, "run")
-        try:
+    def start(self, query: link.Query) -> None:
+        """Opens a link, and keeps the page up to date until its session ends."""
+        self.browser.param.watch(self._go_back_or_forward, "visited")
+        self.open(query)
+        pn.state.onload(self._loaded)
+        pn.state.on_session_destroyed(lambda context: self.close())
+
+    def open(self, query: link.Query) -> None:
+        """Shows the verdict and findings of the run that a link names. `add_stage` goes on."""
+        self.close()
+        self._wanted, self._awaited = link.first(query, "run"), None
+        with self._showing_errors():
             self._list_runs()
-            self._body.objects = [self._content(query)]
-        except Exception as error:
-            self._fail(error)
-        self._show_bar()
+            name = self._find(self._wanted)
+            if name is not None:
+                self._wanted = name
+                self._clear()
+                self.run = RunPage(self._paths[name], query, self.slots, self.browser)
+                self.run.add_stage()
+            else:
+                self._awaited = query
+                self.show_message(self._no_such_run() if self._wanted else _welcome(self._store))
+        self._show_picker()
 
-    def _content(self, query: link.Query) -> Any:
-        if not self._paths:
-            return _welcome(self._store)
+    def add_stage(self) -> None:
+        """Adds the run's next views, and leaves the rest for after these have been sent."""
+        if self.run is not None and not self.run.is_complete:
+            with self._showing_errors(), pn.io.hold():
+                self.run.add_stage()
+            pn.state.execute(self.add_stage, schedule=True)
+
+    def refresh(self) -> None:
+        with self._showing_errors(), pn.io.hold():
+            if time.monotonic() - self._listed_at > RELIST_SECONDS or not self._paths:
+                self.send_heartbeat()
+                self.relist()
+            if self.run is not None:
+                self.run.refresh()
+
+    def relist(self) -> None:
+        """Reads the store's list of runs, to notice those that have come and gone."""
+        self._list_runs()
+        if self.run is not None and self._wanted not in self._paths:
+            self._show_removed(self.run)
+        elif self._awaited is not None and self._find(self._wanted):
+            self.open(self._awaited)
+            self.add_stage()
+        self._show_picker()
+
+    def send_heartbeat(self) -> None:
+        self.browser.heartbeats += 1
+
+    def show_message(self, message: Html) -> None:
+        """Shows a message in place of the run. The picker stays, so other runs can be opened."""
+        self.close()
+        self._clear()
+        widgets.show(self.slots["message"], message)
+
+    def close(self) -> None:
+        if self.run is not None:
+            self.run.close()
+            self.run = None
+
+    def _loaded(self) -> None:
+        self.add_stage()
+        pn.state.add_periodic_callback(self.refresh, REFRESH_MILLISECONDS)
+
+    def _pick(self, name: str) -> None:
+        self.browser.show_link("?" + urlencode({"run": name}, errors="replace"), False)
+        self.open({"run": [name]})
+        pn.state.execute(self.add_stage, schedule=True)
+
+    def _go_back_or_forward(self, event: Any) -> None:
+        query = parse_qs(str(event.new.get("query", "")).removeprefix("?"), keep_blank_values=True)
+        if self.run is not None and link.first(query, "run") == self._wanted:
+            with self._showing_errors(), pn.io.hold():
+                self.run.restore(query)
+        else:
+            self.open(query)
+            pn.state.execute(self.add_stage, schedule=True)
+
+    def _find(self, wanted: str) -> str | None:
+        """Returns the folder of the run with this id or name, or with "" of the latest."""
         # Only by looking it up in the listing, so that no URL can name a path.
         manifests = self._manifests
-        matches = (one for one in manifests if self._wanted in ("", manifests[one]["name"]))
-        name = self._wanted if self._wanted in manifests else next(matches, None)
-        if name is None:
-            text = f"The store has no run {self._wanted[:200]!r}. Choose one above."
-            return _message("No such run", tag("p", text))
-        readable = [one for one, manifest in manifests.items() if "error" not in manifest]
-        self._wanted = name if self._wanted or not readable else readable[0]
-        selection = Selection(RunData(self._paths[self._wanted]))
-        link.apply_query(selection, query)
-        dashboard = Dashboard(selection)
-        dashboard.details.open(link.first(query, "tab"))
+        if wanted in manifests:
+            return wanted
+        if wanted:
+            return next((one for one in manifests if manifests[one]["name"] == wanted), None)
+        readable = (one for one in manifests if "error" not in manifests[one])
+        return next(readable, next(iter(manifests), None))
 
-        def keep_link(*events: object) -> None:
-            if pn.state.location is not None:
-                pn.state.location.search = link.to_query(selection, dashboard.details.tab)
-
-        selection.param.watch(keep_link, [*USER_CHOICES, "diagnosis"])
-        dashboard.details.param.watch(keep_link, "tab")
-        self._selection = selection
-        return dashboard.layout
-
-    def _refresh(self) -> None:
+    @contextlib.contextmanager
+    def _showing_errors(self) -> Iterator[None]:
         try:
-            if time.monotonic() - self._listed_at > RELIST_SECONDS or not self._paths:
-                was_empty = not self._paths
-                self._list_runs()
-                if was_empty and self._paths:
-                    self._open({})
-                self._show_bar()
-            if self._selection is not None and not self._selection.is_settled:
-                with pn.io.hold():
-                    self._selection.refresh()
+            yield
         except Exception as error:
-            self._fail(error)
+            if self.run is not None and not self.run.selection.data.record.path.exists():
+                self._show_removed(self.run)
+            else:
+                self.show_message(_message("This cannot be shown", tag("p", explain(error))))
 
-    def _fail(self, error: Exception) -> None:
-        """Shows an error in place of the run. The picker stays, so other runs can be opened."""
-        if not isinstance(error, StepscopeError):
-            logging.getLogger(__name__).exception("Cannot show a run")
-        text = str(error) if isinstance(error, StepscopeError) else describe(error)
-        self._selection = None
-        self._body.objects = [_message("This cannot be shown", tag("p", text))]
+    def _show_removed(self, run: RunPage) -> None:
+        name = link.quoted(run.selection.data.record.name)
+        text = f"The run {name} is no longer in the store. Choose another above."
+        self.show_message(_message("This run was removed", tag("p", text)))
+
+    def _no_such_run(self) -> Html:
+        text = f"The store has no run {link.quoted(self._wanted)}. It may have been removed."
+        return _message("No such run", tag("p", text, " Choose one above." if self._paths else ""))
+
+    def _clear(self) -> None:
+        for name in PARTS:
+            self.slots[name].objects = []
 
     def _list_runs(self) -> None:
         self._listed_at = time.monotonic()
@@ -131,22 +206,22 @@ class _Page:
         self._paths = {path.name: path for path, _ in runs}
         self._manifests = {path.name: manifest for path, manifest in runs}
 
-    def _show_bar(self) -> None:
+    def _show_picker(self) -> None:
         names = [*list(self._paths)[:MAX_RUNS_IN_PICKER], self._wanted]
-        options = {name: run_label(self._manifests[name]) for name in names if name in self._paths}
-        if self._wanted not in options:
-            options = {"": "Choose a run…", **options}
-        picker = markup.dropdown("run", options, self._wanted, "Run") if self._paths else None
-        self._bar.display(tag(".row.bar", markup.brand(), picker, markup.theme_switch()))
+        labels = {name: run_label(self._manifests[name]) for name in names if name in self._paths}
+        chosen = self._wanted if self._wanted in labels else ""
+        labels = labels if chosen else {"": "Choose a run…", **labels}
+        # Setting the same options again would close the list while the user has it open.
+        widgets.update(self.picker, chosen, None if labels == self._labels else labels)
+        self._labels = labels
+        self.picker.visible = bool(self._paths)
 
 
-def _message(title: str, *content: Content) -> Any:
-    surface = Surface()
-    surface.display(tag(".panel.stack.welcome", tag("h1", title), content))
-    return surface
+def _message(title: str, *content: Content) -> Html:
+    return tag(".panel.stack.welcome", tag("h1", title), content)
 
 
-def _welcome(store: Path) -> Any:
+def _welcome(store: Path) -> Html:
     name = tag("code", mirror.name_of(store))
     return _message(
         "No runs yet",

@@ -1,0 +1,110 @@
+"""One run on the served page: its views, sent in stages, and the link to what they show."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from stepscope_app.data.run_data import RunData
+from stepscope_app.views.base import widgets
+from stepscope_app.views.base.markup import tag
+from stepscope_app.views.base.selection import USER_CHOICES, Selection
+from stepscope_app.views.base.view import View
+from stepscope_app.views.dashboard import PARTS, TABS, Details, default_tab
+from stepscope_app.views.server import link
+from stepscope_app.views.server.browser import Browser
+
+# The parts in the order in which they are sent: the answer first, and the slowest last.
+STAGES = (("stream", "verdict", "findings"), ("timeline", "inspector"), ("details",))
+# A change of these shows in the inspector.
+_INSPECTED = ("finding", "occurrence", "moment")
+
+
+class RunPage:
+    """Fills the page's `slots` with a run's views, and keeps the address bar up to date."""
+
+    def __init__(
+        self, path: Path, query: link.Query, slots: Mapping[str, Any], browser: Browser
+    ) -> None:
+        self.selection = Selection(RunData(path))
+        self._slots, self._browser = slots, browser
+        self._views: dict[str, View] = {}
+        self._stages = list(STAGES)
+        self._is_automatic = False
+        self._watcher = self.selection.param.watch(self._changed, list(USER_CHOICES))
+        self.restore(query)
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether all parts are on the page."""
+        return not self._stages
+
+    @property
+    def query(self) -> str:
+        return link.to_query(self.selection, self._tab)
+
+    def add_stage(self) -> None:
+        """Builds the next of the STAGES."""
+        with self._automatic():
+            if self.selection.diagnosis is None:
+                self.selection.refresh_findings()
+            for name in self._stages.pop(0):
+                self._views[name] = (
+                    self._new_details() if name == "details" else PARTS[name](self.selection)
+                )
+                self._slots[name].objects = [self._views[name].layout]
+
+    def restore(self, query: link.Query) -> None:
+        """Shows the view that a link holds."""
+        with self._automatic():
+            link.apply_query(self.selection, query)
+            self._linked = query
+            tab = link.first(query, "tab")
+            self._tab = tab if tab in TABS else default_tab(self.selection)
+            if isinstance(details := self._views.get("details"), Details):
+                details.open(self._tab)
+
+    def refresh(self) -> None:
+        if not self.selection.is_settled:
+            with self._automatic():
+                self.selection.refresh()
+
+    def close(self) -> None:
+        self.selection.param.unwatch(self._watcher)
+        for view in self._views.values():
+            view.close()
+
+    def _new_details(self) -> Details:
+        details = Details(self.selection, self._tab)
+        details.param.watch(self._tab_changed, "tab")
+        return details
+
+    def _tab_changed(self, event: Any) -> None:
+        self._tab = event.new
+        self._changed()
+
+    def _changed(self, *events: Any) -> None:
+        if self._is_automatic:
+            return
+        self._linked = {}
+        self._show_notices()
+        self._browser.show_link(self.query, is_automatic=False)
+        if any(event.name in _INSPECTED for event in events):
+            self._browser.reveals += 1
+
+    @contextlib.contextmanager
+    def _automatic(self) -> Iterator[None]:
+        """Marks changes as not the user's: they add no entry to the history, and scroll nothing."""
+        self._is_automatic = True
+        try:
+            yield
+        finally:
+            self._is_automatic = False
+        self._show_notices()
+        self._browser.show_link(self.query, is_automatic=True)
+
+    def _show_notices(self) -> None:
+        notices = link.describe_missing(self.selection, self._linked)
+        widgets.show(self._slots["message"], (tag(".notice.top", text) for text in notices))
