@@ -28,7 +28,11 @@ def verdict_card(data: RunData, diagnosis: Diagnosis | None) -> Html:
     """Returns the run's status, headline and figures, with notices of what it lacks."""
     headline = verdict.headline(data, diagnosis.findings) if diagnosis else "Looking for faults…"
     figures = [*verdict.figures(data, counts_episodes=False), *clock_figure(data)]
-    summary = [tag(".headline", tag("h1", headline)), tag("span.figures", " · ".join(figures))]
+    trend = tag("p.trend", diagnosis.trend) if diagnosis and diagnosis.trend else None
+    summary = [
+        tag(".headline", tag("h1", headline), trend),
+        tag("span.figures", " · ".join(figures)),
+    ]
     findings = diagnosis.findings if diagnosis else []
     is_stalled = any(finding.evidence.get("ongoing") for finding in findings)
     problems = diagnosis.problems if diagnosis else []

@@ -12,7 +12,7 @@ class Browser(ReactiveHTML):
     """An unseen component. Panel's own Location adds an entry for each change, and misses Back."""
 
     # Queries are in dicts, since Panel rewrites the markup in a string parameter.
-    link = param.Dict(default={}, doc="The `query` for the address bar.")
+    address = param.Dict(default={}, doc="The `query` for the address bar.")
     visited = param.Dict(default={}, doc="The `query` that Back or Forward has led to.")
     heartbeats = param.Integer(0, doc="Rises while the server answers.")
     reveals = param.Integer(0, doc="Rises to bring the inspector into sight.")
@@ -20,7 +20,7 @@ class Browser(ReactiveHTML):
     _template = '<div id="root"></div>'
     _scripts: ClassVar[dict[str, Any]] = {
         "render": "stepscopePage.connect(data)",
-        "link": "stepscopePage.showLink(data.link)",
+        "address": "stepscopePage.showLink(data.address)",
         "heartbeats": "stepscopePage.heartbeat()",
         "reveals": "stepscopePage.revealInspector()",
     }
@@ -28,4 +28,4 @@ class Browser(ReactiveHTML):
     def show_link(self, query: str, is_automatic: bool) -> None:
         """Puts a query in the address bar. An automatic change adds no entry to the history."""
         visit = self.visited.get("at")  # So that the answer to Back is sent even if it is the same.
-        self.link = {"query": query, "is_automatic": is_automatic, "after": visit}
+        self.address = {"query": query, "is_automatic": is_automatic, "after": visit}

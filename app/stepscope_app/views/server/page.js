@@ -105,8 +105,7 @@ const stepscopePage = (() => {
       hasNewGesture = false
       data.visited = {query: location.search, at: performance.now()}
     })
-    heartbeat()
-    if (data.link.query) showLink(data.link)
+    if (data.address.query) showLink(data.address)
   }
 
   return {connect, showLink, heartbeat, revealInspector}

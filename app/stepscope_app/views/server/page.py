@@ -47,7 +47,6 @@ def page(store: Path) -> Any:
     visit = Page(store)
     if refusal := access.refusal_reason():
         visit.show_message(_message("No access", tag("p", refusal)))
-        pn.state.onload(lambda: pn.state.add_periodic_callback(visit.send_heartbeat, 3000))
     else:
         arguments = pn.state.session_args or {}
         visit.start(
@@ -71,7 +70,7 @@ class Page:
         self._labels: dict[str, str] = {}
         self._awaited: link.Query | None = None  # A link that is opened once its run is there.
         self.run: RunPage | None = None
-        self.browser = Browser()
+        self.browser = Browser()  # type: ignore[no-untyped-call]
         self.picker = widgets.select("Run", {"": ""}, self._pick, max_width=300, visible=False)
         self.slots = {"message": widgets.text(), **{name: column() for name in PARTS}}
 
@@ -119,7 +118,7 @@ class Page:
     def refresh(self) -> None:
         with self._showing_errors(), pn.io.hold():
             if time.monotonic() - self._listed_at > RELIST_SECONDS or not self._paths:
-                self.send_heartbeat()
+                self.browser.heartbeats += 1
                 self.relist()
             if self.run is not None:
                 self.run.refresh()
@@ -133,9 +132,6 @@ class Page:
             self.open(self._awaited)
             self.add_stage()
         self._show_picker()
-
-    def send_heartbeat(self) -> None:
-        self.browser.heartbeats += 1
 
     def show_message(self, message: Html) -> None:
         """Shows a message in place of the run. The picker stays, so other runs can be opened."""
