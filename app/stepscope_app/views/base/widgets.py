@@ -1,4 +1,4 @@
-"""Panel's widgets in the page's look. None of them reads its text as markup."""
+"""Panel's widgets in the page's look. Their text stays text, except where a docstring says."""
 
 from __future__ import annotations
 
@@ -50,6 +50,7 @@ def select(
 
 
 def multi_choice(name: str, on_change: Callable[[list[str]], object], **options: Any) -> Any:
+    """Returns a list of which several may be chosen. Its labels are read as HTML: escape them."""
     return _bound(
         pn.widgets.MultiChoice(name=name, placeholder=name, **_styled(options)), on_change
     )

@@ -77,7 +77,7 @@ class Page:
     def template(self) -> Any:
         """Returns the page. Each slot is a root, so that Bokeh lays it out apart from the rest."""
         items = {"runs": self.picker, "browser": self.browser, **self.slots}
-        template = pn.Template(_TEMPLATE, items=items)
+        template = pn.Template(_TEMPLATE, items={f"{name}_root": items[name] for name in items})
         template.add_variable("style", markup.STYLE + markup.LAYOUT_STYLE + _STYLE)
         template.add_variable("script", markup.BEHAVIOUR + _SCRIPT)
         template.add_variable("brand", markup.brand())
