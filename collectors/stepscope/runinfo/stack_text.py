@@ -3,22 +3,116 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass, field
 
 MAX_SHOWN_LINES = 8
 
-_FRAME = re.compile(r'File "(?P<path>[^"]+)", line (?P<line>\d+),? in (?P<function>\S+)')
-_PY_SPY_FRAME = re.compile(r"^ +(?P<function>\S+) \((?P<path>.+):(?P<line>\d+)\)$", re.MULTILINE)
-# The standard library and the recorder: a user wants to see the call into them.
-_PLUMBING = re.compile(
-    r"/(lib/python[\d.]+t?|Lib)/(?!(site|dist)-packages)|/stepscope/probes/|^<frozen"
+_FRAME = re.compile(
+    r'File "(?P<path>[^"]+)", line (?P<line>\d+|\?+)(?:,? in (?P<function>\S+)|\s*$)'
 )
+_PY_SPY_FRAME = re.compile(r" +(?P<function>\S+) \((?P<path>.+):(?P<line>\d+)\)$")
+_THREAD_HEADINGS = ("Current thread", "Thread ", "Stack (")
+_TRACEBACK_HEADING = re.compile(r"\s*(?:Exception Group )?Traceback \(most recent call last\)")
+# What Python prints between chained exceptions, and how the earlier relates to the later.
+_CHAIN_LINKS = {
+    "The above exception was the direct cause": "Caused by",
+    "During handling of the above exception": "While handling",
+}
+_GROUP_MARGIN = re.compile(r" +[|+](?: |$)")
+_GROUP_RULE = re.compile(r" +\+[-+]{8,}(?: \S+ -+)?$")
+_GROUP_MEMBER = "In the group"
+# The quotes around a worker's traceback, and the carets under a line of source.
+_DECORATION = re.compile(r'"""$|[ ^~]*$')
+_STANDARD_LIBRARY = re.compile(r"/(lib/python[\d.]+t?|Lib)/(?!(site|dist)-packages)|^<frozen")
+_INSTALLED = re.compile(r"/(site|dist)-packages/")
+# By its folders, since a user's own code may lie in a checkout that is named stepscope too.
+_STEPSCOPE = re.compile(r"/stepscope/(probes|integrations|bootstrap|store|monitor|remote|cli)/")
+
+
+@dataclass
+class Frame:
+    """One call in a stack. `source` is its line of code, where that was printed."""
+
+    path: str
+    line: str
+    function: str
+    source: str = ""
+
+    @property
+    def is_stepscope(self) -> bool:
+        return self._lies_in(_STEPSCOPE)
+
+    @property
+    def is_plumbing(self) -> bool:
+        """Whether it is the standard library's or stepscope's. A user wants the call into those."""
+        return self.is_stepscope or self._lies_in(_STANDARD_LIBRARY)
+
+    @property
+    def is_users(self) -> bool:
+        """Whether it is the user's own code: no part of Python or of an installed package."""
+        return not (self.is_plumbing or self._lies_in(_INSTALLED))
+
+    def _lies_in(self, folders: re.Pattern[str]) -> bool:
+        return bool(folders.search(self.path.replace("\\", "/")))
+
+
+@dataclass(eq=False)
+class Trace:
+    """The calls of one thread, or of one exception in a chain or group."""
+
+    thread: str = ""  # its heading, or "" for an exception
+    link: str = ""  # how an exception relates to the one that it led to, such as "Caused by"
+    frames: list[Frame] = field(default_factory=list)  # innermost first
+    message: list[str] = field(default_factory=list)  # the exception, or other lines that follow
+    lines: list[str] = field(default_factory=list)  # a thread as it was printed
+
+    @property
+    def is_printed_innermost_first(self) -> bool:
+        return bool(self.thread) and "most recent call last" not in self.thread
+
+    @property
+    def is_main(self) -> bool:
+        """Whether it has frames, and `threading` did not start it."""
+        return bool(self.frames) and not self.frames[-1].path.endswith("threading.py")
+
+    @property
+    def is_stepscope(self) -> bool:
+        """Whether it is a thread that stepscope started, such as its watchdog."""
+        is_ours = any(frame.is_stepscope for frame in self.frames)
+        return is_ours and not self.is_main and all(frame.is_plumbing for frame in self.frames)
+
+
+@dataclass
+class Stack:
+    """A traceback or a dump of threads, in the order in which to read it."""
+
+    headline: str  # what was printed before, such as "Fatal Python error: Aborted"
+    faulting: list[Trace]  # the one thread at fault, or an exception and then those behind it
+    other_threads: list[Trace]  # without stepscope's own
+
+
+def parse_stack(text: str) -> Stack:
+    """Returns the parts of a stack. Text in an unknown form becomes its headline."""
+    preamble, *traces = _read_traces(text)
+    headline = "\n".join(preamble.message)
+    threads = [trace for trace in traces if trace.thread]
+    if not threads:
+        return Stack(headline, _latest_first(traces), [])
+    # A signal that asks for the stacks may reach any thread, but a crash is that thread's own.
+    has_crashed = "fatal" in headline.lower()
+    theirs = [thread for thread in threads if not thread.is_stepscope]
+    candidates = threads if has_crashed else theirs
+    current = [thread for thread in candidates if thread.thread.startswith("Current thread ")]
+    faulting = (current or [one for one in theirs if one.is_main] or theirs or threads)[0]
+    return Stack(headline, [faulting], [thread for thread in theirs if thread is not faulting])
 
 
 def innermost_frames(stack: str) -> list[str]:
     """Returns the innermost few lines of the thread that crashed, or else of the main one."""
-    thread = _relevant_thread(stack)
-    lines = [line for line in thread.splitlines() if line.strip(" ^~")]
-    if _is_innermost_first(thread):
+    trace = next(iter(parse_stack(stack).faulting), Trace())
+    printed = trace.lines if trace.thread else stack.strip().splitlines()
+    lines = [line for line in printed if line.strip(" ^~")]
+    if trace.is_printed_innermost_first:
         return lines[:MAX_SHOWN_LINES]
     lines = lines[-MAX_SHOWN_LINES:]
     return lines[1:] if lines and lines[0].startswith("    ") else lines
@@ -26,28 +120,66 @@ def innermost_frames(stack: str) -> list[str]:
 
 def innermost_frame(stack: str) -> str:
     """Returns a phrase such as "in step at env.py line 12", or "" if the stack has no frame."""
-    thread = _relevant_thread(stack)
-    found = [*_FRAME.finditer(thread)] or [*_PY_SPY_FRAME.finditer(thread)]
-    frames = found if _is_innermost_first(thread) else found[::-1]
+    traces = parse_stack(stack).faulting
+    frames = [
+        one for trace in traces for one in trace.frames if one.function and one.line.isdigit()
+    ]
     if not frames:
         return ""
-    paths = {frame: frame["path"].replace("\\", "/") for frame in frames}
-    frame = next((one for one in frames if not _PLUMBING.search(paths[one])), frames[0])
-    parts = paths[frame].split("/")
+    frame = next((one for one in frames if not one.is_plumbing), frames[0])
+    parts = frame.path.replace("\\", "/").split("/")
     file = "/".join(parts[-2:]) if parts[-1].startswith("__") else parts[-1]
-    return f"in {frame['function']} at {file} line {frame['line']}"
+    return f"in {frame.function} at {file} line {frame.line}"
 
 
-def _is_innermost_first(thread: str) -> bool:
-    return "most recent call last" not in thread.partition("\n")[0] and thread.startswith(
-        ("Current thread", "Thread", "Stack")
-    )
+def _latest_first(exceptions: list[Trace]) -> list[Trace]:
+    """Reverses a chain. A group's members, which are printed after it, stay after it."""
+    links: list[list[Trace]] = []
+    for trace in exceptions:
+        if links and trace.link == _GROUP_MEMBER:
+            links[-1].append(trace)
+        else:
+            links.append([trace])
+    return [trace for link in reversed(links) for trace in link if trace.frames or trace.message]
 
 
-def _relevant_thread(stack: str) -> str:
-    """Returns the thread that crashed or was signalled, else the main one; a traceback whole."""
-    threads = re.split(r"^(?=Current thread |Thread |Stack \()", stack, flags=re.MULTILINE)[1:]
-    if not threads or stack.startswith("Traceback"):
-        return stack.strip()
-    current = [thread for thread in threads if thread.startswith("Current thread")]
-    return (current or threads)[0].partition("\n\n")[0].strip()
+def _read_traces(text: str) -> list[Trace]:
+    """Returns what precedes the first trace, and then each trace in the order of the text."""
+    traces = [Trace()]
+    is_group = "Exception Group Traceback" in text
+    # An exception's message may hold anything, also a line that begins like a thread's heading.
+    is_traceback = text.startswith("Traceback")
+    for line in text.splitlines():
+        if is_group and (margin := _GROUP_MARGIN.match(line)):
+            line = line[margin.end() :]
+        trace = traces[-1]
+        link = next((name for said, name in _CHAIN_LINKS.items() if line.startswith(said)), "")
+        frame = _FRAME.search(line) or (_PY_SPY_FRAME.match(line) if trace.thread else None)
+        if not is_traceback and line.startswith(_THREAD_HEADINGS):
+            traces.append(Trace(thread=line.rstrip(": ")))
+        elif is_group and _GROUP_RULE.match(line):
+            traces.append(Trace(link=_GROUP_MEMBER))
+        elif link:
+            trace.link = link
+            traces.append(Trace())
+        elif _TRACEBACK_HEADING.match(line):
+            if len(traces) == 1 or trace.thread or trace.frames or trace.message:
+                traces.append(Trace())
+        elif frame:
+            # Ray puts a worker's frames into the message of the driver's exception.
+            if len(traces) == 1 or (trace.message and not trace.thread):
+                traces.append(Trace())
+            traces[-1].frames.append(Frame(frame["path"], frame["line"], frame["function"] or ""))
+        elif trace.thread and not line.strip():
+            traces.append(Trace())  # It takes what follows a thread, such as a list of modules.
+        elif _DECORATION.match(line):
+            pass
+        elif line.startswith("  ") and trace.frames and not trace.message:
+            trace.frames[-1].source = f"{trace.frames[-1].source}\n{line.strip()}".strip()
+        else:
+            trace.message.append(line)
+        traces[-1].lines.append(line)
+    for trace in traces:
+        if not trace.is_printed_innermost_first:
+            trace.frames.reverse()
+    return traces
