@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,7 @@ from stepscope.store import evidence, schema
 from stepscope.store.clocks import ROUNDING_SECONDS
 from stepscope.store.decode import source_of
 from stepscope.store.layout import Host
-from stepscope.store.schema import Array
+from stepscope.store.schema import Array, Columns
 from stepscope_app.data.grouping import select
 from stepscope_app.data.run_data import RunData, cached_until_refresh
 
@@ -48,27 +49,55 @@ def frames_around(
 ) -> tuple[list[KeptFrame], list[KeptFrame]]:
     """Returns the nearest kept frames before a moment, and those from it on."""
     host = data.stream(stream).process.host
-    for width in _SEARCH_SECONDS:
-        rows = data.rows("frames", moment - width, moment + width, source_of(stream))
-        rows = select(rows, (rows["stream"] == stream) & (rows["key"] == key))
-        rows = select(rows, np.isin(rows["hash"], _kept_hashes(data, host)))
-        split = int(np.searchsorted(rows["time"] / 1e9, moment - ROUNDING_SECONDS))
-        if split or width == _SEARCH_SECONDS[-1] or moment - width < data.stream(stream).opened:
+    for width in _search_widths(data, stream, moment):
+        rows = _frame_rows(data, stream, key, moment - width, moment + width)
+        kept = np.flatnonzero(np.isin(rows["hash"], _kept_hashes(data, host)))
+        split = int(np.searchsorted(rows["time"][kept] / 1e9, moment - ROUNDING_SECONDS))
+        if split:
             break
-
-    def frame(row: int) -> KeptFrame:
-        episode, step, frame_hash = (rows[name].item(row) for name in ("episode", "step", "hash"))
-        is_blank = bool(rows["flags"][row] & schema.BLANK)
-        return KeptFrame(host, frame_hash, episode, step, rows["time"].item(row) / 1e9, is_blank)
-
     # Of a run of equal frames, its two ends say it all.
-    hashes = rows["hash"]
+    hashes = rows["hash"][kept]
     is_edge = np.ones(len(hashes), bool)
     is_edge[1:-1] = (hashes[1:-1] != hashes[:-2]) | (hashes[1:-1] != hashes[2:])
     is_edge[max(0, split - 1) : split + 1] = True
     edges = np.flatnonzero(is_edge)
-    before, after = edges[edges < split][-each_side:], edges[edges >= split][:each_side]
-    return [frame(row) for row in before], [frame(row) for row in after]
+    before, after = kept[edges[edges < split][-each_side:]], kept[edges[edges >= split][:each_side]]
+    return [_frame(host, rows, row) for row in before], [_frame(host, rows, row) for row in after]
+
+
+def last_frame_where(
+    data: RunData, stream: int, key: int, moment: float, test: Callable[[Columns], Array]
+) -> tuple[KeptFrame | None, bool]:
+    """Returns the last kept frame before a moment that passes a test of the frames' rows.
+
+    The flag says whether no later one passes, kept or not.
+    """
+    host = data.stream(stream).process.host
+    for width in _search_widths(data, stream, moment):
+        rows = _frame_rows(data, stream, key, moment - width, moment)
+        passing = np.flatnonzero(test(rows) & (rows["time"] / 1e9 < moment - ROUNDING_SECONDS))
+        kept = passing[np.isin(rows["hash"][passing], _kept_hashes(data, host))]
+        if len(kept):
+            return _frame(host, rows, kept[-1]), bool(kept[-1] == passing[-1])
+    return None, False
+
+
+def _search_widths(data: RunData, stream: int, moment: float) -> Iterator[float]:
+    for width in _SEARCH_SECONDS:
+        yield width
+        if moment - width < data.stream(stream).opened:
+            break
+
+
+def _frame_rows(data: RunData, stream: int, key: int, start: float, end: float) -> Columns:
+    rows = data.rows("frames", start, end, source_of(stream))
+    return select(rows, (rows["stream"] == stream) & (rows["key"] == key))
+
+
+def _frame(host: Host, rows: Columns, row: int) -> KeptFrame:
+    episode, step, frame_hash = (rows[name].item(row) for name in ("episode", "step", "hash"))
+    is_blank = bool(rows["flags"][row] & schema.BLANK)
+    return KeptFrame(host, frame_hash, episode, step, rows["time"].item(row) / 1e9, is_blank)
 
 
 def frame_at(

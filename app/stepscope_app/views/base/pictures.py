@@ -16,7 +16,7 @@ MAX_SIDE_PIXELS = 320
 MAX_PNG_BYTES = 30_000
 
 
-def data_uri(frame: Array) -> str | None:
+def data_uri(frame: Array, max_side_pixels: int = MAX_SIDE_PIXELS) -> str | None:
     """Returns a frame's thumbnail as a data URI, or None if the array is not an image."""
     layout = ImageLayout.of(frame)
     if layout is None:
@@ -24,7 +24,7 @@ def data_uri(frame: Array) -> str | None:
     pixels = layout.as_planes(frame)[-1]
     pixels = pixels[..., :3] if layout.channels in (3, 4) else pixels.max(axis=-1)
     image = Image.fromarray(np.ascontiguousarray(_as_bytes(pixels)))
-    image.thumbnail((MAX_SIDE_PIXELS, MAX_SIDE_PIXELS))
+    image.thumbnail((max_side_pixels, max_side_pixels))
     content, kind = io.BytesIO(), "png"
     image.save(content, kind)
     if content.tell() > MAX_PNG_BYTES:

@@ -4,51 +4,85 @@ from __future__ import annotations
 
 from typing import Any
 
-from stepscope_app.data.contents import Has
-from stepscope_app.findings.common.model import occurrence_table
-from stepscope_app.views.base import markup
+import panel as pn
+
+from stepscope_app.views.base import markup, widgets
 from stepscope_app.views.base.labels import finding_name
-from stepscope_app.views.base.markup import Content, button, tag
-from stepscope_app.views.base.surface import Surface
-from stepscope_app.views.base.view import View
-from stepscope_app.views.panels.evidence import evidence
+from stepscope_app.views.base.markup import Content, tag
+from stepscope_app.views.base.view import CARD, View, column
+from stepscope_app.views.panels.evidence import evidence_pane, gather_evidence
+
+# Pixels. A run with images keeps the filmstrip's room at every moment, so the lanes stay put.
+FILMSTRIP_HEIGHT = 222
+# Pixels. With less room beside the frames, the text goes below them.
+MIN_TEXT_WIDTH = 320
 
 
 class Inspector(View):
+    """Shows the inspected moment, and steps through the chosen finding's occurrences."""
+
     follows = ("version", "diagnosis", "finding", "occurrence", "moment", "stream")
 
     def build(self) -> Any:
-        self._drawn: object = None
-        return Surface(occurrence=self._step)
+        self._title = widgets.text()
+        self._buttons = [
+            widgets.button("Previous", lambda: self._step(-1)),
+            widgets.button("Next", lambda: self._step(1)),
+        ]
+        heading = pn.Row(
+            self._title,
+            *self._buttons,
+            sizing_mode="stretch_width",
+            margin=0,
+            min_height=26,
+            styles={"gap": "6px", "align-items": "center"},
+        )
+        # A pane for each part, so that a new number leaves the chosen frame and open folds alone.
+        frames = evidence_pane(sizing_mode=None, styles={"max-width": "100%"})
+        self._parts = [frames, evidence_pane(), evidence_pane(), evidence_pane()]
+        flexible = {"gap": "8px", "flex": f"1 1 {MIN_TEXT_WIDTH}px", "min-width": "0"}
+        self._body = pn.Row(
+            frames,
+            column(*self._parts[1:], styles=flexible),
+            sizing_mode="stretch_width",
+            margin=0,
+            styles={"gap": "8px 16px", "flex-wrap": "wrap"},
+        )
+        styles = {**CARD, "gap": "8px", "padding": "12px 14px"}
+        return column(heading, self._body, styles=styles, css_classes=["inspector"])
 
     def draw(self) -> None:
         selection = self.selection
-        finding, occurrence = selection.chosen, selection.chosen_occurrence
-        moment, stream = selection.inspected_moment, selection.inspected_stream
-        heading = tag(".row", tag("h2", "Inspector"), self._title())
-        # A live update must not put the filmstrip back while the user is at it.
-        state = (heading, moment, stream, finding and finding.evidence.get("stack"))
-        if state != self._drawn:
-            self._drawn = state
-            data, key = self.data, None if occurrence is None else occurrence["key"]
-            is_brief = not (data.has(Has.STEPS) or data.images() or data.record.console())
-            selector = ".panel.inspector.brief" if is_brief else ".panel.inspector"
-            content = evidence(data, moment, stream, finding, key)
-            self.layout.display(tag(selector, heading, content))
+        occurrence, occurrences = selection.chosen_occurrence, selection.occurrences
+        count = 0 if occurrences is None else len(occurrences)
+        widgets.show(self._title, tag(".row", tag("h2", "Inspector"), self._heading(count)))
+        for button in self._buttons:
+            button.visible = count > 1
+        parts = gather_evidence(
+            self.data,
+            selection.inspected_moment,
+            selection.inspected_stream,
+            selection.chosen,
+            occurrence,
+            selection.findings.values(),
+            None if occurrence is None else occurrence["key"],
+            is_picked=selection.picked_stream is not None,
+        )
+        self._body.min_height = FILMSTRIP_HEIGHT if self.data.images() else 0
+        for pane, part in zip(self._parts, parts, strict=True):
+            widgets.show(pane, part)
+            pane.visible = part is not None
 
-    def _title(self) -> Content:
+    def _heading(self, count: int) -> Content:
         finding = self.selection.chosen
         if finding is None:
             is_latest = self.selection.moment is None
             return tag("h3", "The latest moment" if is_latest else "The chosen moment")
         title = [markup.severity_icon(finding.severity), tag("h3", finding_name(finding))]
-        count = len(occurrence_table(finding))
         if count <= 1:
             return title
-        position = tag("span.soft.push", f"{self.selection.occurrence % count + 1:,} of {count:,}")
-        buttons = button("Previous", "occurrence", -1), button("Next", "occurrence", 1)
-        return [title, position, tag(".choices", buttons)]
+        position = f"{self.selection.occurrence % count + 1:,} of {count:,}"
+        return [title, tag("span.soft.push", position)]
 
-    def _step(self, direction: str) -> None:
-        selection = self.selection
-        selection.choose(selection.finding, selection.occurrence + (1 if direction == "1" else -1))
+    def _step(self, direction: int) -> None:
+        self.selection.choose(self.selection.finding, self.selection.occurrence + direction)

@@ -1,23 +1,37 @@
-"""The process tree, with how each process ended."""
+"""The process tree, with how each process ended and its traceback or stack."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
+
+import pandas as pd
 
 from stepscope import words
 from stepscope.runinfo.processes import Process
 from stepscope_app.data.contents import Has
-from stepscope_app.data.run_data import RunData
-from stepscope_app.views.base import markup
+from stepscope_app.data.run_data import RunData, cached_until_refresh
+from stepscope_app.findings.common import failures
+from stepscope_app.views.base import markup, widgets
 from stepscope_app.views.base.markup import Html, tag
-from stepscope_app.views.base.surface import Surface
-from stepscope_app.views.base.view import CardView
+from stepscope_app.views.base.view import View, column
+from stepscope_app.views.panels.evidence import evidence_pane
+from stepscope_app.views.panels.stack_card import stack_card
 
-MAX_ROWS = 500
+COLUMNS = ["Process", "Pid", "Lived", "Peak memory", "End", "Details", "Command"]
+PAGE_ROWS = 12
+MAX_COMMAND_CHARS = 200
+# These bound the size of a report.
+MAX_REPORT_ROWS = 500
+MAX_REPORT_STACKS = 8
 _TONES = {"running": "good", "clean": "", "unknown": "", "terminated": "", "interrupted": "warning"}
+TREE_STYLE = """
+:host .tabulator .tabulator-row .tabulator-cell { cursor: pointer; }
+:host .tabulator-cell[tabulator-field="Process"] { white-space: pre; font-weight: 600; }
+:host .tabulator-cell[tabulator-field="Command"] { color: var(--ss-soft); }
+:host .tabulator .tabulator-row.tabulator-selected { box-shadow: inset 3px 0 var(--ss-accent); }
+"""
 
 
 def _tree(data: RunData) -> Iterator[tuple[Process, int]]:
@@ -33,43 +47,127 @@ def _tree(data: RunData) -> Iterator[tuple[Process, int]]:
         waiting += [(child, depth + 1) for child in reversed(children[process])]
 
 
-def process_card(data: RunData) -> Html:
-    """Returns a table of the processes, each under its parent."""
-    processes, samples = data.record.processes, data.process_samples()
-    if not data.has(Has.RESOURCES) and not any(one.end.time for one in processes):
-        return markup.empty("The imported files tell of no process's end.")
-    if not processes:
-        return markup.empty("No process was recorded.")
-
-    def row(process: Process, depth: int) -> Html:
+@cached_until_refresh
+def _rows(data: RunData) -> dict[Process, list[str]]:
+    """Returns the cells of each process, in the order of the tree. Only the badge is HTML."""
+    samples, rows = data.process_samples(), {}
+    for process, depth in _tree(data):
         end = process.end
         is_unknown = not data.has(Has.RESOURCES) and not end.time
-        detail = "" if end.kind in ("clean", "running") or is_unknown else str(end)
-        badge = tag(f"span.badge.{_TONES.get(end.kind, 'error')}", end.kind.replace("_", " "))
-        indent = f"padding-left:{10 + 16 * max(0, depth - 1)}px"
+        branch = "\N{EM SPACE}" * (depth - 1) + "└ " if depth else ""
         host = f" on {process.host.name}" if len(data.record.hosts) > 1 else ""
         ended = "" if end.time is None else markup.age(data, end.time)
-        peak = words.size(samples[process]["rss"].max()) if process in samples else "?"
-        cells = [
-            tag("td.tight", "└ " if depth else "", tag("b", process.label), style=indent),
-            tag("td.tight", f"{process.known_pid or '?'}{host}"),
-            tag("td.tight", f"{markup.age(data, process.start)} – {ended}"),
-            tag("td.tight", peak),
-            tag("td", badge, " ", detail),
-            tag("td.soft", tag("code", " ".join(process.command)[:200])),
+        rows[process] = [
+            f"{branch}{process.label}",
+            f"{process.known_pid or '?'}{host}",
+            f"{markup.age(data, process.start)} – {ended}",
+            words.size(samples[process]["rss"].max()) if process in samples else "?",
+            tag(f"span.badge.{_TONES.get(end.kind, 'error')}", end.kind.replace("_", " ")),
+            "" if end.kind in ("clean", "running") or is_unknown else str(end),
+            " ".join(process.command)[:MAX_COMMAND_CHARS],
         ]
-        return tag("tr", cells, data_action="moment" if end.time else None, data_value=end.time)
+    return rows
 
-    rows = [row(*entry) for entry in islice(_tree(data), MAX_ROWS)]
-    left_out = len(processes) - len(rows)
+
+def _why_empty(data: RunData) -> str:
+    """Returns why there is no process to list, or "" if there is one."""
+    processes = data.record.processes
+    if not data.has(Has.RESOURCES) and not any(one.end.time for one in processes):
+        return "The imported files tell of no process's end."
+    return "" if processes else "No process was recorded."
+
+
+def _failed(data: RunData) -> list[Process]:
+    """Returns the processes that failed or stalled: harmful causes first, each with its echoes."""
+    causes = sorted(failures.causes(data), key=lambda failure: not failure.is_harmful)
+    found = [one.process for cause in causes for one in (cause, *cause.echoes)]
+    found += [event["process"] for event in data.record.events("stall") if event["process"]]
+    return list(dict.fromkeys(found))
+
+
+def _last_stack(data: RunData, process: Process) -> Html | None:
+    """Returns the stack that the process ended with, or else its latest from before."""
+    if process.end.stack:
+        return stack_card(process.end.stack)
+    for event in reversed(process.all("exception", "stall", "dump")):
+        if text := event.get("traceback") or event.get("stack"):
+            what = "an exception" if event["event"] == "exception" else "a stall"
+            return stack_card(text, f"From {what} at {markup.age(data, event['time'])}.")
+    return None
+
+
+def _heading(process: Process) -> Html:
+    return tag("h3", f"{words.capital(process.title)} {process.end}")
+
+
+def process_card(data: RunData) -> Html:
+    """Returns a table of the processes, each under its parent, and the stacks of the failed."""
+    if reason := _why_empty(data):
+        return markup.empty(reason)
+    cells = list(_rows(data).values())
+    styles = ["td.tight"] * 5 + ["td", "td.soft"]
+    rows = (tag("tr", map(tag, styles, row)) for row in cells[:MAX_REPORT_ROWS])
+    left_out = len(cells) - MAX_REPORT_ROWS
+    stacks = ((one, _last_stack(data, one)) for one in _failed(data)[:MAX_REPORT_STACKS])
     return markup.join(
-        markup.table(["Process", "Pid", "Lived", "Peak memory", "End", "Command"], rows),
+        markup.table(COLUMNS, rows),
         tag("p.pad.soft", f"{left_out:,} more are in run.processes().") if left_out > 0 else None,
+        (tag(".stack", _heading(process), stack) for process, stack in stacks if stack),
     )
 
 
-class Processes(CardView):
-    card = process_card
+class Processes(View):
+    """The table of processes above the stack of the chosen one, at first the one that failed."""
+
+    follows = ("diagnosis",)
 
     def build(self) -> Any:
-        return Surface(moment=lambda moment: self.selection.reveal(float(moment)))
+        self._listed: list[Process] = []
+        self._clicked: Process | None = None
+        self._chosen: Process | None = None
+        self._table = widgets.table(
+            pd.DataFrame(columns=COLUMNS),
+            formatters=dict.fromkeys(COLUMNS, "plaintext") | {"End": "html"},
+            sortable=False,
+            selectable=False,
+            pagination=None,
+            page_size=PAGE_ROWS,
+            configuration={"columnDefaults": {"maxInitialWidth": 320}},
+        )
+        self._table.stylesheets = [*self._table.stylesheets, markup.STYLE, TREE_STYLE]
+        self._table.on_click(lambda event: self._choose(event.row))
+        self._title, self._stack = widgets.text(), evidence_pane()
+        self._reveal = widgets.button("Inspect its end", self._inspect_end)
+        self._toolbar = widgets.toolbar(self._title, self._reveal)
+        return column(self._table, self._toolbar, self._stack)
+
+    def draw(self) -> None:
+        reason = _why_empty(self.data)
+        self._table.visible = self._toolbar.visible = not reason
+        if reason:
+            widgets.show(self._stack, markup.empty(reason))
+            return
+        rows = _rows(self.data)
+        self._listed = list(rows)
+        cells = ([markup.shown(cell) for cell in row] for row in rows.values())
+        table = pd.DataFrame(cells, columns=COLUMNS)
+        if not table.equals(self._table.value):
+            self._table.pagination = "local" if len(table) > PAGE_ROWS else None
+            self._table.value = table
+        chosen = self._clicked or next(iter(_failed(self.data)), self._listed[0])
+        position = self._listed.index(chosen)
+        if chosen is not self._chosen:
+            self._chosen, self._table.page = chosen, position // PAGE_ROWS + 1
+        self._table.selection = [position]
+        self._reveal.visible = chosen.end.time is not None
+        widgets.show(self._title, _heading(chosen))
+        stack = _last_stack(self.data, chosen) or tag("p.soft", "No stack of it was recorded.")
+        widgets.show(self._stack, tag("", stack, style="padding: 0 14px 14px"))
+
+    def _choose(self, row: int) -> None:
+        self._clicked = self._listed[row]
+        self.redraw()
+
+    def _inspect_end(self) -> None:
+        if self._chosen is not None and self._chosen.end.time is not None:
+            self.selection.reveal(self._chosen.end.time)

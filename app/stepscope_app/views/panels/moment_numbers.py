@@ -1,0 +1,108 @@
+"""The figures of one moment: its step, its episode, its iteration and its memory."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from stepscope import words
+from stepscope.runinfo.processes import Process
+from stepscope.runinfo.streams import Stream
+from stepscope.store import schema
+from stepscope.store.clocks import ROUNDING_SECONDS
+from stepscope.store.decode import batch_stream
+from stepscope_app.data import digests, imported, places
+from stepscope_app.data.contents import Has
+from stepscope_app.data.run_data import RunData
+from stepscope_app.findings.common import clip_names
+from stepscope_app.views.base import markup
+
+
+def moment_numbers(
+    data: RunData, moment: float, stream: Stream | None, process: Process | None = None
+) -> dict[str, str]:
+    """Returns the figures by their labels. Those of `process` stand in where there is no stream."""
+    numbers = {"Time": markup.age(data, moment)}
+    if data.has(Has.ITERATIONS):
+        numbers |= _iteration_numbers(data, moment)
+    if stream is not None:
+        numbers |= _stream_numbers(data, stream, moment)
+    elif process is not None:
+        numbers["Process"] = process.label
+    if process := process or (stream.process if stream else None):
+        memory = data.rows("resources", moment - 1, moment + 0.1)
+        own = np.flatnonzero(memory["pid"] == process.pid)
+        if len(own):
+            nearest = own[np.abs(memory["time"][own] / 1e9 - moment).argmin()]
+            numbers["Memory"] = words.size(memory["rss"][nearest])
+    return numbers
+
+
+def _stream_numbers(data: RunData, stream: Stream, moment: float) -> dict[str, str]:
+    # The members of a large vector env have episodes, but only their batch has calls.
+    caller = data.record.streams.get(batch_stream(stream.source), stream)
+    columns = places.call_at(data, caller, moment)
+    if columns is None:
+        return {}
+    call = {name: values.item() for name, values in columns.items()}
+    is_past = (call["time"] + call["duration"]) / 1e9 < moment - ROUNDING_SECONDS
+    is_own = stream.has_step_rows and not stream.is_batch
+    numbers = {"Stream": stream.name}
+    if is_own:
+        numbers["Episode"] = f"{call['episode']:,}"
+        if clip := clip_names.names(data).get((stream.id, call["episode"])):
+            numbers["Clip"] = clip
+        numbers["After step" if is_past else "Step"] = f"{call['step']:,}"
+        if not call["flags"] & schema.NO_REWARD:
+            numbers["Reward"] = words.number(call["reward"])
+        if call["terminated"] or call["truncated"]:
+            numbers["End"] = "terminated" if call["terminated"] else "truncated"
+    numbers |= _episode_numbers(data, stream, call["episode"] if is_own else None, moment)
+    is_shared = caller.is_batch or (stream.member is not None and stream.agent is None)
+    whose = "Batch's " if is_shared else ""
+    if not call["flags"] & schema.NO_DURATION:
+        name = schema.CALL_NAMES.get(call["kind"], "call")
+        numbers[f"{whose}{name}() took"] = words.duration(call["duration"] / 1e9)
+    if call["gap"] >= 0:
+        numbers[words.capital(f"{whose}gap before")] = words.duration(call["gap"] / 1e9)
+    return numbers
+
+
+def _episode_numbers(
+    data: RunData, stream: Stream, number: int | None, moment: float
+) -> dict[str, str]:
+    """Returns the return and length of an episode; with no `number`, of the one under way."""
+    episodes = data.episodes()
+    own = episodes[episodes["stream"] == stream.id]
+    if number is None:
+        found = own[(own["start"] <= moment) & (moment <= own["end"] + ROUNDING_SECONDS)]
+    else:
+        found = own[own["episode"] == number]
+    if found.empty:
+        return {}
+    episode = found.iloc[-1]
+    has_successor = episode["episode"] < own["episode"].max()
+    is_over = episode["terminated"] or episode["truncated"] or has_successor
+    so_far = "" if is_over or not data.has(Has.STEPS) else " so far"
+    numbers = {"Episode": f"{episode['episode']:,}"}
+    if not episode["lacks_reward"]:
+        numbers[f"Return{so_far}"] = words.number(episode["reward"])
+    numbers[f"Length{so_far}"] = f"{episode['length']:,}"
+    return numbers
+
+
+def _iteration_numbers(data: RunData, moment: float) -> dict[str, str]:
+    """Returns the figures of the imported iteration and episode that were under way."""
+    numbers = {}
+    iterations = imported.iterations(data)
+    is_later = iterations["start"].fillna(iterations["end"]) > moment + ROUNDING_SECONDS
+    for last in iterations[~is_later].tail(1).itertuples():
+        is_past = moment > last.end + ROUNDING_SECONDS
+        numbers["After iteration" if is_past else "Iteration"] = f"{last.iteration:,}"
+        if not np.isnan(last.duration):
+            numbers["It took"] = words.duration(last.duration)
+    episodes = data.digest(digests.STORED_EPISODES, moment, moment)
+    for row in np.flatnonzero((episodes["start"] <= moment) & (moment <= episodes["end"]))[-1:]:
+        numbers["Episode"] = f"{episodes['episode'][row]:,}"
+        numbers["Length"] = f"{episodes['length'][row]:,}"
+        numbers["Return"] = words.number(episodes["reward"][row])
+    return numbers
