@@ -97,7 +97,7 @@ def test_a_group_comes_before_its_members():
     with pytest.raises(KeyError) as member:
         lose_key()
     try:
-        raise ExceptionGroup("tasks", [member.value, OSError("disk")])  # noqa: F821
+        raise ExceptionGroup("tasks", [member.value, OSError("disk")])
     except Exception:
         traces = parse_stack(traceback.format_exc()).faulting
     assert [trace.message for trace in traces] == [
