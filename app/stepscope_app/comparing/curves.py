@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from stepscope.store.schema import Array
-from stepscope_app.data import digests, imported, returns
+from stepscope_app.data import digests, imported
 from stepscope_app.data.contents import Has
-from stepscope_app.data.grouping import select, sorted_by
 from stepscope_app.data.run_data import RunData, cached_until_refresh
+from stepscope_app.findings.verdict_cache import return_curve
 
 # Points. Few enough that each averages over several of a learner's updates.
 PACE_POINTS = 60
@@ -25,19 +25,8 @@ class Series(NamedTuple):
     values: Array = np.zeros(0)
 
 
-@cached_until_refresh
 def episode_return(data: RunData) -> Series:
-    """Returns the smoothed return of the envs that took the most steps, or a logged one."""
-    for episodes in returns.by_group(data).values():
-        if episodes["reward"].notna().any():
-            curve = returns.curve(episodes, "reward")
-            return Series(curve.times, curve.mean)
-    logged = data.record.imported.reward if data.record.imported else None
-    keys = [key for key, name in data.record.names.items() if name == logged]
-    bins = data.digest(digests.METRIC_BINS)
-    is_own = np.isin(bins["name"], keys) & np.isfinite(bins["low"])
-    bins = sorted_by(select(bins, is_own), "end")
-    return Series(bins["end"], bins["low"] / 2 + bins["high"] / 2)
+    return Series(*return_curve(data))
 
 
 def pace(data: RunData) -> Series:

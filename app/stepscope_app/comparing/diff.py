@@ -83,9 +83,12 @@ class Diff(_ReadsLikeJson):
 
     def __repr__(self) -> str:
         runs = f"a: {self.a.name} ({self.a.id})\nb: {self.b.name} ({self.b.id})"
-        parts = [runs, textwrap.fill(self.summary, 100, break_on_hyphens=False)]
+        sentences = self.summary, describe_settings([self.a, self.b])
+        parts = [
+            runs,
+            "\n".join(textwrap.fill(one, break_on_hyphens=False, width=100) for one in sentences),
+        ]
         parts += [_text_table(title, rows) for title, rows in tables([self.a, self.b]).items()]
-        parts += filter(None, [describe_sameness([self.a, self.b])])
         parts += ["\n  ".join([title, *lines]) for title, lines in self._finding_lines().items()]
         return words.printable("\n\n".join(parts)).encode(errors="replace").decode()
 
@@ -99,8 +102,8 @@ class Diff(_ReadsLikeJson):
         for title, table in tables(runs).items():
             rows.append(tag("th", title, ' colspan="3"'))
             rows += ["".join(tag("td", text) for text in (key, *table[key])) for key in table]
-        parts = [tag("p", self.summary), "<table>", *(f"<tr>{row}</tr>" for row in rows)]
-        parts += ["</table>", tag("p", describe_sameness(runs))]
+        parts = [tag("p", self.summary), tag("p", describe_settings(runs))]
+        parts += ["<table>", *(f"<tr>{row}</tr>" for row in rows), "</table>"]
         for title, lines in self._finding_lines().items():
             parts += [tag("b", title), "<ul>", *(tag("li", line) for line in lines), "</ul>"]
         # The classes keep a notebook from reading dollar signs as TeX.
@@ -163,22 +166,24 @@ def tables(runs: Sequence[RunSummary]) -> dict[str, Rows]:
     return {title: rows for title, rows in found.items() if rows}
 
 
-def describe_sameness(runs: Sequence[RunSummary]) -> str:
-    """Returns sentences on the settings that all the runs share, and those that are unknown."""
+def describe_settings(runs: Sequence[RunSummary]) -> str:
+    """Returns sentences on which settings differ, are the same, or are unknown."""
     readers: dict[str, Callable[[Json], Json]] = {
         "config": settings.config_of,
         "command": lambda manifest: {"": settings.command_of(manifest)},
         "commit": lambda manifest: {"": manifest.get("git_commit")},
         "versions": settings.versions_of,
     }
-    same, unknown = [], []
+    different, same, unknown = [], [], []
     for name, read in readers.items():
         values = [read(run._manifest) for run in runs]
         if not (all if name == "versions" else any)(map(_is_known, values)):
             unknown.append(name)
-        elif not settings.varying(values):
+        elif keys := list(settings.varying(values)):
+            different.append(f"{name} ({words.listing(keys)})" if any(keys) else name)
+        else:
             same.append(name)
-    lists = {"The same": same, "Not recorded": unknown}
+    lists = {"Different": different, "The same": same, "Not recorded": unknown}
     return " ".join(f"{lead}: {words.listing(names)}." for lead, names in lists.items() if names)
 
 

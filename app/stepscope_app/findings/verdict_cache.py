@@ -1,18 +1,39 @@
-"""The worst finding of each ended run, kept in its store so that a list of runs reads no steps."""
+"""Keeps each ended run's worst finding and returns in its store, so that a list reads no steps."""
 
 from __future__ import annotations
 
 import contextlib
 from pathlib import Path
 
+import numpy as np
+
 from stepscope import __version__
 from stepscope.store import layout
 from stepscope.store.layout import Json
-from stepscope_app.data.run_data import RunData
+from stepscope.store.schema import Array
+from stepscope_app.data import digests, returns
+from stepscope_app.data.grouping import select, sorted_by
+from stepscope_app.data.run_data import RunData, cached_until_refresh
 from stepscope_app.findings import verdict
 from stepscope_app.findings.common.model import Finding, occurrence_table
 
 FOLDER = ".diagnosed"
+SPARKLINE_POINTS = 32
+
+
+@cached_until_refresh
+def return_curve(data: RunData) -> tuple[Array, Array]:
+    """Returns Unix times and the smoothed return of the envs with most steps, or a logged one."""
+    for episodes in returns.by_group(data).values():
+        if episodes["reward"].notna().any():
+            curve = returns.curve(episodes, "reward")
+            return curve.times, curve.mean
+    logged = data.record.imported.reward if data.record.imported else None
+    keys = [key for key, name in data.record.names.items() if name == logged]
+    bins = data.digest(digests.METRIC_BINS)
+    is_own = np.isin(bins["name"], keys) & np.isfinite(bins["low"])
+    bins = sorted_by(select(bins, is_own), "end")
+    return bins["end"], bins["low"] / 2 + bins["high"] / 2
 
 
 def summarize_verdict(data: RunData, findings: list[Finding]) -> Json:
@@ -22,6 +43,7 @@ def summarize_verdict(data: RunData, findings: list[Finding]) -> Json:
         "severity": findings[0].severity if findings else None,
         "kind": findings[0].kind if findings else None,
         "count": sum(len(occurrence_table(finding)) for finding in findings[:1]),
+        "returns": _sparkline(*return_curve(data)),
     }
 
 
@@ -38,9 +60,19 @@ def load_verdict(run: Path) -> Json | None:
     """Returns the saved verdict, or None if this version has not diagnosed the run."""
     with contextlib.suppress(OSError):
         known = layout.read_json(_path(run)) or {}
-        if known.get("stepscope") == __version__ and isinstance(known.get("headline"), str):
+        points = known.get("returns")
+        is_whole = isinstance(known.get("headline"), str) and isinstance(points, list)
+        is_whole = is_whole and all(isinstance(point, float) for point in known["returns"])
+        if known.get("stepscope") == __version__ and is_whole:
             return known
     return None
+
+
+def _sparkline(times: Array, values: Array) -> list[float]:
+    """Returns the values at even times, of which the last is the final one."""
+    if len(times) > SPARKLINE_POINTS:
+        values = np.interp(np.linspace(times[0], times[-1], SPARKLINE_POINTS), times, values)
+    return [float(f"{value:.6g}") for value in values[np.isfinite(values)]]
 
 
 def _path(run: Path) -> Path:

@@ -10,8 +10,8 @@ from stepscope.runinfo import catalog
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import identity
 from stepscope_app.findings.detectors import KINDS
+from stepscope_app.plots.outline import Outline, recurring
 from stepscope_app.views.base.selection import Selection
-from stepscope_app.views.panels.compare import Outline, recurring
 from stepscope_app.views.server import link
 from support import STEPSCOPE, SceneEnv, play
 from support.diagnosing import black, spoilt_env

@@ -2,53 +2,84 @@
 
 from __future__ import annotations
 
-import json
-import shlex
+from typing import Any
 
+from stepscope_app.comparing import settings
 from stepscope_app.data.hosts import describe_clocks
 from stepscope_app.data.run_data import RunData
-from stepscope_app.views.base import markup
+from stepscope_app.views.base import markup, widgets
 from stepscope_app.views.base.labels import local_time
 from stepscope_app.views.base.markup import Html, tag
-from stepscope_app.views.base.view import CardView
+from stepscope_app.views.base.view import View, column
 
 MAX_TEXT_CHARS = 20_000
+MAX_ROWS_PER_SECTION = 2000
 _TIME = "%Y-%m-%d %H:%M:%S %Z"
+_PACKAGE_COLUMNS = "columns:230px;padding:5px 10px"
 
 
-def about_card(data: RunData) -> Html:
-    """Returns a table of the facts that the run's manifest and hosts give."""
+def about_card(data: RunData, query: str = "") -> Html:
+    """Returns the run's facts, config, environment and packages that have each word of a query."""
+    manifest = data.record.manifest
+    config = settings.config_of(manifest) if manifest.get("config") is not None else {}
+    sections = {
+        "Run": {name: value for name, value in _facts(data).items() if value},
+        "Config": {key: settings.as_text(value) for key, value in config.items()},
+        "Environment": manifest.get("environment"),
+        "Packages": manifest.get("packages"),
+    }
+    wanted, parts = query.casefold().split(), []
+    for title, entries in sections.items():
+        rows = [
+            (name, str(value)[:MAX_TEXT_CHARS])
+            for name, value in (entries.items() if isinstance(entries, dict) else ())
+            if all(word in f"{title} {name}={value}".casefold() for word in wanted)
+        ]
+        if rows:
+            parts.append(_section(title, rows))
+    return tag(".about.stack", parts) if parts else markup.empty("Nothing matches the search.")
+
+
+def _facts(data: RunData) -> dict[str, object]:
     manifest, imported = data.record.manifest, data.record.imported
-    command, config = manifest.get("command"), manifest.get("config")
     python = [str(manifest[field]) for field in ("python", "platform") if field in manifest]
-    facts = {
-        "Run": f"{data.record.name} ({data.record.id})",
+    return {
+        "Name": f"{data.record.name} ({data.record.id})",
         "Imported" if imported else "Started": local_time(manifest["created"], _TIME),
         "Began": local_time(imported.start, _TIME) if imported and imported.clock == "wall" else "",
         "Files": ", ".join(imported.describe_files()) if imported else "",
-        "Command": shlex.join(map(str, command)) if isinstance(command, list) else "",
+        "Command": settings.command_of(manifest),
         "Folder": manifest.get("cwd"),
         "Hosts": ", ".join(host.name for host in data.record.hosts.values() if not imported),
         "Clocks": " ".join(describe_clocks(data)),
         "GPUs": ", ".join(event["name"] for event in data.record.events("gpu")),
         "Git commit": manifest.get("git_commit"),
-        "Config": json.dumps(config, ensure_ascii=False) if config else "",
-        "Environment": _pairs(manifest.get("environment"), "="),
         "Python": " on ".join(python),
-        "Packages": _pairs(manifest.get("packages"), " "),
     }
-    rows = (
-        tag("tr", tag("td.tight.soft", name), tag("td", str(value)[:MAX_TEXT_CHARS]))
-        for name, value in facts.items()
-        if value
-    )
-    return markup.table([], rows)
 
 
-def _pairs(entries: object, separator: str) -> str:
-    items = entries.items() if isinstance(entries, dict) else ()
-    return ", ".join(f"{name}{separator}{value}" for name, value in items)
+def _section(title: str, rows: list[tuple[str, str]]) -> Html:
+    rows, left_out = rows[:MAX_ROWS_PER_SECTION], len(rows) - MAX_ROWS_PER_SECTION
+    if title == "Packages":
+        lines = (tag("p", tag("span.soft", name), " ", value) for name, value in rows)
+        body = tag(".scroll", tag("", lines, style=_PACKAGE_COLUMNS))
+    else:
+        cells = ([tag("td.soft", name, style="width:30%"), tag("td", text)] for name, text in rows)
+        body = tag("table", tag("tbody", (tag("tr", row) for row in cells)))
+    more = tag("p.soft.pad", f"{left_out:,} more are left out.") if left_out > 0 else None
+    return tag("section", tag("h2", title, style="padding:6px 10px 2px"), body, more)
 
 
-class About(CardView):
-    card = about_card
+class About(View):
+    """The card of what was run, with a search."""
+
+    follows = ("diagnosis",)
+
+    def build(self) -> Any:
+        self._search = widgets.search("Search config and packages", self.redraw)
+        self._search.param.watch(self.redraw, "value_input")
+        self._card = widgets.text(margin=(0, 4, 10, 4))
+        return column(widgets.toolbar(self._search), self._card)
+
+    def draw(self) -> None:
+        widgets.show(self._card, about_card(self.data, self._search.value_input or ""))

@@ -1,161 +1,282 @@
-"""Runs side by side, aligned by age or by step, and the findings that recur at the same age."""
+"""Runs side by side: what differs, their curves by age or by step, and the faults that recur."""
 
 from __future__ import annotations
 
 import contextlib
-from collections import defaultdict
-from dataclasses import dataclass
-from pathlib import Path
+import functools
+import sys
+import time
+import weakref
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
+import panel as pn
 
 from stepscope import words
 from stepscope.errors import StepscopeError
 from stepscope.runinfo import catalog
-from stepscope_app.colours import GREY
+from stepscope.store.layout import Json
+from stepscope_app.comparing import diff
+from stepscope_app.comparing.divergence import Divergence, find_divergence
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common.identity import problem_id
-from stepscope_app.findings.common.model import Finding, occurrence_table
-from stepscope_app.findings.detectors import KINDS
+from stepscope_app.findings.common.model import Finding
 from stepscope_app.findings.diagnosis import diagnose
-from stepscope_app.plots import style
-from stepscope_app.plots.binning.axis import LABELS, axis_of
-from stepscope_app.plots.filters import is_fault
-from stepscope_app.views.base import figures, markup
-from stepscope_app.views.base.labels import run_label
-from stepscope_app.views.base.markup import button, tag
-from stepscope_app.views.base.selection import toggled
-from stepscope_app.views.base.surface import Surface
-from stepscope_app.views.base.view import View, column, plot_pane
+from stepscope_app.plots.binning.metrics import metric_names
+from stepscope_app.plots.outline import Outline, recurring
+from stepscope_app.plots.style import SERIES_COLOURS
+from stepscope_app.views.base import markup, widgets
+from stepscope_app.views.base.labels import finding_name, local_time
+from stepscope_app.views.base.markup import Content, Html, tag
+from stepscope_app.views.base.selection import Selection
+from stepscope_app.views.base.view import View, column
+from stepscope_app.views.panels.plot_pane import PlotPane
 
 INITIAL_RUNS = 4
-MAX_RUNS_LISTED = 200
-MAX_MARKS_PER_FINDING = 400
-# First onsets within this share of each other are at the same age.
-SAME_AGE_SHARE = 0.15
+MAX_RUNS = len(SERIES_COLOURS)
+MAX_VALUE_CHARS = 500
+REFRESH_SECONDS = 3.0
+# Live runs are compared again after this many times as long as that took.
+BACKOFF_FACTOR = 9
 UNITS = {"time": "By age", "step": "By step"}
 
-
-@dataclass(frozen=True)
-class Outline:
-    """A run's length and its findings' onsets in each of the UNITS, kept in place of its data."""
-
-    label: str
-    length: dict[str, float]
-    findings: list[tuple[Finding, dict[str, np.ndarray[Any, Any]]]]
-
-    @classmethod
-    def of(cls, data: RunData) -> Outline:
-        axes = {unit: axis_of(data, unit) for unit in UNITS}
-        findings = [
-            (finding, {unit: axis.x(starts) for unit, axis in axes.items()})
-            for finding in diagnose(data).findings
-            if len(starts := occurrence_table(finding)["start"].dropna().to_numpy())
-        ]
-        length = {unit: float(axis.x(data.time_range()[1])) for unit, axis in axes.items()}
-        return cls(run_label(data.record.manifest, is_short=True), length, findings)
+# The folders' names of the runs that the user has chosen, here or in the table of runs. They
+# outlive these views, which are closed with their tabs.
+chosen_runs: weakref.WeakKeyDictionary[Selection, list[str]] = weakref.WeakKeyDictionary()
 
 
-def recurring(outlines: list[Outline], unit: str) -> list[tuple[Finding, str]]:
-    """Returns a sentence for each problem that begins at about the same age in several runs."""
-    firsts: dict[str, dict[int, tuple[float, Finding]]] = defaultdict(dict)
-    for number, outline in enumerate(outlines):
-        for finding, onsets in outline.findings:
-            if is_fault(finding):
-                firsts[problem_id(finding)].setdefault(number, (float(onsets[unit].min()), finding))
-    found = []
-    for runs in firsts.values():
-        ages = np.array([age for age, _ in runs.values()])
-        alike = max((ages[np.abs(ages - age) <= SAME_AGE_SHARE * age] for age in ages), key=len)
-        if len(alike) > 1:
-            finding = next(iter(runs.values()))[1]
-            line = f' ("{finding.evidence["line"][:80]}")' if "line" in finding.evidence else ""
-            median = np.median(alike)
-            age = words.duration(median) if unit == "time" else words.count(median, "step")
-            sentence = (
-                f"{KINDS[finding.kind].title}{line} first appears at about the same age"
-                f" in {len(alike)} of {len(outlines)} runs: after {age}."
-            )
-            found.append((finding, sentence))
-    return found
+def is_served() -> bool:
+    return bool(pn.state.curdoc and pn.state.curdoc.session_context)
+
+
+def repeat(callback: Callable[[], None], seconds: float) -> Callable[[], None]:
+    """Calls back periodically on a served page or in a notebook. Returns what stops that."""
+    if not (is_served() or "ipykernel" in sys.modules):
+        return lambda: None
+    stop: Callable[[], None] = pn.state.add_periodic_callback(callback, int(1000 * seconds)).stop
+    return stop
+
+
+def with_open_run(names: list[str], data: RunData) -> list[str]:
+    """Returns the runs to compare: a run that is chosen alone is compared with the open one."""
+    return list(dict.fromkeys([data.record.path.name, *names])) if len(names) == 1 else names
+
+
+class Comparison:
+    """Shows in `layout` how runs of the open run's store differ, and follows those that live."""
+
+    def __init__(self, own: RunData) -> None:
+        self._own = own
+        self._names: list[str] = []
+        self._runs: dict[str, RunData] = {}
+        self._divergence: tuple[object, Divergence] | None = None
+        self._drawn_versions: list[int] = []
+        self._next_refresh = 0.0
+        self._unit = widgets.choices(UNITS, lambda unit: self._draw())
+        self._logged = widgets.multi_choice("Logged values", lambda names: self._draw(), width=260)
+        self._sentences, self._legend, self._tables = widgets.text(), widgets.text(), widgets.text()
+        self._panes: dict[str, PlotPane] = {}
+        self._plots = column()
+        self._controls = widgets.toolbar(self._unit, self._logged)
+        parts = self._sentences, self._controls, self._legend, self._plots, self._tables
+        self.layout = column(*parts, visible=False)
+        self.close = repeat(self.refresh, REFRESH_SECONDS)
+
+    def show(self, names: list[str]) -> None:
+        """Compares the runs in these folders of the store."""
+        if names != self._names:
+            self._names = names
+            self._draw()
+
+    def refresh(self) -> None:
+        if time.monotonic() < self._next_refresh:
+            return
+        for run in self._runs.values():
+            if run is not self._own and not run.record.is_complete:
+                with contextlib.suppress(StepscopeError):  # It was removed.
+                    run.refresh()
+        if [run.version for run in self._runs.values()] != self._drawn_versions:
+            self._draw()
+
+    def _draw(self) -> None:
+        began = time.monotonic()
+        with self._own.lock, pn.io.hold():
+            notes = self._open_runs()
+            self._drawn_versions = [run.version for run in self._runs.values()]
+            self.layout.visible = bool(self._names)
+            try:
+                self._draw_runs(notes)
+            except (StepscopeError, OSError) as error:
+                self._runs = {}
+                self._draw_runs([f"A run can no longer be read: {error}"])
+        self._next_refresh = began + (1 + BACKOFF_FACTOR) * (time.monotonic() - began)
+
+    def _open_runs(self) -> list[str]:
+        """Opens the runs that are new, and returns a sentence for each that is left out."""
+        path, notes = self._own.record.path, []
+        known, self._runs = {**self._runs, path.name: self._own}, {}
+        for name in self._names[:MAX_RUNS]:
+            try:
+                self._runs[name] = known.get(name) or RunData(path.parent / name)
+            except StepscopeError as error:
+                notes.append(str(error))
+        if len(self._names) > MAX_RUNS:
+            notes.append(f"Only the first {MAX_RUNS} of {len(self._names):,} runs are compared.")
+        return notes
+
+    def _draw_runs(self, notes: list[str]) -> None:
+        runs = dict(zip(SERIES_COLOURS, self._runs.values(), strict=False))
+        outlines = {colour: Outline.of(run) for colour, run in runs.items()}
+        has_clock = any("time" in one.axes for one in outlines.values())
+        unit = self._unit.value if has_clock else "line"
+        plotted = {colour: one for colour, one in outlines.items() if unit in one.axes}
+        if lacking := [
+            _label(run.record.manifest) for colour, run in runs.items() if colour not in plotted
+        ]:
+            notes.append(f"Not plotted, for lack of {unit}s: {words.listing(lacking)}.")
+        names = sorted({name for run in runs.values() for name in metric_names(run)})
+        kept = [name for name in self._logged.value if name in names]
+        widgets.update(self._logged, kept, {name: name for name in names})
+        self._logged.visible, self._unit.visible = bool(names), has_clock
+        summaries = [diff.RunSummary.of(run) for run in runs.values()]
+        sentences: list[Content] = []
+        if len(runs) == 2:
+            sentences.append(tag("h3", self._describe_divergence()))
+        if len(runs) > 1:
+            sentences.append(tag("p", diff.describe_settings(summaries)))
+            sentences += [
+                tag("p", markup.severity_icon(finding.severity), " ", text)
+                for finding, text in recurring(list(plotted.values()), unit)
+            ] or [tag("p.soft", "No fault recurs at the same age in these runs.")]
+        sentences += [tag("p.soft", note) for note in notes]
+        widgets.show(self._sentences, tag(".stack.pad", sentences, style="padding-bottom:0"))
+        keys = (_key(colour, run, len(runs)) for colour, run in runs.items())
+        widgets.show(self._legend, tag(".row.pad", keys, style="padding-top:0;gap:0 16px"))
+        widgets.show(self._tables, _tables(runs, summaries) if runs else None)
+        self._draw_plots(plotted, unit)
+
+    def _describe_divergence(self) -> str:
+        a, b = self._runs.values()
+        if self._divergence is not None:
+            state, known = self._divergence
+            # Later steps cannot move a difference that has been found.
+            if state == (a, b, *(() if known.first else (a.version, b.version))):
+                return known.summary
+        found = find_divergence(a, b)
+        self._divergence = (a, b, *(() if found.first else (a.version, b.version))), found
+        return found.summary
+
+    def _draw_plots(self, outlines: dict[str, Outline], unit: str) -> None:
+        makers: dict[str, Callable[[], Any]] = {}
+        if outlines:
+            from stepscope_app.plots.comparison import ComparisonPlots  # HoloViews loads slowly.
+
+            plots = ComparisonPlots(outlines, unit)
+            makers = {"reward": plots.reward, "pace": plots.pace, "memory": plots.memory}
+            for name in self._logged.value:
+                makers[f"metric:{name}"] = functools.partial(plots.metric, name)
+            makers["findings"] = plots.findings
+        runs = [(colour, one.data.record.path) for colour, one in outlines.items()], unit
+        state = runs, self._drawn_versions
+        panes = {}
+        for name, make in makers.items():
+            if (plot := make()) is not None:
+                # A figure that is updated in place keeps its ticks, so other runs get new ones.
+                key = f"{name} {runs}"
+                panes[key] = self._panes.get(key) or PlotPane()
+                panes[key].show(state, functools.partial(lambda plot: plot, plot))
+        if list(panes) != list(self._panes):
+            self._plots.objects = [pane.layout for pane in panes.values()]
+        self._panes = panes
+
+
+def _label(manifest: Json) -> str:
+    return f"{manifest['name'][:40]} ({manifest['id'][-4:]})"
+
+
+def _key(colour: str, run: RunData, count: int) -> Html:
+    """Returns a run's colour and name. Two runs are also called a and b, as in a diff."""
+    letter = f"{'ab'[SERIES_COLOURS.index(colour)]}: " if count == 2 else ""
+    return tag(
+        "span.legend",
+        tag("i", style=f"background:{colour}"),
+        tag("b", letter, _label(run.record.manifest)),
+    )
+
+
+def _tables(runs: dict[str, RunData], summaries: list[diff.RunSummary]) -> Html:
+    keys = (tag("th", _key(colour, run, len(runs))) for colour, run in runs.items())
+    rows = []
+    for title, table in diff.tables(summaries).items():
+        rows.append(tag("tr", tag("td", tag("h2", title), colspan=len(runs) + 1)))
+        for key, cells in table.items():
+            texts = (one[:MAX_VALUE_CHARS] + "…" * (len(one) > MAX_VALUE_CHARS) for one in cells)
+            name = tag("td.soft", key, style="min-width:150px")
+            rows.append(tag("tr", name, (tag("td", text) for text in texts)))
+    if findings := _finding_rows(list(runs.values())):
+        rows += [tag("tr", tag("td", tag("h2", "Findings"), colspan=len(runs) + 1)), *findings]
+    whole = tag("table", tag("thead", tag("tr", tag("th"), keys)), tag("tbody", rows))
+    return tag(".pad", whole, style="overflow-x:auto")
+
+
+def _finding_rows(runs: list[RunData]) -> list[Html]:
+    """Returns a row for each problem, with its worst finding in each run that has it."""
+    worst: dict[str, dict[RunData, Finding]] = {}
+    for run in runs:
+        for finding in diagnose(run).findings:
+            worst.setdefault(problem_id(finding), {}).setdefault(run, finding)
+    rows = []
+    for by_run in worst.values():
+        cells = {
+            run: [markup.severity_icon(one.severity), " ", one.summary.partition(". ")[0]]
+            for run, one in by_run.items()
+        }
+        name = tag("td.soft", finding_name(next(iter(by_run.values()))))
+        rows.append(tag("tr", name, (tag("td", cells.get(run, diff.ABSENT)) for run in runs)))
+    return rows
 
 
 class Compare(View):
-    follows = ("diagnosis",)
+    """A picker of runs above their comparison. At first it has those of the open run's name."""
+
+    follows = ()
 
     def build(self) -> Any:
-        own = self.data.record
-        listed = catalog.list_runs(own.path.parent)
-        runs = [run for run in listed if "error" not in run[1] and run[0] != own.path]
-        runs = runs[:MAX_RUNS_LISTED]
-        self._paths = {path.name: path for path, _ in runs}
-        self._labels = {path.name: run_label(manifest, is_short=True) for path, manifest in runs}
-        same_name = [path.name for path, manifest in runs if manifest["name"] == own.name]
-        self._chosen = (same_name or list(self._paths))[: INITIAL_RUNS - 1]
-        self._outlines: dict[Path, Outline] = {}
-        self._unit = "time"
-        self._controls = Surface(unit=self._align, toggle=self._toggle)
-        self._plot = figures.new_figure(1, y_range=(1, 0))
-        self._plot.min_border_left = 190
-        self._bars = figures.source("right", "y")
-        options = {"color": GREY, "fill_alpha": 0.2, "line_color": None}
-        self._plot.hbar("y", 0.5, "right", source=self._bars, **options)
-        self._marks = figures.source("x", "y", "colour", "size", "text")
-        options = {"color": "colour", "size": "size", "marker": "diamond", "line_color": None}
-        figures.add_tooltip(self._plot, self._plot.scatter("x", "y", source=self._marks, **options))
-        return column(self._controls, plot_pane(self._plot))
+        self._picker = widgets.multi_choice(
+            "Add a run", self._choose, max_items=MAX_RUNS, sizing_mode="stretch_width"
+        )
+        self._note = widgets.text()
+        self._comparison = Comparison(self.data)
+        return column(widgets.toolbar(self._picker), self._note, self._comparison.layout)
 
     def draw(self) -> None:
-        self._plot.visible = bool(self._paths)
-        if not self._paths:
-            note = markup.empty("The store has no other run to compare this one with.")
-            self._controls.display(note)
-            return
-        paths = [self._paths[name] for name in self._chosen]
-        for path in set(paths).difference(self._outlines):
-            with contextlib.suppress(StepscopeError):
-                self._outlines[path] = Outline.of(RunData(path))
-        others = [self._outlines[path] for path in paths if path in self._outlines]
-        outlines = [Outline.of(self.data), *others]
-        self._draw_plot(outlines)
-        sentences = [
-            tag("p", markup.severity_icon(finding.severity), " ", text)
-            for finding, text in recurring(outlines, self._unit)
-        ] or [tag("p.soft", "No fault recurs at the same age in these runs.")]
-        self._controls.display(tag(".stack.pad", self._pickers(), sentences))
+        own = self.data.record
+        listed = catalog.list_runs(own.path.parent)
+        runs = {path.name: manifest for path, manifest in listed if "error" not in manifest}
+        runs = {own.path.name: own.manifest, **runs}
+        same_name = [name for name, manifest in runs.items() if manifest["name"] == own.name]
+        chosen = [name for name in chosen_runs.get(self.selection, ()) if name in runs]
+        usual = (same_name if len(same_name) > 1 else list(runs))[:INITIAL_RUNS]
+        labels = {
+            name: f"{_label(one)}, {local_time(one['created'], '%b %d %H:%M')}"
+            for name, one in runs.items()
+        }
+        widgets.update(self._picker, with_open_run(chosen, self.data)[:MAX_RUNS] or usual, labels)
+        self._picker.visible = len(runs) > 1
+        self._show()
 
-    def _pickers(self) -> markup.Html:
-        chosen = (
-            button(f"{self._labels[name]} ×", "toggle", name, title="Leave out")
-            for name in self._chosen
-        )
-        addable = {name: label for name, label in self._labels.items() if name not in self._chosen}
-        menu = markup.dropdown("toggle", {"": "Add a run…", **addable}, "", "Add a run")
-        units = markup.choices("unit", UNITS, self._unit)
-        return tag(".row", units, chosen, menu if addable else None)
+    def close(self) -> None:
+        self._comparison.close()
+        super().close()
 
-    def _draw_plot(self, outlines: list[Outline]) -> None:
-        figures.label_rows(self._plot, [outline.label for outline in outlines], 30, max_chars=28)
-        style.set_x_unit(self._plot, self._unit)
-        self._plot.xaxis.axis_label = LABELS[self._unit]
-        lengths = [outline.length[self._unit] for outline in outlines]
-        figures.fill(self._bars, {"right": lengths, "y": list(range(len(outlines)))})
-        marks = []
-        for row, outline in enumerate(outlines):
-            for finding, onsets in reversed(outline.findings):
-                xs, colour = onsets[self._unit], style.SEVERITY_COLOURS[finding.severity]
-                first, *later = xs[:: 1 + len(xs) // MAX_MARKS_PER_FINDING].tolist()
-                marks.append((first, row, colour, 16, finding.summary[:200]))
-                marks += [(x, row, colour, 7, KINDS[finding.kind].title) for x in later]
-        columns = map(list, zip(*marks, strict=True))
-        figures.fill(self._marks, dict(zip(self._marks.data, columns, strict=False)))
+    def _choose(self, names: list[str]) -> None:
+        chosen_runs[self.selection] = list(names)
+        self._show()
 
-    def _align(self, unit: str) -> None:
-        self._unit = unit if unit in UNITS else "time"
-        self.redraw()
-
-    def _toggle(self, name: str) -> None:
-        if name in self._paths:
-            self._chosen = toggled(self._chosen, name)
-            self.redraw()
+    def _show(self) -> None:
+        names = list(self._picker.value)
+        note = "Choose two runs or more to compare them."
+        if not self._picker.visible:
+            note = "The store has no other run to compare this one with."
+        widgets.show(self._note, markup.empty(note) if len(names) < 2 else None)
+        self._comparison.show(names if len(names) > 1 else [])

@@ -1,78 +1,194 @@
-"""Every run of the store, with its status and worst finding. Listing them reads no steps."""
+"""A table of the store's runs that keeps itself up to date, above the comparison of ticked ones."""
 
 from __future__ import annotations
 
-import time
+import dataclasses
+import json
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode
+
+import pandas as pd
+import panel as pn
+from bokeh.models.widgets.tables import HTMLTemplateFormatter
+from xxhash import xxh64_hexdigest
 
 from stepscope import words
 from stepscope.errors import StepscopeError
-from stepscope.runinfo.overview import Overview, overviews
-from stepscope_app.data.run_data import RunData
-from stepscope_app.findings.common.model import ERROR, WARNING
-from stepscope_app.findings.diagnosis import diagnose
-from stepscope_app.findings.verdict_cache import load_verdict, save_verdict, summarize_verdict
-from stepscope_app.views.base import markup
-from stepscope_app.views.base.cards import status_badge
-from stepscope_app.views.base.labels import local_time
-from stepscope_app.views.base.markup import Content, Html, button, tag
-from stepscope_app.views.base.surface import Surface
-from stepscope_app.views.base.view import View
+from stepscope.remote import locations, mirror
+from stepscope_app.comparing.listing import ListedRun, listing_of
+from stepscope_app.findings.verdict_cache import summarize_verdict
+from stepscope_app.views.base import markup, widgets
+from stepscope_app.views.base.markup import STYLE, tag
+from stepscope_app.views.base.view import View, column
+from stepscope_app.views.panels import compare, run_cells
+from stepscope_app.views.panels.run_cells import TITLES, Cell
 
-# One click diagnoses runs for about this long.
-DIAGNOSING_SECONDS = 5.0
+PAGE_ROWS = 10
+MAX_CONFIG_COLUMNS = 12
+MAX_TITLE_CHARS = 30
+# These follow the config's columns, which matter more where there is no room for all.
+LAST_COLUMNS = ("duration", "disk")
+REFRESH_SECONDS = 1.5
+# How long runs are read before the table is first shown, and then in the background each time.
+FIRST_READ_SECONDS = 0.3
+WORK_SECONDS = 0.7
+CELL_STYLE = Path(__file__).with_suffix(".css").read_text()
+
+_background = ThreadPoolExecutor(1, thread_name_prefix="stepscope-runs")
 
 
 class RunsTable(View):
+    """Lists runs without reading their steps. Missing verdicts are filled in by a thread."""
+
     follows = ()
 
     def build(self) -> Any:
-        self._diagnosed: dict[Path, dict[str, Any]] = {}
-        self._waiting: list[Path] = []
-        return Surface(diagnose=self._diagnose_more)
+        self._listing = listing_of(self.data.record.path.parent)
+        self._listing.work(FIRST_READ_SECONDS, diagnoses=False)
+        self._has_links = compare.is_served()
+        self._work: Future[None] | None = None
+        self._problem = ""
+        self._state: object = None
+        self._columns: object = None
+        self._names: list[str] = []  # of the rows' folders
+        self._keys: dict[str, str] = {}  # of the config, by their columns' fields
+        self._is_updating = False
+        self.table: Any = None
+        self._search = widgets.search("Filter: name, status, finding, key=value", self.redraw)
+        self._search.param.watch(self.redraw, "value_input")
+        self._clear = widgets.button("Untick all", lambda: self._choose([]))
+        self._count, self._place = widgets.text(min_width=200, align="center"), column()
+        self._comparison = compare.Comparison(self.data)
+        self._stop = compare.repeat(self.refresh, REFRESH_SECONDS)
+        toolbar = widgets.toolbar(self._search, self._count, self._clear)
+        return column(toolbar, self._place, self._comparison.layout)
+
+    def refresh(self) -> None:
+        """Shows what has been read so far, and has more read in the background."""
+        if self._work is None or self._work.done():
+            error = self._work.exception() if self._work else None
+            self._work = _background.submit(self._listing.work, WORK_SECONDS)
+            if error is not None and not isinstance(error, StepscopeError):
+                raise error
+            self._problem = str(error or "")
+        self.redraw()
 
     def draw(self) -> None:
-        own, diagnosis = self.data.record.path, self.selection.diagnosis
-        runs = overviews(own.parent)
-        if diagnosis is not None:
-            self._diagnosed[own] = summarize_verdict(self.data, diagnosis.findings)
-        known = {run.path: self._diagnosed.get(run.path) or load_verdict(run.path) for run in runs}
-        self._waiting = [run.path for run in runs if not known[run.path] and not run.error]
-        action = button(f"Diagnose {words.count(len(self._waiting), 'other')}", "diagnose")
-        count = tag("span.soft", words.count(len(runs), "run"))
-        headings = ["Run", "Status", "Started", "Duration", "Steps", "Worst finding"]
-        table = markup.table(headings, (self._row(run, known[run.path]) for run in runs))
-        self.layout.display(tag(".row.pad", count, action if self._waiting else None), table)
+        runs, query = self._runs(), self._search.value_input or ""
+        ticked = [name for name in compare.chosen_runs.get(self.selection, ()) if name in runs]
+        if (state := (runs, query, ticked, self._problem)) == self._state:
+            return
+        self._state = state
+        # Oldest first, so that a new run moves no row whose tick is on its way from the browser.
+        shown = {
+            name: runs[name] for name in reversed(runs) if run_cells.matches(runs[name], query)
+        }
+        keys = run_cells.varying_keys([run.config for run in shown.values()])
+        self._is_updating = True
+        try:
+            with pn.io.hold():
+                self._fill(shown, keys, ticked)
+        finally:
+            self._is_updating = False
+        self._clear.visible = bool(ticked)
+        widgets.show(self._count, tag("span.soft", self._describe(runs, len(keys), ticked)))
+        compared = compare.with_open_run(ticked, self.data)
+        self._comparison.show(compared if len(compared) > 1 else [])
 
-    def _row(self, run: Overview, known: dict[str, Any] | None) -> Html:
-        worst: Content = tag("span.soft", run.error or "not diagnosed yet")
-        if known:
-            severity = known.get("severity")
-            icon = markup.severity_icon(severity) if severity in (ERROR, WARNING) else None
-            worst = [icon, " ", known["headline"]]
-        query = urlencode({"run": run.path.name}, errors="replace")
-        return tag(
-            "tr.chosen" if run.path == self.data.record.path else "tr",
-            tag("td.tight", tag("a", run.name[:40], href=f"?{query}", title=run.id)),
-            tag("td.tight", status_badge(run.status or "unreadable")),
-            tag("td.tight", local_time(run.start, "%Y-%m-%d %H:%M")),
-            tag("td.tight", "?" if run.end is None else words.duration(run.end - run.start)),
-            tag("td.tight", "?" if run.steps is None else f"{run.steps:,}"),
-            tag("td", worst),
+    def close(self) -> None:
+        self._stop()
+        self._comparison.close()
+        super().close()
+
+    def _runs(self) -> dict[str, ListedRun]:
+        runs = {path.name: run for path, run in self._listing.runs.items()}
+        own, diagnosis = self.data.record.path.name, self.selection.diagnosis
+        if own in runs and diagnosis is not None:
+            verdict = summarize_verdict(self.data, diagnosis.findings)
+            runs[own] = dataclasses.replace(runs[own], verdict=verdict)
+        return runs
+
+    def _describe(self, runs: dict[str, ListedRun], varying_keys: int, ticked: list[str]) -> str:
+        count = words.count(len(runs), "run")
+        parts = [count if len(self._names) == len(runs) else f"{len(self._names):,} of {count}"]
+        waiting = sum(not (run.verdict or run.overview.error) for run in runs.values())
+        if waiting and not self._listing.is_remote:
+            parts.append(f"diagnosing {waiting:,}")
+        if varying_keys > MAX_CONFIG_COLUMNS:
+            parts.append(f"{MAX_CONFIG_COLUMNS} of {varying_keys:,} config keys that vary")
+        parts.append(f"{len(ticked):,} ticked" if ticked else "tick runs to compare them")
+        store = mirror.name_of(self.data.record.path.parent)
+        if not self._has_links and store != str(locations.location(None)):
+            parts.append(f"to open one, add store={json.dumps(store, ensure_ascii=False)}")
+        return " · ".join(filter(None, [*parts, self._problem]))
+
+    def _fill(self, runs: dict[str, ListedRun], keys: list[str], ticked: list[str]) -> None:
+        own = self.data.record.path.name
+        rows = [run_cells.cells(run, name == own, self._has_links) for name, run in runs.items()]
+        columns = {field: [row[field] for row in rows] for field in TITLES}
+        titles = dict(TITLES)
+        # The column that the table is sorted by stays, also if its key no longer varies.
+        sorted_by = [self._keys.get(one["field"]) for one in self._sorters()]
+        kept = [*keys[:MAX_CONFIG_COLUMNS], *(key for key in sorted_by if key is not None)]
+        self._keys = {
+            f"config_{xxh64_hexdigest(key.encode(errors='replace'))}": key for key in kept
+        }
+        for field, key in self._keys.items():
+            columns[field] = run_cells.config_cells([run.config.get(key) for run in runs.values()])
+            title = key if len(key) <= MAX_TITLE_CHARS else f"…{key[-MAX_TITLE_CHARS:]}"
+            titles[field] = str(markup.join(title))  # Tabulator reads a title as HTML.
+        order = sorted(titles, key=lambda field: field in LAST_COLUMNS)
+        frame = _frame({field: columns[field] for field in order})
+        self._names = list(runs)
+        ticks = [self._names.index(name) for name in ticked if name in runs]
+        if list(frame.dtypes.items()) != self._columns:
+            self._columns = list(frame.dtypes.items())
+            self._new_table(frame, titles, ticks)
+        elif not frame.equals(self.table.value):
+            self.table.param.update(value=frame, selection=ticks)
+        elif set(ticks) != set(self.table.selection):
+            self.table.selection = ticks
+
+    def _new_table(self, frame: pd.DataFrame, titles: dict[str, str], ticks: list[int]) -> None:
+        """Replaces the table, which would lose its sort order if its columns were changed."""
+        self.table = widgets.table(
+            frame,
+            titles=titles,
+            formatters={
+                one: HTMLTemplateFormatter(template=f"<%= {one}_html %>") for one in titles
+            },
+            hidden_columns=[f"{field}_html" for field in titles],
+            sorters=self._sorters() or [{"field": "start", "dir": "desc"}],
+            selectable="checkbox-single",
+            selection=ticks,
+            pagination="local",
+            page_size=PAGE_ROWS,
+            configuration={"columnDefaults": {"sorterParams": {"alignEmptyValues": "bottom"}}},
         )
+        self.table.stylesheets = [STYLE, *self.table.stylesheets, CELL_STYLE]
+        self.table.param.watch(self._ticked, "selection")
+        self._place.objects = [self.table]
 
-    def _diagnose_more(self, _: str) -> None:
-        deadline = time.monotonic() + DIAGNOSING_SECONDS
-        for path in self._waiting:
-            try:
-                data = RunData(path)
-                findings = diagnose(data).findings
-                save_verdict(data, findings)
-                self._diagnosed[path] = summarize_verdict(data, findings)
-            except StepscopeError as error:
-                self._diagnosed[path] = {"headline": str(error)}
-            if time.monotonic() > deadline:
-                break
+    def _sorters(self) -> list[dict[str, str]]:
+        sorters = self.table.sorters if self.table else ()
+        return [{"field": one["field"], "dir": one["dir"]} for one in sorters]
+
+    def _ticked(self, event: Any) -> None:
+        if not self._is_updating and event.obj is self.table:
+            now = [self._names[row] for row in event.new if row < len(self._names)]
+            before = compare.chosen_runs.get(self.selection, [])
+            # A run that the filter hides keeps its tick.
+            kept = [name for name in before if name in now or name not in self._names]
+            self._choose(list(dict.fromkeys([*kept, *now])))
+
+    def _choose(self, names: list[str]) -> None:
+        compare.chosen_runs[self.selection] = names
         self.redraw()
+
+
+def _frame(columns: dict[str, list[Cell]]) -> pd.DataFrame:
+    """Returns each field's values to sort by, and beside them the HTML that is shown for them."""
+    values = {field: [cell.value for cell in cells] for field, cells in columns.items()}
+    html = {f"{field}_html": [str(cell.html) for cell in cells] for field, cells in columns.items()}
+    return pd.DataFrame(values | html)

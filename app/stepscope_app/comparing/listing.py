@@ -1,0 +1,129 @@
+"""Keeps a row for each run of a store up to date, a little work at a time."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import math
+import os
+import threading
+import time
+from pathlib import Path
+
+from stepscope.errors import StepscopeError, describe
+from stepscope.remote import locations, mirror
+from stepscope.runinfo import catalog
+from stepscope.runinfo.overview import Overview, overview
+from stepscope.store.layout import Json
+from stepscope_app.comparing.settings import config_of
+from stepscope_app.data.run_data import RunData
+from stepscope_app.findings.diagnosis import diagnose
+from stepscope_app.findings.verdict_cache import load_verdict, save_verdict, summarize_verdict
+
+LIVE_REFRESH_SECONDS = 3.0
+# An ended run changes only when a host ships its last files late.
+ENDED_REFRESH_SECONDS = 120.0
+# A live run is read from its start each time, so it waits this many times as long as that took.
+DIAGNOSIS_BACKOFF_FACTOR = 30
+MIN_DIAGNOSIS_INTERVAL_SECONDS = 10.0
+
+
+@dataclasses.dataclass(frozen=True)
+class ListedRun:
+    """A run as far as it has been read. Until then its overview has no status."""
+
+    overview: Overview
+    config: Json
+    disk_bytes: int | None = None
+    verdict: Json | None = None  # as `summarize_verdict` gives it
+
+
+class Listing:
+    """The runs of a store. Any thread may read `runs` while another works."""
+
+    def __init__(self, store: Path) -> None:
+        self.runs: dict[Path, ListedRun] = {}  # newest first
+        self.is_remote = locations.is_url(mirror.name_of(store))
+        self._store = store
+        self._lock = threading.Lock()
+        self._manifests: dict[Path, Json] = {}
+        self._next_listing = 0.0
+        self._next_read: dict[Path, float] = {}
+        self._next_diagnosis: dict[Path, float] = {}
+
+    def work(self, seconds: float, diagnoses: bool = True) -> None:
+        """Reads what is due for about this long, then diagnoses runs that have no verdict."""
+        if not self._lock.acquire(blocking=False):
+            return
+        try:
+            if time.monotonic() >= self._next_listing:
+                self._list()
+            deadline = time.monotonic() + seconds
+            tasks = [(self._read, self._next_read)]
+            # Diagnosing a remote store's runs would download them all.
+            if diagnoses and not self.is_remote:
+                tasks.append((self._diagnose, self._next_diagnosis))
+            for task, due in tasks:
+                for path in sorted(self.runs, key=lambda path: due.get(path, 0)):
+                    if not due.get(path, 0) <= time.monotonic() <= deadline:
+                        break
+                    self.runs = {**self.runs, path: task(path)}
+        finally:
+            self._lock.release()
+
+    def _list(self) -> None:
+        self._manifests = dict(catalog.list_runs(self._store))
+        self.runs = {
+            path: self.runs.get(path)
+            or ListedRun(Overview(path, one["id"], one["name"], one["created"]), config_of(one))
+            for path, one in self._manifests.items()
+        }
+        for due in self._next_read, self._next_diagnosis:
+            for path in set(due).difference(self.runs):
+                del due[path]
+        self._next_listing = time.monotonic() + LIVE_REFRESH_SECONDS
+
+    def _read(self, path: Path) -> ListedRun:
+        before, manifest = self.runs[path], self._manifests[path]
+        now, saved = overview(path, manifest), load_verdict(path)
+        is_live = now.status == "running"
+        interval = LIVE_REFRESH_SECONDS if is_live else ENDED_REFRESH_SECONDS
+        self._next_read[path] = time.monotonic() + interval
+        if saved or now.error:
+            self._next_diagnosis[path] = math.inf
+        elif now.status != before.overview.status:
+            self._next_diagnosis[path] = 0
+        size = None if self.is_remote else _disk_bytes(path)
+        return ListedRun(now, config_of(manifest), size, saved or before.verdict)
+
+    def _diagnose(self, path: Path) -> ListedRun:
+        began = time.monotonic()
+        self._next_diagnosis[path] = math.inf
+        try:
+            data = RunData(path)
+            findings = diagnose(data).findings
+            save_verdict(data, findings)
+            verdict = summarize_verdict(data, findings)
+        except Exception as error:  # One run that cannot be read must not hold up the others.
+            cause = str(error) if isinstance(error, StepscopeError) else describe(error)
+            return dataclasses.replace(self.runs[path], verdict={"headline": cause, "returns": []})
+        if data.record.is_growing:
+            backoff = DIAGNOSIS_BACKOFF_FACTOR * (time.monotonic() - began)
+            self._next_diagnosis[path] = began + max(MIN_DIAGNOSIS_INTERVAL_SECONDS, backoff)
+        return dataclasses.replace(self.runs[path], verdict=verdict)
+
+
+@functools.lru_cache(maxsize=4)
+def listing_of(store: Path) -> Listing:
+    """Returns the listing that all views of a store share."""
+    return Listing(store)
+
+
+def _disk_bytes(run: Path) -> int:
+    total = 0
+    for folder, _, names in os.walk(run):
+        for name in names:
+            with contextlib.suppress(OSError):  # It was sealed just now.
+                total += os.lstat(os.path.join(folder, name)).st_size
+    return total

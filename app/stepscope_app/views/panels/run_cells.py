@@ -1,0 +1,143 @@
+"""The cells of the table of runs: for each, the value that it sorts by and its HTML."""
+
+from __future__ import annotations
+
+import json
+import math
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
+from stepscope import words
+from stepscope.store.layout import Json
+from stepscope_app.comparing import settings
+from stepscope_app.comparing.diff import ABSENT
+from stepscope_app.comparing.listing import ListedRun
+from stepscope_app.findings.common.model import ERROR, SEVERITIES, WARNING
+from stepscope_app.views.base import markup
+from stepscope_app.views.base.cards import status_badge
+from stepscope_app.views.base.labels import local_time
+from stepscope_app.views.base.markup import Content, Html, tag
+
+SPARKLINE_WIDTH_PIXELS = 56
+SPARKLINE_HEIGHT_PIXELS = 18
+MAX_CELL_CHARS = 300
+TITLES = {
+    "run": "Run", "status": "Status", "start": "Started", "steps": "Steps", "reward": "Return",
+    "finding": "Worst finding", "duration": "Duration", "disk": "Disk",
+}  # fmt: skip
+
+
+class Cell(NamedTuple):
+    value: str | float
+    html: Html
+
+
+def cells(run: ListedRun, is_open: bool, has_link: bool) -> dict[str, Cell]:
+    """Returns a cell for each of the TITLES."""
+    overview, returns = run.overview, (run.verdict or {}).get("returns")
+    status = _status(run)
+    duration = None if overview.end is None else overview.end - overview.start
+    reward = _number(returns[-1] if returns else None, lambda value: f"{value:,.4g}")
+    return {
+        "run": Cell(markup.shown(overview.name), _name(run, is_open, has_link)),
+        "status": Cell(status, status_badge(status) if status else tag("span.soft", "…")),
+        "start": _number(overview.start, _short_time),
+        "reward": reward._replace(html=markup.join(_sparkline(returns or []), reward.html)),
+        "finding": _worst_finding(run),
+        "steps": _number(overview.steps, "{:,}".format),
+        "duration": _number(duration, words.duration),
+        "disk": _number(run.disk_bytes, words.size),
+    }
+
+
+def config_cells(values: list[Any]) -> list[Cell]:
+    """Returns the cells of a config key's column, which sorts as numbers if it holds only those."""
+    is_numeric = all(
+        type(one) in (int, float) and abs(one) < 1e300 for one in values if one is not None
+    )
+    if is_numeric:
+        return [_number(value, json.dumps) for value in values]
+    texts = ["" if one is None else settings.as_text(one)[:MAX_CELL_CHARS] for one in values]
+    return [Cell(markup.shown(text), _clipped(text or ABSENT, title=text)) for text in texts]
+
+
+def varying_keys(configs: list[Json]) -> list[str]:
+    """Returns the keys that vary: first those with several values, then those that most have."""
+    varying = settings.varying(configs)
+    counts = {
+        key: Counter(repr(one) for one in values if one is not None)
+        for key, values in varying.items()
+    }
+    return sorted(varying, key=lambda key: (len(counts[key]) < 2, -counts[key].total()))
+
+
+def matches(run: ListedRun, query: str) -> bool:
+    """Returns whether a run has each word of a query. `key=value` must match the whole value."""
+    overview = run.overview
+    pairs = [f"{key}={settings.as_text(value)}".casefold() for key, value in run.config.items()]
+    facts = [overview.name, overview.id, local_time(overview.start), _status(run), *pairs]
+    facts += ["live"] * (overview.status == "running")
+    facts += [str((run.verdict or {}).get(name) or "") for name in ("headline", "severity", "kind")]
+    text = "\n".join(facts).casefold()
+
+    def has(word: str) -> bool:
+        if "=" in word.strip("=") and word not in overview.name.casefold():
+            return any(pair == word or pair.endswith(f".{word}") for pair in pairs)
+        return word in text
+
+    return all(map(has, query.casefold().split()))
+
+
+def _status(run: ListedRun) -> str:
+    return "unreadable" if run.overview.error else run.overview.status or ""
+
+
+def _short_time(moment: float) -> str:
+    is_this_year = local_time(moment, "%Y") == time.strftime("%Y")
+    return local_time(moment, "%b %d %H:%M" if is_this_year else "%Y-%m-%d")
+
+
+def _name(run: ListedRun, is_open: bool, has_link: bool) -> Html:
+    overview = run.overview
+    name: Content = tag("b", overview.name) if is_open else overview.name
+    suffix = tag("span.soft.suffix", overview.id[-4:])
+    if has_link:
+        query = urlencode({"run": overview.path.name}, errors="replace")
+        link = tag("a.clipped", name, href=f"?{query}", title=f"{overview.name} ({overview.id})")
+        return markup.join(link, suffix)
+    call = f"stepscope.open_run({json.dumps(overview.path.name, ensure_ascii=False)})"
+    return markup.join(_clipped(name, title=overview.name), tag("code.soft", call))
+
+
+def _worst_finding(run: ListedRun) -> Cell:
+    if run.verdict is None:
+        text = run.overview.error or "not diagnosed yet"
+        return Cell(math.nan, _clipped(tag("span.soft", text), title=text))
+    severity, headline = run.verdict.get("severity"), run.verdict["headline"][:MAX_CELL_CHARS]
+    icon = [markup.severity_icon(severity), " "] if severity in (ERROR, WARNING) else None
+    rank = SEVERITIES.index(severity) if severity in SEVERITIES else len(SEVERITIES)
+    return Cell(float(rank), _clipped([icon, headline], title=headline))
+
+
+def _number(value: float | None, describe: Callable[[Any], str]) -> Cell:
+    if value is None:
+        return Cell(math.nan, tag("span.soft", ABSENT))
+    return Cell(float(value), markup.join(describe(value)))
+
+
+def _clipped(content: Content, title: str) -> Html:
+    return tag("span.clipped", content, title=title)
+
+
+def _sparkline(values: list[float]) -> Html:
+    width, height = SPARKLINE_WIDTH_PIXELS, SPARKLINE_HEIGHT_PIXELS
+    low, high = min(values, default=0), max(values, default=0)
+    shares = [(value - low) / (high - low) if high > low else 0.5 for value in values]
+    points = " ".join(
+        f"{index * width / max(1, len(values) - 1):.0f},{1 + (1 - share) * (height - 2):.1f}"
+        for index, share in enumerate(shares)
+    )
+    return tag("svg.sparkline", tag("polyline", points=points), width=width, height=height)
