@@ -23,7 +23,7 @@ def record(name, config=None, env=None):
     with stepscope.start(name, config=config) as recording:
         play(stepscope.watch(env or SceneEnv(), "env"), 3)
         for value in (3.0, 2.0):
-            stepscope.log({"loss": value})
+            stepscope.log({"loss": value, MARKUP: value})
     return recording.path
 
 
@@ -92,14 +92,14 @@ def test_a_refresh_keeps_sort_filter_and_ticks(programs, visit):
     from support.browsing import open_tab, wait_until_listening
 
     paths = {lr: record(f"sweep{lr}", {"lr": lr, MARKUP: f"{MARKUP}{lr}"}) for lr in (9, 10, 2)}
-    record("other")
+    record(MARKUP)
     port = free_port()
     wait_until_listening(
         programs.command([*STEPSCOPE, "serve", "--no-browser", "--port", port]), port
     )
     page = visit(f"http://127.0.0.1:{port}/?tab=runs")
     names, ticked = page.locator(".tabulator-row a"), page.locator(".tabulator-selected a")
-    expect(names).to_have_text(["other", "sweep2", "sweep10", "sweep9"])
+    expect(names).to_have_text([MARKUP, "sweep2", "sweep10", "sweep9"])
     expect(page.get_by_role("columnheader", name="onerror")).to_be_attached()
     page.get_by_role("columnheader", name="lr", exact=True).click()
     page.get_by_placeholder("Filter").fill("sweep")
@@ -122,6 +122,9 @@ def test_a_refresh_keeps_sort_filter_and_ticks(programs, visit):
     expect(page.get_by_text("1 of 4 runs · 2 ticked")).to_be_visible()
 
     open_tab(page, "Compare runs")
-    expect(page.get_by_placeholder("Add a run")).to_be_visible()
+    for picker in ("Logged values", "Add a run"):
+        page.get_by_placeholder(picker).click()
+        expect(page.get_by_role("option", name=MARKUP)).to_be_visible()
+        page.keyboard.press("Escape")
     expect(page.locator("tr", has_text=f"{MARKUP}10")).to_contain_text(f"{MARKUP}2")
     assert page.evaluate("window.ran") is None
