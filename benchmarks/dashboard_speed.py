@@ -46,6 +46,11 @@ pn.pane.Bokeh(plot).servable()
 # looks only every 100 to 500 ms. A plot counts once it has been painted.
 WATCH_PAINTING = """
 window.painted = {}
+new PerformanceObserver((entries) => {
+  // The page's HTML already holds the verdict and the findings.
+  const [{startTime}] = entries.getEntries()
+  if (document.querySelector(".preview")) painted.preview ??= startTime
+}).observe({type: "largest-contentful-paint"})
 const watch = () => {
   for (const view of window.Bokeh?.index?.all_views() ?? []) {
     const {model, shadow_el} = view
@@ -117,7 +122,8 @@ def paint(page, url, parts=("verdict", "findings", "plot")):
         "(parts) => parts.every((one) => window.painted?.[one])", arg=list(parts)
     )
     seconds = {part: page.evaluate(f"painted.{part}") / 1000 for part in parts}
-    return {**seconds, "all": max(seconds.values())}
+    preview = page.evaluate("painted.preview ?? NaN") / 1000
+    return {**seconds, "all": max(seconds.values()), "preview": preview}
 
 
 def first_paint(store, repeats):
@@ -149,7 +155,10 @@ def first_paint(store, repeats):
             medians["bare"]["all"],
             "2x",
         )
-        print(f"  verdict after {one['verdict']:.3f} s, findings after {one['findings']:.3f} s")
+        working = max(one["verdict"], one["findings"])
+        print(
+            f"  verdict and findings: shown after {one['preview']:.3f} s, live after {working:.3f} s"
+        )
     for name in list(cases)[:2]:
         one = medians[name]
         print(f"  {name}: {one['models']:,.0f} models and {one['styles']:,.0f} style tags by then")

@@ -64,7 +64,7 @@ class Details(View):
 
     def build(self) -> Any:
         self.tab = self._first_tab
-        self._open: View | None = None
+        self.open_view: View | None = None
         self._pages = {name: column(min_height=400) for name in TABS}
         tabs = widgets.tabs({TABS[name][0]: self._pages[name] for name in TABS}, styles=CARD)
         tabs.param.watch(lambda event: self.open(list(TABS)[event.new]), "active")
@@ -78,7 +78,7 @@ class Details(View):
         self._close_tab()
         self.layout.active = list(TABS).index(self.tab)
         try:
-            self._open = view = TABS[self.tab][1](self.selection)
+            self.open_view = view = TABS[self.tab][1](self.selection)
             content = view.layout
         except Exception as error:
             content = widgets.text(markup.empty(f"This cannot be shown: {explain(error)}"))
@@ -91,9 +91,9 @@ class Details(View):
         super().close()
 
     def _close_tab(self) -> None:
-        if self._open is not None:
-            self._open.close()
-            self._open = None
+        if self.open_view is not None:
+            self.open_view.close()
+            self.open_view = None
 
 
 # The dashboard's parts, by the names under which layout.css places them.

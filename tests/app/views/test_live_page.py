@@ -12,10 +12,12 @@ from support.browsing import (
     drawn,
     finding,
     numbers,
+    open_tab,
     point_in,
     visible_range,
     wait_until_listening,
 )
+from support.synthetic import SyntheticRun
 
 PONG_LOOP = """
     import ale_py, gymnasium as gym, numpy as np, stepscope, sys
@@ -103,3 +105,70 @@ def test_stepscope_serve_listens_on_loopback_only(programs, visit):
     second = programs.command([*STEPSCOPE, "serve", "--no-browser", "--port", port])
     assert "Choose another with --port" in second.communicate()[1]
     assert second.returncode == 2
+
+
+@pytest.mark.slow
+def test_back_and_forward_restore_the_view_and_a_click_is_answered_in_sight(store, serve, visit):
+    first = SyntheticRun(store, "first").add(4000, slow_step=2000).finish().path.name
+    second = SyntheticRun(store, "second").add(400).finish().path.name
+    page = visit(f"{serve()}?run=first&tab=about")
+    expect(page).to_have_url(re.compile(f"run={first}.*tab=about"))
+    open_tab(page, "Processes")
+    expect(page).to_have_url(re.compile("tab=processes"))
+    whole, entries = visible_range(page), page.evaluate("history.length")
+    assert entries == 3  # The blank page, the link, and the tab.
+
+    # From the foot of the page, where the inspector is out of sight.
+    page.set_viewport_size({"width": 1280, "height": 600})
+    page.evaluate("scrollTo(0, document.body.scrollHeight)")
+    expect(page.locator(".part-inspector")).not_to_be_in_viewport()
+    page.locator(".finding-card").first.get_by_role("button").press("Enter")
+    expect(page.locator(".part-inspector")).to_be_in_viewport(ratio=0.99)
+    wait_for(lambda: visible_range(page) != whole)
+    zoomed = visible_range(page)
+
+    runs = page.get_by_role("combobox", name="Run")
+    runs.select_option(index=0)
+    expect(page).to_have_url(re.compile(f"run={second}.*tab=episodes"))
+    expect(page.locator(".figures")).to_contain_text("597 steps")
+    assert page.evaluate("history.length") == entries + 2
+
+    page.go_back()
+    expect(page.locator(".figures")).to_contain_text("4,179 steps")
+    expect(page.locator(".bk-tab.bk-active")).to_have_text("Processes")
+    assert visible_range(page) == pytest.approx(zoomed, abs=1e-4)
+    page.go_back()
+    wait_for(lambda: visible_range(page) == pytest.approx(whole))
+    page.go_back()
+    expect(page.locator(".bk-tab.bk-active")).to_have_text("About")
+    page.go_forward()
+    expect(page.locator(".bk-tab.bk-active")).to_have_text("Processes")
+    assert page.evaluate("history.length") == entries + 2
+
+
+@pytest.mark.slow
+def test_a_page_says_that_its_server_is_gone_and_comes_back_with_it(store, programs, visit):
+    run, port = SyntheticRun(store, "run").add(400), free_port()
+
+    def start_server():
+        server = programs.command([*STEPSCOPE, "serve", "--no-browser", "--port", port])
+        wait_until_listening(server, port)
+        return server
+
+    server = start_server()
+    # The browser logs each attempt to reach the stopped server.
+    page = visit(f"http://127.0.0.1:{port}/?tab=about", ignores_console=True)
+    open_tab(page, "Processes")
+    expect(page).to_have_url(re.compile("tab=processes"))
+    expect(page.locator(".verdict .badge")).to_have_text("● live")
+    expect(page.get_by_role("alert")).to_be_hidden()
+
+    server.kill()
+    expect(page.get_by_role("alert")).to_contain_text("The server is not answering")
+    expect(page.locator(".verdict .badge")).to_be_hidden()
+
+    run.add(400).finish()
+    start_server()
+    expect(page.locator(".verdict .badge")).to_have_text("finished")
+    expect(page.locator(".bk-tab.bk-active")).to_have_text("Processes")
+    expect(page.get_by_role("alert")).to_be_hidden()

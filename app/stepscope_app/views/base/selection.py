@@ -67,6 +67,7 @@ class Selection(param.Parameterized):
     window = param.Parameter(None, doc="The visible Unix seconds; None follows the whole run.")
     axis = param.String("time", doc="One of AXES.")
     scalars = param.List([], doc="The logged values that have a lane.")
+    inspections = param.Integer(0, doc="Rises each time the user asks to inspect something.")
 
     def __init__(self, data: RunData) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -184,7 +185,7 @@ class Selection(param.Parameterized):
         """Inspects an occurrence of a finding, and zooms every lane to it."""
         with self.data.lock, param.parameterized.batch_call_watchers(self):
             self._suggested = ""
-            self.change(finding=finding, occurrence=0)
+            self.change(finding=finding, occurrence=0, inspections=self.inspections + 1)
             if self._is_elsewhere():
                 self.stream = ""
             if (occurrences := self.occurrences) is not None and len(occurrences):
@@ -210,7 +211,7 @@ class Selection(param.Parameterized):
             stream = stream or self.inspected_stream
             is_default = stream is self._default_stream and not self.stream
             name = "" if stream is None or is_default else stream.name
-            self.change(finding="", moment=moment, stream=name)
+            self.change(finding="", moment=moment, stream=name, inspections=self.inspections + 1)
 
     def reveal(self, moment: float, stream: Stream | None = None) -> None:
         """Inspects a moment, and moves the lanes there if it is outside the window."""

@@ -9,7 +9,8 @@ from stepscope_app.plots.filters import visible_streams
 from stepscope_app.views.base import markup, widgets
 from stepscope_app.views.base.cards import finding_card, verdict_card
 from stepscope_app.views.base.labels import finding_name
-from stepscope_app.views.base.markup import tag
+from stepscope_app.views.base.markup import Html, tag
+from stepscope_app.views.base.selection import Selection
 from stepscope_app.views.base.view import View, column
 
 
@@ -62,11 +63,9 @@ class FindingsList(View):
             key: self._cards[key] if key in self._cards else self._new_card(key)
             for key in selection.findings
         }
-        for key, finding in selection.findings.items():
-            widgets.show(self._cards[key][0], finding_card(finding, key == selection.finding))
-        so_far = " so far" if selection.is_live else ""
-        text = "Looking for faults…" if selection.diagnosis is None else f"No findings{so_far}."
-        widgets.show(self._empty, tag(".panel", markup.empty(text)))
+        for key, card in finding_cards(selection).items():
+            widgets.show(self._cards[key][0], card)
+        widgets.show(self._empty, no_findings(selection))
         cards = list(self._cards.values()) or [self._empty]
         if cards != self.layout.objects:
             self.layout.objects = cards
@@ -75,3 +74,16 @@ class FindingsList(View):
         label = markup.shown(f"Inspect: {finding_name(self.selection.findings[key])}")
         button = widgets.button(label, partial(self.selection.choose, key), css_classes=["cover"])
         return column(widgets.text(), button, css_classes=["finding-card"])
+
+
+def finding_cards(selection: Selection) -> dict[str, Html]:
+    """Returns the card of each finding, by its key."""
+    findings = selection.findings.items()
+    return {key: finding_card(finding, key == selection.finding) for key, finding in findings}
+
+
+def no_findings(selection: Selection) -> Html:
+    """Returns what stands in place of the cards while there are none."""
+    so_far = " so far" if selection.is_live else ""
+    text = "Looking for faults…" if selection.diagnosis is None else f"No findings{so_far}."
+    return tag(".panel", markup.empty(text))

@@ -101,6 +101,9 @@ const stepscopePage = (() => {
 
   function connect(data) {
     data.document.on_event("connection_lost", reloadWhenBack)
+    data.document.idle.connect(() => {
+      for (const preview of document.querySelectorAll(".preview")) preview.remove()
+    })
     addEventListener("popstate", () => {
       hasNewGesture = false
       data.visited = {query: location.search, at: performance.now()}

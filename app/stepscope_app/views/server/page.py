@@ -25,6 +25,8 @@ from stepscope_app.views.server.browser import Browser
 from stepscope_app.views.server.run_page import RunPage
 
 REFRESH_MILLISECONDS = 1000
+# Building the timeline holds up the server, so the browser first gets this long to fetch scripts.
+FETCH_MILLISECONDS = 150
 RELIST_SECONDS = 3.0
 MAX_RUNS_IN_PICKER = 200
 
@@ -80,6 +82,7 @@ class Page:
         template = pn.Template(_TEMPLATE, items={f"{name}_root": items[name] for name in items})
         template.add_variable("style", markup.STYLE + markup.LAYOUT_STYLE + _STYLE)
         template.add_variable("script", markup.BEHAVIOUR + _SCRIPT)
+        template.add_variable("previews", self.run.previews() if self.run else {})
         template.add_variable("brand", markup.brand())
         template.add_variable("theme_switch", markup.theme_switch())
         return template
@@ -88,6 +91,7 @@ class Page:
         """Opens a link, and keeps the page up to date until its session ends."""
         self.browser.param.watch(self._go_back_or_forward, "visited")
         self.open(query)
+        pn.state.add_periodic_callback(self._get_ahead, FETCH_MILLISECONDS, count=1)
         pn.state.onload(self._loaded)
         pn.state.on_session_destroyed(lambda context: self.close())
 
@@ -100,7 +104,6 @@ class Page:
             name = self._find(self._wanted)
             if name is not None:
                 self._wanted = name
-                self._clear()
                 self.run = RunPage(self._paths[name], query, self.slots, self.browser)
                 self.run.add_stage()
             else:
@@ -136,13 +139,21 @@ class Page:
     def show_message(self, message: Html) -> None:
         """Shows a message in place of the run. The picker stays, so other runs can be opened."""
         self.close()
-        self._clear()
         widgets.show(self.slots["message"], message)
 
     def close(self) -> None:
+        """Takes the run's views off the page."""
         if self.run is not None:
             self.run.close()
             self.run = None
+
+    def _get_ahead(self) -> None:
+        """Builds the timeline while the browser is busy starting Bokeh."""
+        # Panel would drop a change between the browser's fetching the document and showing it.
+        session = getattr(pn.state.curdoc and pn.state.curdoc.session_context, "session", None)
+        if self.run is not None and session is not None and not session.connection_count:
+            with self._showing_errors():
+                self.run.add_stage()
 
     def _loaded(self) -> None:
         self.add_stage()
@@ -191,10 +202,6 @@ class Page:
     def _no_such_run(self) -> Html:
         text = f"The store has no run {link.quoted(self._wanted)}. It may have been removed."
         return _message("No such run", tag("p", text, " Choose one above." if self._paths else ""))
-
-    def _clear(self) -> None:
-        for name in PARTS:
-            self.slots[name].objects = []
 
     def _list_runs(self) -> None:
         self._listed_at = time.monotonic()

@@ -9,17 +9,17 @@ from typing import Any
 
 from stepscope_app.data.run_data import RunData
 from stepscope_app.views.base import widgets
-from stepscope_app.views.base.markup import tag
+from stepscope_app.views.base.cards import verdict_card
+from stepscope_app.views.base.markup import Html, tag
 from stepscope_app.views.base.selection import USER_CHOICES, Selection
 from stepscope_app.views.base.view import View
 from stepscope_app.views.dashboard import PARTS, TABS, Details, default_tab
+from stepscope_app.views.panels.findings_list import finding_cards, no_findings
 from stepscope_app.views.server import link
 from stepscope_app.views.server.browser import Browser
 
 # The parts in the order in which they are sent: the answer first, and the slowest last.
 STAGES = (("stream", "verdict", "findings"), ("timeline", "inspector"), ("details",))
-# A change of these shows in the inspector.
-_INSPECTED = ("finding", "occurrence", "moment")
 
 
 class RunPage:
@@ -30,10 +30,13 @@ class RunPage:
     ) -> None:
         self.selection = Selection(RunData(path))
         self._slots, self._browser = slots, browser
-        self._views: dict[str, View] = {}
+        self.views: dict[str, View] = {}
         self._stages = list(STAGES)
         self._is_automatic = False
-        self._watcher = self.selection.param.watch(self._changed, list(USER_CHOICES))
+        self._watchers = [
+            self.selection.param.watch(self._changed, list(USER_CHOICES)),
+            self.selection.param.watch(self._reveal, "inspections"),
+        ]
         self.restore(query)
 
     @property
@@ -45,16 +48,26 @@ class RunPage:
     def query(self) -> str:
         return link.to_query(self.selection, self._tab)
 
+    def previews(self) -> dict[str, Html]:
+        """Returns the verdict and the findings as plain HTML, by the names of their parts."""
+        selection = self.selection
+        return {
+            "verdict": tag(".s", verdict_card(selection.data, selection.diagnosis)),
+            "findings": tag(
+                ".s.stack", list(finding_cards(selection).values()) or no_findings(selection)
+            ),
+        }
+
     def add_stage(self) -> None:
         """Builds the next of the STAGES."""
         with self._automatic():
             if self.selection.diagnosis is None:
                 self.selection.refresh_findings()
             for name in self._stages.pop(0):
-                self._views[name] = (
+                self.views[name] = (
                     self._new_details() if name == "details" else PARTS[name](self.selection)
                 )
-                self._slots[name].objects = [self._views[name].layout]
+                self._slots[name].objects = [self.views[name].layout]
 
     def restore(self, query: link.Query) -> None:
         """Shows the view that a link holds."""
@@ -63,7 +76,7 @@ class RunPage:
             self._linked = query
             tab = link.first(query, "tab")
             self._tab = tab if tab in TABS else default_tab(self.selection)
-            if isinstance(details := self._views.get("details"), Details):
+            if isinstance(details := self.views.get("details"), Details):
                 details.open(self._tab)
 
     def refresh(self) -> None:
@@ -72,9 +85,11 @@ class RunPage:
                 self.selection.refresh()
 
     def close(self) -> None:
-        self.selection.param.unwatch(self._watcher)
-        for view in self._views.values():
+        for watcher in self._watchers:
+            self.selection.param.unwatch(watcher)
+        for name, view in self.views.items():
             view.close()
+            self._slots[name].objects = []
 
     def _new_details(self) -> Details:
         details = Details(self.selection, self._tab)
@@ -85,14 +100,15 @@ class RunPage:
         self._tab = event.new
         self._changed()
 
+    def _reveal(self, event: Any) -> None:
+        self._browser.reveals += 1
+
     def _changed(self, *events: Any) -> None:
         if self._is_automatic:
             return
         self._linked = {}
         self._show_notices()
         self._browser.show_link(self.query, is_automatic=False)
-        if any(event.name in _INSPECTED for event in events):
-            self._browser.reveals += 1
 
     @contextlib.contextmanager
     def _automatic(self) -> Iterator[None]:
