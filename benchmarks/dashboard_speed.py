@@ -155,10 +155,8 @@ def first_paint(store, repeats):
             medians["bare"]["all"],
             "2x",
         )
-        working = max(one["verdict"], one["findings"])
-        print(
-            f"  verdict and findings: shown after {one['preview']:.3f} s, live after {working:.3f} s"
-        )
+        shown, live = one["preview"], max(one["verdict"], one["findings"])
+        print(f"  verdict and findings: shown after {shown:.3f} s, live after {live:.3f} s")
     for name in list(cases)[:2]:
         one = medians[name]
         print(f"  {name}: {one['models']:,.0f} models and {one['styles']:,.0f} style tags by then")

@@ -64,12 +64,10 @@ def test_the_verdict_and_findings_come_first_and_the_tab_last(store):
 def test_the_picked_stream_is_in_the_link_and_the_link_picks_it(store):
     record_two_cameras()
     page = opened(store)
-    assert (address(page)["finding"], page.browser.address["is_automatic"]) == (
-        ["blank_frames"],
-        True,
-    )
+    assert address(page)["finding"] == ["blank_frames"]
+    assert page.browser.address["user_changes"] == 0  # So the history gains no entry.
     page.slots["stream"][0].value = "left"
-    assert (address(page)["stream"], page.browser.address["is_automatic"]) == (["left"], False)
+    assert (address(page)["stream"], page.browser.address["user_changes"]) == (["left"], 1)
     assert "finding" not in address(page)
 
     linked = opened(store, "stream=left")

@@ -19,7 +19,8 @@ class Browser(ReactiveHTML):
 
     _template = '<div id="root"></div>'
     _scripts: ClassVar[dict[str, Any]] = {
-        "render": "stepscopePage.connect(data)",
+        # Panel listens only to the parameters that it sees assigned here.
+        "render": "stepscopePage.connect(data, (visit) => {\ndata.visited = visit\n})",
         "address": "stepscopePage.showLink(data.address)",
         "heartbeats": "stepscopePage.heartbeat()",
         "reveals": "stepscopePage.revealInspector()",
@@ -27,5 +28,7 @@ class Browser(ReactiveHTML):
 
     def show_link(self, query: str, is_automatic: bool) -> None:
         """Puts a query in the address bar. An automatic change adds no entry to the history."""
+        # A count and not a flag, since of quick changes only the last is sent.
+        user_changes = self.address.get("user_changes", 0) + (not is_automatic)
         visit = self.visited.get("at")  # So that the answer to Back is sent even if it is the same.
-        self.address = {"query": query, "is_automatic": is_automatic, "after": visit}
+        self.address = {"query": query, "user_changes": user_changes, "after": visit}

@@ -10,6 +10,7 @@ const stepscopePage = (() => {
 
   const inspector = () => document.querySelector(".part-inspector")
   let hasNewGesture = false
+  let userChanges = 0
   let lastWheel = 0
   let lastClickY = Infinity
   let lastHeard = new Date()
@@ -17,9 +18,10 @@ const stepscopePage = (() => {
   let isLost = false
 
   // History: one entry for each thing that the user does, and none for what the page does.
-  function showLink({query, is_automatic}) {
+  function showLink({query, user_changes}) {
+    const isNewEntry = hasNewGesture && user_changes > userChanges
+    userChanges = user_changes
     if (query === location.search) return
-    const isNewEntry = hasNewGesture && !is_automatic
     history[isNewEntry ? "pushState" : "replaceState"](null, "", query)
     if (isNewEntry) hasNewGesture = false
   }
@@ -99,14 +101,14 @@ const stepscopePage = (() => {
   // A page that Back takes from the browser's cache has lost its connection.
   addEventListener("pageshow", (event) => event.persisted && location.reload())
 
-  function connect(data) {
+  function connect(data, tellServer) {
     data.document.on_event("connection_lost", reloadWhenBack)
     data.document.idle.connect(() => {
       for (const preview of document.querySelectorAll(".preview")) preview.remove()
     })
     addEventListener("popstate", () => {
       hasNewGesture = false
-      data.visited = {query: location.search, at: performance.now()}
+      tellServer({query: location.search, at: performance.now()})
     })
     if (data.address.query) showLink(data.address)
   }
