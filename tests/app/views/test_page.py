@@ -139,11 +139,12 @@ def test_views_are_let_go_with_their_tab_their_run_and_their_page(store):
     record_two_cameras()
     other = SyntheticRun(store, "other").add(400).finish()
     page = opened(store, f"run={next(one for one in store.glob('2*') if one != other.path).name}")
-    page.template().server_doc(Document())
+    document = page.template().server_doc(Document())
     page.add_stage()
     selection, details = page.run.selection, page.run.views["details"]
 
     def survivors(references):
+        document.to_json()  # A document holds its new models until it has sent them.
         gc.collect()
         return [type(one()).__name__ for one in references if one() is not None]
 

@@ -20,7 +20,7 @@ class Browser(ReactiveHTML):
     _template = '<div id="root"></div>'
     _scripts: ClassVar[dict[str, Any]] = {
         # Panel listens only to the parameters that it sees assigned here.
-        "render": "stepscopePage.connect(data, (visit) => {\ndata.visited = visit\n})",
+        "render": "stepscopePage.connect(data, (visit) => { data.visited = visit })",
         "address": "stepscopePage.showLink(data.address)",
         "heartbeats": "stepscopePage.heartbeat()",
         "reveals": "stepscopePage.revealInspector()",
