@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ from stepscope.errors import UsageError, warn
 from stepscope.runinfo import catalog
 from stepscope.store.layout import PathLike
 from stepscope.store.schema import Array
+from stepscope_app import own_memory
 from stepscope_app.comparing.diff import diff
 from stepscope_app.data import event_tables, imported, kept_frames, time_split
 from stepscope_app.data.run_data import RunData
@@ -141,9 +143,14 @@ class Run:
         `name` is "reward", "latency", "memory", "gpu", "episodes", "time_split" or "metric:NAME",
         and `x` is "time", "step" or "episode". `stream` limits it to one env.
         """
-        from stepscope_app.plots import named
+        with own_memory.measure():
+            from stepscope_app.plots import named
 
-        return self._read(lambda data: named.plot(data, name, x, stream))
+            if "ipykernel" in sys.modules:
+                from stepscope_app.views.notebook import load_libraries
+
+                load_libraries(holoviews=True)
+            return self._read(lambda data: named.plot(data, name, x, stream))
 
     def diff(self, other: Run | PathLike) -> Any:
         """Returns what differs from another run: a Run, or a name, id or path in the same store."""
@@ -155,21 +162,23 @@ class Run:
 
     def view(self, name: str = "dashboard") -> Any:
         """Returns the dashboard, or one of its views, as a Panel object for a notebook."""
-        from stepscope_app.views import notebook
+        with own_memory.measure():
+            from stepscope_app.views import notebook
 
-        self._selection = self._selection or notebook.new_selection(self._data)
-        return notebook.notebook_view(self._selection, name)
+            self._selection = self._selection or notebook.new_selection(self._data)
+            return notebook.notebook_view(self._selection, name)
 
     def _repr_html_(self) -> str:
-        from stepscope_app.views.base.cards import run_card
+        with own_memory.measure():
+            from stepscope_app.views.notebook import still
 
-        return self._read(run_card)
+            return self._read(still.card)
 
     def _table(self, name: str, order: str) -> pd.DataFrame:
         return self.sql(f"FROM {name} ORDER BY {order}")
 
     def _read(self, read: Callable[[RunData], Result]) -> Result:
-        with self._data.lock:
+        with self._data.lock, own_memory.measure():
             self._data.refresh()
             return read(self._data)
 

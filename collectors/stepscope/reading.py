@@ -35,5 +35,6 @@ def import_runs(
 
 def open_run(run: PathLike = "latest", store: PathLike | None = None) -> Run:
     """Open a run, live or ended: "latest", a name, an id or the path of its folder."""
-    opened: Run = import_reader("run").Run(run, store)
+    with import_reader("own_memory").measure():
+        opened: Run = import_reader("run").Run(run, store)
     return opened

@@ -78,6 +78,7 @@ _REQUIRED: dict[str, dict[str, Any]] = {
     "observation": {"stream": int, "problem": str, "key": str, "detail": str},
     "name": {"id": int, "text": str},
     "mark": {"text": str},
+    "reader_memory": {"seconds": _NUMBER, "bytes": int},
     "line": {"text": str, "channel": str},
     "stall": {"pid": int, "since": int, "call": str, "state": str, "stack": str},
     "segments": {"last": list},

@@ -28,6 +28,10 @@ BUFFER_ADVICE = "No leak if it is a buffer. Check that it fits into memory when 
 # Growth is at the resets if this share of it is, in at most this share of the time.
 AT_RESETS_SHARE, AT_RESETS_TIME_SHARE = 0.8, 0.6
 
+# What stepscope's reader takes in a notebook that trains is not the program's, up to this much.
+# Its libraries take about 300 MB, so the rest is likely to be tables that the program keeps.
+MAX_READER_BYTES = 1e9
+
 # Frames of bytes that are stored as float32, alone or with the next, take this many times as much.
 FLOAT_FACTORS = (4, 8)
 FLOAT_TOLERANCE = 0.15
@@ -61,14 +65,28 @@ class _Leak(NamedTuple):
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     groups: dict[tuple[bool, str], list[_Leak]] = {}
     for process in data.process_samples():
-        times, rss = trends.once_started(data, process, "rss")
+        all_times, whole_rss = trends.once_started(data, process, "rss")
+        times, rss = _without_reader(process, all_times, whole_rss)
         growth = trends.growth_beyond_loading(data, times, rss, limits.least_bytes, process)
         if growth is not None:
+            if len(times) < len(all_times) or rss[-1] != whole_rss[-1]:
+                growth = growth._replace(level=float(whole_rss[-1]))
             leak = _Leak(process, growth, *_rate(data, process, growth, times, rss, limits))
             groups.setdefault((leak.is_buffer, process.category), []).append(leak)
     for leaks in groups.values():
         yield _finding(data, leaks, limits)
     yield from filter(None, (_logged_growth(data, one, limits) for one in logged_memory(data)))
+
+
+def _without_reader(process: Process, times: Array, rss: Array) -> tuple[Array, Array]:
+    """Returns the samples less what stepscope's reader took, and without those taken meanwhile."""
+    notes = sorted(process.all("reader_memory"), key=lambda note: note["time"])
+    starts = np.array([note["time"] for note in notes])
+    ends = np.array([-np.inf, *(note["time"] + note["seconds"] for note in notes)])
+    taken = np.cumsum([0.0, *(note["bytes"] for note in notes)]).clip(0, MAX_READER_BYTES)
+    begun = np.searchsorted(starts, times)
+    is_outside = (times > ends[begun]) | (taken[begun] == MAX_READER_BYTES)
+    return times[is_outside], (rss - taken[begun])[is_outside]
 
 
 def _logged_growth(data: RunData, memory: LoggedMemory, limits: Limits) -> Finding | None:
