@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -101,13 +102,16 @@ def _last_good_figure(faults: FrameFaults, moment: float) -> Html:
 
 def _pictures(frames: list[KeptFrame]) -> list[_Picture]:
     """Loads the frames, and leaves out those that cannot be shown."""
-    found = []
-    for frame in frames:
-        pixels = frame.pixels()
-        if pixels is not None and (large := pictures.data_uri(pixels)):
-            small = pictures.data_uri(pixels, THUMBNAIL_PIXELS)
-            found.append(_Picture(frame, large, small or large))
-    return found
+    return [picture for picture in map(_picture, frames) if picture is not None]
+
+
+# A live page asks for the same frames at each update.
+@functools.lru_cache(maxsize=64)
+def _picture(frame: KeptFrame) -> _Picture | None:
+    pixels = frame.pixels()
+    if pixels is None or (large := pictures.data_uri(pixels)) is None:
+        return None
+    return _Picture(frame, large, pictures.data_uri(pixels, THUMBNAIL_PIXELS) or large)
 
 
 def _figure(selector: str, title: str, picture: _Picture) -> Html:

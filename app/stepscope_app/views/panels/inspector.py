@@ -24,7 +24,7 @@ class Inspector(View):
     follows = ("version", "diagnosis", "finding", "occurrence", "moment", "stream")
 
     def build(self) -> Any:
-        self._title = widgets.text()
+        self._title = widgets.text(align="center")
         self._buttons = [
             widgets.button("Previous", lambda: self._step(-1)),
             widgets.button("Next", lambda: self._step(1)),
@@ -48,7 +48,8 @@ class Inspector(View):
             margin=0,
             styles={"gap": "8px 16px", "flex-wrap": "wrap"},
         )
-        styles = {**CARD, "gap": "8px", "padding": "12px 14px"}
+        # Each of Panel's columns ends in a hidden button, whose gap is the padding below.
+        styles = {**CARD, "gap": "8px", "padding": "12px 14px 0"}
         return column(heading, self._body, styles=styles, css_classes=["inspector"])
 
     def draw(self) -> None:

@@ -136,7 +136,7 @@ class Processes(View):
         )
         self._table.stylesheets = [*self._table.stylesheets, markup.STYLE, TREE_STYLE]
         self._table.on_click(lambda event: self._choose(event.row))
-        self._title, self._stack = widgets.text(), evidence_pane()
+        self._title, self._stack = widgets.text(align="center"), evidence_pane()
         self._reveal = widgets.button("Inspect its end", self._inspect_end)
         self._toolbar = widgets.toolbar(self._title, self._reveal)
         return column(self._table, self._toolbar, self._stack)
