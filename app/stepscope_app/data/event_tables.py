@@ -23,9 +23,18 @@ def table(rows: Iterable[Row], **types: str) -> pd.DataFrame:
     """Returns a DataFrame that has these types even when empty, and text that Arrow can hold."""
     frame = pd.DataFrame(list(rows), columns=list(types), dtype=object)
     for name, kind in types.items():
-        if kind == "string":
+        if kind == "string" and not _is_unicode(frame[name]):
             frame[name] = frame[name].map(_as_unicode, na_action="ignore")
     return frame.astype(types)
+
+
+def _is_unicode(values: pd.Series) -> bool:
+    """Returns whether all are valid text already. For a long console that is quicker to check."""
+    try:
+        "".join(values.tolist()).encode()
+    except (TypeError, UnicodeEncodeError):
+        return False
+    return True
 
 
 def _as_unicode(text: object) -> str:

@@ -70,11 +70,11 @@ def _stream_numbers(data: RunData, stream: Stream, moment: float) -> dict[str, s
 def _episode_numbers(
     data: RunData, stream: Stream, number: int | None, moment: float
 ) -> dict[str, str]:
-    """Returns the return and length of an episode; with no `number`, of the one under way."""
+    """Returns the return and length of an episode; with no `number`, of the last one begun."""
     episodes = data.episodes()
     own = episodes[episodes["stream"] == stream.id]
     if number is None:
-        found = own[(own["start"] <= moment) & (moment <= own["end"] + ROUNDING_SECONDS)]
+        found = own[own["start"] <= moment + ROUNDING_SECONDS]
     else:
         found = own[own["episode"] == number]
     if found.empty:
@@ -83,7 +83,8 @@ def _episode_numbers(
     has_successor = episode["episode"] < own["episode"].max()
     is_over = episode["terminated"] or episode["truncated"] or has_successor
     so_far = "" if is_over or not data.has(Has.STEPS) else " so far"
-    numbers = {"Episode": f"{episode['episode']:,}"}
+    is_past = number is None and is_over and episode["end"] < moment - ROUNDING_SECONDS
+    numbers = {"After episode" if is_past else "Episode": f"{episode['episode']:,}"}
     if not episode["lacks_reward"]:
         numbers[f"Return{so_far}"] = words.number(episode["reward"])
     numbers[f"Length{so_far}"] = f"{episode['length']:,}"

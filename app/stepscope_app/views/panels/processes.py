@@ -162,7 +162,8 @@ class Processes(View):
         self._reveal.visible = chosen.end.time is not None
         widgets.show(self._title, _heading(chosen))
         stack = _last_stack(self.data, chosen) or tag("p.soft", "No stack of it was recorded.")
-        widgets.show(self._stack, tag("", stack, style="padding: 0 14px 14px"))
+        command = tag("code.soft", " ".join(chosen.command)) if chosen.command else None
+        widgets.show(self._stack, tag(".stack", command, stack, style="padding: 0 14px 14px"))
 
     def _choose(self, row: int) -> None:
         self._clicked = self._listed[row]
