@@ -15,13 +15,11 @@ from support.synthetic import SLOW_STEP_SECONDS, SyntheticRun
 
 
 def lane(timeline, name):
-    return next(one for one in timeline.stack.lanes if type(one).__name__ == name)
+    return next(one.drawing for one in timeline.stack.bands if type(one.lane).__name__ == name)
 
 
-def column(timeline, name, field):
-    sources = {renderer.data_source for renderer in lane(timeline, name).plot.renderers}
-    values = [value for source in sources for value in source.data.get(field, [])]
-    return np.hstack(values)
+def values(marks, field):
+    return np.hstack([getattr(mark, field) for mark in marks])
 
 
 def timeline_of(path):
@@ -39,11 +37,12 @@ def test_one_slow_step_is_drawn_at_every_zoom(store, axis):
     moment = stepscope.open_run().sql("select time from steps order by duration desc").iloc[0, 0]
     for width in (None, 6.0, 1.0, 0.01):
         selection.change(window=width and (moment - width, moment + width))
-        peaks = column(timeline, "LatencyLane", "y")
+        dots = lane(timeline, "LatencyLane").dots
+        peaks = values(dots, "ys")
         assert peaks.max() == pytest.approx(SLOW_STEP_SECONDS)
         assert len(peaks) < 3000
     if axis == "step":
-        assert column(timeline, "LatencyLane", "x")[peaks.argmax()] == pytest.approx(234_567, abs=2)
+        assert values(dots, "xs")[peaks.argmax()] == pytest.approx(234_567, abs=2)
 
 
 def test_a_phase_has_one_colour_in_all_lanes(store):
@@ -54,13 +53,13 @@ def test_a_phase_has_one_colour_in_all_lanes(store):
             train(script, 1, 20, env)
         script.phase("update", 0.3)
     _, timeline = timeline_of(script.finish())
-    sources = (one.data_source.data for one in lane(timeline, "LatencyLane").plot.renderers)
-    peaks = next(source for source in sources if {"text", "until"} <= set(source))
-    names = (text.partition(":")[0] for text in peaks["text"])
-    colours = dict(zip(names, peaks["colour"], strict=True))
+    peaks = lane(timeline, "LatencyLane").dots
+    colours = {dots.texts[0].partition(":")[0]: dots.colour for dots in peaks}
     assert colours["update"] != colours["collect"]
     shown = {colours[name] for name in ("step", "reset", "update", "gap")}
-    assert set(column(timeline, "TimeSplitLane", "colour")) == shown
+    assert {
+        one.colour for one in lane(timeline, "TimeSplitLane").boxes if len(one.sides["left"])
+    } == shown
 
 
 def test_troubled_streams_come_first_and_the_rest_fold():
@@ -75,7 +74,7 @@ def test_troubled_streams_come_first_and_the_rest_fold():
         for _ in range(65):
             envs.step(np.zeros(40, int))
     _, timeline = timeline_of(recording.path)
-    labels = lane(timeline, "EpisodesLane").plot.tags
+    labels = list(lane(timeline, "EpisodesLane").scale.ticks.values())
     assert labels == ["train/37", *(f"train/{index}" for index in range(6)), "33 others"]
 
 
@@ -116,6 +115,7 @@ def test_the_gpu_lane_shows_each_gpu_and_its_throttling(programs, compiler, tmp_
     wait_for(lambda: len(run.gpus()) >= 8)
     trainer.communicate("\n")
     _, timeline = timeline_of(run.path)
-    assert set(column(timeline, "GpuLane", "text")) == {"GPU 0", "GPU 1"}
-    assert 25.0 in column(timeline, "GpuLane", "ys")  # a quarter of the memory
-    assert len(column(timeline, "GpuLane", "left")) == 2
+    gpus = lane(timeline, "GpuLane")
+    assert set(values(gpus.lines, "name")) == {"GPU 0", "GPU 1"}
+    assert 25.0 in values(gpus.lines, "ys")  # a quarter of the memory
+    assert sum(len(boxes.sides["left"]) for boxes in gpus.boxes) == 2

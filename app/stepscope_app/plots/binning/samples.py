@@ -10,27 +10,40 @@ import pandas as pd
 from stepscope.store.schema import Columns
 from stepscope_app.data import digests
 from stepscope_app.data.grouping import select, sorted_by
+from stepscope_app.plots.binning.streams import env_process
 from stepscope_app.plots.binning.viewport import Lines, Viewport
 from stepscope_app.plots.style import SERIES_COLOURS
 
 MAX_PROCESSES = len(SERIES_COLOURS)
-# Samples this far outside the range are read too, so that a line enters from the plot's edge.
-MARGIN_SECONDS = 5.0
 
 
 def sample_series(
     viewport: Viewport, table: str, key: str | None
 ) -> Iterator[tuple[str, int, Columns]]:
-    """Yields the visible samples of each host and each value of `key`, in order of time."""
-    start, end = viewport.start - MARGIN_SECONDS, viewport.end + MARGIN_SECONDS
-    samples = viewport.data.digest(digests.SAMPLES[table], start, end)
-    writers = viewport.data.source_owners()
-    for host in viewport.data.record.hosts.values():
-        sources = [source for source, (at, _) in writers.items() if at == host]
+    """Yields the visible samples of each host and each value of `key`, in order of time.
+
+    With a picked stream, only its host and its process are yielded.
+    """
+    data = viewport.data
+    process = viewport.only and env_process(data, viewport.only)
+    for host in [process.host] if process else data.record.hosts.values():
+        sources = [source for source, (at, _) in data.source_owners().items() if at == host]
+        samples = data.digest(digests.SAMPLES[table], *_with_neighbours(viewport, table, sources))
         own = select(samples, np.isin(samples["source"], sources))
+        if process and key == "pid":
+            own = select(own, own["pid"] == process.pid)
         values = own[key] if key else np.zeros(len(own["time"]), int)
         for value, rows in pd.Series(values).groupby(values).indices.items():
             yield host.name, int(value), sorted_by(select(own, rows), "time")
+
+
+def _with_neighbours(viewport: Viewport, table: str, sources: list[int]) -> tuple[float, float]:
+    """Returns the range widened to a sample on each side, so that lines enter from the edges."""
+    chunks = [one for one in viewport.data.digested(table) if one.segment.source in sources]
+    ranges = [chunk.time_range for chunk in chunks]
+    before = (min(last, viewport.start) for first, last in ranges if first <= viewport.start)
+    after = (max(first, viewport.end) for first, last in ranges if last >= viewport.end)
+    return max(before, default=viewport.start), min(after, default=viewport.end)
 
 
 def process_lines(viewport: Viewport, column: str) -> tuple[Lines, dict[str, str], str]:

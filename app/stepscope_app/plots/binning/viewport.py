@@ -7,16 +7,19 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from stepscope.runinfo.streams import Stream
+from stepscope.store.decode import batch_stream
 from stepscope.store.schema import Array, Columns
 from stepscope_app.data import digests
 from stepscope_app.data.chunks import Chunk
 from stepscope_app.data.digests.timing import BINS_PER_SEGMENT
 from stepscope_app.data.grouping import begins_group, bounds, concatenate, reduce_groups, select
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings.common.model import Finding
+from stepscope_app.findings.common.model import Finding, occurrence_table
 from stepscope_app.plots.binning.axis import Axis, axis_of
+from stepscope_app.plots.binning.streams import env_process
 
 COLUMNS = 600
 # A range with more steps than this is drawn from the digests' bins instead of from the rows.
@@ -70,6 +73,21 @@ class Viewport:
         progress = self.data.digest(digests.PROGRESS, self.start, self.end)
         is_inside = (progress["time"] >= self.start) & (progress["time"] <= self.end)
         return bool(progress["steps"][is_inside].sum() <= MAX_STEPS_READ)
+
+    def occurrences(self, finding: Finding) -> pd.DataFrame:
+        """Returns a finding's occurrences, without those of other streams than the picked one."""
+        table, stream = occurrence_table(finding), self.only
+        if stream is None:
+            return table
+        pids = [stream.process.pid, env_process(self.data, stream).pid]
+        is_shared = table["stream_id"].isna() & (table["pid"].isna() | table["pid"].isin(pids))
+        is_shared &= table["host"].isna() | table["host"].eq(stream.process.host.name)
+        ids = [stream.id, batch_stream(stream.source)]
+        if "place" in finding.evidence:  # A slow call of a vector env is slow for all its members.
+            ids = [
+                one.id for one in self.data.record.streams.values() if one.source == stream.source
+            ]
+        return table[is_shared | table["stream_id"].isin(ids)]
 
     def overlaps(self, starts: Any, ends: Any) -> Any:
         """Returns whether a range of time is at least partly visible, or a mask for many ranges."""

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import numpy as np
 
+from stepscope import words
+from stepscope.runinfo.streams import Stream
 from stepscope.store import schema
 from stepscope.store.schema import Array, Columns
+from stepscope.store.segments import empty_columns
 from stepscope_app.data import digests, time_split
 from stepscope_app.data.contents import Has
 from stepscope_app.data.digests import timing
-from stepscope_app.data.grouping import begins_group, select
+from stepscope_app.data.grouping import begins_group, concatenate, select
+from stepscope_app.plots.binning.streams import inner_watch
 from stepscope_app.plots.binning.viewport import Viewport, stacked
+from stepscope_app.plots.filters import visible_streams
 
 _CALL_TIMERS = {schema.STEP: timing.STEP, schema.RESET: timing.RESET, schema.RENDER: timing.RENDER}
 _FIELDS = ("source", "timer", "start", "end", "low", "high", "total")
@@ -20,22 +25,68 @@ SHARE_COLUMNS = 200
 MIN_SECONDS = 1e-7
 
 
+def batch_note(viewport: Viewport) -> str:
+    """Returns a phrase such as "of the whole batch of 16 envs", or "" for one env's own times."""
+    data, only = viewport.data, viewport.only
+    if not data.has(Has.STEPS) or _inner(viewport) is not None:
+        return ""
+    streams = [one for one in visible_streams(data) if only is None or one.source == only.source]
+    members = [one for one in streams if one.member is not None]
+    batches = {one.source for one in members}
+    if len(members) == len(batches):
+        return ""
+    if len(batches) > 1 or len(members) < len(streams):
+        return "of whole batches, where envs step together"
+    noun = "env" if members[0].agent is None else "agent"
+    return f"of the whole batch of {words.count(len(members), noun)}"
+
+
+def _inner(viewport: Viewport) -> Stream | None:
+    return viewport.only and inner_watch(viewport.data, viewport.only)
+
+
 def _waits(viewport: Viewport) -> Columns:
     """Returns the visible calls, gaps and phases: each by itself if zoomed in, else in bins."""
     if "waits" not in viewport.shared:
         read = _single_waits if viewport.is_zoomed_in else _binned_waits
         is_imported = viewport.data.has(Has.ITERATIONS)
-        viewport.shared["waits"] = (_imported_waits if is_imported else read)(viewport)
+        rows = (_imported_waits if is_imported else read)(viewport)
+        if viewport.only is not None and not is_imported:
+            timed = _inner(viewport) or viewport.only
+            is_phase = rows["timer"] >= timing.GC
+            is_of_process = np.isin(rows["source"], viewport.data.sources_of(timed.process))
+            rows = select(rows, np.where(is_phase, is_of_process, rows["source"] == timed.source))
+        viewport.shared["waits"] = rows
     return viewport.shared["waits"]
 
 
 def _binned_waits(viewport: Viewport) -> Columns:
-    parts = [viewport.call_bins, viewport.visible_digest(digests.PHASE_BINS)]
+    if _inner(viewport) is None:
+        calls = viewport.call_bins
+    else:
+        bins = viewport.data.digest(digests.CALL_BINS, viewport.start, viewport.end, hidden=True)
+        calls = viewport.visible(bins)
+    parts = [calls, viewport.visible_digest(digests.PHASE_BINS)]
     return stacked([{name: part[name] for name in _FIELDS} for part in parts])
 
 
+def _visible_calls(viewport: Viewport) -> Columns:
+    data, inner = viewport.data, _inner(viewport)
+    if inner is None:
+        source = None if viewport.only is None else viewport.only.source
+        return data.rows("calls", viewport.start, viewport.end, source)
+    parts = [
+        data.columns(chunk)
+        for chunk in data.digested("calls", hidden=True)
+        if chunk.segment.source == inner.source and viewport.overlaps(*chunk.time_range)
+    ]
+    calls = concatenate(parts or [empty_columns("calls")])
+    starts, ends = calls["time"] / 1e9, (calls["time"] + calls["duration"]) / 1e9
+    return select(calls, viewport.overlaps(starts, ends))
+
+
 def _single_waits(viewport: Viewport) -> Columns:
-    calls = viewport.data.rows("calls", viewport.start, viewport.end)
+    calls = _visible_calls(viewport)
     calls = select(calls, begins_group(calls["time"], calls["duration"]))
     sources = calls["stream"] >> schema.MEMBER_BITS << schema.MEMBER_BITS
     starts, seconds, gaps = calls["time"] / 1e9, calls["duration"] / 1e9, calls["gap"] / 1e9
@@ -58,6 +109,8 @@ def _imported_waits(viewport: Viewport) -> Columns:
     if len(bins["start"]):
         return {name: bins[name] for name in _FIELDS}
     rows = viewport.visible_digest(digests.STORED_EPISODES)
+    if viewport.only is not None:
+        rows = select(rows, rows["stream"] == viewport.only.id)
     seconds = rows["end"] - rows["start"]
     return select(_as_bins(rows["stream"], timing.EPISODE, rows["start"], seconds), seconds > 0)
 

@@ -71,15 +71,20 @@ def fill(target: Any, columns: Mapping[str, Any]) -> None:
             filled[name] = [shown(text) for text in values]
         elif not isinstance(values, list):
             values = np.asarray(values)
-            filled[name] = values.tolist() if values.dtype.kind in "OUT" else values.astype(float)
+            filled[name] = values.tolist() if values.dtype.kind in "OUT" else _portable(values)
     if any(len(values) for values in (*filled.values(), *target.data.values())):
         target.data = filled
 
 
-def add_tooltip(plot: Any, renderer: Any) -> None:
-    """Shows the renderer's `text` column on hover. Bokeh escapes it."""
+def _portable(values: Any) -> Any:
+    """Returns numbers in a type that Bokeh sends as bytes."""
+    return values if values.dtype in (np.float32, np.uint32) else values.astype(float)
+
+
+def add_tooltip(plot: Any, *renderers: Any) -> None:
+    """Shows the renderers' `text` column on hover. Bokeh escapes it."""
     style = html.escape(f"font: 12px {FONT}; color: #1c2128; max-width: 420px")
-    hover = models.HoverTool(renderers=[renderer], limit=3, point_policy="follow_mouse")
+    hover = models.HoverTool(renderers=list(renderers), limit=3, point_policy="follow_mouse")
     hover.tooltips = f'<div style="{style}">@text</div>'
     plot.add_tools(hover)
 

@@ -9,7 +9,6 @@ import pandas as pd
 
 from stepscope import words
 from stepscope.runinfo.streams import Stream
-from stepscope.store.schema import Columns
 from stepscope_app.colours import GREY, VERMILION
 from stepscope_app.data import digests
 from stepscope_app.data.digests import merging
@@ -17,22 +16,25 @@ from stepscope_app.data.grouping import concatenate, select
 from stepscope_app.findings.common.model import occurrence_table
 from stepscope_app.findings.detectors import KINDS
 from stepscope_app.plots import style
-from stepscope_app.plots.binning.viewport import Viewport, stacked
+from stepscope_app.plots.binning.viewport import Viewport
 from stepscope_app.plots.filters import is_fault, visible_streams
-from stepscope_app.views.base import figures
 from stepscope_app.views.timeline.findings import range_boxes
-from stepscope_app.views.timeline.lane import Lane, coloured
+from stepscope_app.views.timeline.lane import Boxes, Drawing, Lane
+from stepscope_app.views.timeline.scale import Scale
 
 MAX_ROWS = 8
 ROW_HEIGHT = 16
 # With more episodes than this in a row, they are drawn as one bar.
 MAX_BOXES = 300
 _BOX_RADIUS = 0.36  # in rows
-_SHADES = np.array([GREY, "#a9b0ba"])
+_SHADES = (GREY, "#a9b0ba")  # of even and odd episodes
+_ALPHA = 0.45
 
 
 def _worst_first(viewport: Viewport) -> list[Stream]:
     """Returns the visible streams, ordered by their errors, then their warnings, then by name."""
+    if viewport.only is not None:
+        return [viewport.only]
     score: Counter[int] = Counter()
     for finding in viewport.findings.values():
         weight = {"error": 1_000_000, "warning": 1000}.get(finding.severity, 0)
@@ -43,57 +45,60 @@ def _worst_first(viewport: Viewport) -> list[Stream]:
 
 
 class EpisodesLane(Lane):
-    def build(self) -> None:
-        self._episodes = self.add_boxes(0.45, has_tooltip=True)
-        self._faults = self.add_boxes(0.9)
+    def __init__(self) -> None:
         self._streams: list[Stream] = []
 
-    def stream_in_row(self, y: float) -> Stream | None:
-        return self._streams[round(y)] if 0 <= round(y) < len(self._streams) else None
+    def stream_in_row(self, row: int) -> Stream | None:
+        return self._streams[row] if 0 <= row < len(self._streams) else None
 
-    def draw(self, viewport: Viewport) -> None:
-        streams = _worst_first(viewport)
-        if not self.show(bool(streams)):
-            return
+    def draw(self, viewport: Viewport) -> Drawing | None:
+        if not (streams := _worst_first(viewport)):
+            return None
         shown = len(streams) if len(streams) <= MAX_ROWS else MAX_ROWS - 1
-        self._streams = streams[:shown]
-        folded = [f"{len(streams) - shown:,} others"] if shown < len(streams) else []
-        figures.label_rows(self.plot, [one.name for one in self._streams] + folded, ROW_HEIGHT)
-        row_of = {stream.id: min(row, shown) for row, stream in enumerate(streams)}
-
-        parts = [self._row(viewport, stream, row) for row, stream in enumerate(self._streams)]
+        self._streams, folded = streams[:shown], streams[shown:]
+        names = [one.name for one in self._streams] + [f"{len(folded):,} others"] * bool(folded)
+        drawing = Drawing("Episodes", ROW_HEIGHT * len(names), Scale.rows(names))
+        for row, stream in enumerate(self._streams):
+            drawing.boxes += _row(viewport, stream, row)
         if folded:
-            parts.append(_activity(viewport, {stream.source for stream in streams[shown:]}, shown))
-        figures.fill(self._episodes, stacked(parts))
+            drawing.boxes.append(_activity(viewport, {one.source for one in folded}, shown))
+            drawing.note = f"the stream picker at the top has all {len(streams):,}"
 
-        faults = []
+        row_of = {stream.id: row for row, stream in enumerate(self._streams)}
         for finding in reversed(viewport.findings.values()):
             kind = KINDS[finding.kind]
             if is_fault(finding) and (kind.spoils_episode or kind.halts):
-                occurrences = occurrence_table(finding).dropna(subset="stream_id")
-                rows = occurrences["stream_id"].astype("int64").map(row_of).fillna(shown)
+                occurrences = viewport.occurrences(finding).dropna(subset="stream_id")
+                rows = occurrences["stream_id"].astype("int64").map(row_of).fillna(len(names) - 1)
                 boxes = range_boxes(viewport, occurrences, rows.to_numpy(float), _BOX_RADIUS)
-                faults.append(coloured(boxes, style.SEVERITY_COLOURS[finding.severity]))
-        figures.fill(self._faults, stacked(faults))
-        self.set_heading("Episodes", {"with a fault": VERMILION} if faults else {})
+                drawing.boxes.append(Boxes(boxes, style.SEVERITY_COLOURS[finding.severity], 0.9))
+                if len(occurrences):
+                    drawing.legend = {"with a fault": VERMILION}
+        return drawing
 
-    def _row(self, viewport: Viewport, stream: Stream, row: int) -> Columns:
-        episodes = _visible_episodes(viewport, stream)
-        if episodes is None:
-            return _activity(viewport, {stream.source}, row)
+
+def _row(viewport: Viewport, stream: Stream, row: int) -> list[Boxes]:
+    episodes = _visible_episodes(viewport, stream)
+    if episodes is None:
+        return [_activity(viewport, {stream.source}, row)]
+    columns = {name: episodes[name].to_numpy() for name in episodes}
+    parts = []
+    for parity, shade in enumerate(_SHADES):
+        own = select(columns, columns["episode"] % 2 == parity)
+        facts = (own[name].tolist() for name in ("episode", "last_step", "reward", "lacks_reward"))
         texts = [
-            f"{stream.name}, episode {one.episode:,}: {words.count(one.last_step, 'step')}"
-            + ("" if one.lacks_reward else f", reward {words.number(one.reward)}")
-            for one in episodes.itertuples()
+            f"{stream.name}, episode {episode:,}: {words.count(steps, 'step')}"
+            + ("" if lacks_reward else f", return {words.number(reward)}")
+            for episode, steps, reward, lacks_reward in zip(*facts, strict=True)
         ]
-        return {
-            "left": viewport.axis.x(episodes["start"].to_numpy()),
-            "right": viewport.axis.x(episodes["end"].to_numpy()),
-            "bottom": np.full(len(episodes), row - _BOX_RADIUS),
-            "top": np.full(len(episodes), row + _BOX_RADIUS),
-            "colour": _SHADES[episodes["episode"].to_numpy() % 2],
-            "text": np.array(texts, object),
+        sides = {
+            "left": viewport.axis.x(own["start"]),
+            "right": viewport.axis.x(own["end"]),
+            "bottom": np.full(len(texts), row - _BOX_RADIUS),
+            "top": np.full(len(texts), row + _BOX_RADIUS),
         }
+        parts.append(Boxes(sides, shade, _ALPHA, texts))
+    return parts
 
 
 def _visible_episodes(viewport: Viewport, stream: Stream) -> pd.DataFrame | None:
@@ -112,7 +117,7 @@ def _visible_episodes(viewport: Viewport, stream: Stream) -> pd.DataFrame | None
     return episodes[viewport.overlaps(episodes["start"], episodes["end"])]
 
 
-def _activity(viewport: Viewport, sources: set[int], row: int) -> Columns:
+def _activity(viewport: Viewport, sources: set[int], row: int) -> Boxes:
     """Returns one bar from the first to the last visible call or episode of the sources."""
     bins = select(viewport.call_bins, np.isin(viewport.call_bins["source"], list(sources)))
     if not len(bins["start"]):
@@ -121,4 +126,4 @@ def _activity(viewport: Viewport, sources: set[int], row: int) -> Columns:
     extent = [(bins["start"].min(), bins["end"].max())] if len(bins["start"]) else []
     ranges = pd.DataFrame(extent, columns=["start", "end"], dtype=float)
     boxes = range_boxes(viewport, ranges, row, _BOX_RADIUS)
-    return coloured(boxes, GREY, "Too many episodes to tell apart")
+    return Boxes(boxes, GREY, _ALPHA, "Too many episodes to tell apart")

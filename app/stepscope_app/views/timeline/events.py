@@ -9,14 +9,16 @@ import pandas as pd
 
 from stepscope import words
 from stepscope_app.colours import BLUE, GREEN, GREY, ORANGE, PINK, VERMILION
-from stepscope_app.data import event_tables
-from stepscope_app.plots import style
-from stepscope_app.plots.binning.metrics import metric_line
-from stepscope_app.plots.binning.viewport import Viewport, stacked
-from stepscope_app.views.base import figures
-from stepscope_app.views.timeline.lane import Lane, fill_lines
+from stepscope_app.plots.binning.events import console_of, events_of
+from stepscope_app.plots.binning.metrics import metric_line, non_finite_spans
+from stepscope_app.plots.binning.viewport import Viewport
+from stepscope_app.views.timeline.findings import range_boxes
+from stepscope_app.views.timeline.lane import Boxes, Dots, Drawing, Lane, Line, title_for
+from stepscope_app.views.timeline.scale import Scale
 
 ROW_HEIGHT = 13
+# Up to this many visible values of a logged one are each marked.
+MAX_DOTS = 200
 _ROWS = {
     "console": (("console",), GREY),
     "marks": (("mark",), BLUE),
@@ -35,30 +37,24 @@ _WORDS = {
 
 
 class EventsLane(Lane):
-    def build(self) -> None:
-        self._ticks = figures.source("x", "y", "colour", "text")
-        options = {"marker": "dash", "angle": np.pi / 2, "size": 9, "line_width": 2}
-        ticks = self.plot.scatter("x", "y", source=self._ticks, color="colour", **options)
-        figures.add_tooltip(self.plot, ticks)
-
-    def draw(self, viewport: Viewport) -> None:
-        events, console = event_tables.events(viewport.data), event_tables.console(viewport.data)
+    def draw(self, viewport: Viewport) -> Drawing | None:
+        events, console = events_of(viewport), console_of(viewport)
         rows = {
             name: console if name == "console" else events[events["kind"].isin(kinds)]
             for name, (kinds, _) in _ROWS.items()
         }
         rows = {name: found for name, found in rows.items() if len(found)}
-        if self.show(bool(rows)):
-            self.set_heading("Events")
-            figures.label_rows(self.plot, list(rows), ROW_HEIGHT)
-            parts = [
-                _ticks(viewport, found, row, _ROWS[name][1])
-                for row, (name, found) in enumerate(rows.items())
-            ]
-            figures.fill(self._ticks, stacked(parts))
+        if not rows:
+            return None
+        ticks = [
+            _ticks(viewport, found, row, _ROWS[name][1])
+            for row, (name, found) in enumerate(rows.items())
+        ]
+        title = title_for("Events", viewport)
+        return Drawing(title, ROW_HEIGHT * len(rows), Scale.rows(list(rows)), dots=ticks)
 
 
-def _ticks(viewport: Viewport, events: pd.DataFrame, row: int, colour: str) -> dict[str, Any]:
+def _ticks(viewport: Viewport, events: pd.DataFrame, row: int, colour: str) -> Dots:
     """Returns a tick for each column that has events, with the first one's text and their count."""
     start, end = np.searchsorted(events["time"], [viewport.start, viewport.end + 1e-6])
     events = events.iloc[start:end]
@@ -71,35 +67,36 @@ def _ticks(viewport: Viewport, events: pd.DataFrame, row: int, colour: str) -> d
         + (f" (and {count - 1:,} more)" if count > 1 else "")
         for kind, text, count in zip(kinds, shown["text"], counts, strict=True)
     ]
-    return {
-        "x": viewport.axis.x(shown["time"].to_numpy()),
-        "y": np.full(len(shown), row),
-        "colour": np.full(len(shown), colour),
-        "text": np.array(texts, object),
-    }
+    xs = viewport.axis.x(shown["time"].to_numpy())
+    return Dots(xs, np.full(len(shown), row), colour, texts, marker="dash")
 
 
 class ScalarLane(Lane):
-    height = 52
+    """A logged value, with a band over each stretch in which it was NaN or infinite."""
 
     def __init__(self, x_range: Any, name: str) -> None:
-        self._name = name
-        super().__init__(x_range)
+        self.name = name
 
-    def build(self) -> None:
-        self._line = self.add_lines()
-        self._dots = figures.source("x", "y", "text")
-        dots = self.plot.scatter("x", "y", source=self._dots, size=3, color=BLUE)
-        figures.add_tooltip(self.plot, dots)
-        self.plot.yaxis.formatter = style.formatter("number")
-        self.set_heading(self._name, note="logged")
+    def draw(self, viewport: Viewport) -> Drawing:
+        xs, ys = metric_line(viewport, self.name)
+        scale = Scale.around(ys)
+        drawing = Drawing(self.name, 52, scale, note="logged")
+        drawing.lines.append(Line(xs, ys, BLUE, self.name))
+        is_known = np.pad(~np.isnan(ys), 1)
+        # A value between two breaks has no line to show it.
+        is_alone = ~is_known[:-2] & ~is_known[2:]
+        dotted = is_known[1:-1] & (is_alone | (len(xs) <= MAX_DOTS))
+        texts = [words.number(value) for value in ys[dotted].tolist()]
+        drawing.dots.append(Dots(xs[dotted], ys[dotted], BLUE, texts))
 
-    def draw(self, viewport: Viewport) -> None:
-        xs, ys = metric_line(viewport, self._name)
-        fill_lines(self._line, {self._name: (xs, ys)}, {self._name: BLUE})
-        few = {"x": xs, "y": ys, "text": [words.number(y) for y in ys]} if len(xs) <= 200 else {}
-        figures.fill(self._dots, few)
-        ys = ys[~np.isnan(ys)]
-        if len(ys):
-            margin = 0.12 * (np.ptp(ys) or abs(ys[0]) or 1)
-            self.plot.y_range.update(start=ys.min() - margin, end=ys.max() + margin)
+        spans = pd.DataFrame(non_finite_spans(viewport, self.name))
+        if len(spans):
+            sides = range_boxes(viewport, spans, 0, 0)
+            sides["bottom"], sides["top"] = sides["bottom"] + scale.bottom, sides["top"] + scale.top
+            drawing.boxes.append(Boxes(sides, VERMILION, 0.3, "NaN or infinite"))
+            drawing.legend = {f"NaN or infinite ({spans['count'].sum():,} ×)": VERMILION}
+        if len(xs) and xs[-1] < viewport.edges[0]:
+            drawing.note = f"logged before this range, last finite value {words.number(ys[-1])}"
+        elif len(xs) and xs[0] > viewport.edges[-1]:
+            drawing.note = f"logged after this range, first finite value {words.number(ys[0])}"
+        return drawing

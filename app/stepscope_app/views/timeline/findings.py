@@ -1,4 +1,4 @@
-"""The findings lane and the minimap. Every visible occurrence is drawn, at every zoom."""
+"""The findings lane. Every visible occurrence is drawn, at every zoom."""
 
 from __future__ import annotations
 
@@ -6,13 +6,12 @@ import numpy as np
 import pandas as pd
 
 from stepscope.store.schema import Array, Columns
-from stepscope_app.findings.common.model import Finding, occurrence_table
+from stepscope_app.findings.common.model import occurrence_table
 from stepscope_app.plots.binning.viewport import Viewport, stacked
-from stepscope_app.plots.filters import is_fault
 from stepscope_app.plots.style import SEVERITY_COLOURS
-from stepscope_app.views.base import figures
 from stepscope_app.views.base.labels import finding_name
-from stepscope_app.views.timeline.lane import BOX_SIDES, Lane, coloured
+from stepscope_app.views.timeline.lane import BOX_SIDES, Boxes, Drawing, Lane, title_for
+from stepscope_app.views.timeline.scale import Scale
 
 ROW_HEIGHT = 14
 
@@ -36,44 +35,27 @@ def range_boxes(
     return boxes
 
 
-def _finding_boxes(viewport: Viewport, finding: Finding, row: float, radius: float) -> Columns:
-    boxes = range_boxes(viewport, occurrence_table(finding), row, radius)
-    return coloured(boxes, SEVERITY_COLOURS[finding.severity], finding_name(finding))
-
-
 class FindingsLane(Lane):
-    def build(self) -> None:
-        self._boxes = self.add_boxes(0.85, has_tooltip=True)
+    """A row for each finding. `keys` has their keys, from the top down."""
+
+    def __init__(self) -> None:
         self.keys: list[str] = []
 
-    def draw(self, viewport: Viewport) -> None:
-        self.keys = list(viewport.findings)
-        if self.show(bool(self.keys)):
-            findings = list(viewport.findings.values())
-            severities = {finding.severity for finding in findings}
-            keys = {name: colour for name, colour in SEVERITY_COLOURS.items() if name in severities}
-            self.set_heading("Findings", keys)
-            figures.label_rows(self.plot, [finding_name(one) for one in findings], ROW_HEIGHT)
-            parts = [_finding_boxes(viewport, one, row, 0.3) for row, one in enumerate(findings)]
-            figures.fill(self._boxes, stacked(parts))
-
-
-class Minimap(Lane):
-    """A strip with the faults of the whole run, whatever range the other lanes show."""
-
-    height = 16
-
-    def build(self) -> None:
-        self._boxes = self.add_boxes(0.8)
-        self.plot.y_range.update(start=-1, end=1)
-        self.plot.background_fill_alpha = 0.14
-        self.plot.grid.visible = False
-        self.plot.yaxis.ticker = [0]
-        self.plot.yaxis.major_label_overrides = {0: "Whole run"}
-        self.heading.visible = False
-
-    def draw(self, viewport: Viewport) -> None:
-        self.plot.x_range.update(start=viewport.edges[0], end=viewport.edges[-1])
-        faults = filter(is_fault, reversed(viewport.findings.values()))
-        parts = [_finding_boxes(viewport, one, 0, 0.55) for one in faults]
-        figures.fill(self._boxes, stacked(parts))
+    def draw(self, viewport: Viewport) -> Drawing | None:
+        names: list[str] = []
+        self.keys, boxes = [], []
+        for key, finding in viewport.findings.items():
+            own = viewport.occurrences(finding)
+            if len(own) or occurrence_table(finding).empty:
+                sides, name = range_boxes(viewport, own, len(names), 0.3), finding_name(finding)
+                boxes.append(Boxes(sides, SEVERITY_COLOURS[finding.severity], 0.85, name))
+                self.keys.append(key)
+                names.append(name)
+        if not viewport.findings:
+            return None
+        severities = {viewport.findings[key].severity for key in self.keys}
+        legend = {name: colour for name, colour in SEVERITY_COLOURS.items() if name in severities}
+        left_out = len(viewport.findings) - len(names)
+        note = f"{left_out:,} in other streams only" if left_out else ""
+        title, height = title_for("Findings", viewport), ROW_HEIGHT * len(names)
+        return Drawing(title, height, Scale.rows(names), legend, note, boxes=boxes)

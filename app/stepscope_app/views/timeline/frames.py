@@ -12,27 +12,20 @@ from stepscope_app.data.grouping import select, sorted_by
 from stepscope_app.findings.common.model import occurrence_table
 from stepscope_app.findings.detectors import KINDS
 from stepscope_app.plots import style
-from stepscope_app.plots.binning.viewport import Viewport, stacked
-from stepscope_app.views.base import figures
+from stepscope_app.plots.binning.viewport import Viewport
 from stepscope_app.views.timeline.findings import range_boxes
-from stepscope_app.views.timeline.lane import Lane, coloured, fill_lines
+from stepscope_app.views.timeline.lane import Boxes, Drawing, Lane, highest, named_lines
+from stepscope_app.views.timeline.scale import Scale
 
 CHANGE = "change from the frame before"
 _IMAGE_COLOURS = (BLUE, PINK, ORANGE, SKY, YELLOW)
 
 
 class FramesLane(Lane):
-    height = 56
-
-    def build(self) -> None:
-        self._faults = self.add_boxes(0.13)
-        self._levels = self.add_lines()
-
-    def draw(self, viewport: Viewport) -> None:
-        stream = viewport.stream
-        sources = {source for source, _ in viewport.data.images()}
-        if not self.show(stream is not None and stream.source in sources) or stream is None:
-            return
+    def draw(self, viewport: Viewport) -> Drawing | None:
+        stream = viewport.only or viewport.stream
+        if stream is None or stream.source not in {source for source, _ in viewport.data.images()}:
+            return None
         levels = _levels(viewport, stream)
         keys = np.unique(levels["key"]).tolist()[: len(_IMAGE_COLOURS)]
         lines = {CHANGE: _step_line(viewport, levels["time"], levels["change"])}
@@ -41,19 +34,18 @@ class FramesLane(Lane):
             name = "brightness" if len(keys) == 1 else viewport.data.image_name(stream.id, key)
             lines[name] = _step_line(viewport, own["time"], own["brightness"])
         colours = dict(zip(lines, (GREEN, *_IMAGE_COLOURS), strict=False))
-        top = max(16.0, fill_lines(self._levels, lines, colours))
-        self.plot.y_range.update(start=-0.08 * top, end=1.12 * top)
-        legend = dict(reversed(colours.items()))
-        self.set_heading(f"Frames of {stream.name}", legend, "levels of 255")
-
         faults = []
         for finding in viewport.findings.values():
             if KINDS[finding.kind].is_about_frames:
                 occurrences = occurrence_table(finding)
                 own = occurrences[occurrences["stream_id"].eq(stream.id).fillna(False)]
                 colour = style.SEVERITY_COLOURS[finding.severity]
-                faults.append(coloured(range_boxes(viewport, own, 0, 300), colour))
-        figures.fill(self._faults, stacked(faults))
+                faults.append(Boxes(range_boxes(viewport, own, 0, 300), colour, 0.13))
+        top = highest(lines, at_least=16)
+        scale, legend = Scale.linear(-0.08 * top, 1.12 * top), dict(reversed(colours.items()))
+        drawing = Drawing(f"Frames of {stream.name}", 56, scale, legend, "levels of 255")
+        drawing.boxes, drawing.lines = faults, named_lines(lines, colours)
+        return drawing
 
 
 def _step_line(viewport: Viewport, times: Array, values: Array) -> tuple[Array, Array]:

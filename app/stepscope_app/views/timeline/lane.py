@@ -1,83 +1,103 @@
-"""The base class of the timeline's lanes."""
+"""A lane of the timeline, and the drawing that it makes of a viewport."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-import numpy as np
-from bokeh import models
-
 from stepscope.runinfo.streams import Stream
-from stepscope.store.schema import Columns
+from stepscope.store.schema import Array, Columns
 from stepscope_app.data.contents import Has
 from stepscope_app.plots.binning.viewport import Lines, Viewport
-from stepscope_app.views.base import figures, markup
+from stepscope_app.views.timeline.scale import Scale
 
 BOX_SIDES = ("left", "right", "top", "bottom")
 
 
+@dataclass(frozen=True)
+class Boxes:
+    """Rectangles with the columns of BOX_SIDES, and perhaps a tooltip each."""
+
+    sides: Columns
+    colour: str
+    alpha: float
+    texts: Sequence[str] | str | None = None
+
+
+@dataclass(frozen=True)
+class Line:
+    """A line, which a NaN breaks. Its name is its tooltip."""
+
+    xs: Array
+    ys: Array
+    colour: str
+    name: str
+    is_dashed: bool = False
+    is_on_right_scale: bool = False
+
+
+@dataclass(frozen=True)
+class Area:
+    """A shaded band between two lines."""
+
+    xs: Array
+    lows: Array
+    highs: Array
+    colour: str
+
+
+@dataclass(frozen=True)
+class Dots:
+    """Points with a tooltip each. A "dash" is an upright tick."""
+
+    xs: Array
+    ys: Array
+    colour: str
+    texts: Sequence[str]
+    marker: str = "circle"
+    alpha: float = 1.0
+
+
+@dataclass
+class Drawing:
+    """What a lane shows, in its own units. With a `height` of 0 pixels it is only a heading."""
+
+    title: str
+    height: int = 0
+    scale: Scale = field(default_factory=lambda: Scale(0, 1, {}))
+    legend: dict[str, str] = field(default_factory=dict)  # a colour for each name
+    note: str = ""
+    right_scale: Scale | None = None
+    boxes: list[Boxes] = field(default_factory=list)
+    areas: list[Area] = field(default_factory=list)
+    lines: list[Line] = field(default_factory=list)
+    dots: list[Dots] = field(default_factory=list)
+
+
 class Lane:
-    """One plot of the timeline, with its heading. `build` adds glyphs, and `draw` fills them."""
+    """One band of the timeline. It has no Bokeh models of its own: its stack paints it."""
 
     needs: ClassVar[Has] = Has.NOTHING  # It is left out for a run that lacks these.
-    height: ClassVar[int] = 64
-    y_axis_type: ClassVar[str] = "linear"
+    plot: Any = None  # that of its stack
 
-    def __init__(self, x_range: Any) -> None:
-        self.heading = figures.caption()
-        ranges = {"x_range": x_range, "y_range": models.Range1d(start=0.1, end=1)}
-        self.plot = figures.new_figure(self.height, y_axis_type=self.y_axis_type, **ranges)
-        self.plot.xaxis.visible = False
-        self.build()
-
-    def build(self) -> None:
+    def draw(self, viewport: Viewport) -> Drawing | None:
+        """Returns what is to be shown, or None if the run has no data for this lane."""
         raise NotImplementedError
 
-    def draw(self, viewport: Viewport) -> None:
-        raise NotImplementedError
-
-    def stream_in_row(self, y: float) -> Stream | None:
-        """Returns the stream at a height, if the lane has a row for each stream."""
+    def stream_in_row(self, row: int) -> Stream | None:
+        """Returns the stream of a row, if the lane has a row for each stream."""
         return None
 
-    def set_heading(self, title: str, keys: dict[str, str] | None = None, note: str = "") -> None:
-        figures.set_caption(self.heading, markup.legend(title, (keys or {}).items(), note))
 
-    def show(self, has_data: bool, keeps_heading: bool = False) -> bool:
-        """Shows the lane if it has data and hides it if not. Returns `has_data`."""
-        self.plot.visible, self.heading.visible = has_data, has_data or keeps_heading
-        return has_data
-
-    def add_boxes(self, alpha: float, has_tooltip: bool = False) -> Any:
-        """Adds rectangles to the plot, and returns their source."""
-        boxes = figures.source(*BOX_SIDES, "colour", *(["text"] if has_tooltip else []))
-        # The outline keeps even the narrowest one a pixel wide.
-        style = {"color": "colour", "fill_alpha": alpha, "line_alpha": min(1, alpha + 0.2)}
-        renderer = self.plot.quad(*BOX_SIDES, source=boxes, **style)
-        if has_tooltip:
-            figures.add_tooltip(self.plot, renderer)
-        return boxes
-
-    def add_lines(self, **style: Any) -> Any:
-        """Adds lines to the plot, and returns their source."""
-        lines = figures.source("xs", "ys", "colour", "text")
-        renderer = self.plot.multi_line(
-            "xs", "ys", source=lines, color="colour", line_width=1.5, **style
-        )
-        figures.add_tooltip(self.plot, renderer)
-        return lines
+def named_lines(lines: Lines, colours: dict[str, str], **style: bool) -> list[Line]:
+    return [Line(xs, ys, colours[name], name, **style) for name, (xs, ys) in lines.items()]
 
 
-def coloured(boxes: Columns, colour: str, text: str | None = None) -> Columns:
-    """Returns the boxes with one colour, and one tooltip if a text is given."""
-    count = len(boxes["left"])
-    tooltips = {} if text is None else {"text": np.full(count, text, object)}
-    return {**boxes, "colour": np.full(count, colour), **tooltips}
+def highest(lines: Lines, at_least: float) -> float:
+    return max([at_least, *(float(ys.max()) for _, ys in lines.values() if len(ys))])
 
 
-def fill_lines(target: Any, lines: Lines, colours: dict[str, str]) -> float:
-    """Replaces the lines of a source, and returns their highest value."""
-    xs, ys = ([line[axis] for line in lines.values()] for axis in (0, 1))
-    line_colours = [colours[name] for name in lines]
-    figures.fill(target, {"xs": xs, "ys": ys, "colour": line_colours, "text": list(lines)})
-    return max((float(values.max()) for values in ys if len(values)), default=0.0)
+def title_for(title: str, viewport: Viewport) -> str:
+    """Returns a lane's title, with the name of the picked stream if there is one."""
+    return title if viewport.only is None else f"{title} of {viewport.only.name}"

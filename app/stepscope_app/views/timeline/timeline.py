@@ -1,28 +1,36 @@
-"""The linked lanes, with their controls and the minimap."""
+"""The lanes with their controls."""
 
 from __future__ import annotations
 
+import html
 from typing import Any
 
 import numpy as np
+import param
 from bokeh import events, models
 
-from stepscope_app.colours import BLUE
-from stepscope_app.findings.common.model import occurrence_table
 from stepscope_app.plots.binning.axis import Axis, axis_of, units_of
 from stepscope_app.plots.binning.metrics import metric_names
 from stepscope_app.plots.binning.viewport import Viewport
-from stepscope_app.views.base import figures, markup
-from stepscope_app.views.base.markup import button, tag
-from stepscope_app.views.base.selection import AXES, USER_CHOICES, toggled
-from stepscope_app.views.base.surface import Surface
+from stepscope_app.views.base import widgets
+from stepscope_app.views.base.markup import tag
+from stepscope_app.views.base.selection import USER_CHOICES
 from stepscope_app.views.base.view import CARD, View, column, plot_pane
 from stepscope_app.views.timeline.events import ScalarLane
-from stepscope_app.views.timeline.findings import FindingsLane, Minimap
-from stepscope_app.views.timeline.lane import Lane
-from stepscope_app.views.timeline.stack import LaneStack
+from stepscope_app.views.timeline.findings import FindingsLane
+from stepscope_app.views.timeline.labels import MINIMAP_COLUMNS
+from stepscope_app.views.timeline.returns import ReturnLane
+from stepscope_app.views.timeline.stack import ALL_LANES, RULER_HEIGHT, LaneStack
 
 MIN_WINDOW_SECONDS = 1e-4
+# Lanes of logged values go here, the newest first, so that they are near their control.
+_SCALAR_POSITION = ALL_LANES.index(ReturnLane) + 1
+_SCROLL_TO_NEWEST_SCALAR = """export default async (args, plot, data, context) => {
+    const view = context.index.find_one(plot)
+    await view?.ready
+    const band = view?.shadow_el.querySelector("[data-lane=ScalarLane]")
+    band?.scrollIntoView({block: "nearest", behavior: "smooth"})
+}"""
 
 
 class Timeline(View):
@@ -31,122 +39,137 @@ class Timeline(View):
     follows = ("version", "diagnosis", *USER_CHOICES)
 
     def build(self) -> Any:
-        self._controls = Surface(
-            axis=lambda unit: self.selection.change(axis=unit if unit in AXES else "time"),
-            whole=lambda _: self.selection.change(window=None),
-            wider=lambda _: self._move(0, 4),
-            earlier=lambda _: self._move(-0.5, 1),
-            later=lambda _: self._move(0.5, 1),
-            scalar=self._toggle_scalar,
-        )
-        self.stack = LaneStack(on_add=self._listen_to)
-        self._scalars: dict[str, Lane] = {}
+        self.stack = LaneStack(on_zoom=self._zoomed)
+        self.stack.plot.on_event(events.Tap, self._tapped)
+        self.stack.plot.js_on_change("tags", models.CustomJS(code=_SCROLL_TO_NEWEST_SCALAR))
+        self._scalars: dict[str, ScalarLane] = {}
         self._drawn: object = None
-        self._minimap = Minimap(models.Range1d(start=0, end=1))
-        self._minimap.plot.margin = (0, 0, 8, 0)
-        self._window = figures.source("left", "right")
-        style = {"color": BLUE, "fill_alpha": 0.15, "line_width": 1.5}
-        self._minimap.plot.quad("left", "right", 1, -1, source=self._window, **style)
-        self._minimap.plot.on_event(events.Tap, self._centre_on)
-        parts = [self._minimap.plot, self.stack.layout]
-        lanes = models.Column(children=parts, sizing_mode="stretch_width")
-        return column(self._controls, plot_pane(lanes), styles=CARD)
+        return column(self._build_controls(), plot_pane(self.stack.plot), styles=CARD)
+
+    def _build_controls(self) -> Any:
+        change = self.selection.change
+        self._axes = widgets.choices({}, lambda unit: change(axis=unit))
+        self._logged = widgets.multi_choice(
+            "Logged values", self._choose_scalars, width=190, search_option_limit=50
+        )
+        self._zoom_buttons = [
+            widgets.button("←", lambda: self._move(-0.5, 1)),
+            widgets.button("→", lambda: self._move(0.5, 1)),
+            widgets.button("Zoom out", lambda: self._move(0, 4)),
+            widgets.button("Whole run", lambda: change(window=None)),
+        ]
+        title = widgets.text(tag("h2", "Timeline"), sizing_mode=None, align="center")
+        self._zoom_buttons[0].styles = {"margin-left": "auto"}
+        return widgets.toolbar(title, self._axes, self._logged, *self._zoom_buttons)
 
     @property
     def _axis(self) -> Axis:
         return axis_of(self.data, self.selection.axis)
 
-    def draw(self) -> None:
-        selection = self.selection
+    @property
+    def _whole(self) -> tuple[float, float]:
         first, last = self.data.time_range()
-        whole = first, max(last, first + 1e-3) + (last - first) / 200
-        window: tuple[float, float] = selection.window or whole
-        stream = selection.inspected_stream
-        self._show_controls()
+        return first, max(last, first + 1e-3) + (last - first) / 200
+
+    @property
+    def _window(self) -> tuple[float, float]:
+        """The part of the selection's window that lies within the run."""
+        first, last = self._whole
+        start, end = self.selection.window or (first, last)
+        start, end = max(first, start), min(last, end)
+        return (start, end) if start < end else (first, last)
+
+    def draw(self) -> None:
+        selection, window = self.selection, self._window
+        stream, only = selection.inspected_stream, selection.picked_stream
         self._match_scalars()
+        self._show_controls()
         contents = self.data.version, id(selection.diagnosis), tuple(self._scalars)
-        state = contents, window, selection.axis, stream
+        state = contents, window, selection.axis, stream, only
         if state != self._drawn:
             self._drawn = state
-            viewport = Viewport(self.data, self._axis, *window, selection.findings, stream)
-            self.stack.draw(viewport, selection.axis)
-            self._minimap.draw(Viewport(self.data, self._axis, *whole, selection.findings))
-            box = {"left": viewport.edges[:1], "right": viewport.edges[-1:]}
-            figures.fill(self._window, box if selection.window else {})
+            data, axis, findings = self.data, self._axis, selection.findings
+            viewport = Viewport(data, axis, *window, findings, stream, only=only)
+            whole = Viewport(data, axis, *self._whole, findings, columns=MINIMAP_COLUMNS, only=only)
+            self.stack.draw(viewport, selection.axis, whole)
         is_pinned = selection.chosen_occurrence is not None or selection.moment is not None
         cursor = float(self._axis.x(selection.inspected_moment)) if is_pinned else None
         self.stack.place_cursor(cursor)
 
     def _show_controls(self) -> None:
-        selection = self.selection
-        is_whole = selection.window is None
-        scalars = {
-            name: ("✓ " if name in selection.scalars else "") + name
-            for name in metric_names(self.data)
-        }
         units = {unit: unit.capitalize() for unit in units_of(self.data)}
-        picker = markup.dropdown("scalar", {"": "Logged values…", **scalars}, "", "Logged values")
-        zoom_buttons = [
-            button("←", "earlier", disabled=is_whole, title="Earlier"),
-            button("→", "later", disabled=is_whole, title="Later"),
-            button("Zoom out", "wider", disabled=is_whole),
-            button("Whole run", "whole", disabled=is_whole),
-        ]
-        controls = [
-            markup.choices("axis", units, selection.axis),
-            picker if scalars else None,
-            tag("span.soft.push", "Drag to zoom, click to inspect"),
-            tag(".choices", zoom_buttons),
-        ]
-        self._controls.display(tag(".row.pad", tag("h2", "Timeline"), controls))
+        widgets.update(self._axes, self.selection.axis, units)
+        # A MultiChoice reads its labels as HTML.
+        names = {name: html.escape(name) for name in metric_names(self.data)}
+        widgets.update(self._logged, list(self._scalars), names)
+        self._axes.visible, self._logged.visible = bool(units), bool(names)
+        for button in self._zoom_buttons:
+            button.disabled = self.selection.window is None
 
-    def _toggle_scalar(self, name: str) -> None:
-        if name:
-            self.selection.change(scalars=toggled(self.selection.scalars, name))
+    def _choose_scalars(self, names: list[str]) -> None:
+        is_added = bool(set(names).difference(self.selection.scalars))
+        self.selection.change(scalars=list(names))
+        if is_added:  # Any change of the tags scrolls to the new lane.
+            self.stack.plot.tags = [1 + sum(self.stack.plot.tags)]
 
     def _match_scalars(self) -> None:
         wanted = [name for name in self.selection.scalars if name in metric_names(self.data)]
         for name in set(self._scalars).difference(wanted):
-            self.stack.remove(self._scalars.pop(name))
-        for name in wanted:
-            if name not in self._scalars:
-                self._scalars[name] = ScalarLane(self.stack.x_range, name)
-                self.stack.add(self._scalars[name])
+            self.stack.lanes.remove(self._scalars.pop(name))
+        added = [name for name in dict.fromkeys(wanted) if name not in self._scalars]
+        for position, name in enumerate(added, _SCALAR_POSITION):
+            self._scalars[name] = ScalarLane(self.stack.x_range, name)
+            self.stack.add(self._scalars[name], position)
 
-    def _listen_to(self, lane: Lane) -> None:
-        lane.plot.on_event(events.RangesUpdate, self._zoomed)
-        lane.plot.on_event(events.Tap, lambda event: self._tapped(lane, event))
-
-    def _zoomed(self, event: Any) -> None:
+    def _zoomed(self, start: float, end: float) -> None:
         with self.data.lock:
-            self._set_window(self._axis.time(event.x0), self._axis.time(event.x1))
+            self._set_window(self._axis.time(start), self._axis.time(end))
 
-    def _tapped(self, lane: Lane, event: Any) -> None:
+    def _tapped(self, event: Any) -> None:
         with self.data.lock:
-            moment, row = self._axis.time(event.x), round(event.y)
-            if isinstance(lane, FindingsLane) and 0 <= row < len(lane.keys):
-                table = occurrence_table(self.selection.findings[lane.keys[row]])
-                distance = np.fmax(table["start"] - moment, moment - table["end"]).to_numpy()
-                self.selection.choose(lane.keys[row], int(distance.argmin()) if len(table) else 0)
+            left, right = self._axis.x(np.array(self._window))
+            if not left <= event.x <= right or event.y > 1:
+                return
+            if event.y * (self.stack.plot.frame_height or 0) < -RULER_HEIGHT:
+                self._centre_on((event.x - left) / (right - left))
+                return
+            moment, (lane, row) = self._axis.time(event.x), self.stack.lane_at(event.y)
+            if isinstance(lane, FindingsLane):
+                self._choose_nearest(lane.keys[row], moment)
             else:
-                self.selection.inspect(moment, lane.stream_in_row(event.y))
+                self.selection.inspect(moment, lane.stream_in_row(row) if lane else None)
 
-    def _centre_on(self, event: Any) -> None:
-        with self.data.lock:
-            start, end = self.selection.window or (0, np.ptp(self.data.time_range()) / 10)
-            moment = self._axis.time(event.x)
-            self._set_window(moment - (end - start) / 2, moment + (end - start) / 2)
+    def _choose_nearest(self, finding: str, moment: float) -> None:
+        """Chooses the occurrence of a finding that is nearest to a moment."""
+        with param.parameterized.batch_call_watchers(self.selection):
+            self.selection.change(finding=finding)
+            table, nearest = self.selection.occurrences, 0
+            if table is not None and len(table):
+                distance = np.fmax(table["start"] - moment, moment - table["end"])
+                nearest = int(distance.fillna(np.inf).argmin())
+            self.selection.choose(finding, nearest)
+
+    def _centre_on(self, share: float) -> None:
+        """Moves the window to a place in the minimap."""
+        first, last = self._whole
+        start, end = self._window if self.selection.window else (0, (last - first) / 10)
+        moment = self._axis.time(
+            float(np.interp(share, [0, 1], self._axis.x(np.array(self._whole))))
+        )
+        self._set_window(moment - (end - start) / 2, moment + (end - start) / 2)
 
     def _move(self, shift: float, scale: float) -> None:
-        if self.selection.window is not None:
-            start, end = self.selection.window
+        with self.data.lock:
+            start, end = self._window
             middle, half = (start + end) / 2 + shift * (end - start), scale * (end - start) / 2
             self._set_window(middle - half, middle + half)
 
     def _set_window(self, start: float, end: float) -> None:
-        first, last = self.data.time_range()
-        is_whole = start <= first and end >= last
+        """Shows a range of time, moved as far as it takes to lie within the run."""
+        first, last = self._whole
+        width = max(end - start, MIN_WINDOW_SECONDS)
+        start = max(first, min(start, last - width))
+        is_whole = width >= np.ptp(self.data.time_range())
         self._drawn = None  # The browser has moved the range, even if the selection stays.
-        window = start, max(end, start + MIN_WINDOW_SECONDS)
-        self.selection.change(window=None if is_whole else window)
+        self.selection.change(window=None if is_whole else (start, start + width))
         self.redraw()
