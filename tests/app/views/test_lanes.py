@@ -2,6 +2,7 @@
 
 import gymnasium as gym
 import numpy as np
+import panel as pn
 import pytest
 
 import stepscope
@@ -119,3 +120,120 @@ def test_the_gpu_lane_shows_each_gpu_and_its_throttling(programs, compiler, tmp_
     assert set(values(gpus.lines, "name")) == {"GPU 0", "GPU 1"}
     assert 25.0 in values(gpus.lines, "ys")  # a quarter of the memory
     assert sum(len(boxes.sides["left"]) for boxes in gpus.boxes) == 2
+
+
+def test_the_return_lane_has_a_curve_for_each_name_and_follows_the_picked_stream(store):
+    script = Script(store)
+    train(script, 30, lambda episode: 10 + episode, Env(script, "train"))
+    train(script, 3, 5, Env(script, "eval"))
+    selection, timeline = timeline_of(script.finish())
+    curves = {line.name: line.ys for line in lane(timeline, "ReturnLane").lines}
+    assert curves["train: episode length"][[0, -1]].tolist() == [10, 38]  # of 37, 38 and 39
+    # A script's reset has a reward too.
+    assert curves["train: return"][[0, -1]].tolist() == [11, 39]
+    assert curves["eval: return"].tolist() == [6, 6, 6]
+
+    selection.pick_stream("eval")
+    assert {line.name.split(":")[0] for line in lane(timeline, "ReturnLane").lines} == {"eval"}
+    assert list(lane(timeline, "EpisodesLane").scale.ticks.values()) == ["eval"]
+    latency = lane(timeline, "LatencyLane")
+    assert latency.title == "Latency of eval"
+    assert values(latency.dots, "xs").min() >= script.resets[30] - 1e-3
+    opened = values(lane(timeline, "EventsLane").dots, "texts")
+    assert [text for text in opened if text.startswith("opened")] == ["opened eval"]
+
+
+def test_live_return_curves_are_computed_only_with_a_diagnosis(store):
+    script = Script(store)
+    env = train(script, 3, 5)
+    selection, timeline = timeline_of(script.path)
+    train(script, 2, 5, env)
+    selection.refresh_rows()
+    assert len(lane(timeline, "ReturnLane").lines[-1].ys) == 3
+    selection.refresh_findings()
+    assert len(lane(timeline, "ReturnLane").lines[-1].ys) == 5
+    script.finish()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_inner_watches", [False, True])
+def test_a_picked_member_shows_its_worker_and_says_whose_times_those_are(
+    programs, has_inner_watches
+):
+    source = f"""
+        import time, gymnasium as gym, stepscope
+
+        def make(index):
+            delay = lambda reward: time.sleep(0.02 * index) or reward
+            env = gym.wrappers.TransformReward(gym.make("CartPole-v1"), delay)
+            return stepscope.watch(env) if {has_inner_watches} else env
+
+        stepscope.start()
+        makers = [lambda: make(0), lambda: make(1)]
+        envs = stepscope.watch(gym.vector.AsyncVectorEnv(makers, context="fork"), "train")
+        envs.reset(seed=0)
+        print(envs.unwrapped.processes[0].pid, flush=True)
+        for _ in range(30):
+            envs.step([0, 0])
+        input()
+        envs.close()
+    """
+    trainer = programs.start(source)
+    worker = int(trainer.stdout.readline())
+    run = stepscope.open_run()
+    wait_for(lambda: worker in set(run.resources()["pid"]))
+    trainer.communicate("\n")
+    selection, timeline = timeline_of(run.path)
+    assert lane(timeline, "LatencyLane").title == "Latency of the whole batch of 2 envs"
+    selection.pick_stream("train/0")
+    latency = lane(timeline, "LatencyLane")
+    steps = np.median(next(one.ys for one in latency.dots if one.texts[0].startswith("step")))
+    if has_inner_watches:
+        assert (latency.title, steps < 0.02) == ("Latency of train/0", True)
+    else:
+        assert (latency.title, steps >= 0.02) == ("Latency of the whole batch of 2 envs", True)
+    processes = [line.name for line in lane(timeline, "MemoryLane").lines if not line.is_dashed]
+    assert [name.endswith(f"({worker})") for name in processes] == [True]
+
+
+@pytest.mark.parametrize("count", [20, 3000])
+def test_a_logged_nan_breaks_the_line_and_a_zoom_between_samples_keeps_it(store, count):
+    script, times = Script(store), []
+    for nth in range(count):
+        script.wait(200 / count)
+        script.log("loss", np.nan if count // 4 <= nth < count // 2 else nth)
+        times.append(script.seconds)
+    selection, timeline = timeline_of(script.finish())
+    selection.change(scalars=["loss"])
+    drawing = lane(timeline, "ScalarLane")
+    ys = drawing.lines[0].ys
+    breaks = np.flatnonzero(np.isnan(ys))
+    assert ys[[breaks[0] - 1, breaks[-1] + 1]].tolist() == [count // 4 - 1, count // 2]
+    marked = np.hstack([drawing.boxes[0].sides[side] for side in ("left", "right")])
+    expected = np.array([times[count // 4], times[count // 2 - 1]])
+    assert marked == pytest.approx(expected, abs=1e-3)
+
+    moment = selection.data.time_range()[0] + times[2]
+    selection.change(window=(moment + 0.01, moment + 0.02))
+    assert lane(timeline, "ScalarLane").lines[0].ys.tolist() == [2, 3]
+    left, right, _ = timeline.stack.x_range.tags
+    memory = lane(timeline, "MemoryLane").lines[0].xs
+    assert memory[0] < left < right < memory[-1]
+
+
+def test_panning_stops_at_the_ends_and_an_update_adds_no_model(store):
+    script = Script(store)
+    train(script, 5, 20)
+    script.log("loss", 1)
+    selection, timeline = timeline_of(script.finish())
+    models = timeline.stack.plot.references()
+    first, last = selection.data.time_range()
+    selection.change(window=(first + 0.1, first + 0.3), scalars=["loss"])
+    buttons = {one.name: one for one in timeline.layout.select(pn.widgets.Button)}
+    for label, start in ("←", first), ("→", last - 0.2):
+        for _ in range(8):
+            buttons[label].clicks += 1
+        assert np.subtract(selection.window, start) == pytest.approx([0, 0.2], abs=0.01)
+    buttons["Zoom out"].clicks += 1
+    assert selection.window is None
+    assert timeline.stack.plot.references() == models

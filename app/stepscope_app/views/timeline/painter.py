@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 from bokeh import models
+from bokeh.models.glyphs import Patches
 
 from stepscope.store.schema import Array
 from stepscope_app.views.base import figures
@@ -41,15 +42,15 @@ class Painter:
     """The renderers of a plot whose y runs from 0 at the top to 1 at the bottom."""
 
     def __init__(self, plot: Any) -> None:
-        quad: Any = models.Quad  # Bokeh's stub for it is wrong.
-        box = quad(fill_color="fill", line_color="colour", **{side: side for side in BOX_SIDES})
+        sides: dict[str, Any] = {side: side for side in BOX_SIDES}
+        box = models.Quad(fill_color="fill", line_color="colour", **sides)
         stroke: dict[str, Any] = {"line_color": "colour", "line_width": 1.5}
         dot = models.Scatter(marker="marker", size="size", fill_color="colour", **stroke)
         dot.angle = np.pi / 2
         glyphs = {  # from back to front
             "named_boxes": (box, (*BOX_SIDES, "fill", "colour", "text")),
             "boxes": (box, (*BOX_SIDES, "fill", "colour")),
-            "areas": (models.Patches(fill_color="fill", line_color=None), ("xs", "ys", "fill")),
+            "areas": (Patches(fill_color="fill", line_color=None), ("xs", "ys", "fill")),
             "lines": (
                 models.MultiLine(line_dash={"field": "dash"}, **stroke),
                 ("xs", "ys", "colour", "dash", "text"),
