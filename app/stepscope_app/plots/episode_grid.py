@@ -80,6 +80,10 @@ class EpisodeGrid:
         np.fmax.at(self.cells, self._cell_of(episode, step), seconds)
         return typical, max(float(seconds.max(initial=0)), 10 * typical)
 
+    def fingerprint(self) -> object:
+        """Returns a value that is equal for two grids only if they look the same."""
+        return self.episodes, self.steps, self.cells.tobytes()
+
     def _cell_of(self, episodes: Array, steps: Array) -> tuple[Array, Array]:
         height, width = self.cells.shape
         rows = np.minimum((episodes * (height / self.episodes)).astype(np.intp), height - 1)

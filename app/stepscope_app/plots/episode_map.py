@@ -11,7 +11,6 @@ from bokeh import palettes
 
 from stepscope.runinfo.streams import Stream
 from stepscope_app.data import places
-from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common.model import occurrence_table
 from stepscope_app.findings.detectors import KINDS
 from stepscope_app.plots import theme
@@ -26,14 +25,19 @@ EPISODE = hv.Dimension("episode")
 def episode_map(viewport: Viewport) -> Any:
     """Returns the map of the picked stream, or else of the one with the worst finding."""
     data = viewport.data
-    streams = [viewport.only] if viewport.only else _worst_first(data, viewport)
-    stream = next((one for one in streams if one and len(episodes_of(data, one))), None)
+    stream = mapped_stream(viewport)
     title = f"Episodes · {theme.run_label(data)}"
     if stream is None:
         return theme.empty(f"{title}: no episode is known", STEP, EPISODE)
     grid = EpisodeGrid(data, stream)
     states = grid.paint_states(viewport.findings.values())
     return state_map(grid, f"{title}, {stream.name}", states)
+
+
+def mapped_stream(viewport: Viewport) -> Stream | None:
+    """Returns the stream that `episode_map` shows, or None if it has no episodes."""
+    streams = [viewport.only] if viewport.only else _worst_first(viewport)
+    return next((one for one in streams if one and len(episodes_of(viewport.data, one))), None)
 
 
 def state_map(grid: EpisodeGrid, title: str = "", legend: Mapping[str, str] | None = None) -> Any:
@@ -73,11 +77,10 @@ def _whole_ticks(plot: Any, element: Any) -> None:
             axis.ticker.min_interval = 1
 
 
-def _worst_first(data: RunData, viewport: Viewport) -> Iterator[Stream | None]:
+def _worst_first(viewport: Viewport) -> Iterator[Stream | None]:
+    data = viewport.data
     for finding in viewport.findings.values():
         if KINDS[finding.kind].colour:
-            yield from data.streams_in(
-                occurrence_table(finding)["stream_id"].dropna().head(1).to_frame("stream")
-            )
+            yield from map(data.stream, occurrence_table(finding)["stream_id"].dropna()[:1])
     yield places.stream_of(data, None)
     yield from data.streams_in(data.episodes().head(1))

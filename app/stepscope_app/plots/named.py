@@ -37,7 +37,6 @@ def plot(data: RunData, name: str, x: str, stream: str | None) -> Any:
     streams = {one.name: one for one in visible_streams(data)}
     if stream is not None:
         _check("stream", stream, streams)
-    theme.load_in_notebook()
     only = None if stream is None else streams[stream]
     viewport = Viewport.whole(data, x, findings=diagnose(data).by_id, only=only)
     plots = TimePlots(viewport, theme.x_dimension(data, x))

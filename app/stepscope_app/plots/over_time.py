@@ -16,13 +16,13 @@ from stepscope.store.schema import Columns
 from stepscope_app.colours import VERMILION
 from stepscope_app.data import imported, returns
 from stepscope_app.data.contents import Has
-from stepscope_app.findings.common.model import INFO, Finding, occurrence_table
+from stepscope_app.findings.common.model import INFO
 from stepscope_app.findings.detectors import KINDS
 from stepscope_app.plots import style, theme
 from stepscope_app.plots.binning.metrics import metric_line, non_finite_spans
 from stepscope_app.plots.binning.samples import process_lines, sample_series
 from stepscope_app.plots.binning.viewport import Viewport, stacked
-from stepscope_app.plots.binning.waits import latency_bands, time_shares
+from stepscope_app.plots.binning.waits import batch_note, latency_bands, time_shares
 from stepscope_app.plots.theme import plain, styled
 
 # Curves of one kind in a plot. HoloViews drops the legend of an overlay of over 25 elements.
@@ -88,7 +88,8 @@ class TimePlots:
         )
         limits = boxes["bottom"].min() / 1.5, boxes["top"].max() * 2
         peaks[0] = peaks[0].redim.soft_range(latency=limits)
-        return self._finished("Latency", [*peaks, ranges], logy=True, padding=0)
+        title = f"Latency {batch_note(self.viewport)}".strip()
+        return self._finished(title, [*peaks, ranges], logy=True, padding=0)
 
     def memory(self) -> Any:
         """Returns the resident memory of the largest processes, or an imported run's logged one."""
@@ -197,7 +198,7 @@ class TimePlots:
             parts, titles = [], []
             for finding in self.viewport.findings.values():
                 if finding.severity == severity:
-                    spans = self._spans(self._occurrences(finding))
+                    spans = self._spans(self.viewport.occurrences(finding))
                     if count := len(spans["left"]):
                         title = KINDS[finding.kind].title
                         parts.append({**spans, "finding": np.full(count, title, object)})
@@ -214,14 +215,6 @@ class TimePlots:
                 }
                 colours["line_alpha"] = 3 * alpha
                 yield styled(marks, hover_tooltips=[("finding", "@{finding}")], **colours)
-
-    def _occurrences(self, finding: Finding) -> pd.DataFrame:
-        table, stream = occurrence_table(finding), self.viewport.only
-        if stream is None:
-            return table
-        streams = self.viewport.data.record.streams.values()
-        batches = [one.id for one in streams if one.is_batch and one.source == stream.source]
-        return table[table["stream_id"].isna() | table["stream_id"].isin([stream.id, *batches])]
 
     def _spans(self, ranges: pd.DataFrame) -> Columns:
         """Returns the `left` and `right` of ranges of time, merged where they share a column."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -25,14 +24,9 @@ _FORMATS = {"s": "seconds", "bytes": "bytes", "%": "percent"}
 _TEX_DELIMITER = re.compile(r"(?<=\$)(?=\$)|(?<=\\)(?=[\[(])")
 _ZERO_WIDTH_SPACE = "\u200b"
 
-if hv.Store.current_backend not in hv.Store.renderers:
-    hv.Store.set_current_backend("bokeh")
-
-
-def load_in_notebook() -> None:
-    """Lets a notebook display HoloViews objects, with no script from a CDN."""
-    if "ipykernel" in sys.modules and not getattr(hv.extension, "_loaded", True):
-        hv.extension("bokeh", inline=True, logo=False)
+# Makes `.opts` and `hv.opts` work without `hv.extension`. A backend that the user chose stays.
+_CHOSEN = hv.Store.current_backend
+hv.Store.set_current_backend(_CHOSEN if _CHOSEN in hv.Store.renderers else "bokeh")
 
 
 def plain(text: str) -> str:
@@ -87,7 +81,8 @@ def overlay(
     # The ticks show the units.
     options = {"xlabel": x.label, "ylabel": y.label, **options}
     first = first.opts(backend="bokeh", title=literal(title), height=height, **options)
-    if not any("legend_position" in _option_names(one) for one in (first, *others)):
+    can_place_legend = any("legend_position" in _option_names(one) for one in (first, *others))
+    if first.label and not can_place_legend:
         others.append(styled(hv.Scatter([], [x], [y], group="Legend")))  # A Curve cannot place it.
     return hv.Overlay([first, *others])
 
@@ -139,7 +134,9 @@ def _style_figure(plot: Any, element: Any) -> None:
     # Unlike `responsive`, this gives way to the user's `width` without a warning.
     if figure.width == plot.param.width.default:
         figure.update(sizing_mode="stretch_width", width=None)
-    figure.grid.grid_line_color, figure.grid.grid_line_alpha = GREY, 0.16
+    for grid in figure.grid:
+        if grid.grid_line_color is not None:  # Else the grid is switched off.
+            grid.update(grid_line_color=GREY, grid_line_alpha=0.16)
     if figure.title is not None:
         figure.title.update(text_color=GREY, text_font=style.FONT)
     for axis, dimension in zip([*figure.xaxis, *figure.yaxis], element.dimensions(), strict=False):

@@ -16,7 +16,10 @@ def test_an_anonymous_report_names_no_host_user_or_path(programs, tmp_path):
         from support import SceneEnv, play
 
         stepscope.start(config={"data": "/srv/secret-project/data"})
-        play(stepscope.watch(SceneEnv()), 2)
+        play(stepscope.watch(SceneEnv(), "lovelace env"), 2)
+        # Too long for a row's label, which must not cut it before it is anonymized.
+        with stepscope.phase("node-seventeen sends its data"):
+            pass
         print("lovelace on node-seventeen reads /home/lovelace/notes from http://intranet.corp/x")
         raise OSError("cannot reach node-seventeen.cluster.example at 10.1.2.3")
         """,
@@ -25,6 +28,7 @@ def test_an_anonymous_report_names_no_host_user_or_path(programs, tmp_path):
     )
     private = [
         "node-seventeen",
+        "venteen",
         "lovelace",
         "secret-project",
         "intranet",
@@ -36,8 +40,9 @@ def test_an_anonymous_report_names_no_host_user_or_path(programs, tmp_path):
     assert cli_in_process("report", "-o", anonymous, "--anonymize").returncode == 0
     assert [word for word in private if word in plain.read_text()] == private
     assert [word for word in private if word in anonymous.read_text()] == []
-    assert "train.py&quot;, line 8" in anonymous.read_text()
+    assert "train.py&quot;, line 11" in anonymous.read_text()
     assert "OSError" in anonymous.read_text()
+    assert all(text in anonymous.read_text() for text in ("Episode map", "how long each took"))
 
 
 @pytest.mark.slow

@@ -4,65 +4,45 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-from bokeh import models
-
-from stepscope_app.colours import BLUE, VERMILION
-from stepscope_app.findings.common.model import Association, Finding, basis_of
-from stepscope_app.plots import style
-from stepscope_app.views.base import figures, markup
+from stepscope_app.findings.common.model import Association, Finding
+from stepscope_app.views.base import markup, widgets
 from stepscope_app.views.base.labels import finding_name
 from stepscope_app.views.base.markup import tag
-from stepscope_app.views.base.surface import Surface
-from stepscope_app.views.base.view import View, column, plot_pane
-
-MAX_DOTS = 600
-_UNITS = {"s": "seconds", "bytes": "bytes", "%": "percent"}
-
-
-def association_plot(association: Association) -> Any:
-    """Returns a strip plot of the signal's values at affected and at healthy moments."""
-    basis = basis_of(association)
-    plot = figures.new_figure(1, y_range=(1.5, -0.5))
-    labels = [f"affected ({len(basis.affected):,})", f"healthy ({len(basis.healthy):,})"]
-    figures.label_rows(plot, labels, 34)
-    plot.xaxis.formatter = style.formatter(_UNITS.get(basis.unit, "number"))
-    if not basis.unit:
-        is_metric = association.signal.startswith("metric:")
-        plot.xaxis.axis_label = "value" if is_metric else "times just before"
-    random = np.random.default_rng(0)
-    groups = (basis.affected, VERMILION, 8), (basis.healthy, BLUE, 6)
-    for row, (values, colour, size) in enumerate(groups):
-        ranks = np.unique(np.linspace(0, len(values) - 1, MAX_DOTS).astype(int))
-        xs = np.sort(values)[ranks] if values else np.zeros(0)
-        ys = row + random.uniform(-0.28, 0.28, len(xs))
-        plot.scatter(xs, ys, color=colour, size=size, alpha=0.6, line_color=None)
-    return plot
+from stepscope_app.views.base.view import View, column
+from stepscope_app.views.panels.plot_pane import LEFT_BORDER_PIXELS, PlotPane
 
 
 class Associations(View):
+    """For each association, its sentence above the values that it rests on."""
+
     follows = ("diagnosis",)
 
     def build(self) -> Any:
-        self._note, self._plots = Surface(), plot_pane()
-        self._drawn: object = None
-        return column(self._note, self._plots)
+        note = markup.empty("No signal sets a finding's moments apart from healthy ones.")
+        self._note = widgets.text(note)
+        self._rows: list[_Row] = []
+        return column()
 
     def draw(self) -> None:
-        pairs: list[tuple[Finding, Association]] = [
-            (finding, association)
-            for finding in self.selection.findings.values()
-            for association in finding.associations
-        ]
-        note = markup.empty("No signal sets a finding's moments apart from healthy ones.")
-        self._note.display(None if pairs else note)
-        state = [association for _, association in pairs]
-        if state != self._drawn:
-            self._drawn = state
-            parts = []
-            for finding, association in pairs:
-                sentence = tag("p", tag("b", f"{finding_name(finding)}. "), association.summary)
-                parts += [figures.caption(sentence), association_plot(association)]
-            plots = models.Column(children=parts, sizing_mode="stretch_width")
-            plots.update(spacing=4, margin=(8, 0))
-            self._plots.object = plots if parts else None
+        findings = self.selection.findings.values()
+        pairs = [(finding, one) for finding in findings for one in finding.associations]
+        self._rows = self._rows[: len(pairs)] + [_Row() for _ in pairs[len(self._rows) :]]
+        for row, pair in zip(self._rows, pairs, strict=True):
+            row.show(*pair)
+        parts = [row.layout for row in self._rows] or [self._note]
+        if parts != self.layout.objects:
+            self.layout.objects = parts
+
+
+class _Row:
+    def __init__(self) -> None:
+        self._sentence = widgets.text(margin=(10, 14, 0, LEFT_BORDER_PIXELS))
+        self._plot = PlotPane()
+        self.layout = column(self._sentence, self._plot.layout)
+
+    def show(self, finding: Finding, association: Association) -> None:
+        from stepscope_app.plots.distributions import association_plot
+
+        name = tag("b", f"{finding_name(finding)}. ")
+        widgets.show(self._sentence, tag("p", name, association.summary))
+        self._plot.show(association, lambda: association_plot(association))

@@ -1,47 +1,117 @@
-"""Where the time went, and the percentiles of each kind of wait."""
+"""Where the time went, and the distribution and percentiles of each kind of wait."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+from panel.io import JSCode
+
 from stepscope import words
+from stepscope.runinfo.streams import Stream
 from stepscope_app.data import time_split
+from stepscope_app.data.contents import Has
 from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData
 from stepscope_app.plots import style
-from stepscope_app.views.base import markup
+from stepscope_app.plots.binning.viewport import Viewport
+from stepscope_app.plots.binning.waits import batch_note
+from stepscope_app.plots.wait_summary import QUANTILES, Wait, waits_of
+from stepscope_app.views.base import markup, widgets
 from stepscope_app.views.base.markup import Html, tag
-from stepscope_app.views.base.view import CardView
+from stepscope_app.views.base.view import View, column
+from stepscope_app.views.panels.plot_pane import PlotPane
 
-MAX_ROWS = 100
-_COLUMNS = ("total", "median", "p90", "p99", "p99.9", "longest")
+# The columns of seconds, with their headings.
+_DURATIONS = {"total": "Total", **{name: name for name in QUANTILES}, "longest": "Longest"}
+_DURATIONS["median"] = "Median"
+# A cell holds a number, so that it sorts, and shows the text of a hidden column.
+_AS_TEXT = JSCode("(cell) => cell.getData()[cell.getField() + '_text'] ?? ''")
 
 
-def latency_card(data: RunData) -> Html:
-    """Returns a bar of where the time went, above a table of each wait's percentiles."""
-    percentiles = time_split.percentiles(data)
-    if percentiles.empty:
-        return markup.empty("No call, phase or iteration was timed in this run.")
-    seconds_by_timer = time_split.time_split(data)
+def time_split_card(data: RunData, stream: Stream | None = None) -> Html:
+    """Returns a bar of where the time went, in the stream's process or in all."""
+    if not waits_of(data, stream):
+        subject = "in this run" if stream is None else f"for {stream.name}"
+        return markup.empty(f"No call, phase or iteration was timed {subject}.")
+    process = stream.process if stream and data.has(Has.STEPS) else None
+    seconds_by_timer = time_split.time_split(data, process)
     split = {timing.phase_name(name): seconds for name, seconds in seconds_by_timer.items()}
-    total = sum(split.values())
-    colours = style.wait_colours(data, list(split))
-    shares = (
-        tag("", style=f"flex:{seconds / total};background:{colours[name]}", title=name)
-        for name, seconds in split.items()
-    )
-    keys = [(f"{name} {words.percent(split[name] / total)}", colours[name]) for name in split]
-    rows = (
-        tag(
-            "tr",
-            tag("td", row["wait"]),
-            tag("td.tight", f"{row['count']:,}"),
-            (tag("td.tight", words.duration(row[name])) for name in _COLUMNS),
+    total, bar = sum(split.values()), []
+    if total:
+        colours = style.wait_colours(data, list(split))
+        shares = (
+            tag("", style=f"flex:{seconds / total};background:{colours[name]}", title=name)
+            for name, seconds in split.items()
         )
-        for row in percentiles.head(MAX_ROWS).to_dict("records")
+        keys = [(f"{name} {words.percent(split[name] / total)}", colours[name]) for name in split]
+        place = f"in the whole process: {process.label} ({process.pid})" if process else ""
+        bar = [markup.legend("Where the time went", keys, place), tag(".share", shares)]
+    batch = batch_note(Viewport.whole(data, only=stream))
+    note = tag("p.soft", f"The times of calls are those {batch}.") if batch else None
+    return tag(".stack.pad", bar, note)
+
+
+def percentiles_table(waits: Sequence[Wait]) -> Html:
+    """Returns the table of percentiles as plain HTML, for the report."""
+    rows = (
+        tag("tr", tag("td", wait.label), (tag("td.tight", text) for text in _texts(wait).values()))
+        for wait in waits
     )
-    bar = [markup.legend("Where the time went", keys), tag(".share", shares)] if total else None
-    headings = ["Wait", "Count", "Total", "Median", "p90", "p99", "p99.9", "Longest"]
-    return markup.join(tag(".stack.pad", bar) if bar else None, markup.table(headings, rows))
+    return markup.table(["Wait", "Count", *_DURATIONS.values()], rows)
 
 
-class Latencies(CardView):
-    card = latency_card
+class Latencies(View):
+    """The time split, histograms and percentiles of the picked stream, or of all."""
+
+    follows = ("diagnosis", "stream")
+
+    def build(self) -> Any:
+        self._split, self._plot = widgets.text(), PlotPane()
+        headings = {"wait": "Wait", "count": "Count", **_DURATIONS}
+        numbers = [_field(name) for name in headings if name != "wait"]
+        self._table = widgets.table(
+            _rows([]),
+            titles={_field(name): heading for name, heading in headings.items()},
+            hidden_columns=[f"{name}_text" for name in numbers],
+            formatters=dict.fromkeys(numbers, _AS_TEXT),
+            text_align="left",
+            layout="fit_data_fill",
+            max_height=440,
+        )
+        return column(self._split, self._plot.layout, self._table)
+
+    def draw(self) -> None:
+        stream = self.selection.picked_stream
+        waits = waits_of(self.data, stream)
+        widgets.show(self._split, time_split_card(self.data, stream))
+        self._table.visible = bool(waits)
+        if not (rows := _rows(waits)).equals(self._table.value):
+            self._table.value = rows
+        if waits:
+            from stepscope_app.plots.distributions import wait_histograms
+
+            self._plot.show(waits, lambda: wait_histograms(waits))
+        else:
+            self._plot.clear()
+
+
+def _texts(wait: Wait) -> dict[str, str]:
+    durations = {name: words.duration(wait.seconds[name]) for name in _DURATIONS}
+    return {"count": f"{wait.count:,}", **durations}
+
+
+def _field(name: str) -> str:
+    return name.replace(".", "_")  # Tabulator reads a dot as a path into the row.
+
+
+def _rows(waits: Sequence[Wait]) -> pd.DataFrame:
+    columns = {"wait": pd.Series([markup.shown(wait.label) for wait in waits], dtype=object)}
+    for name in ("count", *_DURATIONS):
+        numbers = [wait.seconds.get(name, wait.count) for wait in waits]
+        columns[_field(name)] = pd.Series(numbers, dtype=float)
+        columns[f"{_field(name)}_text"] = pd.Series(
+            [_texts(one)[name] for one in waits], dtype=object
+        )
+    return pd.DataFrame(columns)

@@ -45,6 +45,7 @@ class PlotPane:
 
         plot = for_page(make_plot(), self._listen)
         elements = [(type(one), one.group, one.label, one.dimensions()) for one in plot]
+        elements.append(plot.get(0).opts.get("plot").kwargs.get("height"))
         if self._pipe is not None and elements == self._elements:
             # The figure stays, so that nothing flickers and no click is lost.
             self._pipe.send(plot)

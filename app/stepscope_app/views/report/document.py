@@ -6,6 +6,7 @@ import contextvars
 from pathlib import Path
 from typing import Any
 
+import holoviews as hv
 import jinja2
 import pandas as pd
 from bokeh import models
@@ -20,14 +21,18 @@ from stepscope_app.findings.common.model import Finding, occurrence_table
 from stepscope_app.findings.diagnosis import diagnose
 from stepscope_app.plots.binning.axis import axis_of
 from stepscope_app.plots.binning.viewport import Viewport
+from stepscope_app.plots.distributions import association_plot, wait_histograms
+from stepscope_app.plots.episode_grid import EpisodeGrid
+from stepscope_app.plots.episode_map import mapped_stream, state_map
+from stepscope_app.plots.wait_summary import waits_of
 from stepscope_app.views.base import markup
 from stepscope_app.views.base.cards import finding_card, verdict_card
 from stepscope_app.views.base.markup import BEHAVIOUR, STYLE, Html, tag
 from stepscope_app.views.base.selection import close_up
 from stepscope_app.views.panels.about import about_card
-from stepscope_app.views.panels.associations import association_plot
-from stepscope_app.views.panels.evidence import evidence
-from stepscope_app.views.panels.latencies import latency_card
+from stepscope_app.views.panels.evidence import EVIDENCE_STYLE, evidence
+from stepscope_app.views.panels.latencies import percentiles_table, time_split_card
+from stepscope_app.views.panels.plot_pane import LEFT_BORDER_PIXELS, for_page
 from stepscope_app.views.panels.processes import process_card
 from stepscope_app.views.report.anonymity import anonymizer
 from stepscope_app.views.timeline.events import ScalarLane
@@ -44,7 +49,6 @@ MAX_BYTES = 9_500_000
 DETAILS = ((200, 16, 3), (100, 6, 1), (30, 2, 1), (10, 0, 1))
 CLOSE_UP_COLUMNS = 250
 _CLOSE_UP_LANES = (FindingsLane, LatencyLane, FramesLane, MemoryLane)
-_SECTIONS = {"Latency": latency_card, "Processes": process_card, "About": about_card}
 _JINJA = jinja2.Environment(autoescape=True, finalize=markup.join, trim_blocks=True)
 # Bokeh needs each model before the references to it, so its JSON must keep its order.
 _JINJA.policies["json.dumps_kwargs"] = {}
@@ -79,11 +83,17 @@ class _Report:
         whole = self._lanes(ALL_LANES, (start, end + 1e-3), findings, onset)
         left_out = len(self._diagnosis.findings) - len(findings)
         close_ups = {key: self._close_up(key) for key in list(findings)[: self._close_ups]}
+        sections = {
+            "Episode map": self._episode_map(),
+            "Latency": self._latencies(),
+            "Processes": process_card(data),
+            "About": about_card(data),
+        }
         # Only Bokeh's own code: rendering the resources would add links to Panel's.
         bokeh = Resources(mode="inline", components=["bokeh", "bokeh-widgets"], log_level="warn")
         return _TEMPLATE.render(
             run=data.record,
-            style=Html(STYLE),
+            style=Html(STYLE + EVIDENCE_STYLE),
             behaviour=Html(BEHAVIOUR),
             libraries=map(Html, bokeh.js_raw),
             brand=markup.brand(),
@@ -95,7 +105,7 @@ class _Report:
                 for key, finding in findings.items()
             ],
             left_out=left_out and words.count(left_out, "lesser finding"),
-            sections={title: card(data) for title, card in _SECTIONS.items()},
+            sections={title: content for title, content in sections.items() if content},
             version=__version__,
             plots=self._plots,
         )
@@ -107,15 +117,30 @@ class _Report:
         window = None if first is None else close_up(data, first)
         if first is None or window is None:
             return None
-        plots = [association_plot(association) for association in finding.associations]
-        associations = models.Column(children=plots, sizing_mode="stretch_width")
         stream = self._stream(first)
         content = evidence(data, first["start"], stream, finding, first["key"], self._frames)
         return markup.join(
             tag(".inspector", content),
-            self._embed(associations) if plots else None,
+            [self._render(association_plot(one)) for one in finding.associations],
             self._lanes(_CLOSE_UP_LANES, window, {key: finding}, first, CLOSE_UP_COLUMNS),
         )
+
+    def _episode_map(self) -> Html | None:
+        stream = mapped_stream(Viewport.whole(self._data, findings=self._findings))
+        if stream is None:
+            return None
+        grid = EpisodeGrid(self._data, stream)
+        states = grid.paint_states(self._diagnosis.findings)
+        legend = markup.legend(stream.name, states.items())
+        indent = f"margin-left:{LEFT_BORDER_PIXELS}px"
+        return markup.join(tag("", legend, style=indent), self._render(state_map(grid)))
+
+    def _latencies(self) -> Html:
+        split = time_split_card(self._data)
+        if not (waits := waits_of(self._data, None)):
+            return split
+        histograms = self._render(wait_histograms(waits, markup.shown))
+        return markup.join(split, histograms, percentiles_table(waits))
 
     def _lanes(
         self,
@@ -137,6 +162,9 @@ class _Report:
         for lane in stack.lanes:
             lane.plot.js_on_event("doubletap", reset)
         return self._embed(stack.layout)
+
+    def _render(self, plot: Any) -> Html:
+        return self._embed(hv.render(for_page(plot), backend="bokeh"))
 
     def _embed(self, model: Any) -> Html:
         element = f"plot-{len(self._plots)}"
