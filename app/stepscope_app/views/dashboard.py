@@ -66,10 +66,9 @@ class Details(View):
         self.tab = self._first_tab
         self.open_view: View | None = None
         self._pages = {name: column(min_height=400) for name in TABS}
-        tabs = widgets.tabs({TABS[name][0]: self._pages[name] for name in TABS}, styles=CARD)
-        tabs.param.watch(lambda event: self.open(list(TABS)[event.new]), "active")
+        pages = {TABS[name][0]: page for name, page in self._pages.items()}
         self.param.watch(self.redraw, "tab")
-        return tabs
+        return widgets.tabs(pages, lambda index: self.open(list(TABS)[index]), styles=CARD)
 
     def open(self, tab: str) -> None:
         self.tab = tab if tab in TABS else default_tab(self.selection)

@@ -12,6 +12,7 @@ from bokeh.document import Document
 import stepscope
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.diagnosis import diagnose
+from stepscope_app.plots.filters import is_fault
 from stepscope_app.views.base.cards import verdict_card
 from stepscope_app.views.dashboard import TABS, Dashboard
 from stepscope_app.views.server.page import Page
@@ -117,6 +118,7 @@ def test_a_stalled_run_has_no_green_badge(store):
     data = RunData(run.path)
     diagnosis = diagnose(data)
     assert 'class="badge live good">● live' in verdict_card(data, diagnosis)
+    assert is_fault(diagnosis.findings[0])
     diagnosis.findings[0].evidence["ongoing"] = True
     assert 'class="badge live error">● stalled' in verdict_card(data, diagnosis)
 

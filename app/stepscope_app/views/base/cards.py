@@ -8,6 +8,7 @@ from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import verdict
 from stepscope_app.findings.common.model import Finding, occurrence_table
 from stepscope_app.findings.diagnosis import Diagnosis, diagnose
+from stepscope_app.plots.filters import is_fault
 from stepscope_app.views.base import markup
 from stepscope_app.views.base.labels import finding_name
 from stepscope_app.views.base.markup import STYLE, Html, tag
@@ -34,7 +35,7 @@ def verdict_card(data: RunData, diagnosis: Diagnosis | None) -> Html:
         tag("span.figures", " · ".join(figures)),
     ]
     findings = diagnosis.findings if diagnosis else []
-    is_stalled = any(finding.evidence.get("ongoing") for finding in findings)
+    is_stalled = any(is_fault(one) and one.evidence.get("ongoing") for one in findings)
     problems = diagnosis.problems if diagnosis else []
     if len(problems) > MAX_PROBLEMS_SHOWN:
         problems = [*problems[:MAX_PROBLEMS_SHOWN], f"{len(problems) - MAX_PROBLEMS_SHOWN} more."]

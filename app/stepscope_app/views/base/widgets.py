@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,7 @@ def show(pane: Any, *contents: Content) -> None:
 
 def button(label: str, on_click: Callable[[], None], **options: Any) -> Any:
     widget = pn.widgets.Button(name=label, **_styled(options))
-    widget.on_click(lambda event: on_click())
+    widget.on_click(lambda event: _answer(on_click))
     return widget
 
 
@@ -50,7 +51,7 @@ def select(
 
 
 def multi_choice(name: str, on_change: Callable[[list[str]], object], **options: Any) -> Any:
-    """Returns a list of which several may be chosen. Its labels are read as HTML: escape them."""
+    """Returns a list of which several may be chosen. `update` gives it its labels."""
     return _bound(
         pn.widgets.MultiChoice(name=name, placeholder=name, **_styled(options)), on_change
     )
@@ -62,6 +63,9 @@ def search(name: str, on_change: Callable[[str], object], **options: Any) -> Any
 
 def update(widget: Any, value: object, labels: Mapping[str, str] | None = None) -> None:
     """Sets a widget to what the selection says, without taking that for the user's change."""
+    if labels is not None and isinstance(widget, pn.widgets.MultiChoice):
+        # Alone among the widgets, it reads its labels as HTML.
+        labels = {key: str(markup.join(label)) for key, label in labels.items()}
     options = {} if labels is None else {"options": _by_label(labels)}
     widget._is_updating = True
     try:
@@ -74,13 +78,15 @@ def table(rows: pd.DataFrame, **options: Any) -> Any:
     """Returns a read-only, sortable table. Cells are text, but column names are read as HTML."""
     defaults = {"disabled": True, "show_index": False, "sizing_mode": "stretch_width", "margin": 0}
     options = {**defaults, "layout": "fit_data_stretch", "theme": "simple", **options}
-    return pn.widgets.Tabulator(rows, stylesheets=[TABLE_STYLE], **options)
+    return _Table(rows, stylesheets=[TABLE_STYLE], **options)
 
 
-def tabs(pages: Mapping[str, Any], **options: Any) -> Any:
-    """Returns tabs for layouts, which are given by their titles."""
+def tabs(pages: Mapping[str, Any], on_change: Callable[[int], object], **options: Any) -> Any:
+    """Returns tabs for layouts, which are given by their titles. `on_change` gets an index."""
     options = {"align": "start", "sizing_mode": "stretch_width", **options}
-    return pn.Tabs(*pages.items(), css_classes=["tabs"], **_styled(options))
+    layout = pn.Tabs(*pages.items(), css_classes=["tabs"], **_styled(options))
+    layout.param.watch(lambda event: _answer(lambda: on_change(layout.active)), "active")
+    return layout
 
 
 def toolbar(*parts: Any, **options: Any) -> Any:
@@ -88,6 +94,21 @@ def toolbar(*parts: Any, **options: Any) -> Any:
     styles = {"flex-wrap": "wrap", "align-items": "center", "gap": "8px", "padding": "10px 14px"}
     styles |= options.pop("styles", {})
     return pn.Row(*parts, sizing_mode="stretch_width", margin=0, styles=styles, **options)
+
+
+class _Table(pn.widgets.Tabulator):
+    def on_click(self, callback: Callable[[Any], None], column: str | None = None) -> None:
+        super().on_click(partial(_answer, callback), column)
+
+
+def _answer(callback: Callable[..., object], *arguments: object) -> None:
+    """Calls back for what the user did. On a server, that is with the document's lock."""
+
+    def call() -> None:
+        callback(*arguments)
+
+    # Panel may answer an event without the lock, and then no Bokeh model may be changed.
+    pn.state.execute(call, schedule=True)
 
 
 def _styled(options: dict[str, Any]) -> dict[str, Any]:
@@ -105,5 +126,5 @@ def _by_label(labels: Mapping[str, str]) -> dict[str, str]:
 
 def _bound(widget: Any, on_change: Callable[[Any], object]) -> Any:
     widget._is_updating = False
-    widget.param.watch(lambda event: widget._is_updating or on_change(event.new), "value")
+    widget.param.watch(lambda event: widget._is_updating or _answer(on_change, event.new), "value")
     return widget

@@ -97,7 +97,8 @@ class Page:
 
     def open(self, query: link.Query) -> None:
         """Shows the verdict and findings of the run that a link names. `add_stage` goes on."""
-        self.close()
+        with _as_one_change():
+            self.close()
         self._wanted, self._awaited = link.first(query, "run"), None
         with self._showing_errors():
             self._list_runs()
@@ -114,7 +115,7 @@ class Page:
     def add_stage(self) -> None:
         """Adds the run's next views, and leaves the rest for after these have been sent."""
         if self.run is not None and not self.run.is_complete:
-            with self._showing_errors(), pn.io.hold():
+            with self._showing_errors(), _as_one_change():
                 self.run.add_stage()
             pn.state.execute(self.add_stage, schedule=True)
 
@@ -152,7 +153,7 @@ class Page:
         # Panel would drop a change between the browser's fetching the document and showing it.
         session = getattr(pn.state.curdoc and pn.state.curdoc.session_context, "session", None)
         if self.run is not None and session is not None and not session.connection_count:
-            with self._showing_errors():
+            with self._showing_errors(), _as_one_change():
                 self.run.add_stage()
 
     def _loaded(self) -> None:
@@ -218,6 +219,14 @@ class Page:
         widgets.update(self.picker, chosen, None if labels == self._labels else labels)
         self._labels = labels
         self.picker.visible = bool(self._paths)
+
+
+@contextlib.contextmanager
+def _as_one_change() -> Iterator[None]:
+    """Sends changes together, and has Bokeh search the document for its models only once."""
+    document = pn.state.curdoc
+    with pn.io.hold(), document.models.freeze() if document else contextlib.nullcontext():
+        yield
 
 
 def _message(title: str, *content: Content) -> Html:
