@@ -78,7 +78,7 @@ def table(rows: pd.DataFrame, **options: Any) -> Any:
     """Returns a read-only, sortable table. Cells are text, but column names are read as HTML."""
     defaults = {"disabled": True, "show_index": False, "sizing_mode": "stretch_width", "margin": 0}
     options = {**defaults, "layout": "fit_data_stretch", "theme": "simple", **options}
-    return _Table(rows, stylesheets=[TABLE_STYLE], **options)
+    return _Table(rows, stylesheets=[TABLE_STYLE], **options)  # type: ignore[no-untyped-call]
 
 
 def tabs(pages: Mapping[str, Any], on_change: Callable[[int], object], **options: Any) -> Any:
@@ -125,6 +125,10 @@ def _by_label(labels: Mapping[str, str]) -> dict[str, str]:
 
 
 def _bound(widget: Any, on_change: Callable[[Any], object]) -> Any:
+    def changed(event: Any) -> None:
+        if not widget._is_updating:
+            _answer(on_change, event.new)
+
     widget._is_updating = False
-    widget.param.watch(lambda event: widget._is_updating or _answer(on_change, event.new), "value")
+    widget.param.watch(changed, "value")
     return widget
