@@ -34,7 +34,7 @@ def stream_of(data: RunData, process: Process | None, host: Host | None = None) 
 def is_one_of_many(data: RunData, stream: Stream, process: Process | None) -> bool:
     """Whether like streams would stand for the process, or for the run, just as well."""
     is_own = stream.process is process
-    return any(
+    return stream.is_batch or any(
         other.group == stream.group and (other.process is process or not is_own)
         for other in _busiest_first(data)
         if other is not stream and other.overlaps(stream)

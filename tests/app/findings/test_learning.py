@@ -87,20 +87,20 @@ def test_an_onset_in_mid_episode_is_not_called_from_reset():
     )
 
 
-@pytest.mark.parametrize("envs", [1, 4])
+@pytest.mark.parametrize("envs", [1, 4, 300])
 def test_a_logged_nan_is_placed_in_an_env_only_if_there_is_no_other(envs):
     with stepscope.start():
         if envs == 1:
             env = stepscope.watch(spoilt_env(black, []), "train")
             play(env, 2)
         else:
-            env = stepscope.watch(gym.make_vec("Pendulum-v1", envs), "train")
+            env = stepscope.watch(gym.make_vec("CartPole-v1", envs), "train")
             env.reset(seed=0)
-            for _ in range(30):
+            for _ in range(5):
                 env.step(env.action_space.sample())
         stepscope.log(loss=float("nan"))
     (finding,) = findings("non_finite")
     (occurrence,) = finding.occurrences
-    expected = {1: ("train", "at episode 1, step 60"), 4: (None, "near step 120 of the run")}[envs]
-    assert occurrence.stream == expected[0]
-    assert expected[1] in finding.summary
+    assert occurrence.stream == ("train" if envs == 1 else None)
+    place = "at episode 1, step 60" if envs == 1 else f"near step {5 * envs:,} of the run"
+    assert place in finding.summary
