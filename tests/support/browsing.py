@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 from playwright.sync_api import expect
 
 from support import wait_for
+from support.lanes import drawn, grid_lines, point_in  # noqa: F401
 
 TIMEOUT_MS = 90_000
 BROWSER_FLAGS = [
@@ -76,40 +77,4 @@ def visible_range(page):
             const range = Bokeh.documents[0].get_model_by_name("timeline_range")
             return [range.start, range.end]
         }"""
-    )
-
-
-def drawn(page, lane, column):
-    """Returns the values in one column of a lane's data."""
-    return page.evaluate(
-        """([lane, column]) => Bokeh.documents[0].get_model_by_name(lane).renderers
-            .flatMap((renderer) => [...(renderer.data_source.data[column] ?? [])])""",
-        [lane, column],
-    )
-
-
-def grid_lines(page, lane):
-    """Returns the x of each grid line; none until the lane is drawn."""
-    return page.evaluate(
-        """(lane) => {
-            const plot = window.Bokeh?.documents[0]?.get_model_by_name(lane)
-            const grid = plot?.center.find((part) => part.type == "Grid" && part.dimension == 0)
-            const view = grid && Bokeh.index.find_one(grid)
-            return view?.grid_coords("major", false)[0].map((line) => line[0]) ?? []
-        }""",
-        lane,
-    )
-
-
-def point_in(page, lane, share):
-    """Returns where on the screen a lane is, this share of the way along its x axis."""
-    return page.evaluate(
-        """([lane, share]) => {
-            const view = Bokeh.index.get_one(Bokeh.documents[0].get_model_by_name(lane))
-            view.el.scrollIntoView({block: "center"})
-            const {left, top} = view.el.getBoundingClientRect()
-            const frame = view.frame.bbox
-            return [left + frame.left + share * frame.width, top + frame.vcenter]
-        }""",
-        [lane, share],
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import html
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from stepscope_app.data.contents import Has
@@ -48,7 +48,7 @@ def join(*contents: Content) -> Html:
 
 
 def tag(selector: str, *contents: Content, **attributes: object) -> Html:
-    """Returns an element, as in `tag("p.soft", text, data_value=3)`. Omits None and False."""
+    """Returns an element, as in `tag("p.soft", text, aria_level=3)`. Omits None and False."""
     name, *classes = selector.split(".")
     name = name or "div"
     attributes = {"class": " ".join(filter(None, classes)) or None, **attributes}
@@ -63,27 +63,6 @@ def tag(selector: str, *contents: Content, **attributes: object) -> Html:
 
 def _attribute(key: str, value: object) -> str:
     return shown(str(value)) if key in ("title", "alt") else str(value)
-
-
-def button(label: str, action: str, value: object = "", **attributes: object) -> Html:
-    return tag("button", label, data_action=action, data_value=value, **attributes)
-
-
-def choices(action: str, options: Mapping[str, str], chosen: str, style: str = "choices") -> Html:
-    """Returns a row of buttons, of which the chosen one is pressed."""
-    buttons = (
-        button(label, action, value, aria_pressed=str(value == chosen).lower())
-        for value, label in options.items()
-    )
-    return tag(f".{style}", buttons)
-
-
-def dropdown(action: str, options: Mapping[str, str], chosen: str, label: str) -> Html:
-    entries = (
-        tag("option", text, value=value, selected=value == chosen)
-        for value, text in options.items()
-    )
-    return tag("select", entries, data_action=action, aria_label=label)
 
 
 def table(headings: Iterable[str], rows: Iterable[Html], style: str = "") -> Html:

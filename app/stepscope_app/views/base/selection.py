@@ -29,11 +29,6 @@ DIAGNOSIS_BACKOFF_FACTOR = 5
 CLOSE_UP_STEPS = 60
 
 
-def toggled(names: list[str], name: str) -> list[str]:
-    """Returns the names with `name` removed if it is among them, and added if not."""
-    return [one for one in names if one != name] if name in names else [*names, name]
-
-
 def close_up(data: RunData, occurrence: pd.Series) -> tuple[float, float] | None:
     """Returns the range of time that shows an occurrence and what led up to it, or None."""
     if pd.isna(occurrence["start"]):

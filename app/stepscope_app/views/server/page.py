@@ -15,7 +15,7 @@ import panel as pn
 from stepscope.remote import mirror
 from stepscope.runinfo import catalog
 from stepscope.store.layout import Json
-from stepscope_app.views.base import markup, surface, widgets  # noqa: F401
+from stepscope_app.views.base import markup, widgets
 from stepscope_app.views.base.labels import run_label
 from stepscope_app.views.base.markup import Content, Html, tag
 from stepscope_app.views.base.view import column, explain
@@ -45,7 +45,8 @@ def serve_page(arguments: list[str]) -> None:
 
 def page(store: Path) -> Any:
     """Returns one visitor's page, or the reason why they may not see it."""
-    pn.extension("tabulator")  # A table in a tab that opens later needs its script on the page.
+    # A table in a later tab needs its script on the page. Signatures are slow, and for notebooks.
+    pn.extension("tabulator", apply_signatures=False)
     visit = Page(store)
     if refusal := access.refusal_reason():
         visit.show_message(_message("No access", tag("p", refusal)))
