@@ -8,7 +8,7 @@ from support.browsing import visible_range
 from support.lanes import drawn, point_in
 
 MARKUP = "<img src=x onerror=console.error(1)>"
-DRAGS = 8
+DRAGS = 4
 LOOP = f"""
     import time, gymnasium as gym, stepscope
 

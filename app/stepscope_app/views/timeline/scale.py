@@ -10,6 +10,7 @@ import numpy as np
 
 from stepscope import words
 from stepscope.store.schema import Array
+from stepscope_app.plots.binning.metrics import MAX_MAGNITUDE
 
 MAX_LOG_TICKS = 5
 
@@ -50,7 +51,7 @@ class Scale:
     def around(cls, *values: Array) -> Scale:
         """Returns a linear scale that holds the finite values, with a margin."""
         known = np.concatenate([np.zeros(0), *values])
-        known = known[np.isfinite(known)]
+        known = known[np.abs(known) < MAX_MAGNITUDE]
         if not len(known):
             return cls(0, 1, {})
         low, high = float(known.min()), float(known.max())
