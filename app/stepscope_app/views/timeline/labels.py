@@ -73,11 +73,13 @@ def minimap(whole: Viewport, visible: Viewport, unit: str) -> Html:
         shapes.append(tag("polygon", points=corners))
     frame = {"viewBox": f"0 0 100 {MINIMAP_HEIGHT}", "preserveAspectRatio": "none"}
     is_time = unit == "time" and whole.data.has(Has.CLOCK)
+    start, end = whole.data.time_range()
+    length = words.duration(end - start) if is_time else words.number(float(whole.axis.x(end)))
     return tag(
         ".minimap",
         tag("span.name", "Whole run"),
         tag("svg", shapes, **frame),
-        tag("span.length", words.duration(last - first) if is_time else words.number(last)),
+        tag("span.length", length),
         tag(".zoomed", tag("span.name", "Zoomed in")) if is_zoomed else _HINT,
     )
 

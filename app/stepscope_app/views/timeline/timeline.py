@@ -6,6 +6,7 @@ import html
 from typing import Any
 
 import numpy as np
+import panel as pn
 import param
 from bokeh import events, models
 
@@ -59,8 +60,8 @@ class Timeline(View):
             widgets.button("Whole run", lambda: change(window=None)),
         ]
         title = widgets.text(tag("h2", "Timeline"), sizing_mode=None, align="center")
-        self._zoom_buttons[0].styles = {"margin-left": "auto"}
-        return widgets.toolbar(title, self._axes, self._logged, *self._zoom_buttons)
+        zoom = pn.Row(*self._zoom_buttons, margin=0, styles={"gap": "4px", "margin-left": "auto"})
+        return widgets.toolbar(title, self._axes, self._logged, zoom)
 
     @property
     def _axis(self) -> Axis:
