@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 from typing import Any
 
 import numpy as np
@@ -100,8 +99,7 @@ class Timeline(View):
     def _show_controls(self) -> None:
         units = {unit: unit.capitalize() for unit in units_of(self.data)}
         widgets.update(self._axes, self.selection.axis, units)
-        # A MultiChoice reads its labels as HTML.
-        names = {name: html.escape(name) for name in metric_names(self.data)}
+        names = {name: name for name in metric_names(self.data)}
         widgets.update(self._logged, list(self._scalars), names)
         self._axes.visible, self._logged.visible = bool(units), bool(names)
         for button in self._zoom_buttons:
