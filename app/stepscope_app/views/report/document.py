@@ -159,8 +159,7 @@ class _Report:
         # With no server to bin anew, zooming in shows nothing more; a double click undoes it.
         extent = {"range": stack.x_range, "start": viewport.edges[0], "end": viewport.edges[-1]}
         reset = models.CustomJS(args=extent, code="range.setv({start, end})")
-        for lane in stack.lanes:
-            lane.plot.js_on_event("doubletap", reset)
+        stack.plot.js_on_event("doubletap", reset)
         return self._embed(stack.layout)
 
     def _render(self, plot: Any) -> Html:
