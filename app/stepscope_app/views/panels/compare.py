@@ -16,6 +16,7 @@ from stepscope import words
 from stepscope.errors import StepscopeError
 from stepscope.runinfo import catalog
 from stepscope.store.layout import Json
+from stepscope_app import own_memory
 from stepscope_app.comparing import diff
 from stepscope_app.comparing.divergence import Divergence, find_divergence
 from stepscope_app.data.run_data import RunData
@@ -49,11 +50,20 @@ def is_served() -> bool:
     return bool(pn.state.curdoc and pn.state.curdoc.session_context)
 
 
-def repeat(callback: Callable[[], None], seconds: float) -> Callable[[], None]:
+def repeat(
+    selection: Selection, callback: Callable[[], None], seconds: float
+) -> Callable[[], None]:
     """Calls back periodically on a served page or in a notebook. Returns what stops that."""
     if not (is_served() or "ipykernel" in sys.modules):
         return lambda: None
-    stop: Callable[[], None] = pn.state.add_periodic_callback(callback, int(1000 * seconds)).stop
+
+    @own_memory.measure(in_background=True)
+    def call() -> None:
+        callback()
+        if hasattr(selection, "push"):  # A notebook's views send their changes only when told to.
+            selection.push()
+
+    stop: Callable[[], None] = pn.state.add_periodic_callback(call, int(1000 * seconds)).stop
     return stop
 
 
@@ -65,8 +75,8 @@ def with_open_run(names: list[str], data: RunData) -> list[str]:
 class Comparison:
     """Shows in `layout` how runs of the open run's store differ, and follows those that live."""
 
-    def __init__(self, own: RunData) -> None:
-        self._own = own
+    def __init__(self, selection: Selection) -> None:
+        self._own = selection.data
         self._names: list[str] = []
         self._runs: dict[str, RunData] = {}
         self._divergence: tuple[object, Divergence] | None = None
@@ -80,7 +90,7 @@ class Comparison:
         self._controls = widgets.toolbar(self._unit, self._logged)
         parts = self._sentences, self._controls, self._legend, self._plots, self._tables
         self.layout = column(*parts, visible=False)
-        self.close = repeat(self.refresh, REFRESH_SECONDS)
+        self.close = repeat(selection, self.refresh, REFRESH_SECONDS)
 
     def show(self, names: list[str]) -> None:
         """Compares the runs in these folders of the store."""
@@ -91,15 +101,16 @@ class Comparison:
     def refresh(self) -> None:
         if time.monotonic() < self._next_refresh:
             return
+        began = time.thread_time()
         for run in self._runs.values():
             if run is not self._own and not run.record.is_complete:
                 with contextlib.suppress(StepscopeError):  # It was removed.
                     run.refresh()
         if [run.version for run in self._runs.values()] != self._drawn_versions:
             self._draw()
+        self._next_refresh = time.monotonic() + BACKOFF_FACTOR * (time.thread_time() - began)
 
     def _draw(self) -> None:
-        began = time.monotonic()
         with self._own.lock, pn.io.hold():
             notes = self._open_runs()
             self._drawn_versions = [run.version for run in self._runs.values()]
@@ -109,7 +120,6 @@ class Comparison:
             except (StepscopeError, OSError) as error:
                 self._runs = {}
                 self._draw_runs([f"A run can no longer be read: {error}"])
-        self._next_refresh = began + (1 + BACKOFF_FACTOR) * (time.monotonic() - began)
 
     def _open_runs(self) -> list[str]:
         """Opens the runs that are new, and returns a sentence for each that is left out."""
@@ -246,7 +256,7 @@ class Compare(View):
             "Add a run", self._choose, max_items=MAX_RUNS, sizing_mode="stretch_width"
         )
         self._note = widgets.text()
-        self._comparison = Comparison(self.data)
+        self._comparison = Comparison(self.selection)
         return column(widgets.toolbar(self._picker), self._note, self._comparison.layout)
 
     def draw(self) -> None:

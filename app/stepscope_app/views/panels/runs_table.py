@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,13 @@ from typing import Any
 import pandas as pd
 import panel as pn
 from bokeh.models.widgets.tables import HTMLTemplateFormatter
+from panel.io.model import JSCode
 from xxhash import xxh64_hexdigest
 
 from stepscope import words
 from stepscope.errors import StepscopeError
 from stepscope.remote import locations, mirror
+from stepscope_app import own_memory
 from stepscope_app.comparing.listing import ListedRun, listing_of
 from stepscope_app.findings.verdict_cache import summarize_verdict
 from stepscope_app.views.base import markup, widgets
@@ -29,11 +32,26 @@ MAX_CONFIG_COLUMNS = 12
 MAX_TITLE_CHARS = 30
 # These follow the config's columns, which matter more where there is no room for all.
 LAST_COLUMNS = ("duration", "disk")
-REFRESH_SECONDS = 1.5
+REFRESH_SECONDS = 1.0
+# A refresh draws the rows anew, so changes that nobody has asked for are shown only this often.
+MIN_REDRAW_SECONDS = 3.0
 # How long runs are read before the table is first shown, and then in the background each time.
 FIRST_READ_SECONDS = 0.3
-WORK_SECONDS = 0.7
+WORK_SECONDS = 0.5
 CELL_STYLE = Path(__file__).with_suffix(".css").read_text()
+_COLUMN_DEFAULTS = {
+    "sorterParams": {"alignEmptyValues": "bottom"},
+    # A browser drops a click whose element was drawn anew while the button was down.
+    "cellMouseDown": JSCode("""function (event, cell) {
+        cell.getTable().pressed = {target: event.target, row: cell.getData()._index}
+    }"""),
+    "cellMouseUp": JSCode("""function (event, cell) {
+        const {target, row} = cell.getTable().pressed ?? {}
+        cell.getTable().pressed = null
+        const isLost = row === cell.getData()._index && !target.isConnected
+        if (isLost && event.button === 0) event.target.click()
+    }"""),
+}
 
 _background = ThreadPoolExecutor(1, thread_name_prefix="stepscope-runs")
 
@@ -49,6 +67,7 @@ class RunsTable(View):
         self._has_links = compare.is_served()
         self._work: Future[None] | None = None
         self._problem = ""
+        self._drawn_at = 0.0
         self._state: object = None
         self._columns: object = None
         self._names: list[str] = []  # of the rows' folders
@@ -59,8 +78,8 @@ class RunsTable(View):
         self._search.param.watch(self.redraw, "value_input")
         self._clear = widgets.button("Untick all", lambda: self._choose([]))
         self._count, self._place = widgets.text(min_width=200, align="center"), column()
-        self._comparison = compare.Comparison(self.data)
-        self._stop = compare.repeat(self.refresh, REFRESH_SECONDS)
+        self._comparison = compare.Comparison(self.selection)
+        self._stop = compare.repeat(self.selection, self.refresh, REFRESH_SECONDS)
         toolbar = widgets.toolbar(self._search, self._count, self._clear)
         return column(toolbar, self._place, self._comparison.layout)
 
@@ -68,18 +87,20 @@ class RunsTable(View):
         """Shows what has been read so far, and has more read in the background."""
         if self._work is None or self._work.done():
             error = self._work.exception() if self._work else None
-            self._work = _background.submit(self._listing.work, WORK_SECONDS)
+            work = own_memory.measure(in_background=True)(self._listing.work)
+            self._work = _background.submit(work, WORK_SECONDS)
             if error is not None and not isinstance(error, StepscopeError):
                 raise error
             self._problem = str(error or "")
-        self.redraw()
+        if time.monotonic() - self._drawn_at >= MIN_REDRAW_SECONDS:
+            self.redraw()
 
     def draw(self) -> None:
         runs, query = self._runs(), self._search.value_input or ""
         ticked = [name for name in compare.chosen_runs.get(self.selection, ()) if name in runs]
         if (state := (runs, query, ticked, self._problem)) == self._state:
             return
-        self._state = state
+        self._state, self._drawn_at = state, time.monotonic()
         # Oldest first, so that a new run moves no row whose tick is on its way from the browser.
         shown = {
             name: runs[name] for name in reversed(runs) if run_cells.matches(runs[name], query)
@@ -164,7 +185,7 @@ class RunsTable(View):
             selection=ticks,
             pagination="local",
             page_size=PAGE_ROWS,
-            configuration={"columnDefaults": {"sorterParams": {"alignEmptyValues": "bottom"}}},
+            configuration={"columnDefaults": _COLUMN_DEFAULTS},
         )
         self.table.stylesheets = [STYLE, *self.table.stylesheets, CELL_STYLE]
         self.table.param.watch(self._ticked, "selection")
