@@ -177,13 +177,13 @@ def describe_settings(runs: Sequence[RunSummary]) -> str:
     different, same, unknown = [], [], []
     for name, read in readers.items():
         values = [read(run._manifest) for run in runs]
-        if not (all if name == "versions" else any)(map(_is_known, values)):
+        if not (any if name == "config" else all)(map(_is_known, values)):
             unknown.append(name)
         elif keys := list(settings.varying(values)):
             different.append(f"{name} ({words.listing(keys)})" if any(keys) else name)
         else:
             same.append(name)
-    lists = {"Different": different, "The same": same, "Not recorded": unknown}
+    lists = {"Different": different, "The same": same, "Unknown": unknown}
     return " ".join(f"{lead}: {words.listing(names)}." for lead, names in lists.items() if names)
 
 

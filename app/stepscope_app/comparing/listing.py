@@ -9,6 +9,7 @@ import math
 import os
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from stepscope.errors import StepscopeError, describe
@@ -53,24 +54,30 @@ class Listing:
         self._next_diagnosis: dict[Path, float] = {}
 
     def work(self, seconds: float, diagnoses: bool = True) -> None:
-        """Reads what is due for about this long, then diagnoses runs that have no verdict."""
+        """Reads runs for about this long, then for as long diagnoses those that have no verdict."""
         if not self._lock.acquire(blocking=False):
             return
         try:
             if time.monotonic() >= self._next_listing:
                 self._list()
-            deadline = time.monotonic() + seconds
-            tasks = [(self._read, self._next_read)]
+            self._do_due(self._read, self._next_read, seconds)
             # Diagnosing a remote store's runs would download them all.
             if diagnoses and not self.is_remote:
-                tasks.append((self._diagnose, self._next_diagnosis))
-            for task, due in tasks:
-                for path in sorted(self.runs, key=lambda path: due.get(path, 0)):
-                    if not due.get(path, 0) <= time.monotonic() <= deadline:
-                        break
-                    self.runs = {**self.runs, path: task(path)}
+                self._do_due(self._diagnose, self._next_diagnosis, seconds)
         finally:
             self._lock.release()
+
+    def _do_due(
+        self, task: Callable[[Path], ListedRun], due: dict[Path, float], seconds: float
+    ) -> None:
+        """Updates the runs whose time has come: live ones first, then the longest due."""
+        began = time.monotonic()
+        paths = [path for path in self.runs if due.get(path, math.inf) <= began]
+        paths.sort(key=lambda path: (self.runs[path].overview.status != "running", due[path]))
+        for path in paths:
+            self.runs = {**self.runs, path: task(path)}
+            if time.monotonic() > began + seconds:
+                break
 
     def _list(self) -> None:
         self._manifests = dict(catalog.list_runs(self._store))
@@ -79,9 +86,7 @@ class Listing:
             or ListedRun(Overview(path, one["id"], one["name"], one["created"]), config_of(one))
             for path, one in self._manifests.items()
         }
-        for due in self._next_read, self._next_diagnosis:
-            for path in set(due).difference(self.runs):
-                del due[path]
+        self._next_read = {path: self._next_read.get(path, 0) for path in self.runs}
         self._next_listing = time.monotonic() + LIVE_REFRESH_SECONDS
 
     def _read(self, path: Path) -> ListedRun:

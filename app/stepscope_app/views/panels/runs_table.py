@@ -32,12 +32,21 @@ MAX_CONFIG_COLUMNS = 12
 MAX_TITLE_CHARS = 30
 # These follow the config's columns, which matter more where there is no room for all.
 LAST_COLUMNS = ("duration", "disk")
+# A column keeps the width of its first cells, and these are filled in later.
+WIDTH_PIXELS = {
+    "status": 108,
+    "steps": 88,
+    "reward": 130,
+    "finding": 204,
+    "duration": 82,
+    "disk": 70,
+}
 REFRESH_SECONDS = 1.0
 # A refresh draws the rows anew, so changes that nobody has asked for are shown only this often.
 MIN_REDRAW_SECONDS = 3.0
 # How long runs are read before the table is first shown, and then in the background each time.
 FIRST_READ_SECONDS = 0.3
-WORK_SECONDS = 0.5
+WORK_SECONDS = 0.4
 CELL_STYLE = Path(__file__).with_suffix(".css").read_text()
 _COLUMN_DEFAULTS = {
     "sorterParams": {"alignEmptyValues": "bottom"},
@@ -176,6 +185,7 @@ class RunsTable(View):
         self.table = widgets.table(
             frame,
             titles=titles,
+            widths=WIDTH_PIXELS,
             formatters={
                 one: HTMLTemplateFormatter(template=f"<%= {one}_html %>") for one in titles
             },
