@@ -23,7 +23,9 @@ from stepscope_app.findings.diagnosis import diagnose
 from stepscope_app.findings.verdict_cache import load_verdict, save_verdict, summarize_verdict
 
 LIVE_REFRESH_SECONDS = 3.0
-# An ended run changes only when a host ships its last files late.
+# For this long after a run's end, its monitor may still be sealing segments and counting steps.
+MAX_SEALING_SECONDS = 30.0
+# Later it changes only when a host ships its last files late.
 ENDED_REFRESH_SECONDS = 120.0
 # A live run is read from its start each time, so it waits this many times as long as that took.
 DIAGNOSIS_BACKOFF_FACTOR = 30
@@ -92,8 +94,9 @@ class Listing:
     def _read(self, path: Path) -> ListedRun:
         before, manifest = self.runs[path], self._manifests[path]
         now, saved = overview(path, manifest), load_verdict(path)
-        is_live = now.status == "running"
-        interval = LIVE_REFRESH_SECONDS if is_live else ENDED_REFRESH_SECONDS
+        has_just_ended = 0 <= time.time() - (now.end or 0) < MAX_SEALING_SECONDS
+        is_changing = now.status == "running" or has_just_ended
+        interval = LIVE_REFRESH_SECONDS if is_changing else ENDED_REFRESH_SECONDS
         self._next_read[path] = time.monotonic() + interval
         if saved or now.error:
             self._next_diagnosis[path] = math.inf

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 import stepscope
+from stepscope.runinfo.overview import overviews
 from stepscope_app.comparing.listing import Listing
 from stepscope_app.data.run_data import RunData
 from stepscope_app.plots.outline import Outline
@@ -13,7 +14,7 @@ from stepscope_app.views.base.selection import Selection
 from stepscope_app.views.panels.about import about_card
 from stepscope_app.views.panels.run_cells import matches, varying_keys
 from stepscope_app.views.panels.runs_table import RunsTable
-from support import SceneEnv, play
+from support import SceneEnv, play, wait_for
 from support.diagnosing import black, spoilt_env
 
 MARKUP = "<img src=x onerror=window.ran=1>"
@@ -27,9 +28,11 @@ def record(name, config=None, env=None):
     return recording.path
 
 
+@pytest.mark.slow
 def test_a_listing_fills_in_verdicts_and_then_reads_no_steps(store):
     healthy = record("healthy", {"opt": {"lr": 0.1}, "seed": 1, "note": "x"})
     spoilt = record("spoilt", {"opt": {"lr": 0.15}, "seed": 1}, spoilt_env(black, [(1, 20, 60)]))
+    wait_for(lambda: all(run.steps for run in overviews(store)))  # The monitors have finished.
     listing = Listing(store)
     listing.work(60, diagnoses=False)
     assert [run.verdict for run in listing.runs.values()] == [None, None]
@@ -122,7 +125,7 @@ def test_a_refresh_keeps_sort_filter_and_ticks(programs, visit):
     expect(page.get_by_text("1 of 4 runs · 2 ticked")).to_be_visible()
 
     open_tab(page, "Compare runs")
-    for picker in ("Logged values", "Add a run"):
+    for picker in ("Plot a logged value", "Add a run"):
         page.get_by_placeholder(picker).click()
         expect(page.get_by_role("option", name=MARKUP)).to_be_visible()
         page.keyboard.press("Escape")

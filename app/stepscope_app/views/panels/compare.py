@@ -83,7 +83,9 @@ class Comparison:
         self._drawn_versions: list[int] = []
         self._next_refresh = 0.0
         self._unit = widgets.choices(UNITS, lambda unit: self._draw())
-        self._logged = widgets.multi_choice("Logged values", lambda names: self._draw(), width=260)
+        self._logged = widgets.multi_choice(
+            "Plot a logged value", lambda names: self._draw(), width=260
+        )
         self._sentences, self._legend, self._tables = widgets.text(), widgets.text(), widgets.text()
         self._panes: dict[str, PlotPane] = {}
         self._plots = column()
@@ -146,7 +148,7 @@ class Comparison:
             notes.append(f"Not plotted, for lack of {unit}s: {words.listing(lacking)}.")
         names = sorted({name for run in runs.values() for name in metric_names(run)})
         kept = [name for name in self._logged.value if name in names]
-        widgets.update(self._logged, kept, {name: markup.join(name) for name in names})
+        widgets.update(self._logged, kept, {name: name for name in names})
         self._logged.visible, self._unit.visible = bool(names), has_clock
         summaries = [diff.RunSummary.of(run) for run in runs.values()]
         sentences: list[Content] = []
@@ -268,7 +270,7 @@ class Compare(View):
         chosen = [name for name in chosen_runs.get(self.selection, ()) if name in runs]
         usual = (same_name if len(same_name) > 1 else list(runs))[:INITIAL_RUNS]
         labels = {
-            name: markup.join(_label(one), ", ", local_time(one["created"], "%b %d %H:%M"))
+            name: f"{_label(one)}, {local_time(one['created'], '%b %d %H:%M')}"
             for name, one in runs.items()
         }
         widgets.update(self._picker, with_open_run(chosen, self.data)[:MAX_RUNS] or usual, labels)
