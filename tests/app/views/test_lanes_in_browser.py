@@ -1,5 +1,7 @@
 """The lanes of a live run in a real browser."""
 
+import itertools
+
 import pytest
 from playwright.sync_api import expect
 
@@ -51,7 +53,8 @@ def test_every_drag_zooms_a_live_run_that_has_gpus(programs, compiler, tmp_path,
         page.evaluate("window.ranges = []")
         page.mouse.up()
         expect(page.get_by_text("Zoomed in")).to_be_visible()
-        ranges = page.evaluate("window.ranges")
+        # An update just before the button is let go signals a change, but moves nothing.
+        ranges = list(itertools.dropwhile([0, end].__eq__, page.evaluate("window.ranges")))
         assert ranges
         for shown in ranges:
             assert shown == pytest.approx([0.3 * end, 0.6 * end], rel=0.02)
