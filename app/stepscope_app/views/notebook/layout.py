@@ -13,7 +13,7 @@ from stepscope_app.plots.filters import is_fault
 from stepscope_app.views.base import widgets
 from stepscope_app.views.base.cards import status_badge
 from stepscope_app.views.base.markup import STYLE, tag
-from stepscope_app.views.base.selection import Selection
+from stepscope_app.views.base.selection import USER_CHOICES, Selection
 from stepscope_app.views.base.view import CARD, View, column
 from stepscope_app.views.dashboard import PARTS, TABS, Dashboard, ViewFactory
 from stepscope_app.views.notebook import frontend, outputs
@@ -69,13 +69,15 @@ class NotebookView(pn.Column):
         self._parts: list[View] = []
         self._open()
 
-    def push(self) -> None:
+    def push(self, *events: object) -> None:
         # For a layout of the user's that holds this one. Panel sends only changes of its own.
         pn.io.push_notebook(self)
 
     def close(self) -> None:
         with self.selection.data.lock:
             self.selection.unsubscribe(self)
+            if self._parts:
+                self.selection.param.unwatch(self._watcher)
             while self._parts:
                 self._parts.pop().close()
 
@@ -93,6 +95,8 @@ class NotebookView(pn.Column):
                 widgets.toolbar(*(view.layout for view in header), styles={"padding": "6px 14px"}),
                 column(*(view.layout for view in body), styles=CARD if name in TABS else {}),
             ]
+            # Its precedence puts it after the parts' own watchers, which redraw them.
+            self._watcher = selection.param.watch(self.push, list(USER_CHOICES), precedence=1)
             selection.subscribe(self)
 
     def _get_model(self, *args: Any, **options: Any) -> Any:
