@@ -58,3 +58,25 @@ def test_measuring_starts_no_run(store):
     with own_memory.measure():
         np.ones(int(50 * MB), np.uint8)
     assert not store.exists()
+
+
+@pytest.mark.slow
+def test_loading_a_view_is_no_leak_but_one_beside_a_live_view_is(programs):
+    result = programs.run(
+        """
+        import time, stepscope
+        from support import SceneEnv, of_kind, play
+
+        env = stepscope.watch(SceneEnv())
+        run = stepscope.open_run()
+        view = run.view("timeline")
+        print(len(of_kind(run, "memory_leak")))
+        kept, version = [], view.selection.version
+        while len(kept) < 100 or view.selection.version < version + 2:
+            kept.append(b"x" * 1_000_000)
+            play(env, 1)
+            time.sleep(0.05)
+        print(len(of_kind(run, "memory_leak")))
+        """
+    )
+    assert (result.returncode, result.stdout.split()) == (0, ["0", "1"]), result.stderr

@@ -149,9 +149,9 @@ print("watchers:", len(run._selection.param.watchers["version"]["value"]))""",
             jupyter.command(page, "notebook:run-cell", cell)
         expect(header).to_contain_text(re.compile("● live.*40 steps"))
         expect(timeline.get_by_text("Still picture")).to_be_hidden()
-        assert "Frames turn black" not in page.evaluate(TIMELINE)["texts"]
+        assert "Blank frames" not in page.evaluate(TIMELINE)["texts"]
         (tmp_path / "go-on").touch()
-        wait_until("texts.includes('Frames turn black')")
+        wait_until("texts.includes('Blank frames')")
         expect(header).to_contain_text("100 steps")
         assert stepscope.open_run().status == "running"
 

@@ -11,6 +11,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+import panel as pn
 from bokeh.document import Document
 from panel.io.model import diff
 
@@ -20,6 +21,8 @@ from stepscope_app.views.notebook.following import FollowedSelection
 
 # A browser that hears nothing of a live run for this long after an update is due shows the still.
 MAX_SILENCE_SECONDS = 30
+# An idle kernel looks this often for changes that a view's own timer has made.
+IDLE_CHECK_MILLISECONDS = 500
 
 
 class Channel:
@@ -40,6 +43,7 @@ class Channel:
         document.hold("combine")  # For good: `push` takes the changes from there.
         self._manager = frontend.shell().kernel.comm_manager
         self._manager.register_target(name, self._connect)
+        self._timer = pn.state.add_periodic_callback(self._push_any, IDLE_CHECK_MILLISECONDS)
 
     def push(self) -> None:
         """Sends the document's changes, or else a sign of life."""
@@ -60,10 +64,15 @@ class Channel:
 
     def close(self) -> None:
         self._is_closed = True
+        self._timer.stop()
         self._manager.unregister_target(self._name, self._connect)
         if self._outgoing is not None:
             self._outgoing.send({"expires": 0})
             self._outgoing.close()
+
+    def _push_any(self) -> None:
+        if self._document.callbacks._held_events:
+            self._selection.push()
 
     def _message(self, **content: object) -> dict[str, object]:
         selection = self._selection

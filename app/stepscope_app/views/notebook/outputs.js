@@ -126,4 +126,8 @@ async function showLive(script, version, name) {
   setLive(false)
   remove?.()
   outgoing.send({cleared: true})
+  if (!script.closest(".jp-Cell")) {
+    window.stepscopeStills?.[name]?.remove?.()
+    delete window.stepscopeStills?.[name]
+  }
 }

@@ -21,6 +21,11 @@ from stepscope_app.views.notebook.frontend import THEME_STYLE
 _SCRIPT = Path(__file__).with_name("outputs.js").read_text()
 # JupyterLab would read users' text between dollar signs as TeX.
 _OUTPUT = ".stepscope-output.tex2jax_ignore.mathjax_ignore"
+_PAST_BADGES = {
+    status_badge("running"): "was running",
+    status_badge("running", is_stalled=True): "was stalled",
+    tag("span.badge.good", "running"): "was running",  # a process
+}
 
 
 def card(data: RunData) -> str:
@@ -67,8 +72,8 @@ def _card(data: RunData) -> Html:
 
 def _not_live(text: str) -> str:
     """Replaces each live badge in HTML or JSON. Panel's HTML panes hold theirs escaped."""
-    for is_stalled, past in ((False, "was running"), (True, "was stalled")):
-        badges = status_badge("running", is_stalled), tag("span.badge", past)
+    for live, past in _PAST_BADGES.items():
+        badges = live, tag("span.badge", past)
         for old, new in (badges, map(html.escape, badges)):
             text = text.replace(old, new).replace(json.dumps(old)[1:-1], json.dumps(new)[1:-1])
     return text
