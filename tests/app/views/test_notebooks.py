@@ -42,7 +42,8 @@ def of_type(outputs, mime):
 
 def pictured(outputs):
     """Returns the JSON of the plots in the last still picture among the outputs."""
-    *_, packed = re.findall(r'"(H4sI[^"]+)"', "".join(of_type(outputs, "text/html")))
+    *_, picture = (page for page in of_type(outputs, "text/html") if 'class="still-card"' in page)
+    (packed,) = re.findall(r'"(H4sI[^"]+)"', picture)
     return gzip.decompress(base64.b64decode(packed)).decode()
 
 
