@@ -1,12 +1,12 @@
 """The table of runs, Compare and About."""
 
+import contextlib
 import re
 import shutil
 
 import pytest
 
 import stepscope
-from stepscope.runinfo.overview import overviews
 from stepscope_app.comparing.listing import Listing
 from stepscope_app.data.run_data import RunData
 from stepscope_app.plots.outline import Outline
@@ -32,16 +32,20 @@ def record(name, config=None, env=None):
 def test_a_listing_fills_in_verdicts_and_then_reads_no_steps(store):
     healthy = record("healthy", {"opt": {"lr": 0.1}, "seed": 1, "note": "x"})
     spoilt = record("spoilt", {"opt": {"lr": 0.15}, "seed": 1}, spoilt_env(black, [(1, 20, 60)]))
-    wait_for(lambda: all(run.steps for run in overviews(store)))  # The monitors have finished.
     listing = Listing(store)
     listing.work(60, diagnoses=False)
     assert [run.verdict for run in listing.runs.values()] == [None, None]
     listing.work(60)
     assert listing.runs[healthy].verdict["returns"] == [20.0] * 3
     assert listing.runs[spoilt].verdict["kind"] == "blank_frames"
-    files = (path for path in spoilt.rglob("*") if path.is_file())
-    assert listing.runs[spoilt].disk_bytes == sum(path.stat().st_size for path in files)
 
+    def has_size_of_sealed_run():
+        listing.work(60)
+        with contextlib.suppress(FileNotFoundError):
+            size = sum(path.stat().st_size for path in spoilt.rglob("*") if path.is_file())
+            return not any(store.rglob("calls-*.npy")) and listing.runs[spoilt].disk_bytes == size
+
+    wait_for(has_size_of_sealed_run)
     for segment in store.glob("*/hosts/*/*/calls-*"):
         segment.unlink()
     later = Listing(store)
@@ -127,7 +131,7 @@ def test_a_refresh_keeps_sort_filter_and_ticks(programs, visit):
     open_tab(page, "Compare runs")
     for picker in ("Plot a logged value", "Add a run"):
         page.get_by_placeholder(picker).click()
-        expect(page.get_by_role("option", name=MARKUP)).to_be_visible()
+        expect(page.locator(".is-open .choices__item--choice", has_text=MARKUP)).to_be_visible()
         page.keyboard.press("Escape")
     expect(page.locator("tr", has_text=f"{MARKUP}10")).to_contain_text(f"{MARKUP}2")
     assert page.evaluate("window.ran") is None

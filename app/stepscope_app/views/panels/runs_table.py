@@ -101,7 +101,9 @@ class RunsTable(View):
             if error is not None and not isinstance(error, StepscopeError):
                 raise error
             self._problem = str(error or "")
-        if time.monotonic() - self._drawn_at >= MIN_REDRAW_SECONDS:
+        # New rows would undo a tick that Panel has received and not yet passed on.
+        has_pending_input = bool(getattr(self.table, "_events", None))
+        if time.monotonic() - self._drawn_at >= MIN_REDRAW_SECONDS and not has_pending_input:
             self.redraw()
 
     def draw(self) -> None:
