@@ -21,6 +21,7 @@ import numpy as np
 import psutil
 from playwright.sync_api import sync_playwright
 
+from stepscope import words
 from stepscope.runinfo.overview import overviews
 from stepscope_app.data.run_data import RunData
 from stepscope_app.views.base.selection import Selection
@@ -57,7 +58,7 @@ const watch = () => {
     const shows = (selector) => shadow_el?.querySelector(selector)?.checkVisibility(
       {visibilityProperty: true}
     )
-    const isVerdict = model.text?.includes("No fault found") && shows(".verdict h1")
+    const isVerdict = /No fault found/.test(model.text) && shows(".verdict h1")
     const isFindings = /No findings|finding /.test(model.text) && shows(".empty, .finding")
     const isPlot = ["plot", "timeline"].includes(model.name) && view.has_finished()
     if (isVerdict) painted.verdict ??= performance.now()
@@ -172,11 +173,12 @@ def painting(store):
         for name in [*times] * 3:
             times[name].append(paint(page, f"{address}?run={name}")["all"])
             peak = max(peak, server.memory_info().rss)
-        slowest = max(drawn(page, "LatencyLane", "top"))
+        tooltips = drawn(page, "LatencyLane", "text")
     medians = [statistics.median(times[name]) for name in ("long", "short")]
     report("paint: ten million steps, against ten thousand", *medians, "3x")
     print(f"server's memory after 7 sessions: {peak / 1e6:.0f} MB (target: under 1,000)")
-    print(f"slowest step drawn, zoomed out: {slowest:.3f} s (injected: {SLOW_STEP_SECONDS} s)")
+    slow = words.duration(SLOW_STEP_SECONDS)
+    print(f"the one step of {slow} is drawn, zoomed out: {f'step: {slow}' in tooltips}")
 
 
 def opened(path):

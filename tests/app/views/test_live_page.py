@@ -113,6 +113,7 @@ def test_back_and_forward_restore_the_view_and_a_click_is_answered_in_sight(stor
     second = SyntheticRun(store, "second").add(400).finish().path.name
     page = visit(f"{serve()}?run=first&tab=about")
     expect(page).to_have_url(re.compile(f"run={first}.*tab=about"))
+    expect(page.locator("script[src*=mathjax]")).to_have_count(0)  # It would slow the first paint.
     open_tab(page, "Processes")
     expect(page).to_have_url(re.compile("tab=processes"))
     whole, entries = visible_range(page), page.evaluate("history.length")

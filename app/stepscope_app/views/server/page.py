@@ -80,6 +80,8 @@ class Page:
     def template(self) -> Any:
         """Returns the page. Each slot is a root, so that Bokeh lays it out apart from the rest."""
         items = {"runs": self.picker, "browser": self.browser, **self.slots}
+        # If a root is an HTML pane, Panel has the browser load MathJax's 1.8 MB.
+        items["message"] = column(items["message"])
         template = pn.Template(_TEMPLATE, items={f"{name}_root": items[name] for name in items})
         template.add_variable("style", markup.STYLE + markup.LAYOUT_STYLE + _STYLE)
         template.add_variable("script", markup.BEHAVIOUR + _SCRIPT)
