@@ -109,7 +109,7 @@ def test_stepscope_serve_listens_on_loopback_only(programs, visit):
 
 @pytest.mark.slow
 def test_back_and_forward_restore_the_view_and_a_click_is_answered_in_sight(store, serve, visit):
-    first = SyntheticRun(store, "first").add(4000, slow_step=2000).finish().path.name
+    first = SyntheticRun(store, "first").add(40_000, slow_step=20_000).finish().path.name
     second = SyntheticRun(store, "second").add(400).finish().path.name
     page = visit(f"{serve()}?run=first&tab=about")
     expect(page).to_have_url(re.compile(f"run={first}.*tab=about"))
@@ -135,7 +135,7 @@ def test_back_and_forward_restore_the_view_and_a_click_is_answered_in_sight(stor
     assert page.evaluate("history.length") == entries + 2
 
     page.go_back()
-    expect(page.locator(".figures")).to_contain_text("4,179 steps")
+    expect(page.locator(".figures")).to_contain_text("40,198 steps")
     expect(page.locator(".bk-tab.bk-active")).to_have_text("Processes")
     assert visible_range(page) == pytest.approx(zoomed, abs=1e-4)
     page.go_back()

@@ -3,6 +3,7 @@
 import gc
 import shutil
 import weakref
+from dataclasses import replace
 from urllib.parse import parse_qs
 
 import gymnasium as gym
@@ -12,7 +13,6 @@ from bokeh.document import Document
 import stepscope
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.diagnosis import diagnose
-from stepscope_app.plots.filters import is_fault
 from stepscope_app.views.base.cards import verdict_card
 from stepscope_app.views.dashboard import TABS, Dashboard
 from stepscope_app.views.server.page import Page
@@ -118,9 +118,9 @@ def test_a_stalled_run_has_no_green_badge(store):
     data = RunData(run.path)
     diagnosis = diagnose(data)
     assert 'class="badge live good">● live' in verdict_card(data, diagnosis)
-    assert is_fault(diagnosis.findings[0])
-    diagnosis.findings[0].evidence["ongoing"] = True
-    assert 'class="badge live error">● stalled' in verdict_card(data, diagnosis)
+    for severity, badge in [("error", 'error">● stalled'), ("info", 'good">● live')]:
+        stall = replace(diagnosis.findings[0], severity=severity, evidence={"ongoing": True})
+        assert badge in verdict_card(data, replace(diagnosis, findings=[stall]))
 
 
 def test_a_new_diagnosis_keeps_the_findings_buttons(store):
