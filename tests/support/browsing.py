@@ -72,9 +72,12 @@ def numbers(page, name):
 
 
 def visible_range(page):
-    return page.evaluate(
+    """Returns the x range of the lanes, once they are on the page."""
+    # Among the views, since the document keeps the models of an earlier run for a while.
+    return page.wait_for_function(
         """() => {
-            const range = Bokeh.documents[0].get_model_by_name("timeline_range")
-            return [range.start, range.end]
+            const views = [...(window.Bokeh?.index.all_views() ?? [])]
+            const range = views.find((view) => view.model.name == "timeline")?.model.x_range
+            return range && [range.start, range.end]
         }"""
-    )
+    ).json_value()

@@ -3,7 +3,6 @@
 import gc
 import shutil
 import weakref
-from dataclasses import replace
 from urllib.parse import parse_qs
 
 import gymnasium as gym
@@ -118,9 +117,11 @@ def test_a_stalled_run_has_no_green_badge(store):
     data = RunData(run.path)
     diagnosis = diagnose(data)
     assert 'class="badge live good">● live' in verdict_card(data, diagnosis)
+    [stall] = diagnosis.findings
+    stall.evidence["ongoing"] = True
     for severity, badge in [("error", 'error">● stalled'), ("info", 'good">● live')]:
-        stall = replace(diagnosis.findings[0], severity=severity, evidence={"ongoing": True})
-        assert badge in verdict_card(data, replace(diagnosis, findings=[stall]))
+        stall.severity = severity
+        assert badge in verdict_card(data, diagnosis)
 
 
 def test_a_new_diagnosis_keeps_the_findings_buttons(store):
