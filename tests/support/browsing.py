@@ -66,6 +66,11 @@ def pick(page, name, label):
     page.get_by_role("combobox", name=name, exact=True).select_option(label=label)
 
 
+def add_logged_value(page, name):
+    page.get_by_placeholder("Logged values").click()
+    page.get_by_role("option", name=name).click()
+
+
 def numbers(page, name):
     """Locates one of the inspector's figures."""
     return page.locator(".numbers div", has=page.get_by_text(name, exact=True)).locator("dd")

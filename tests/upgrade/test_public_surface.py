@@ -25,8 +25,8 @@ from support.recording import record
 
 NAMES = """Anomaly AnomalyError StepscopeError StepscopeWarning finish import_runs log mark
     open_run phase start stream watch"""
-RUN = """console episodes events findings frame gpus id manifest metrics name path phases problems
-    processes resources sql status steps view"""
+RUN = """console diff episodes events findings frame gpus id manifest metrics name path phases plot
+    problems processes resources sql status steps view"""
 COLUMNS = {
     "steps": "stream episode step time duration gap reward terminated truncated frame_hash"
     " transitions",
@@ -67,6 +67,8 @@ RUN_METHODS = {
     "sql": "(self, query, parameters=None)",
     "frame": "(self, episode, step, stream=None, key=None)",
     "findings": "(self, thresholds=None, detectors=())",
+    "plot": "(self, name='reward', *, x='time', stream=None)",
+    "diff": "(self, other)",
     "view": "(self, name='dashboard')",
 }
 STREAM_METHODS = {"reset": "observation", "step": "observation reward terminated truncated"}
@@ -80,13 +82,14 @@ COMMANDS = {
     "sync": "run",
     "import": "paths --name --one-run",
     "diagnose": "run --json --fail-on --follow --set",
+    "diff": "a b --json",
     "report": "run -o --output --anonymize",
 }
 FINDING_KINDS = """aliased_observation blank_frames corrupt_frames cpu_contention crash
     duplicate_streams endless_episode exception frozen_frames gpu_error gpu_memory gpu_throttle
     handle_leak killed known_error latency_spike memory_leak memory_pressure memory_spike non_finite
     shape_change slowdown stale_reset stall straggler"""
-STATUSES = "running finished failed crashed killed interrupted lost"  # `imported`: tests/formats
+STATUSES = "running finished failed crashed killed interrupted lost"  # `imported`: test_format_1
 OUTCOMES = """running clean exception exit_code crash out_of_memory killed terminated interrupted
     unknown"""
 VARIABLES = """STEPSCOPE_ALLOW_REMOTE STEPSCOPE_CONSOLE_MB STEPSCOPE_DIR STEPSCOPE_DISABLE

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from support import cli, cli_in_process, wait_for
-from support.browsing import finding, numbers, open_tab, point_in, visible_range
+from support.browsing import add_logged_value, finding, numbers, open_tab, point_in, visible_range
 
 
 @pytest.mark.slow
@@ -19,31 +19,33 @@ def test_frozen_episodes_and_black_frames_of_the_demo(serve, visit, tmp_path):
     # B: the worst finding is inspected without a click.
     expect(page.get_by_role("heading", level=1)).to_contain_text("episode 42, step 81")
     expect(finding(page, "Blank frames")).to_contain_text("follows an update of about")
-    expect(page.locator("figure", has_text="Last good frame")).to_contain_text("step 80")
+    expect(page.locator("figure:visible", has_text="Last good frame")).to_contain_text("step 80")
     whole = visible_range(page)
     page.get_by_role("button", name="Next").click()
-    expect(page.locator("figure", has_text="First bad frame")).to_contain_text(
+    expect(page.locator("figure:visible", has_text="First bad frame")).to_contain_text(
         "episode 44, step 141"
     )
     wait_for(lambda: visible_range(page)[0] > whole[0])
-    page.get_by_label("Filmstrip").fill("0")
-    expect(page.locator("figure").last).not_to_contain_text("First bad frame")
+    page.get_by_role("radio").first.check()
+    expect(page.locator("figure:visible").last).not_to_contain_text("First bad frame")
 
     # A
     finding(page, "Frozen frames").click()
     expect(finding(page, "Frozen frames")).to_contain_text(
         re.compile("7 of 64 episodes.*memory", re.S)
     )
-    expect(page.locator("figure", has_text="First bad frame")).to_contain_text("episode 4, step 0")
+    expect(page.locator("figure:visible", has_text="First bad frame")).to_contain_text(
+        "episode 4, step 0"
+    )
     open_tab(page, "Affected against healthy")
     expect(page.locator("p", has_text="Frozen frames.").first).to_contain_text("memory")
 
     # A link shows the same view.
     page.get_by_role("button", name="Step", exact=True).click()
-    page.get_by_label("Logged values").select_option("loss")
+    add_logged_value(page, "loss")
     expect(page).to_have_url(re.compile("axis=step&scalar=loss"))
     colleague = visit(page.url, color_scheme="dark")
-    expect(colleague.locator("figure", has_text="First bad frame")).to_contain_text(
+    expect(colleague.locator("figure:visible", has_text="First bad frame")).to_contain_text(
         "episode 4, step 0"
     )
     expect(colleague.locator(".legend", has_text="logged")).to_contain_text("loss")
@@ -67,7 +69,7 @@ def test_frozen_episodes_and_black_frames_of_the_demo(serve, visit, tmp_path):
     report = tmp_path / "report.html"
     assert cli_in_process("report", "-o", report).returncode == 0
     offline = visit(report.as_uri())
-    expect(offline.locator("figure", has_text="First bad frame").first).to_contain_text(
+    expect(offline.locator("figure:visible", has_text="First bad frame").first).to_contain_text(
         "episode 42, step 81"
     )
     expect(offline.locator("canvas").first).to_be_attached()
@@ -105,23 +107,23 @@ def test_a_renderer_that_dies_at_the_same_age_in_three_runs(programs, serve, vis
     page = visit(serve())
     expect(finding(page, "Known error")).to_contain_text(re.compile("GLFW.*4 times.*fork", re.S))
     finding(page, "Known error").click()
-    expect(page.locator(".inspector pre")).to_contain_text("GLFW error: 65537")
+    expect(page.locator("pre.nearby")).to_contain_text("GLFW error: 65537")
 
     open_tab(page, "Logs")
-    page.get_by_label("Search the console").fill("glfw")
+    page.get_by_placeholder("Search the console").fill("glfw")
     page.keyboard.press("Enter")
     expect(page.get_by_text("4 matching lines")).to_be_visible()
-    page.locator(".log tr", has_text="GLFW").last.click()
+    page.locator(".log .tabulator-row", has_text="GLFW").last.click()
     expect(numbers(page, "Episode")).to_have_text("19")
 
     open_tab(page, "Compare runs")
     page.get_by_role("button", name="By step").click()
     expect(page.get_by_text("at about the same age in 3 of 3 runs: after 28")).to_be_visible()
     open_tab(page, "All runs")
-    page.get_by_role("button", name="Diagnose 2 others").click()
-    expect(page.locator("tr", has_text="GLFW")).to_have_count(3)
+    expect(page.locator(".tabulator-row", has_text="GLFW")).to_have_count(3)
 
 
+@pytest.mark.slow
 def test_a_native_crash_with_two_openmp_runtimes(programs, serve, visit, compiler, tmp_path):
     for name in ("libiomp5.so", "libgomp.so.1"):
         subprocess.run(
@@ -152,9 +154,9 @@ def test_a_native_crash_with_two_openmp_runtimes(programs, serve, visit, compile
         re.compile("SIGSEGV.*episode 3, step 7")
     )
     expect(finding(page, "Crash")).to_contain_text(re.compile("libgomp.*libiomp5"))
-    expect(page.locator(".inspector pre").first).to_contain_text("log_frame")
-    expect(page.locator(".inspector pre").last).to_contain_text("OMP: Error #15")
-    expect(page.locator("figure", has_text="Last frame kept")).to_be_visible()
+    expect(page.locator(".traces").first).to_contain_text("log_frame")
+    expect(page.locator("pre.nearby")).to_contain_text("OMP: Error #15")
+    expect(page.locator("figure:visible", has_text="Last frame kept")).to_be_visible()
 
 
 @pytest.mark.slow
@@ -181,8 +183,10 @@ def test_a_worker_of_a_sweep_that_fails(programs, serve, visit):
     expect(page.get_by_role("heading", level=1)).to_contain_text(
         re.compile(r"Worker \d.*AssertionError")
     )
-    expect(page.locator(".inspector pre").first).to_contain_text("in trial")
+    expect(page.locator(".traces").first).to_contain_text(
+        re.compile("trial.*train.py|train.py.*trial")
+    )
     open_tab(page, "Processes")
-    expect(page.locator("tr", has=page.get_by_text(re.compile(r"^worker \d$")))).to_have_count(4)
+    expect(page.locator(".tabulator-row", has_text=re.compile(r"worker \d"))).to_have_count(4)
     open_tab(page, "Latency")
     expect(page.locator(".legend", has_text="Where the time went")).to_contain_text("step")

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 import stepscope
 from support import ROOT, SceneEnv, cli_in_process, play
-from support.browsing import finding, open_tab
+from support.browsing import add_logged_value, finding, open_tab
 
 MARKUP = "<img src=x onerror=window.ran=1></script>![a](http://example.invalid/a)$$x$$"
 
@@ -47,15 +47,16 @@ def test_users_text_stays_text_in_every_view_and_the_report(programs, serve, vis
         programs.run(NAMES_EVERYTHING_IN_MARKUP, launcher=True)
     page = visit(serve())
     expect(finding(page, "Exception")).to_contain_text(MARKUP)
-    page.get_by_label("Logged values").select_option(index=1)
+    add_logged_value(page, MARKUP[:30])
     expect(page.locator(".legend", has_text="logged")).to_contain_text(MARKUP)
+    cell = ".tabulator-cell:visible"
     shown_in = {
-        "Latency": "td", "Processes": "td", "Logs": ".log td", "All runs": "td a",
-        "Compare runs": "button", "About": "td",
+        "Latency": cell, "Processes": cell, "Logs": cell, "All runs": f"{cell} a",
+        "Compare runs": ".choices__item:visible", "About": "td:visible",
     }  # fmt: skip
     for tab, element in shown_in.items():
         open_tab(page, tab)
-        expect(page.locator(".tabs [aria-pressed=true]")).to_have_text(tab)
+        expect(page.locator(".bk-tab.bk-active")).to_have_text(tab)
         expect(page.locator(element, has_text=MARKUP[:30]).first).to_be_visible()
 
     assert cli_in_process("report", "-o", tmp_path / "report.html").returncode == 0
@@ -90,10 +91,11 @@ def test_a_damaged_run_hides_no_other(serve, visit):
     page = visit(serve())
     expect(page.locator(".notice")).to_contain_text("not whole")
     open_tab(page, "All runs")
-    expect(page.locator("tr", has_text="Upgrade stepscope")).to_be_visible()
-    page.get_by_label("Run", exact=True).select_option(newer.name)
+    expect(page.locator(".tabulator-row", has_text="Upgrade stepscope")).to_be_visible()
+    picker = page.get_by_role("combobox", name="Run", exact=True)
+    picker.select_option(picker.locator("option", has_text=newer.name).get_attribute("value"))
     expect(page.get_by_text("This cannot be shown")).to_be_visible()
-    page.get_by_label("Run", exact=True).select_option(index=2)
+    picker.select_option(index=2)
     expect(page.get_by_role("heading", level=1)).to_contain_text("No fault found")
 
 
