@@ -82,7 +82,7 @@ COMMANDS = {
     "sync": "run",
     "import": "paths --name --one-run",
     "diagnose": "run --json --fail-on --follow --set",
-    "diff": "a b --json",
+    "diff": "runs --json",
     "report": "run -o --output --anonymize",
 }
 FINDING_KINDS = """aliased_observation blank_frames corrupt_frames cpu_contention crash
