@@ -13,7 +13,7 @@ dependencies:
   - numpy>=1.26
   - nvidia-ml-py
   - pandas>=2.2
-  - panel>=1.8
+  - panel>=1.9
   - pillow>=10
   - psutil>=5.9
   - pyarrow>=16

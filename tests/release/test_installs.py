@@ -72,9 +72,8 @@ def test_the_full_install_records_serves_reports_and_imports(
     see_served([full.program("stepscope"), "serve", "--no-browser"], free_port())
 
     full.call("stepscope", "report", "-o", tmp_path / "report.html")
-    expect(finding(visit((tmp_path / "report.html").as_uri()), "Blank frames")).to_contain_text(
-        ONSET
-    )
+    report = visit((tmp_path / "report.html").as_uri())
+    expect(report.locator(".finding", has_text="Blank frames")).to_contain_text(ONSET)
 
     (tmp_path / "train.log").write_text(LOG)
     full.call("stepscope", "import", tmp_path / "train.log")

@@ -68,7 +68,7 @@ def pick(page, name, label):
 
 def add_logged_value(page, name):
     page.get_by_placeholder("Logged values").click()
-    page.get_by_role("option", name=name).click()
+    page.locator(".choices__item--choice:visible", has_text=name).first.click()
 
 
 def numbers(page, name):

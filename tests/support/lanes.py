@@ -1,8 +1,8 @@
 """Reads the timeline's lanes in a real browser. A lane is named by its class, as "LatencyLane"."""
 
 _FIND = """
-    const plot = window.Bokeh?.documents[0]?.get_model_by_name("timeline")
-    const view = plot && Bokeh.index.find_one(plot)
+    const views = [...(window.Bokeh?.index.all_views() ?? [])]
+    const view = views.find((one) => one.model.name == "timeline"), plot = view?.model
     const band = view?.shadow_el.querySelector(`[data-lane=${lane}]`)
 """
 

@@ -10,8 +10,8 @@ import pandas as pd
 from stepscope.store.schema import Array
 from stepscope_app.data import digests, imported
 from stepscope_app.data.contents import Has
+from stepscope_app.data.returns import main_curve
 from stepscope_app.data.run_data import RunData, cached_until_refresh
-from stepscope_app.findings.verdict_cache import return_curve
 
 # Points. Few enough that each averages over several of a learner's updates.
 PACE_POINTS = 60
@@ -26,7 +26,7 @@ class Series(NamedTuple):
 
 
 def episode_return(data: RunData) -> Series:
-    return Series(*return_curve(data))
+    return Series(*main_curve(data))
 
 
 def pace(data: RunData) -> Series:

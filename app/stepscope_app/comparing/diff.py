@@ -17,7 +17,7 @@ from stepscope_app.data.imported import MIN_RUN_SECONDS
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import verdict
 from stepscope_app.findings.common.identity import problem_id
-from stepscope_app.findings.common.model import Finding, _ReadsLikeJson
+from stepscope_app.findings.common.model import Finding, ReadsLikeJson
 from stepscope_app.findings.diagnosis import diagnose
 
 ABSENT = "—"
@@ -28,7 +28,7 @@ Rows = dict[str, list[str]]
 
 
 @dataclass(frozen=True)
-class RunSummary(_ReadsLikeJson):
+class RunSummary(ReadsLikeJson):
     """A run's headline figures, each None if it is unknown."""
 
     id: str
@@ -59,7 +59,7 @@ class RunSummary(_ReadsLikeJson):
 
 
 @dataclass(frozen=True)
-class FindingSets(_ReadsLikeJson):
+class FindingSets(ReadsLikeJson):
     """The findings by which runs have their problem. Those in `both` are run a's."""
 
     only_a: list[Finding]
@@ -68,7 +68,7 @@ class FindingSets(_ReadsLikeJson):
 
 
 @dataclass(frozen=True, repr=False)
-class Diff(_ReadsLikeJson):
+class Diff(ReadsLikeJson):
     """What differs between runs a and b. Its fields are those of `stepscope diff --json`."""
 
     a: RunSummary

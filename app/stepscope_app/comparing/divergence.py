@@ -19,7 +19,7 @@ from stepscope_app.data import digests
 from stepscope_app.data.contents import Has
 from stepscope_app.data.grouping import concatenate, select, sorted_by
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings.common.model import _ReadsLikeJson
+from stepscope_app.findings.common.model import ReadsLikeJson
 
 _COLUMNS = "time", "episode", "step", "hash", "reward", "flags", "terminated", "truncated"
 _PHRASES = {
@@ -32,7 +32,7 @@ _PHRASES = {
 
 
 @dataclass(frozen=True)
-class FirstDifference(_ReadsLikeJson):
+class FirstDifference(ReadsLikeJson):
     """Where two runs part ways, by run a's name for the stream. Step 0 is the reset.
 
     `what` is the first that differs of: reset, observation, reward, terminated and truncated.

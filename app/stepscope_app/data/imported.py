@@ -107,14 +107,13 @@ def logged_memory(data: RunData) -> dict[str, int]:
     }
 
 
-def logged_reward(data: RunData) -> tuple[str, Array] | None:
-    """Returns the name and the finite values, in order of time, of the logged mean return."""
-    name = data.record.imported and data.record.imported.reward
-    if not name:
-        return None
-    bins = data.table(digests.METRIC_BINS).sort_values("start")
-    own = bins[bins["name"].map(data.record.names) == name].dropna()
-    return name, (own["low"] / 2 + own["high"] / 2).to_numpy()
+def logged_reward(data: RunData) -> tuple[str, Array, Array]:
+    """Returns the name, Unix times and finite values of the logged mean return, if there is one."""
+    name = (data.record.imported and data.record.imported.reward) or ""
+    keys = [key for key, text in data.record.names.items() if name and text == name]
+    bins = data.table(digests.METRIC_BINS)
+    own = bins[bins["name"].isin(keys)].dropna().sort_values("end")
+    return name, own["end"].to_numpy(), (own["low"] / 2 + own["high"] / 2).to_numpy()
 
 
 def default_metrics(data: RunData) -> list[str]:

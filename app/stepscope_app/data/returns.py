@@ -9,6 +9,7 @@ import pandas as pd
 
 from stepscope.runinfo.streams import Stream
 from stepscope.store.schema import Array
+from stepscope_app.data import imported
 from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData, cached_until_refresh
 
@@ -75,3 +76,12 @@ def curve(episodes: pd.DataFrame, column: str) -> Curve:
     low, high = (mean + np.interp(times, ends, env_means.quantile(q) - middles) for q in SPREAD)
     extremes = rows[column].min(), rows[column].max()
     return Curve(times, mean, np.clip(low, *extremes), np.clip(high, *extremes), window)
+
+
+def main_curve(data: RunData) -> tuple[Array, Array]:
+    """Returns Unix times and the smoothed return of the envs with most steps, or a logged one."""
+    for episodes in by_group(data).values():
+        if episodes["reward"].notna().any():
+            return curve(episodes, "reward")[:2]
+    _, times, values = imported.logged_reward(data)
+    return times, values

@@ -26,8 +26,8 @@ def trend(data: RunData) -> str:
         name, episodes = next(iter(groups.items()))
         subject = f"The return of {name}" if len(groups) > 1 else "The return"
         return _describe(subject, _in_order_of_start(episodes))
-    logged = imported.logged_reward(data)
-    return _describe(f"The logged {logged[0]}", logged[1]) if logged else ""
+    name, _, values = imported.logged_reward(data)
+    return _describe(f"The logged {name}", values)
 
 
 def add_scores(data: RunData, finding: Finding) -> None:

@@ -11,8 +11,7 @@ from stepscope import __version__
 from stepscope.store import layout
 from stepscope.store.layout import Json
 from stepscope.store.schema import Array
-from stepscope_app.data import digests, returns
-from stepscope_app.data.grouping import select, sorted_by
+from stepscope_app.data import returns
 from stepscope_app.data.run_data import RunData, cached_until_refresh
 from stepscope_app.findings import verdict
 from stepscope_app.findings.common.model import Finding, occurrence_table
@@ -22,20 +21,6 @@ SPARKLINE_POINTS = 32
 
 
 @cached_until_refresh
-def return_curve(data: RunData) -> tuple[Array, Array]:
-    """Returns Unix times and the smoothed return of the envs with most steps, or a logged one."""
-    for episodes in returns.by_group(data).values():
-        if episodes["reward"].notna().any():
-            curve = returns.curve(episodes, "reward")
-            return curve.times, curve.mean
-    logged = data.record.imported.reward if data.record.imported else None
-    keys = [key for key, name in data.record.names.items() if name == logged]
-    bins = data.digest(digests.METRIC_BINS)
-    is_own = np.isin(bins["name"], keys) & np.isfinite(bins["low"])
-    bins = sorted_by(select(bins, is_own), "end")
-    return bins["end"], bins["low"] / 2 + bins["high"] / 2
-
-
 def summarize_verdict(data: RunData, findings: list[Finding]) -> Json:
     return {
         "stepscope": __version__,
@@ -43,7 +28,7 @@ def summarize_verdict(data: RunData, findings: list[Finding]) -> Json:
         "severity": findings[0].severity if findings else None,
         "kind": findings[0].kind if findings else None,
         "count": sum(len(occurrence_table(finding)) for finding in findings[:1]),
-        "returns": _sparkline(*return_curve(data)),
+        "returns": _sparkline(*returns.main_curve(data)),
     }
 
 

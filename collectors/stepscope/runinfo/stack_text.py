@@ -26,7 +26,9 @@ _DECORATION = re.compile(r'"""$|[ ^~]*$')
 _STANDARD_LIBRARY = re.compile(r"/(lib/python[\d.]+t?|Lib)/(?!(site|dist)-packages)|^<frozen")
 _INSTALLED = re.compile(r"/(site|dist)-packages/")
 # By its folders, since a user's own code may lie in a checkout that is named stepscope too.
-_STEPSCOPE = re.compile(r"/stepscope/(probes|integrations|bootstrap|store|monitor|remote|cli)/")
+_STEPSCOPE = re.compile(
+    r"/stepscope/(probes|integrations|bootstrap|store|monitor|remote|cli)/|/stepscope_app/(?!demo/)"
+)
 
 
 @dataclass

@@ -38,7 +38,7 @@ def test_one_file_and_one_line(extended_app, programs, visit, tmp_path):
 
     assert cli("report", "-o", tmp_path / "report.html").returncode == 0
     report = visit((tmp_path / "report.html").as_uri())
-    expect(finding(report, "Huge return")).to_contain_text(SENTENCE)
+    expect(report.locator(".finding", has_text="Huge return")).to_contain_text(SENTENCE)
 
     port = free_port()
     server = programs.command([*STEPSCOPE, "serve", "--no-browser", "--port", port])

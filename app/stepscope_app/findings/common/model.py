@@ -18,7 +18,7 @@ ERROR, WARNING, INFO = "error", "warning", "info"
 SEVERITIES = (ERROR, WARNING, INFO)
 
 
-class _ReadsLikeJson:
+class ReadsLikeJson:
     """Makes `finding["kind"]` work as it does on the output of `diagnose --json`."""
 
     def __getitem__(self, name: str) -> Any:
@@ -35,7 +35,7 @@ class _ReadsLikeJson:
 
 
 @dataclass(frozen=True)
-class Occurrence(_ReadsLikeJson):
+class Occurrence(ReadsLikeJson):
     """One stretch of trouble. A field that does not apply is None."""
 
     stream: str | None = None
@@ -61,7 +61,7 @@ class Basis(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Association(_ReadsLikeJson):
+class Association(ReadsLikeJson):
     signal: str
     summary: str
     _basis: Basis = field(default_factory=Basis, repr=False)
@@ -74,7 +74,7 @@ _OCCURRENCE_TYPES = {
 }  # fmt: skip
 
 
-class Finding(_ReadsLikeJson):
+class Finding(ReadsLikeJson):
     """One problem, however often it occurs."""
 
     def __init__(
@@ -130,7 +130,7 @@ def basis_of(association: Association) -> Basis:
 
 def plain(value: Any) -> Any:
     """Returns the value in the types that strict JSON can hold."""
-    if isinstance(value, _ReadsLikeJson):
+    if isinstance(value, ReadsLikeJson):
         return value.to_dict()
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from stepscope_app.data import imported
 from stepscope_app.data.hosts import clock_figure
 from stepscope_app.data.run_data import RunData
@@ -25,6 +27,10 @@ def status_badge(status: str, is_stalled: bool = False) -> Html:
     return tag("span.badge.live.good", "● live")
 
 
+def has_hang(findings: Iterable[Finding]) -> bool:
+    return any(is_fault(one) and one.evidence.get("ongoing") for one in findings)
+
+
 def verdict_card(data: RunData, diagnosis: Diagnosis | None) -> Html:
     """Returns the run's status, headline and figures, with notices of what it lacks."""
     headline = verdict.headline(data, diagnosis.findings) if diagnosis else "Looking for faults…"
@@ -35,13 +41,12 @@ def verdict_card(data: RunData, diagnosis: Diagnosis | None) -> Html:
         tag("span.figures", " · ".join(figures)),
     ]
     findings = diagnosis.findings if diagnosis else []
-    is_stalled = any(is_fault(one) and one.evidence.get("ongoing") for one in findings)
     problems = diagnosis.problems if diagnosis else []
     if len(problems) > MAX_PROBLEMS_SHOWN:
         problems = [*problems[:MAX_PROBLEMS_SHOWN], f"{len(problems) - MAX_PROBLEMS_SHOWN} more."]
     limits = imported.describe_limits(data)
     return markup.join(
-        tag(".verdict", status_badge(data.record.status, is_stalled), summary),
+        tag(".verdict", status_badge(data.record.status, has_hang(findings)), summary),
         tag(".notice", " ".join(["This run is not whole.", *problems])) if problems else None,
         tag(".notice.calm", " ".join(limits)) if limits else None,
     )

@@ -126,7 +126,8 @@ def _by_label(labels: Mapping[str, str]) -> dict[str, str]:
 
 def _bound(widget: Any, on_change: Callable[[Any], object]) -> Any:
     def changed(event: Any) -> None:
-        if not widget._is_updating:
+        # A row of buttons with no choices reports None when the browser has drawn it.
+        if not widget._is_updating and event.new is not None:
             _answer(on_change, event.new)
 
     widget._is_updating = False

@@ -9,9 +9,8 @@ import panel as pn
 from stepscope.errors import UsageError
 from stepscope_app import own_memory
 from stepscope_app.findings import verdict
-from stepscope_app.plots.filters import is_fault
 from stepscope_app.views.base import widgets
-from stepscope_app.views.base.cards import status_badge
+from stepscope_app.views.base.cards import has_hang, status_badge
 from stepscope_app.views.base.markup import STYLE, tag
 from stepscope_app.views.base.selection import USER_CHOICES, Selection
 from stepscope_app.views.base.view import CARD, View, column
@@ -45,8 +44,7 @@ class Header(View):
         parts = [tag("b", record.name), tag("span.soft", record.id)]
         if self._has_status:
             figures = " · ".join(verdict.figures(self.data, counts_episodes=False))
-            findings = self.selection.findings.values()
-            is_stalled = any(is_fault(one) and one.evidence.get("ongoing") for one in findings)
+            is_stalled = has_hang(self.selection.findings.values())
             parts += [status_badge(record.status, is_stalled), tag("span.figures", figures)]
         widgets.show(self.layout, tag(".row.run-header", parts))
 

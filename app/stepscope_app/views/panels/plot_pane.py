@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -43,7 +44,9 @@ class PlotPane:
             return
         import holoviews as hv
 
-        plot = for_page(make_plot(), self._listen)
+        # HoloViews keeps a plot's options for good, so its hook must not hold the view.
+        pane = weakref.proxy(self)
+        plot = for_page(make_plot(), lambda plot, element: pane._listen(plot, element))
         elements = [(type(one), one.group, one.label, one.dimensions()) for one in plot]
         elements.append(plot.get(0).opts.get("plot").kwargs.get("height"))
         if self._pipe is not None and elements == self._elements:

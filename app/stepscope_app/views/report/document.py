@@ -152,7 +152,7 @@ class _Report:
     ) -> Html:
         stack = LaneStack(kinds)
         for name in imported.default_metrics(self._data) if kinds is ALL_LANES else ():
-            stack.add(ScalarLane(stack.x_range, name))
+            stack.add(ScalarLane(name))
         axis, stream = axis_of(self._data, "time"), self._stream(occurrence)
         viewport = Viewport(self._data, axis, *window, findings, stream, columns)
         stack.draw(viewport, "time")
@@ -160,7 +160,7 @@ class _Report:
         extent = {"range": stack.x_range, "start": viewport.edges[0], "end": viewport.edges[-1]}
         reset = models.CustomJS(args=extent, code="range.setv({start, end})")
         stack.plot.js_on_event("doubletap", reset)
-        return self._embed(stack.layout)
+        return self._embed(stack.plot)
 
     def _render(self, plot: Any) -> Html:
         return self._embed(hv.render(for_page(plot), backend="bokeh"))

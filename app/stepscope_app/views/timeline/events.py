@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
@@ -74,7 +72,7 @@ def _ticks(viewport: Viewport, events: pd.DataFrame, row: int, colour: str) -> D
 class ScalarLane(Lane):
     """A logged value, with a band over each stretch in which it was NaN or infinite."""
 
-    def __init__(self, x_range: Any, name: str) -> None:
+    def __init__(self, name: str) -> None:
         self.name = name
 
     def draw(self, viewport: Viewport) -> Drawing:

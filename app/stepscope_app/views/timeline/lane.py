@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from stepscope.runinfo.streams import Stream
 from stepscope.store.schema import Array, Columns
@@ -79,7 +79,6 @@ class Lane:
     """One band of the timeline. It has no Bokeh models of its own: its stack paints it."""
 
     needs: ClassVar[Has] = Has.NOTHING  # It is left out for a run that lacks these.
-    plot: Any = None  # that of its stack
 
     def draw(self, viewport: Viewport) -> Drawing | None:
         """Returns what is to be shown, or None if the run has no data for this lane."""

@@ -53,7 +53,7 @@ class LaneStack:
         self._minimap, self._visible = markup.Html(), (0.0, 1.0)
         self._unit, self._width = "", ASSUMED_WIDTH
         self._labels = HTML(html="")
-        self.plot = self.layout = plot = models.Plot(
+        self.plot = plot = models.Plot(
             name="timeline",
             x_range=self.x_range,
             y_range=models.Range1d(start=1, end=0),
@@ -87,7 +87,6 @@ class LaneStack:
             self.add(kind())
 
     def add(self, lane: Lane, position: int | None = None) -> None:
-        lane.plot = self.plot
         self.lanes.insert(len(self.lanes) if position is None else position, lane)
 
     def draw(self, viewport: Viewport, unit: str, whole: Viewport | None = None) -> None:

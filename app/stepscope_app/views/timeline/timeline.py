@@ -117,7 +117,7 @@ class Timeline(View):
             self.stack.lanes.remove(self._scalars.pop(name))
         added = [name for name in dict.fromkeys(wanted) if name not in self._scalars]
         for position, name in enumerate(added, _SCALAR_POSITION):
-            self._scalars[name] = ScalarLane(self.stack.x_range, name)
+            self._scalars[name] = ScalarLane(name)
             self.stack.add(self._scalars[name], position)
 
     def _zoomed(self, start: float, end: float) -> None:
