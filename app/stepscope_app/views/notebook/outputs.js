@@ -108,7 +108,7 @@ async function showLive(script, version, name) {
     queue = queue.then(() => receive(message.content.data)).catch(console.error)
   }
 
-  // JupyterLab takes this away when the output is cleared, or the kernel restarts or ends.
+  // JupyterLab takes this away when the output is cleared, or the kernel restarts.
   const kernel = () => window.PyViz?.kernels?.[name]
   await null // It is put there just after this script is started.
   outgoing = await until(() => {
@@ -121,7 +121,14 @@ async function showLive(script, version, name) {
   })
   outgoing.open()
 
-  await until(() => !kernel())
+  const probe = `${name}-${Math.random()}`
+  await until(() => {
+    try {
+      return !kernel()?.connectToComm(name, probe).active
+    } catch {
+      return false // The kernel is still there: it has that comm already.
+    }
+  })
   await queue
   setLive(false)
   remove?.()
