@@ -78,6 +78,7 @@ def curve(episodes: pd.DataFrame, column: str) -> Curve:
     return Curve(times, mean, np.clip(low, *extremes), np.clip(high, *extremes), window)
 
 
+@cached_until_refresh
 def main_curve(data: RunData) -> tuple[Array, Array]:
     """Returns Unix times and the smoothed return of the envs with most steps, or a logged one."""
     for episodes in by_group(data).values():

@@ -12,7 +12,7 @@ from stepscope.store import layout
 from stepscope.store.layout import Json
 from stepscope.store.schema import Array
 from stepscope_app.data import returns
-from stepscope_app.data.run_data import RunData, cached_until_refresh
+from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import verdict
 from stepscope_app.findings.common.model import Finding, occurrence_table
 
@@ -20,7 +20,6 @@ FOLDER = ".diagnosed"
 SPARKLINE_POINTS = 32
 
 
-@cached_until_refresh
 def summarize_verdict(data: RunData, findings: list[Finding]) -> Json:
     return {
         "stepscope": __version__,
