@@ -9,11 +9,12 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/.demo
 	$(BIN)/stepscope demo $(ARGS)
 
+# More workers than two cores, since many tests wait for other processes.
 test: .venv/.test
-	$(BIN)/pytest -n 2 -m "not slow" $(ARGS)
+	$(BIN)/pytest -n 4 -m "not slow" $(ARGS)
 
 test-all: .venv/.dev
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 3 $(ARGS)
 
 test-sb3: .venv/.sb3-tests
 	$(BIN)/pytest -n 2 tests/sb3 $(ARGS)

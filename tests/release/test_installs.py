@@ -140,4 +140,5 @@ def test_the_dashboard_passes_its_tests_on_python_3_12(install, clone, wheel, wh
     """`make test-all` runs the same tests on 3.11."""
     panel = wheel_on_3_12.evaluate("panel", "panel.__version__")
     dev = install("3.12", f"{wheel}[dev]", f"panel=={panel}")
-    dev.call("pytest", "tests/app/views", cwd=clone(), env={"STEPSCOPE_TESTS_MAY_NOT_SKIP": "1"})
+    folders = [f"tests/app/{name}" for name in ("views", "plots", "comparing")]
+    dev.call("pytest", "-n", "2", *folders, cwd=clone(), env={"STEPSCOPE_TESTS_MAY_NOT_SKIP": "1"})

@@ -123,7 +123,6 @@ def test_a_renderer_that_dies_at_the_same_age_in_three_runs(programs, serve, vis
     expect(page.locator(".tabulator-row", has_text="GLFW")).to_have_count(3)
 
 
-@pytest.mark.slow
 def test_a_native_crash_with_two_openmp_runtimes(programs, serve, visit, compiler, tmp_path):
     for name in ("libiomp5.so", "libgomp.so.1"):
         subprocess.run(

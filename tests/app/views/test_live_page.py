@@ -57,6 +57,7 @@ def drag_to_zoom(page):
     return "from=" in page.url
 
 
+@pytest.mark.slow
 def test_steps_arrive_and_black_frames_are_reported_at_their_step(programs, serve, visit):
     page = visit(serve())
     expect(page.get_by_text("No runs yet")).to_be_visible()

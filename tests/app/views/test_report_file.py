@@ -9,6 +9,7 @@ import stepscope
 from support import SceneEnv, cli, cli_in_process, play
 
 
+@pytest.mark.slow
 def test_an_anonymous_report_names_no_host_user_or_path(programs, tmp_path):
     programs.run(
         """
