@@ -80,7 +80,8 @@ def test_the_summary_gives_the_pattern():
     record(spoilt_env(black, [(3, 31, 60), (5, 31, 60)]), episodes=10)
     assert only_alarm("blank_frames").summary == (
         "Frames turn black mid-episode and stay black until reset, in 2 of 10 episodes (20%),"
-        " first at episode 3, step 31. That is 10% of the steps."
+        " first at episode 3, step 31. That is 10% of the steps. Those episodes' mean return was"
+        " 60, against 60 in the other episodes."
     )
 
 
