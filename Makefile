@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Without cached bytecode, each of the tests' many processes compiles its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-sb3 test-cluster test-release lint bench bench-peers bench-sb3
+.PHONY: demo test test-all test-sb3 test-cluster test-stacks test-release lint bench bench-peers bench-sb3
 
 demo: .venv/.demo
 	$(BIN)/stepscope demo $(ARGS)
@@ -21,6 +21,11 @@ test-sb3: .venv/.sb3-tests
 
 test-cluster: .venv-cluster/.installed
 	.venv-cluster/bin/pytest -n 2 tests/cluster $(ARGS)
+
+# A whole run rewrites the table in docs/frameworks.md. One test at a time, since each judges pace.
+STACKS := $(patsubst tests/stacks/requirements/%.txt,.venv-stacks-%/.installed,$(wildcard tests/stacks/requirements/*.txt))
+test-stacks: .venv/.test $(STACKS)
+	$(BIN)/pytest tests/stacks $(ARGS)
 
 # Checks the committed HEAD, not the working tree. Needs Python 3.9, 3.11, 3.12 and micromamba.
 test-release: .venv/.dev
@@ -54,6 +59,12 @@ $(BIN)/python:
 .venv-cluster/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m venv .venv-cluster
 	.venv-cluster/bin/pip install --quiet --no-compile --editable ".[cluster-tests]"
+	@touch $@
+
+# Stacks pin versions that conflict, so each list gets an environment, with the slim build.
+.venv-stacks-%/.installed: tests/stacks/requirements/%.txt | $(BIN)/python
+	$(BIN)/python -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile --requirement $< --editable ./collectors
 	@touch $@
 
 # The other loggers stay out of the environment of the tests.

@@ -3,12 +3,15 @@
 import os
 import shutil
 import signal
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import stepscope
 from support import Programs
+from support.isolation import isolating_command
 
 # Seeded and quick: a failure here is the same failure everywhere.
 settings.register_profile(
@@ -56,6 +59,18 @@ def store(tmp_path, monkeypatch):
 def programs(tmp_path):
     with Programs(tmp_path) as started:
         yield started
+
+
+@pytest.fixture(scope="session")
+def isolated():
+    return isolating_command()
+
+
+@pytest.fixture
+def ray_folder():
+    """Not under `tmp_path`, which is too long for the path of a socket."""
+    with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
 
 
 def _need(is_there, package, command="apt-get install"):

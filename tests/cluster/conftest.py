@@ -1,38 +1,9 @@
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import pytest
 
 from support import ROOT, STEPSCOPE
-
-# Ray listens on every address that it finds, so it gets a network with none but loopback.
-ISOLATED = [
-    *("unshare", "--map-root-user", "--net"),
-    *("sh", "-c", 'PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$@"', "sh"),
-]
-
-
-@pytest.fixture(scope="session")
-def isolated():
-    try:
-        subprocess.run([*ISOLATED, "true"], check=True, capture_output=True, text=True)
-    except (OSError, subprocess.CalledProcessError) as error:
-        cause = getattr(error, "stderr", None) or error
-        pytest.fail(
-            f"Ray is run only in a network namespace, and none can be made ({str(cause).strip()})."
-            " Install util-linux and iproute2, and allow user namespaces.",
-            pytrace=False,
-        )
-    return ISOLATED
-
-
-@pytest.fixture
-def ray_folder():
-    """Not under `tmp_path`, which is too long for the path of a socket."""
-    with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as folder:
-        yield Path(folder)
 
 
 @pytest.fixture

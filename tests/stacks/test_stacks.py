@@ -1,0 +1,64 @@
+"""Each stack's figures equal ours, a healthy run has no warning, and a fault is placed."""
+
+import json
+
+import pandas as pd
+import pytest
+from stack_scripts import STACKS, figures_in
+
+import stepscope
+from support import cli_in_process, faults
+
+pytestmark = pytest.mark.parametrize("stack", STACKS, ids=lambda stack: stack.script.stem)
+
+
+def all_runs():
+    listed = json.loads(cli_in_process("ls", "--json").stdout)
+    return [stepscope.open_run(run["id"]) for run in listed]
+
+
+def returns_of(run):
+    """Returns what each training episode that ended is worth, as the framework counts it."""
+    episodes = run.episodes()
+    episodes = episodes[~episodes.evaluation]
+    if episodes.score.notna().any():
+        return episodes.score.dropna()
+    return episodes.reward[episodes.terminated | episodes.truncated]
+
+
+def test_a_healthy_run_has_the_frameworks_figures_and_no_warning(stack, run_in, record_property):
+    done = run_in(stack.environment, stack.script, launcher=stack.edit is None)
+    assert done.returncode == 0, done.stdout[-6000:]
+    theirs = figures_in(done.stdout)
+    verdicts = [
+        (run, json.loads(cli_in_process("diagnose", run.id, "--json").stdout)) for run in all_runs()
+    ]
+    trained = [run for run, verdict in verdicts if verdict["run"]["steps"]]
+    assert len(trained) == theirs.get("runs", 1)
+    assert sum(verdict["run"]["steps"] or 0 for _, verdict in verdicts) == theirs["steps"]
+    returns = pd.concat(map(returns_of, trained))
+    if "returns" in theirs:
+        assert theirs["returns"], "The script must play whole episodes."
+        assert sorted(returns) == pytest.approx(sorted(theirs["returns"]), rel=1e-4, abs=1e-4)
+    # Whether other programs compete for the cores is a fact about the machine, not the stack.
+    warned = [one for run, _ in verdicts for one in faults(run) if one.kind != "cpu_contention"]
+    assert [one.summary for one in warned] == []
+    episodes = [f"{len(returns):,}", f"{returns.mean():.4g}"] if "returns" in theirs else ["", ""]
+    library = f"{stack.library} {stack.version()}" if stack.library else "a stand-in"
+    cells = [stack.title, library, stack.edit or "unedited", f"{theirs['steps']:,}", *episodes]
+    record_property(f"{stack.title}: healthy", [*cells, str(len(warned))])
+
+
+def test_an_injected_fault_is_found_at_its_step(stack, run_in, record_property):
+    done = run_in(stack.environment, stack.script, "--fault", launcher=stack.edit is None)
+    place = figures_in(done.stdout)
+    assert "first_step" in place
+    found = [one for run in all_runs() for one in faults(run)]
+    firsts = [one.to_dict()["occurrences"][0] for one in found if one.kind == stack.fault]
+    assert place in [{key: first[key] for key in place} for first in firsts], found
+    where = ", ".join(
+        f"{word} {place[key]:,}"
+        for key, word in (("episode", "episode"), ("first_step", "step"))
+        if key in place
+    )
+    record_property(f"{stack.title}: fault", [f"`{stack.fault}`: {where}"])
