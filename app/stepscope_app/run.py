@@ -16,7 +16,7 @@ from stepscope.store.layout import PathLike
 from stepscope.store.schema import Array
 from stepscope_app import own_memory
 from stepscope_app.comparing.diff import diff
-from stepscope_app.data import event_tables, imported, kept_frames, time_split
+from stepscope_app.data import event_tables, imported, kept_frames, returns, time_split
 from stepscope_app.data.run_data import RunData
 from stepscope_app.data.sql import Database
 from stepscope_app.findings import diagnosis
@@ -195,6 +195,9 @@ def import_runs(
 def _episodes(data: RunData) -> pd.DataFrame:
     kinds = diagnosis.spoilt_episodes(data)
     episodes = event_tables.episodes(data).assign(spoilt=kinds != "", spoilt_by=kinds)
+    episodes = episodes.assign(
+        score=returns.scores(data)["score"], evaluation=returns.is_evaluation(data)
+    )
     return episodes.sort_values(["start", "stream"], kind="stable", ignore_index=True)
 
 

@@ -30,7 +30,8 @@ RUN = """console diff episodes events findings frame gpus id manifest metrics na
 COLUMNS = {
     "steps": "stream episode step time duration gap reward terminated truncated frame_hash"
     " transitions",
-    "episodes": "stream episode start end length reward terminated truncated spoilt spoilt_by",
+    "episodes": "stream episode start end length reward terminated truncated spoilt spoilt_by"
+    " score evaluation",
     "renders": "stream episode step time duration gap frame_hash",
     "frames": "stream key episode step time frame_hash blank repeats brightness change",
     "phases": "name start end duration depth host pid",

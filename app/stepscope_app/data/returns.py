@@ -9,7 +9,7 @@ import pandas as pd
 
 from stepscope.runinfo.streams import Stream
 from stepscope.store.schema import Array
-from stepscope_app.data import imported
+from stepscope_app.data import digests, imported
 from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData, cached_until_refresh
 
@@ -32,29 +32,69 @@ class Curve(NamedTuple):
 
 
 @cached_until_refresh
-def finished_episodes(data: RunData) -> pd.DataFrame:
-    """Returns `stream`, `episode`, `start`, `end`, `length` and `reward`, in order of `end`."""
+def is_over(data: RunData) -> pd.Series:
+    """Returns whether each of `data.episodes()` has ended, by its flags or by a reset."""
     episodes = data.episodes()
     has_successor = episodes["stream"].duplicated(keep="last")
-    # A log holds only episodes that have ended.
-    is_over = episodes["terminated"] | episodes["truncated"] | has_successor
-    rows = episodes[(is_over | (not data.has(Has.STEPS))) & (episodes["length"] > 0)]
-    is_known = ~rows["lacks_reward"] & np.isfinite(rows["reward"])
-    rows = rows[["stream", "episode", "start", "end", "length"]].assign(
-        reward=rows["reward"].where(is_known)
+    return episodes["terminated"] | episodes["truncated"] | has_successor
+
+
+@cached_until_refresh
+def is_evaluation(data: RunData) -> pd.Series:
+    """Returns whether each of `data.episodes()` is one of evaluation."""
+    streams = [one.id for one in data.record.streams.values() if one.is_evaluation]
+    return data.episodes()["stream"].isin(streams)
+
+
+@cached_until_refresh
+def scores(data: RunData) -> pd.DataFrame:
+    """Returns the framework's own `score` and `length` of each of `data.episodes()`, or NaN."""
+    keys, stored = ["stream", "episode"], data.table(digests.SCORES)
+    if stored.empty:
+        return pd.DataFrame(np.nan, data.episodes().index, ["score", "length"])
+    stored = stored.astype({"episode": "int64"}).drop_duplicates(keys)
+    found = data.episodes()[keys].merge(stored, "left", keys)
+    return found[["score"]].assign(length=found["length"].where(found["length"] > 0))
+
+
+@cached_until_refresh
+def finished_episodes(data: RunData) -> pd.DataFrame:
+    """Returns the episodes that have ended, in order of `end`, with their scores."""
+    episodes, own = data.episodes(), scores(data)
+    is_known = ~episodes["lacks_reward"] & np.isfinite(episodes["reward"])
+    rows = episodes[["stream", "episode", "start", "end", "length"]].assign(
+        reward=episodes["reward"].where(is_known),
+        score=own["score"].where(np.isfinite(own["score"])),
+        scored_length=own["length"].fillna(episodes["length"]),
     )
+    # A log holds only episodes that have ended.
+    rows = rows[(is_over(data) | (not data.has(Has.STEPS))) & (episodes["length"] > 0)]
     return rows.sort_values("end", kind="stable", ignore_index=True)
 
 
 @cached_until_refresh
 def by_group(data: RunData, stream: Stream | None = None) -> dict[str, pd.DataFrame]:
-    """Returns the finished episodes of one stream, or of each name, with the most steps first."""
+    """Returns the finished episodes of one stream, or of each name, the main one first.
+
+    Where the framework gives scores, they are the `reward`, and episodes without one are left out.
+    """
     episodes = finished_episodes(data)
     if stream is not None:
         own = episodes[episodes["stream"] == stream.id]
-        return {stream.name: own} if len(own) else {}
+        return {stream.name: _as_scored(own)} if len(own) else {}
     names = episodes["stream"].map({one.id: one.group for one in data.record.streams.values()})
-    return dict(sorted(episodes.groupby(names), key=lambda group: -group[1]["length"].sum()))
+    evaluation = {one.group for one in data.record.streams.values() if one.is_evaluation}
+    groups = sorted(
+        episodes.groupby(names), key=lambda one: (one[0] in evaluation, -one[1]["length"].sum())
+    )
+    return {name: _as_scored(rows) for name, rows in groups}
+
+
+def _as_scored(episodes: pd.DataFrame) -> pd.DataFrame:
+    scored = episodes[episodes["score"].notna()]
+    if scored.empty:
+        return episodes
+    return scored.assign(reward=scored["score"], length=scored["scored_length"])
 
 
 def curve(episodes: pd.DataFrame, column: str) -> Curve:

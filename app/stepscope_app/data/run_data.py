@@ -37,6 +37,7 @@ DIGESTERS: dict[str, Callable[[Columns, int, Digest | None], Digest]] = {
     "frames": digest_frames,
     "signals": signals_digest.digest_signals,
     "episodes": signals_digest.digest_episodes,
+    "scores": lambda rows, source, before: {digests.SCORES: rows},
     "iterations": lambda rows, source, before: {digests.ITERATIONS: rows},
     **{
         table: functools.partial(signals_digest.digest_samples, part)
@@ -108,7 +109,7 @@ class RunData:
         chosen: list[Chunk] = []
         for chunk in self.chunks.of(table):
             stream = self.record.streams.get(chunk.segment.source)
-            needs_stream = table in ("calls", "frames", "episodes")
+            needs_stream = table in ("calls", "frames", "episodes", "scores")
             if needs_stream and (not stream or stream.is_hidden != hidden):
                 continue
             hidden_from = stream.hidden_from if stream and not hidden else None

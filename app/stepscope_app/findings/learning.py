@@ -34,14 +34,16 @@ def add_scores(data: RunData, finding: Finding) -> None:
     """Adds to a finding's summary the mean return of its episodes, and that of the others."""
     places = occurrence_table(finding)[["stream_id", "episode"]].dropna().astype("int64")
     names = {data.stream(stream).group for stream in places["stream_id"].unique().tolist()}
-    groups = [rows for name, rows in returns.by_group(data).items() if name in names]
-    if not groups:
-        return
-    episodes = pd.concat(groups).dropna(subset="reward")
+    peers = [one.id for one in data.record.streams.values() if one.group in names]
+    episodes = returns.finished_episodes(data)
+    episodes = episodes[episodes["stream"].isin(peers)]
+    # Where each life is an episode, only the last has a score, and it is that of them all.
+    column = "score" if episodes["score"].notna().all() else "reward"
+    episodes = episodes.dropna(subset=column)
     keys = pd.MultiIndex.from_frame(episodes[["stream", "episode"]])
     is_affected = keys.isin(pd.MultiIndex.from_frame(places))
     if is_affected.any() and not is_affected.all():
-        own, others = (episodes["reward"][mask].mean() for mask in (is_affected, ~is_affected))
+        own, others = (episodes[column][mask].mean() for mask in (is_affected, ~is_affected))
         scored = (
             "That episode's return was"
             if is_affected.sum() == 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -10,6 +11,11 @@ from stepscope.runinfo.processes import Process
 from stepscope.store.decode import batch_stream
 from stepscope.store.events import Event
 from stepscope.store.schema import MEMBER_BITS
+
+# "Test" with a capital is left out, since it is common in the ids of envs.
+_EVALUATION = re.compile(
+    r"(?<![A-Za-z])((?i:eval|evaluation|evaluator)|test|val|validation)(?![a-z])"
+)
 
 
 @dataclass(eq=False)
@@ -28,6 +34,7 @@ class Stream:
     group: str = ""  # the name that it was given, which others may share
     is_batch: bool = False  # has one row for each call of a large vector env
     has_step_rows: bool = True
+    is_evaluation: bool = False  # and so left out of the run's steps and episodes
     # From then on an outer watch recorded the same transitions, under the stream `shown_as`.
     hidden_from: float | None = None
     shown_as: Stream | None = None
@@ -47,6 +54,14 @@ class Stream:
         return self.shown_as if self.is_hidden and self.shown_as else self
 
 
+def evaluation_sources(sources: list[Event]) -> set[int]:
+    """Returns the sources whose `source` events show them as evaluation; none if all do."""
+    found = {
+        one["source"] for one in sources if one.get("evaluation") or _EVALUATION.search(one["name"])
+    }
+    return found if len(found) < len(sources) else set()
+
+
 def build_streams(processes: list[Process]) -> dict[int, Stream]:
     by_source: dict[int, list[Stream]] = {}
     openings: list[tuple[Process, Event]] = []
@@ -57,6 +72,10 @@ def build_streams(processes: list[Process]) -> dict[int, Stream]:
             by_source[event["source"]] = _streams_of(process, event, closed.get(event["source"]))
     _hide_inner_watches(processes, openings, by_source)
     _assign_names(by_source)
+    counted = [event for _, event in openings if not by_source[event["source"]][0].is_hidden]
+    for source in evaluation_sources(counted):
+        for stream in by_source[source]:
+            stream.is_evaluation = True
     return {stream.id: stream for streams in by_source.values() for stream in streams}
 
 

@@ -67,6 +67,7 @@ FIELDS: dict[str, Fields] = {
         f" sketch:V{SKETCH_BYTES} key:<u4 unused:u1 spread:u1 flags:u1 kind:u1",
         "episodes": "start:<i8 end:<i8 reward:<f8 episode:<u4 length:<u4 member:<u4"
         " flags:u1 terminated:u1 truncated:u1 kind:u1",
+        "scores": "start:<i8 score:<f8 episode:<u4 length:<u4 member:<u4 unused:V3 kind:u1",
         "iterations": "start:<i8 end:<i8 steps:<f8 number:<i8 flags:u1 unused:V6 kind:u1",
         "signals": "start:<i8 end:<i8 value:<f8 name:<u8 thread:<u4 depth:<u2 unused:u1 kind:u1",
         "resources": "start:<i8 rss:<i8 pid:<u4 cpu:<f4 cpu_wait:<f4 threads:<f4"
@@ -83,6 +84,7 @@ ROWS = {
     "calls": struct.Struct("<qqdQIIIB??B"),
     "frames": struct.Struct(f"<qQIIII{SKETCH_BYTES}sIxBBB"),
     "episodes": struct.Struct("<qqdIIIB??B"),
+    "scores": struct.Struct("<qdIII3xB"),
     "iterations": struct.Struct("<qqdqB6xB"),
     "signals": struct.Struct("<qqdQIHxB"),
     "resources": struct.Struct("<qqIffff3xB"),

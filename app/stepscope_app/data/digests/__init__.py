@@ -88,10 +88,11 @@ METRIC_BINS = Part("signals", name="i8", start="f8", end="f8", low="f8", high="f
 NON_FINITE_METRICS = Part(
     "signals", source="i8", name="i8", start="f8", end="f8", count="i8", value="f8"
 )
-# The monitor's samples by their table, thinned; and an imported run's iterations, as stored.
+# The monitor's samples by their table, thinned; and scores and iterations, as stored.
 SAMPLES = {
     table: _like_rows(table, time="f8") for table in ("resources", "hosts", "gpus", "gpu_processes")
 }
+SCORES = _like_rows("scores")
 ITERATIONS = _like_rows("iterations")
 
 # What the digest of a source's next segment starts from: running counts, and each last row.

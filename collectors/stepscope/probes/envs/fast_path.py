@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from stepscope.probes.envs import accelerator
+from stepscope.probes.envs import accelerator, scores
 from stepscope.probes.envs.single import SingleProbe
 from stepscope.probes.process import session
 from stepscope.probes.process.recorder import MIN_SAMPLED_EPISODE_NS
@@ -69,7 +69,7 @@ def methods(probe: SingleProbe) -> dict[str, Method]:
     ) -> Any:
         """Writes the step's row, and returns its result. The C may know the `digest` already."""
         try:
-            observation, reward, terminated, truncated, _ = result
+            observation, reward, terminated, truncated, info = result
             number = track.step + 1
             if size:
                 data = _bytes_of(observation)
@@ -97,7 +97,7 @@ def methods(probe: SingleProbe) -> dict[str, Method]:
                     buffer, offset, start, end, reward, digest, track.episode, number, 0, 0,
                     terminated, truncated, STEP,
                 )  # fmt: skip
-                end_episode()
+                end_episode(info, end)
             else:
                 _pack_step(buffer, offset + 8, end, reward, digest, track.episode, number, STEP)
             writer.offset = offset + CALL_BYTES
@@ -110,9 +110,11 @@ def methods(probe: SingleProbe) -> dict[str, Method]:
             raise
         return record_unusual(STEP, result, start, end)
 
-    def end_episode() -> None:
+    def end_episode(info: Any, end: int) -> None:
         nonlocal calls, ended
         probe.is_over, calls, ended, state.writer = True, _CLOSED, calls, None
+        if isinstance(info, dict) and info:
+            scores.record_score(track.source, info, end, track.episode)
 
     def reset(*args: Any, **kwargs: Any) -> Any:
         nonlocal calls, ended, last_reset

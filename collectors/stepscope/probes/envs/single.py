@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from stepscope.probes.envs import env_kinds
+from stepscope.probes.envs import env_kinds, scores
 from stepscope.probes.envs.probe import Probe
 from stepscope.probes.observations import arrays
 from stepscope.probes.observations.source import Source
@@ -53,6 +53,8 @@ class SingleProbe(Probe):
             return self.write_reset(observation, start, end)
         was_truncated = self.write_step(observation, reward, terminated, truncated, start, end)
         self.is_ordinary &= is_five_tuple
+        if self.is_over and isinstance(result, tuple):
+            scores.record_score(self.track.source, result[-1], end, self.track.episode)
         return env_kinds.as_truncated(result) if was_truncated else None
 
     def write_reset(self, observation: Any, start: int, end: int, flags: int = 0) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stepscope.probes.envs import env_kinds
+from stepscope.probes.envs import env_kinds, scores
 from stepscope.probes.envs.env_kinds import NEXT_STEP, SAME_STEP
 from stepscope.probes.envs.probe import Probe
 from stepscope.probes.envs.vector_rows import BatchRows, MemberRows, Outcome
@@ -108,6 +108,8 @@ class VectorProbe(Probe):
                     terminated, truncated = terminated.copy(), truncated.copy()
                     terminated[member], truncated[member] = False, True
         outcome = Outcome(self._per_env(rewards, float), terminated, truncated, info)
+        if any_is_over and scores.may_hold_scores(info):
+            self._rows.record_scores(info, end, is_over)
         resets = None
         if self._mode == NEXT_STEP:
             resets, self._awaits_reset = self._awaits_reset, is_over if any_is_over else None

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stepscope.probes.envs import env_kinds
+from stepscope.probes.envs import env_kinds, scores
 from stepscope.probes.envs.anomalies import AnomalyGuard
 from stepscope.probes.envs.env_kinds import UNKNOWN
 from stepscope.probes.observations import arrays
@@ -61,6 +61,12 @@ class VectorRows:
             track = self._tracks[member] = Track(self._source, member)
         track.episode, track.step = self._episodes.item(member), self._steps.item(member)
         return track
+
+    def record_scores(self, info: Any, at: int, is_over: Array) -> None:
+        """Writes the scores of the episodes that end with a step, before that step is recorded."""
+        for member in is_over.nonzero()[0].tolist():
+            episode = max(self._episodes.item(member), 0)
+            scores.record_member_score(self._source, info, at, episode, member)
 
     def _advance(self, outcome: Outcome) -> None:
         if self._slow_calls_left:

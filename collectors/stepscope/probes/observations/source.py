@@ -45,6 +45,7 @@ class Source:
         self.id = self.calls.source
         self.frames = SegmentWriter(recorder.folder, "frames", self.id)
         self.episodes = SegmentWriter(recorder.folder, "episodes", self.id)
+        self.scores = SegmentWriter(recorder.folder, "scores", self.id)
         self.action: object = None  # of the latest step; of a vector env, the batch
         self.is_open = True
         self.is_covered = False  # Another watch records the same calls.
@@ -122,6 +123,12 @@ class Source:
                 "observation", stream=self.id + member, problem=problem, key=key, detail=detail
             )
 
+    def note_unchecked(self, reason: str, key: str | None = None, **facts: object) -> None:
+        """Writes an event, once, that says what could not be looked at."""
+        if (reason, key) not in self._notes and len(self._notes) < MAX_NOTES:
+            self._notes.add((reason, key))
+            self.recorder.events.write("unchecked", source=self.id, reason=reason, key=key, **facts)
+
     def abandon(self) -> None:
         """Stops writing, because the files are another process's or cannot be written."""
         if os.getpid() == self.recorder.pid:
@@ -138,7 +145,7 @@ class Source:
                 finish()
             self.cancel()
             self.is_open = False
-            for writer in (self.calls, self.frames, self.episodes):
+            for writer in (self.calls, self.frames, self.episodes, self.scores):
                 writer.close()
             self.recorder.events.write("source_closed", source=self.id, env_closed=env_closed)
             for key in list(self._rings):

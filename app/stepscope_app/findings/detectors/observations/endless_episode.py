@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from stepscope_app.data import returns
 from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import locate
@@ -30,7 +31,7 @@ class Limits:
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     episodes = data.episodes()
-    is_over = span_tables.is_over(data) | (not data.has(Has.STEPS))
+    is_over = returns.is_over(data) | (not data.has(Has.STEPS))
     episodes = episodes.assign(is_over=is_over)[episodes["length"] > 0]
     if episodes.empty or episodes["length"].max() < limits.fewest_steps:
         return

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.store.schema import Array
+from stepscope_app.data.returns import is_over
 from stepscope_app.data.run_data import RunData, cached_until_refresh
 
 
@@ -35,14 +36,6 @@ def image_episodes(data: RunData) -> pd.DataFrame:
 def state_episodes(data: RunData) -> pd.DataFrame:
     """Returns the episodes with `is_over` and their `count` of observations, the reset's too."""
     return data.episodes().assign(is_over=is_over(data), count=data.episodes()["length"] + 1)
-
-
-@cached_until_refresh
-def is_over(data: RunData) -> pd.Series:
-    """Returns whether each of `data.episodes()` has ended, by its flags or by a reset."""
-    episodes = data.episodes()
-    has_successor = episodes["stream"].duplicated(keep="last")
-    return episodes["terminated"] | episodes["truncated"] | has_successor
 
 
 def within_episodes(spans: pd.DataFrame, episodes: pd.DataFrame, lead: int = 0) -> pd.DataFrame:

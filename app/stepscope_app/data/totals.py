@@ -1,0 +1,40 @@
+"""A run's steps, episodes and pace, counted as its framework does: evaluation stands apart."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from stepscope_app.data import digests, returns
+from stepscope_app.data.contents import Has
+from stepscope_app.data.digests import timing
+from stepscope_app.data.run_data import RunData, cached_until_refresh
+
+
+@cached_until_refresh
+def steps(data: RunData, evaluation: bool = False) -> int:
+    """Returns the transitions of training, or those of evaluation."""
+    sources = list({one.source for one in data.record.streams.values() if one.is_evaluation})
+    progress = data.digest(digests.PROGRESS)
+    apart = int(progress["steps"][np.isin(progress["source"], sources)].sum())
+    return apart if evaluation else data.step_count() - apart
+
+
+@cached_until_refresh
+def episodes(data: RunData, evaluation: bool = False) -> int:
+    """Returns the episodes with at least one step, ended or not."""
+    is_played = data.episodes()["length"] > 0
+    return int((is_played & (returns.is_evaluation(data) == evaluation)).sum())
+
+
+@cached_until_refresh
+def stepping_seconds(data: RunData) -> float:
+    """Returns the time from the first step to the last, which leaves out start-up and exit."""
+    progress, bins = data.digest(digests.PROGRESS), data.digest(digests.CALL_BINS)
+    ends = progress["time"][progress["steps"] > 0]
+    if not data.has(Has.STEPS) or not len(ends):
+        start, end = data.time_range()
+        return end - start
+    starts = bins["start"][np.isin(bins["timer"], (timing.STEP, timing.STEP_WITH_RESET))]
+    # Steps that were filled in by hand may have no duration, and so no bin.
+    first = starts.min() if len(starts) else progress["time"].min()
+    return float(ends.max() - first)

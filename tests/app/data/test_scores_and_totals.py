@@ -1,0 +1,85 @@
+"""Scores, counts and pace equal the framework's own."""
+
+import json
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers import RecordEpisodeStatistics, TransformReward
+
+import stepscope
+from support import cli_in_process, play
+
+
+def scaled_cartpole():
+    return TransformReward(RecordEpisodeStatistics(gym.make("CartPole-v1")), lambda one: one / 10)
+
+
+class Lives(gym.Wrapper):
+    """Ends an episode every five steps, as a life of a game that goes on."""
+
+    is_game_over, steps = True, 0
+
+    def reset(self, **options):
+        if self.is_game_over:
+            self.last = self.env.reset(**options)[0]
+        return self.last + 1, {}
+
+    def step(self, action):
+        self.last, reward, self.is_game_over, truncated, info = self.env.step(action)
+        self.steps += 1
+        return self.last, reward, self.is_game_over or self.steps % 5 == 0, truncated, info
+
+
+def verdict():
+    return json.loads(cli_in_process("diagnose", "--json").stdout)["run"]
+
+
+def test_the_score_is_the_monitors_return_and_the_reward_is_the_learners():
+    env = stepscope.watch(scaled_cartpole())
+    play(env, 8)
+    episodes = stepscope.open_run().episodes()
+    assert episodes.score.tolist() == list(env.get_wrapper_attr("return_queue"))
+    assert episodes.reward.tolist() == pytest.approx((episodes.score / 10).tolist())
+
+
+def test_without_a_monitor_there_is_no_score():
+    play(stepscope.watch(gym.make("CartPole-v1")), 2)
+    assert stepscope.open_run().episodes().score.isna().all()
+
+
+def test_of_a_games_lives_the_last_has_the_score_and_only_games_are_plotted():
+    env = stepscope.watch(Lives(scaled_cartpole()))
+    play(env, 30)
+    games = list(env.get_wrapper_attr("return_queue"))
+    run = stepscope.open_run()
+    assert len(run.episodes()) == 30 > 2 * len(games)
+    assert run.episodes().score.dropna().tolist() == games
+    curves = run.plot("reward").traverse(lambda one: one, ["Curve"])
+    assert games in [curve.dimension_values(1).tolist() for curve in curves]
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+@pytest.mark.parametrize("size", [3, 260])
+def test_each_env_of_a_vector_env_has_its_scores(mode, size):
+    envs = stepscope.watch(SyncVectorEnv([scaled_cartpole] * size, autoreset_mode=mode), "train")
+    envs.reset(seed=0)
+    for _ in range(30):
+        envs.step(np.ones(size, int))
+    episodes = stepscope.open_run().episodes().dropna(subset="score")
+    for member in (0, size - 1):
+        theirs = list(envs.envs[member].get_wrapper_attr("return_queue"))
+        assert episodes.score[episodes.stream == f"train/{member}"].tolist() == theirs != []
+
+
+@pytest.mark.parametrize("statistics", [None, 3, "text", {"r": "text"}, {"r": [1, 2]}, {"l": 4}])
+def test_an_episode_key_of_another_meaning_is_no_score(statistics):
+    class Telling(gym.Wrapper):
+        def step(self, action):
+            return *self.env.step(action)[:4], {"episode": statistics}
+
+    play(stepscope.watch(Telling(gym.make("CartPole-v1"))), 3)
+    run = stepscope.open_run()
+    assert (len(run.episodes()), run.problems) == (3, [])
+    assert run.episodes().score.isna().all()
