@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,11 @@ def is_on_device(value: Any) -> bool:
         return hasattr(value, "__dlpack_device__")
 
 
+def as_dict(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Returns a mapping's entries. A TensorDict's length is its batch size, and it has no truth."""
+    return mapping if isinstance(mapping, dict) else dict(mapping.items())
+
+
 def to_array(value: Any, copy_gpu: bool = False) -> Array | None:
     """Returns a numpy view or copy; None for what is no array, or must stay on its GPU."""
     if isinstance(value, (np.ndarray, np.generic)):
@@ -42,6 +47,8 @@ def to_array(value: Any, copy_gpu: bool = False) -> Array | None:
         if is_on_device(value) and not copy_gpu:
             return None
         if hasattr(value, "detach"):
+            if str(getattr(value, "dtype", "")) == "torch.bfloat16":  # which numpy lacks
+                value = value.detach().float()
             return np.asarray(value.detach().cpu().numpy())
         if hasattr(value, "__cuda_array_interface__") and hasattr(value, "get"):
             return np.asarray(value.get())

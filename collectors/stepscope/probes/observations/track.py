@@ -147,6 +147,7 @@ class Part:
     def fits(self, value: Any) -> bool:
         """Whether `value` is laid out like what was here last."""
         if self._parts:
+            value = arrays.as_dict(value) if isinstance(value, Mapping) else value
             if not isinstance(value, (Mapping, tuple, list)) or len(value) != len(self._parts):
                 return False
             items = value.items() if isinstance(value, Mapping) else enumerate(value)
@@ -181,8 +182,10 @@ class Part:
         return hash_of(array.tobytes())
 
     def _digest_other(self, value: Any, member: int | None) -> int | None:
-        if isinstance(value, (dict, tuple, Mapping)) and not (
-            member is not None and value and isinstance(value, tuple) and isinstance(value[0], str)
+        if isinstance(value, _MAPPINGS):
+            return self._digest_parts(arrays.as_dict(value), member)
+        if isinstance(value, tuple) and not (
+            member is not None and value and isinstance(value[0], str)
         ):
             return self._digest_parts(value, member)
         if isinstance(value, (float, int)):
