@@ -134,7 +134,7 @@ def test_the_fields_of_diagnose():
     record(SceneEnv(tamper=lambda frame, episode, step: frame * (episode != 3 or step < 5)), 120)
     stepscope.finish()
     answer = json.loads(cli("diagnose", "--json").stdout)
-    assert list(answer) == ["run", "findings", "problems"]
+    assert list(answer) == ["run", "findings", "problems", "evaluation"]
     assert list(answer["run"]) == ["id", "name", "status", "steps", "episodes", "iterations"]
     finding = next(one for one in answer["findings"] if one["kind"] == "blank_frames")
     assert list(finding) == FINDING.split()

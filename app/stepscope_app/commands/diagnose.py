@@ -53,6 +53,7 @@ def as_json(data: RunData, result: Diagnosis) -> dict[str, Any]:
         "run": {**run, **verdict.counts(data)},
         "findings": [finding.to_dict() for finding in result.findings],
         "problems": result.problems,
+        "evaluation": verdict.evaluation_counts(data),
     }
 
 

@@ -12,6 +12,7 @@ from stepscope import words
 from stepscope.store.layout import Json
 from stepscope_app.comparing import curves, settings
 from stepscope_app.comparing.divergence import FirstDifference, find_divergence
+from stepscope_app.data import totals
 from stepscope_app.data.contents import Has
 from stepscope_app.data.imported import MIN_RUN_SECONDS
 from stepscope_app.data.run_data import RunData
@@ -44,7 +45,8 @@ class RunSummary(ReadsLikeJson):
     def of(cls, data: RunData) -> RunSummary:
         record, steps = data.record, verdict.counts(data)["steps"]
         start, end = data.time_range()
-        is_timed = data.has(Has.CLOCK) and end - start >= MIN_RUN_SECONDS
+        seconds = totals.stepping_seconds(data)
+        is_timed = data.has(Has.CLOCK) and end - start >= MIN_RUN_SECONDS and seconds > 0
         returns, memory = curves.episode_return(data).values, curves.memory(data).values
         return cls(
             record.id,
@@ -52,7 +54,7 @@ class RunSummary(ReadsLikeJson):
             record.status,
             steps,
             float(returns[-1]) if len(returns) else None,
-            float(steps / (end - start)) if steps and is_timed else None,
+            float(steps / seconds) if steps and is_timed else None,
             int(memory.max()) if len(memory) else None,
             record.manifest,
         )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+
 import numpy as np
 import pandas as pd
 
@@ -26,6 +28,25 @@ def wait_bins(data: RunData) -> pd.DataFrame:
     return pd.concat([data.table(digests.CALL_BINS), data.table(digests.PHASE_BINS)])
 
 
+def gaps_once(data: RunData, rows: pd.DataFrame) -> pd.DataFrame:
+    """Returns rows of waits without the gaps of envs that only waited along with another."""
+    return rows[~rows["timer"].isin(timing.GAPS) | rows["source"].isin(_pacing_sources(data))]
+
+
+@cached_until_refresh
+def _pacing_sources(data: RunData) -> list[int]:
+    """Returns sources of which no two were stepped at the same time. Busier ones win."""
+    spans = data.table(digests.CALL_BINS).groupby("source")
+    spans = spans.agg(start=("start", "min"), end=("end", "max"), calls=("count", "sum"))
+    chosen: list[tuple[float, float, int]] = []
+    for one in spans.sort_values("calls", ascending=False, kind="stable").itertuples():
+        place = bisect.bisect(chosen, (one.start,))
+        neighbours = chosen[max(0, place - 1) : place + 1]
+        if all(end <= one.start or one.end <= start for start, end, _ in neighbours):
+            chosen.insert(place, (one.start, one.end, one.Index))
+    return [source for *_, source in chosen]
+
+
 def quantile(histogram: pd.DataFrame, share: float) -> float:
     """Returns a quantile of a histogram of waits in seconds, to within 5%."""
     counts = np.cumsum(np.bincount(histogram["bucket"], histogram["count"], minlength=1))
@@ -35,13 +56,13 @@ def quantile(histogram: pd.DataFrame, share: float) -> float:
 @cached_until_refresh
 def percentiles(data: RunData) -> pd.DataFrame:
     """Returns the count, total, median, p90, p99, p99.9 and longest (s) of each kind of wait."""
-    bins = wait_bins(data)
+    bins, counts = gaps_once(data, wait_bins(data)), gaps_once(data, histograms(data))
     names = {timer: data.timer_name(timer) for timer in bins["timer"].unique().tolist()}
     sums = bins.groupby(bins["timer"].map(names)).agg(
         count=("count", "sum"), total=("total", "sum"), low=("low", "min"), longest=("high", "max")
     )
     shares = {"median": 0.5, "p90": 0.9, "p99": 0.99, "p99.9": 0.999}
-    by_name = dict(list(histograms(data).groupby(histograms(data)["timer"].map(names))))
+    by_name = dict(list(counts.groupby(counts["timer"].map(names))))
     for column, share in shares.items():
         estimates = [quantile(by_name[name], share) for name in sums.index]
         sums[column] = np.clip(estimates, sums["low"], sums["longest"])

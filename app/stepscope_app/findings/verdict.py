@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from stepscope import words
-from stepscope_app.data import imported
+from stepscope_app.data import imported, totals
 from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common.model import INFO, Finding
@@ -22,7 +22,13 @@ def counts(data: RunData) -> dict[str, int | None]:
     """Returns the numbers of steps, episodes and iterations, each None if it is unknown."""
     if not data.has(Has.STEPS):
         return imported.counts(data)
-    return {"steps": data.step_count(), "episodes": len(data.episodes()), "iterations": None}
+    return {"steps": totals.steps(data), "episodes": totals.episodes(data), "iterations": None}
+
+
+def evaluation_counts(data: RunData) -> dict[str, int] | None:
+    """Returns the steps and episodes of evaluation, or None if there was none."""
+    steps = totals.steps(data, evaluation=True)
+    return {"steps": steps, "episodes": totals.episodes(data, evaluation=True)} if steps else None
 
 
 def figures(data: RunData, counts_episodes: bool = True) -> list[str]:
@@ -30,9 +36,12 @@ def figures(data: RunData, counts_episodes: bool = True) -> list[str]:
     if not data.has(Has.STEPS):
         return imported.figures(data)
     start, end = data.time_range()
-    steps, duration = data.step_count(), words.duration(end - start)
-    if counts_episodes and not steps:
+    duration = words.duration(end - start)
+    if counts_episodes and not data.step_count():
         return [duration]
-    episodes = [words.count(len(data.episodes()), "episode")] if counts_episodes else []
-    rate = [f"{words.number(steps / (end - start))} steps/s"] if steps and end > start else []
-    return [words.count(steps, "step"), *episodes, duration, *rate]
+    steps, seconds = totals.steps(data), totals.stepping_seconds(data)
+    episodes = [words.count(totals.episodes(data), "episode")] if counts_episodes else []
+    rate = [f"{words.number(steps / seconds)} steps/s"] if steps and seconds > 0 else []
+    apart = totals.steps(data, evaluation=True)
+    evaluation = [f"plus {words.count(apart, 'step')} of evaluation"] if apart else []
+    return [words.count(steps, "step"), *episodes, duration, *rate, *evaluation]

@@ -60,7 +60,9 @@ def _by_name(
 ) -> dict[str, pd.DataFrame]:
     """Returns the rows of two parts of the digests, by the name of their timer."""
     calls, phases = data.table(of_calls), data.table(of_phases)
-    if stream is not None:
+    if stream is None:
+        calls = time_split.gaps_once(data, calls)
+    else:
         timed = inner_watch(data, stream) or stream
         calls = data.table(of_calls, hidden=timed is not stream)
         calls = calls[calls["source"] == timed.source]

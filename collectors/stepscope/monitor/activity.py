@@ -11,6 +11,7 @@ import numpy as np
 
 from stepscope import rules
 from stepscope.runinfo.processes import LEADER_ROLES
+from stepscope.runinfo.streams import evaluation_sources
 from stepscope.store import schema
 from stepscope.store.decode import decode, decode_timing
 from stepscope.store.events import EVENTS_FILE, Event, EventTail
@@ -186,3 +187,16 @@ class Activity:
 def worker_pids(activities: Iterable[Activity]) -> set[int]:
     """Returns the pids of the workers of these processes' vector envs."""
     return {pid for one in activities for env in one.sources.values() for pid in env["workers"]}
+
+
+def training_steps(activities: list[Activity]) -> int:
+    """Returns the transitions so far, without those of evaluation and of inner watches."""
+    workers = worker_pids(activities)
+    counted = [
+        (event, one.steps.get(source, 0))
+        for one in activities
+        for source, event in one.sources.items()
+        if one.pid not in workers and source not in one.covered_sources
+    ]
+    evaluation = evaluation_sources([event for event, _ in counted])
+    return sum(steps for event, steps in counted if event["source"] not in evaluation)

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from stepscope import system
-from stepscope.monitor.activity import Activity, worker_pids
+from stepscope.monitor.activity import Activity, training_steps
 from stepscope.monitor.samplers.gpus import GpuSampler
 from stepscope.monitor.samplers.headroom import Headroom
 from stepscope.monitor.sealer import Sealer
@@ -178,20 +178,12 @@ class Monitor:
         self._sealer.finish(MAX_FINAL_SEALING_SECONDS)
 
     def _write_heartbeat(self, ended: bool) -> None:
-        activities = self._activities.values()
-        workers = worker_pids(activities)
-        steps = sum(
-            count
-            for one in activities
-            for source, count in one.steps.items()
-            if one.pid not in workers and source not in one.covered_sources
-        )
         heartbeat = {
             "time": time.time(),
             "clock_offset": self._host.clock_offset,
             "pid": os.getpid(),
             "birth": self._birth,
-            "steps": steps,
+            "steps": training_steps(list(self._activities.values())),
             "ended": ended,
             "problem": self._gpus.problem(),
         }

@@ -1,6 +1,7 @@
 """Scores, counts and pace equal the framework's own."""
 
 import json
+import re
 
 import gymnasium as gym
 import numpy as np
@@ -9,7 +10,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import RecordEpisodeStatistics, TransformReward
 
 import stepscope
-from support import cli_in_process, play
+from support import SceneEnv, cli_in_process, play, wait_for
 
 
 def scaled_cartpole():
@@ -33,7 +34,7 @@ class Lives(gym.Wrapper):
 
 
 def verdict():
-    return json.loads(cli_in_process("diagnose", "--json").stdout)["run"]
+    return json.loads(cli_in_process("diagnose", "--json").stdout)
 
 
 def test_the_score_is_the_monitors_return_and_the_reward_is_the_learners():
@@ -83,3 +84,47 @@ def test_an_episode_key_of_another_meaning_is_no_score(statistics):
     run = stepscope.open_run()
     assert (len(run.episodes()), run.problems) == (3, [])
     assert run.episodes().score.isna().all()
+
+
+def test_evaluation_and_a_last_reset_are_not_counted_as_training():
+    train, evaluation = (stepscope.watch(SceneEnv(10), name) for name in ("train", "eval_env"))
+    play(train, 3)
+    play(evaluation, 2)
+    train.reset()
+    stepscope.finish()
+    counts = verdict()
+    assert (counts["run"]["steps"], counts["run"]["episodes"]) == (30, 3)
+    assert counts["evaluation"] == {"steps": 20, "episodes": 2}
+    assert "plus 20 steps of evaluation" in cli_in_process("diagnose").stdout
+    assert stepscope.open_run().episodes().evaluation.tolist() == [0, 0, 0, 1, 1, 0]
+    wait_for(lambda: json.loads(cli_in_process("ls", "--json").stdout)[0]["steps"] == 30)
+
+
+@pytest.mark.parametrize("names", [["eval"], ["Retrieval-v0", "train"], ["Test-v0", "valley"]])
+def test_nothing_is_set_apart_without_both_training_and_evaluation(names):
+    for name in names:
+        play(stepscope.watch(SceneEnv(10), name), 1)
+    assert (verdict()["run"]["steps"], verdict()["evaluation"]) == (10 * len(names), None)
+
+
+def test_the_pace_is_taken_from_the_first_step_to_the_last():
+    env = stepscope.watch(SceneEnv(10))
+    env.reset()
+    stepscope.open_run().episodes()  # Some start-up between the first reset and the first step.
+    play(env, 3)
+    run = stepscope.open_run()
+    steps = run.steps().query("step > 0")
+    seconds = (steps.time + steps.duration).max() - steps.time.min()
+    pace = re.search(r"([\d,.]+) steps/s", cli_in_process("diagnose").stdout)[1]
+    assert float(pace.replace(",", "")) == pytest.approx(30 / seconds, rel=0.02)
+
+
+def test_the_gaps_of_envs_that_run_side_by_side_count_once():
+    envs = SyncVectorEnv([lambda: stepscope.watch(SceneEnv(100), "train")] * 4)
+    envs.reset(seed=0)
+    for _ in range(50):
+        envs.step(np.ones(4, int))
+    envs.close()
+    play(stepscope.watch(SceneEnv(20), "later"), 1)
+    counts = stepscope.open_run().sql("SELECT wait, count FROM latencies").set_index("wait")
+    assert counts["count"][["step", "gap"]].tolist() == [4 * 50 + 20, 50 + 20]

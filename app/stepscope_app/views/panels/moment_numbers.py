@@ -10,7 +10,7 @@ from stepscope.runinfo.streams import Stream
 from stepscope.store import schema
 from stepscope.store.clocks import ROUNDING_SECONDS
 from stepscope.store.decode import batch_stream
-from stepscope_app.data import digests, imported, places
+from stepscope_app.data import digests, imported, places, returns
 from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import clip_names
@@ -80,13 +80,17 @@ def _episode_numbers(
     if found.empty:
         return {}
     episode = found.iloc[-1]
-    has_successor = episode["episode"] < own["episode"].max()
-    is_over = episode["terminated"] or episode["truncated"] or has_successor
+    is_over, score = (
+        returns.is_over(data)[episode.name],
+        returns.scores(data)["score"][episode.name],
+    )
     so_far = "" if is_over or not data.has(Has.STEPS) else " so far"
     is_past = number is None and is_over and episode["end"] < moment - ROUNDING_SECONDS
     numbers = {"After episode" if is_past else "Episode": f"{episode['episode']:,}"}
     if not episode["lacks_reward"]:
         numbers[f"Return{so_far}"] = words.number(episode["reward"])
+    if not np.isnan(score) and words.number(score) != numbers.get("Return"):
+        numbers["Score"] = words.number(score)
     numbers[f"Length{so_far}"] = f"{episode['length']:,}"
     return numbers
 
