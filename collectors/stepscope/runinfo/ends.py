@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
 from stepscope.runinfo.processes import STATUS_OF_END, End, Process
 from stepscope.store import layout
@@ -38,6 +39,8 @@ class _ExitFacts:
         self.process = process
         self.exits = process.all("ended", "child_exit")
         self.exiting, self.finished = process.last("exiting"), process.last("finished")
+        if self.finished and any(one["at"] > self.finished["at"] for one in process.all("started")):
+            self.finished = None  # It has joined again, as to resume a paused trial.
         self.code = next((one["code"] for one in self.exits if one["code"] is not None), None)
         self.signal = None
         if self.code is not None and self.code < 0:
@@ -67,7 +70,11 @@ def decide_end(process: Process, is_alive: bool) -> End:
     end = _out_of_memory(facts) or _by_signal_or_code(facts)
     # A worker hands its task's exception to its parent, and is then shut down like the others.
     task = _last_task_failure(process)
-    return facts.raised(task) if task and end.kind in _SHUTDOWN_KINDS else end
+    if task is None or end.kind not in _SHUTDOWN_KINDS:
+        return end
+    if "task" in task or any(one["time"] > task["time"] for one in process.all("source")):
+        return replace(facts.raised(task), time=end.time or task["time"], was_outlived=True)
+    return facts.raised(task)
 
 
 def run_status(processes: list[Process]) -> str:
@@ -160,10 +167,7 @@ def _by_signal_or_code(facts: _ExitFacts) -> End:
 
 
 def _last_task_failure(process: Process) -> Event | None:
-    """Returns the last task's exception, unless the worker then opened an env for another task."""
-    for event in reversed(process.all("exception", "source")):
-        if event["event"] == "source":
-            break
+    for event in reversed(process.all("exception")):
         if event["where"] == "task" and event["type"] != "KeyboardInterrupt":
             return event
     return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from stepscope.runinfo.ends import effective_end
-from stepscope.runinfo.positions import Position
+from stepscope.runinfo.positions import Position, position_of_task
 from stepscope.runinfo.processes import End, Process, exception_line
 from stepscope.runinfo.record import RunRecord
 from stepscope.store.events import Event
@@ -32,6 +32,7 @@ class Failure:
     position: Position | None
     echoes: list[Failure] = field(default_factory=list)
     ends_task: bool = False  # A pool's worker lives on after its task has raised.
+    task: int | None = None  # that task's number, or 0 if it opened no env
 
     @property
     def is_harmful(self) -> bool:
@@ -59,9 +60,15 @@ def find_failures(record: RunRecord) -> list[Failure]:
     failures.sort(key=lambda one: _ordering_time(record, one))
     causes: list[Failure] = []
     for failure in failures:
-        cause = next((cause for cause in reversed(causes) if _is_echo_of(failure, cause)), None)
+        possible = [cause for cause in reversed(causes) if _is_echo_of(failure, cause)]
+        cause = max(possible, key=lambda one: _has_same_message(failure, one), default=None)
         (causes if cause is None else cause.echoes).append(failure)
     return causes
+
+
+def _has_same_message(failure: Failure, cause: Failure) -> bool:
+    ours, theirs = failure.end.exception, cause.end.exception
+    return ours is not None and theirs is not None and ours["message"] == theirs["message"]
 
 
 def _death(record: RunRecord, process: Process) -> Failure:
@@ -73,7 +80,7 @@ def _death(record: RunRecord, process: Process) -> Failure:
 def _has_failed(record: RunRecord, process: Process) -> bool:
     """Whether the end is a failure. For a worker or helper, only if it affected the run."""
     kind = process.end.kind
-    if kind in ("running", "clean", "interrupted"):
+    if kind in ("running", "clean", "interrupted") or process.end.was_outlived:
         return False
     if record.imported:  # A log tells only of ends that mattered, and may simply stop.
         return kind != "unknown"
@@ -169,17 +176,18 @@ def _caused_a_stall(record: RunRecord, process: Process) -> bool:
 
 def _survived_exceptions(record: RunRecord, process: Process) -> list[Failure]:
     """Returns a failure for each exception, however many levels recorded it on its way up."""
-    fatal = process.end.exception
+    fatal = None if process.end.was_outlived else process.end.exception
     failures: list[Failure] = []
     for event in process.all("exception"):
         if event["type"] in ("KeyboardInterrupt", "SystemExit") or _is_same_exception(event, fatal):
             continue
-        previous = failures[-1].end.exception if failures else None
+        previous = failures[-1].end.exception if failures and not failures[-1].ends_task else None
         if event["where"] == "call" or not (previous and _is_same_exception(previous, event)):
             end = End("exception", event["time"], stack=event["traceback"], exception=event)
             position = _position_of(record, process, event)
             failures.append(Failure(process, end, event["time"], False, position))
         failures[-1].ends_task |= event["where"] == "task"
+        failures[-1].task = event.get("task")
     return failures
 
 
@@ -201,6 +209,8 @@ def _position_of(record: RunRecord, process: Process, exception: Event | None) -
         is_placed = all(isinstance(number, int) for number in place)
         if stream is not None and is_placed and _is_same_exception(event, exception):
             return Position(stream, str(event.get("call")), True, *place, event["time"])
+    if exception and exception["where"] == "task" and process.last("source"):
+        return position_of_task(exception, record.streams)
     moment = exception["time"] if exception else process.end.time or float("inf")
     position = record.position(process) or record.worker_position(process, moment)
     has_gone_on = position and position.since > moment and position.call != "close"

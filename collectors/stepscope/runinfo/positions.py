@@ -51,17 +51,46 @@ class _Call(NamedTuple):
 
 
 def position_of_process(process: Process, streams: dict[int, Stream]) -> Position | None:
-    # One stream stands for each env: its first, or the batch of a large vector env.
+    try:
+        positions = filter(None, [_of_stream(stream) for stream in _envs_of(process, streams)])
+    except FileNotFoundError:  # sealed just now
+        return position_of_process(process, streams)
+    return max(
+        positions, key=lambda at: (at.in_flight, not at.stream.is_loader, at.since), default=None
+    )
+
+
+def position_of_task(exception: Event, streams: dict[int, Stream]) -> Position | None:
+    """Returns the last call that a pool's task made before it raised, if it made any."""
+    process, moment = exception["process"], exception["time"]
+    ends = {event.get("task"): event["time"] for event in process.all("task_ended")}
+    positions = []
+    for stream in _envs_of(process, streams):
+        # Another task's env counts only if it was used after that task, as a shared one is.
+        is_others = stream.task not in (None, exception.get("task"))
+        earliest = ends.get(stream.task, math.inf) if is_others else 0
+        if stream.opened > moment or earliest > moment:
+            continue
+        try:
+            calls = _calls_backwards(stream, _chain(stream))
+            last = next(
+                (one for one in calls if one.end <= moment and one.kind != schema.OTHER), None
+            )
+        except FileNotFoundError:  # sealed just now
+            return position_of_task(exception, streams)
+        if last is not None and last.start >= earliest:
+            positions.append(_after(stream, last))
+    return max(positions, key=lambda at: (not at.stream.is_loader, at.since), default=None)
+
+
+def _envs_of(process: Process, streams: dict[int, Stream]) -> list[Stream]:
+    """Returns one stream for each env: its first, or the batch of a large vector env."""
     envs = {
         stream.source: stream
         for stream in streams.values()
         if stream.process is process and (stream.is_batch or not stream.member)
     }
-    try:
-        positions = [_of_stream(stream) for stream in envs.values()]
-    except FileNotFoundError:  # sealed just now
-        return position_of_process(process, streams)
-    return max(filter(None, positions), key=lambda at: (at.in_flight, at.since), default=None)
+    return list(envs.values())
 
 
 def position_of_worker(

@@ -66,7 +66,7 @@ class ProcessTable:
                 process.label = f"worker {indexes[process]}"
             elif process.role == "leader" or (process in with_envs and self._is_top_level(process)):
                 process.label = "trainer" if process.rank is None else f"rank {process.rank}"
-            elif process in with_envs:
+            elif process in with_envs or any("task" in one for one in process.all("exception")):
                 process.label, next_index = f"worker {next_index}", next_index + 1
             else:
                 process.label = process.name

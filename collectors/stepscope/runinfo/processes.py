@@ -36,8 +36,11 @@ class End:
     stack: str = ""
     exception: Event | None = None
     oom_kills: list[int] | None = None  # the kernel's counter before and after
+    was_outlived: bool = False  # The exception ended only a task; `time` is the worker's own end.
 
     def __str__(self) -> str:
+        if self.exception is not None and self.was_outlived:
+            return f"ended after one of its tasks had raised {exception_line(self.exception)}"
         if self.exception is not None and self.kind == "exception":
             return f"raised {exception_line(self.exception)}"
         return {

@@ -31,6 +31,7 @@ MAX_STARTUP_SECONDS = 2.0
 RELAY_DELAY_SECONDS = 0.25
 # How far back from the last line the start of a fault handler's dump is searched for.
 _MAX_DUMP_LINES = 500
+_STREAM_EVENTS = ("source", "source_closed", "covered", "task")
 
 
 class _WriterFolder:
@@ -193,7 +194,7 @@ class RunRecord:
         # Before the events: a process that is dead by now has written all of them.
         alive = {process: self._is_alive(process) for process in self.processes}
         fresh = self._read_events()
-        if any(event["event"] in ("source", "source_closed", "covered") for event in fresh):
+        if any(event["event"] in _STREAM_EVENTS for event in fresh):
             self.streams = build_streams(self.processes)
         changed = {event["process"] for event in fresh}
         for process, is_alive in alive.items():

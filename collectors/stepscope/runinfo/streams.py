@@ -35,6 +35,9 @@ class Stream:
     is_batch: bool = False  # has one row for each call of a large vector env
     has_step_rows: bool = True
     is_evaluation: bool = False  # and so left out of the run's steps and episodes
+    task: int | None = None  # the number of the pool's task that opened it, within its process
+    is_loader: bool = False  # Its steps are a DataLoader's batches.
+    loader_workers: int = 0
     # From then on an outer watch recorded the same transitions, under the stream `shown_as`.
     hidden_from: float | None = None
     shown_as: Stream | None = None
@@ -70,7 +73,11 @@ def build_streams(processes: list[Process]) -> dict[int, Stream]:
         for event in process.all("source"):
             openings.append((process, event))
             by_source[event["source"]] = _streams_of(process, event, closed.get(event["source"]))
+        for event in process.all("task"):
+            for stream in by_source.get(event.get("source", 0), ()):
+                stream.task = event.get("task")
     _hide_inner_watches(processes, openings, by_source)
+    _hide_loaders_beside_envs([streams[0] for streams in by_source.values()])
     _assign_names(by_source)
     counted = [event for _, event in openings if not by_source[event["source"]][0].is_hidden]
     for source in evaluation_sources(counted):
@@ -83,6 +90,10 @@ def _streams_of(process: Process, event: Event, closed: float | None) -> list[St
     source, members, is_batched = event["source"], event["members"], bool(event.get("batched"))
     watched = event["watched"] if isinstance(event.get("watched"), int) else 0
     shared = (source, process, event["time"], closed, watched)
+    if isinstance(workers := event.get("loader"), int):
+        return [
+            Stream(source, *shared, group=event["name"], is_loader=True, loader_workers=workers)
+        ]
     if members is None:
         return [Stream(source, *shared, group=event["name"], has_step_rows=not is_batched)]
     streams = [
@@ -118,6 +129,14 @@ def _hide_inner_watches(
             if event["by"] in by_source:
                 outer = by_source[event["by"]][0]
                 hide(event["source"], outer.opened, outer)
+
+
+def _hide_loaders_beside_envs(streams: list[Stream]) -> None:
+    """Batches are the steps only of a run that has no env. Elsewhere they serve to find stalls."""
+    if not all(stream.is_loader for stream in streams):
+        for stream in streams:
+            if stream.is_loader:
+                stream.hidden_from = stream.opened
 
 
 def _assign_names(by_source: dict[int, list[Stream]]) -> None:

@@ -58,8 +58,7 @@ class Source:
         recorder.events.write(
             "source", source=self.id, name=options.name, members=members, **description
         )
-        recorder.sources.add(self)
-        recorder.has_recorded_calls = True
+        recorder.add_source(self)
 
     @property
     def call_start(self) -> int:

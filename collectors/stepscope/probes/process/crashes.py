@@ -17,6 +17,7 @@ from typing import Any
 
 from stepscope import settings
 from stepscope.errors import describe
+from stepscope.probes.process import tasks
 from stepscope.probes.process.recorder import Recorder
 from stepscope.store import layout
 from stepscope.system import STACK_SIGNAL, now
@@ -30,8 +31,6 @@ MAX_EXIT_REQUEST_AGE_NS = 10_000_000_000
 # Workers catch what their task raises, so no excepthook fires. Each then formats the traceback.
 _WORKER_LOOPS = {
     "multiprocessing.process": "uncaught",
-    "multiprocessing.pool": "task",
-    "concurrent.futures.process": "task",
     "gymnasium.vector.async_vector_env": "task",
 }
 
@@ -165,10 +164,10 @@ def _register(number: int, path: Path, all_threads: bool, chain: bool) -> None:
         _signals.append(number)
 
 
-def _note(error: BaseException | None, where: str) -> None:
+def _note(error: BaseException | None, where: str, **place: object) -> None:
     if _recorder is not None and error is not None and not isinstance(error, SystemExit):
         with contextlib.suppress(Exception):
-            record_exception(_recorder, error, where)
+            record_exception(_recorder, error, where, **place)
 
 
 def _with_pre_hook(function: Callable[..., Any], note: Callable[..., None]) -> Any:
@@ -193,9 +192,11 @@ def _note_exit(code: object = None) -> None:
 
 
 def _note_worker_failure(*args: object, **kwargs: object) -> None:
-    where = _WORKER_LOOPS.get(sys._getframe(2).f_globals.get("__name__", ""))
-    if where is not None:
-        _note(sys.exc_info()[1], where)
+    module, error = sys._getframe(2).f_globals.get("__name__", ""), sys.exc_info()[1]
+    if error is not None and tasks.is_pool(module):
+        _note(error, "task", task=tasks.task_of(error))
+    elif module in _WORKER_LOOPS:
+        _note(error, _WORKER_LOOPS[module])
 
 
 @functools.cache

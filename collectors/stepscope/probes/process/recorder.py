@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from stepscope import system
 from stepscope.errors import warn_once
-from stepscope.probes.process import library_loads
+from stepscope.probes.process import library_loads, tasks
 from stepscope.redaction import without_secrets
 from stepscope.store import schema
 from stepscope.store.events import EVENTS_FILE, EventLog, id_of_name
@@ -60,7 +60,7 @@ class Recorder:
             command=without_secrets(sys.argv),
             interactive=hasattr(sys, "ps1") or "ipykernel" in sys.modules,
         )
-        self.sources: weakref.WeakSet[Any] = weakref.WeakSet()  # Each `Source` adds itself.
+        self.sources: weakref.WeakSet[Any] = weakref.WeakSet()
         self.has_recorded_calls = False
         self.at_next_reset: Callable[[], object] | None = None
         self.next_memory_sample = self._last_reset = self._rss = 0
@@ -80,6 +80,13 @@ class Recorder:
         from stepscope.store.evidence import EvidenceWriter  # It imports numpy.
 
         return EvidenceWriter(self.host)
+
+    def add_source(self, source: Any) -> None:
+        """Takes note of a new `Source`, and of the pool's task that opens it, if any."""
+        self.sources.add(source)
+        self.has_recorded_calls = True
+        if task := tasks.current_task(self.events):
+            self.events.write("task", source=source.id, task=task)
 
     def name_id(self, text: str) -> int:
         """Returns the number that stands for a phase's or metric's name, and declares a new one."""

@@ -35,25 +35,33 @@ def detect(data: RunData, limits: None) -> Iterator[Finding]:
         details = _progress(data, first) if first.is_harmful else ""
         if details and split:
             whose = "Its" if data.has(Has.STEPS) else "The run's"
+            whose = "The worker's" if _is_one_of_several_tasks(first) else whose
             details += f" {whose} time went {time_split.describe_split(split)}."
         yield failures.finding(data, KIND, group, details, advice, time_split=split)
 
 
 def _progress(data: RunData, failure: Failure) -> str:
-    """Describes how far the process had got, and how far its peers got."""
+    """Describes how far the process or the pool's task had got, and how far its peers got."""
     if data.has(Has.ITERATIONS):
         facts = innermost_frame(failure.end.stack), imported.last_iteration(data, failure.time)
         return f"That was {', '.join(filter(None, facts))}." if any(facts) else ""
-    steps: Counter[Process] = Counter()
+    by_task = _is_one_of_several_tasks(failure)
+    steps: Counter[tuple[Process, int | None]] = Counter()
     for source, count in data.source_totals()["steps"].items():
-        steps[data.stream(source).process] += count
-    own = steps.pop(failure.process, 0)
-    if not own:
+        stream = data.stream(source)
+        steps[stream.process, stream.task if by_task else None] += count
+    own = steps.pop((failure.process, failure.task if by_task else None), 0)
+    if own:
+        openings = [one for one in failure.process.all("task") if one.get("task") == failure.task]
+        start = openings[0]["time"] if by_task else failure.process.start
+        age = words.duration(failure.time - start)
+        text = f"{'Its task' if by_task else 'It'} ran for {age} and {words.count(own, 'step')}"
+        iteration = _last_iteration(data, failure, start)
+        text += f", and last logged {iteration}" if iteration else ""
+    elif by_task:
+        text = "Its task had taken no step"
+    else:
         return ""
-    age = words.duration(failure.time - failure.process.start)
-    text = f"It ran for {age} and {words.count(own, 'step')}"
-    iteration = _last_iteration(data, failure)
-    text += f", and last logged {iteration}" if iteration else ""
     if steps:
         low, high = min(steps.values()), max(steps.values())
         reached = f"{low:,}" if low == high else f"{low:,} to {high:,}"
@@ -62,13 +70,21 @@ def _progress(data: RunData, failure: Failure) -> str:
     return f"{text}."
 
 
-def _last_iteration(data: RunData, failure: Failure) -> str:
+def _is_one_of_several_tasks(failure: Failure) -> bool:
+    """Whether it ended one of its worker's several tasks, which do not share an env."""
+    if failure.task is None or (failure.position and failure.position.stream.task != failure.task):
+        return False
+    return any(event.get("task") != failure.task for event in failure.process.all("task"))
+
+
+def _last_iteration(data: RunData, failure: Failure, start: float) -> str:
     """Returns a phrase such as "iteration 1,999" if the process logs such a number, else ""."""
     names = {key: name for key, name in data.record.names.items() if _ITERATION.search(name)}
     own = [chunk for chunk in data.digested("signals") if chunk.process is failure.process]
     for chunk in reversed(own if names else []):
         rows = data.columns(chunk)
-        is_earlier = (rows["kind"] == schema.METRIC) & (rows["time"] / 1e9 <= failure.time)
+        times = rows["time"] / 1e9
+        is_earlier = (rows["kind"] == schema.METRIC) & (start <= times) & (times <= failure.time)
         for key, name in names.items():
             values = rows["value"][is_earlier & (rows["name"] == key)]
             if len(values):
