@@ -209,3 +209,6 @@ def _install_hooks() -> None:
     sys.exit = _with_pre_hook(sys.exit, _note_exit)
     for name in ("print_exc", "format_exc", "format_exception"):
         setattr(traceback, name, _with_pre_hook(getattr(traceback, name), _note_worker_failure))
+    executor: Any = sys.modules.get("concurrent.futures.process")
+    if hasattr(executor, "format_exception"):  # It took the function before it had the hook.
+        executor.format_exception = traceback.format_exception

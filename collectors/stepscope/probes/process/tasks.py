@@ -64,7 +64,8 @@ def is_pool(module: str) -> bool:
 def _task_frame() -> FrameType | None:
     if not any(module in sys.modules for module in _CALLERS):
         return None
-    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    main = threading.main_thread().ident or 0
+    frame = sys._getframe(1) if threading.get_ident() == main else sys._current_frames().get(main)
     while frame is not None and (caller := frame.f_back) is not None:
         module = caller.f_globals.get("__name__", "")
         if caller.f_code.co_name in _CALLERS.get(module, ()):
