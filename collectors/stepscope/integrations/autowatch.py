@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from stepscope import settings
-from stepscope.integrations import ray_teardown
+from stepscope.integrations import ray_teardown, ray_tune
 from stepscope.probes.process import console, session
 
 
@@ -53,12 +53,20 @@ def _patch_sb3(module: ModuleType) -> None:
     sb3_launched.patch(module)
 
 
+def _patch_loader(module: ModuleType) -> None:
+    from stepscope.integrations import torch_loader  # It imports numpy.
+
+    torch_loader.patch(module)
+
+
 # The packages take their `make` from these modules, after the patch.
 _PATCHES: dict[str, Callable[[ModuleType], None]] = {
     "gymnasium.envs.registration": _patch_gym,
     "gym.envs.registration": _patch_gym,
     "stable_baselines3.common.base_class": _patch_sb3,
     "ray": ray_teardown.announce,
+    "ray.tune": ray_tune.patch,
+    "torch.utils.data.dataloader": _patch_loader,
 }
 
 

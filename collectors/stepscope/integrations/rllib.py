@@ -1,4 +1,4 @@
-"""RLlib: `record(config)` puts the driver, the learner's timings and all runners in one run."""
+"""RLlib: `record(config)` puts an algorithm, its learner's timings and its runners in one run."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ray.rllib.utils import force_list
 from stepscope import settings
 from stepscope.errors import UsageError
 from stepscope.integrations import ray_teardown
-from stepscope.probes.process import session
+from stepscope.probes.process import membership, session, trials
 from stepscope.probes.signals import log, phase
 from stepscope.probes.watch import watch
 
@@ -24,7 +24,7 @@ __all__ = ["record"]
 
 Config = TypeVar("Config", bound=AlgorithmConfig)
 
-# Under Tune, the label of a trial's process. Runner 0 lives in it too.
+# The label of an actor that holds an algorithm and is no trial. Runner 0 lives in it too.
 _ALGORITHM = "algorithm"
 # The parts of a train result that are recorded, by the start of their path.
 _LOGGED = (
@@ -67,7 +67,8 @@ class _Hook:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The driver's run may be newer than its config, as when that is from a checkpoint.
-        if not ray_teardown.is_worker(ray) and session.active_recorder() is not None:
+        leads = self._enter_trial() or not ray_teardown.is_worker(ray)
+        if leads and session.active_recorder() is not None:
             self._invitation = session.invitation()
         return _Hook, (self._invitation,)
 
@@ -98,8 +99,17 @@ class _Hook:
 
     def _join(self, label: str) -> None:
         if ray_teardown.is_worker(ray):
-            session.join(self._invitation, label)
+            if not self._enter_trial():
+                session.join(self._invitation, label)
             ray_teardown.note_sigterm()
+
+    def _enter_trial(self) -> bool:
+        """Under Tune, begins the trial's run in the driver's store. Returns whether it is one."""
+        if self._invitation is None or trials.running_trainable() is None:
+            return False
+        membership.adopt_settings(self._invitation)
+        session.enter_trial(self._invitation["store"])
+        return True
 
 
 class _ResultTap(RLlibCallback):  # type: ignore[misc]

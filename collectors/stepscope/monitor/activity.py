@@ -66,6 +66,7 @@ class Activity:
         self.sources: dict[int, Event] = {}
         self.closed_sources: set[int] = set()
         self.covered_sources: set[int] = set()
+        self.loader_workers: dict[int, list[int]] = {}  # by source, the pids of its latest pass
         self.steps: dict[int, int] = defaultdict(int)
         self.in_flight: dict[int, InFlight] = {}
         self.last_progress = 0  # monotonic, as in the live rows
@@ -105,6 +106,8 @@ class Activity:
                 self.closed_sources.add(event["source"])
             elif kind == "covered":
                 self.covered_sources.add(event["source"])
+            elif kind == "loader_workers":
+                self.loader_workers[event["source"]] = event["pids"]
             elif kind == "name":
                 self._names[event["id"]] = event["text"]
             elif kind == "options":
@@ -198,5 +201,7 @@ def training_steps(activities: list[Activity]) -> int:
         for source, event in one.sources.items()
         if one.pid not in workers and source not in one.covered_sources
     ]
+    # Batches are the steps only of a run that has no env.
+    counted = [pair for pair in counted if "loader" not in pair[0]] or counted
     evaluation = evaluation_sources([event for event, _ in counted])
     return sum(steps for event, steps in counted if event["source"] not in evaluation)

@@ -85,13 +85,14 @@ class StallDetector:
             )
 
     def _unwatched_workers(self, wait: Wait, others: list[Activity]) -> Iterator[dict[str, object]]:
-        """Yields the stacks of a vector env's workers that record no calls: one may be stuck."""
+        """Yields the stacks of an env's or a loader's workers with no calls: one may be stuck."""
         by_pid = {other.pid: other for other in others}
         workers = wait.activity.sources.get(wait.source or 0, {}).get("workers", [])
-        for index, pid in enumerate(workers):
+        loaders = wait.activity.loader_workers.get(wait.source or 0, [])
+        for index, pid in enumerate(workers or loaders):
             other = by_pid.get(pid)
             is_unwatched = pid in self._tree.followed and not (other and other.sources)
-            if is_unwatched and not _waits_for_its_parent(pid):
+            if is_unwatched and (loaders or not _waits_for_its_parent(pid)):
                 state = self._cpu_state(pid)
                 stack, _ = read_stack(pid, other.folder if other else None, state == "stopped")
                 yield {"index": index, "pid": pid, "state": state, "stack": stack}

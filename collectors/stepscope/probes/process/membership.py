@@ -68,9 +68,13 @@ def is_from_this_process(invitation: Json) -> bool:
     return _is_from_this_machine(invitation) and invitation["pid"] == os.getpid()
 
 
-def accept(invitation: Json) -> Membership:
+def adopt_settings(invitation: Json) -> None:
     for name, value in invitation["settings"].items():
         os.environ.setdefault(name, value)
+
+
+def accept(invitation: Json) -> Membership:
+    adopt_settings(invitation)
     run = Path(invitation["run"])
     if not _is_from_this_machine(invitation):
         run = _local_copy(invitation["store"], run.name)

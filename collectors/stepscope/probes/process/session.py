@@ -9,14 +9,15 @@ import gc
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from stepscope import settings, system
 from stepscope.errors import describe, forget_warnings, warn_once
-from stepscope.probes.process import crashes, membership
+from stepscope.probes.process import crashes, membership, trials
 from stepscope.probes.process.attachment import Attachment
 from stepscope.probes.process.recorder import LEADER, Recorder
+from stepscope.remote import locations
 from stepscope.store.layout import Json, PathLike
 
 # There the warning about forking with threads comes after the hooks, so ours must return later.
@@ -27,6 +28,7 @@ _lock = threading.RLock()
 _has_finished = False
 _has_failed = False
 _fork_start = 0
+_trial: object = None  # the trial of Ray Tune whose run this process began last
 
 
 def active_recorder() -> Recorder | None:
@@ -46,7 +48,7 @@ def ensure_run() -> None:
     """Starts or joins a run, unless one is active or recording is off."""
     if _current is None and not _has_failed and not settings.flag(settings.DISABLE):
         with _lock, suppress_errors():
-            if _current is None:
+            if _current is None and not enter_trial():
                 _attach(membership.find_or_create_run(None, None, None, is_explicit=False))
 
 
@@ -66,6 +68,8 @@ def start(
         _has_failed = False
         forget_warnings()
         with suppress_errors():
+            if _current is None:
+                enter_trial(store)
             attachment = _current or _attach(
                 membership.find_or_create_run(name, store, config, is_explicit=True)
             )
@@ -104,6 +108,33 @@ def finish(error: BaseException | None = None, leaves: bool = False) -> None:
         attachment.stop_watchdog()
         with suppress_errors():
             attachment.close(status)
+
+
+def enter_trial(store: PathLike | None = None) -> bool:
+    """In the actor of a Tune trial that has no run yet, begins that run. Returns whether it did."""
+    global _trial
+    trainable = trials.running_trainable()
+    if trainable is None or _has_failed or settings.flag(settings.DISABLE):
+        return False
+    with _lock, suppress_errors():
+        if trainable._trial_info is _trial:
+            return False
+        _trial = trainable._trial_info
+        earlier = _current and locations.store_of(_current.recorder.run)
+        finish(leaves=True)
+        run = trials.run_of(trainable, store or earlier)
+        _attach(membership.Membership(run, is_leader=True, is_own=True)).start_watchdog()
+        trials.follow(type(trainable), _TRIAL_LISTENER)
+    return True
+
+
+def _with_recorder(use: Callable[[Recorder], object]) -> None:
+    if _current is not None and not _has_failed:
+        with suppress_errors():
+            use(_current.recorder)
+
+
+_TRIAL_LISTENER = trials.Listener(enter_trial, finish, _with_recorder)
 
 
 def invitation() -> Json | None:

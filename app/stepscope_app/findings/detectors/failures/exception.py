@@ -10,13 +10,14 @@ from stepscope import words
 from stepscope.runinfo.failures import Failure
 from stepscope.runinfo.processes import Process
 from stepscope.runinfo.stack_text import innermost_frame
+from stepscope.runinfo.trials import describe_failed, failed_trials
 from stepscope.store import schema
 from stepscope_app.data import imported, time_split
 from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings.common import failures
+from stepscope_app.findings.common import failures, locate
 from stepscope_app.findings.common.kind import Controls, Kind
-from stepscope_app.findings.common.model import Finding
+from stepscope_app.findings.common.model import ERROR, Finding
 
 KIND = Kind(
     "exception", "Exception", rank=30, halts=True,
@@ -24,6 +25,7 @@ KIND = Kind(
 )  # fmt: skip
 ADVICE = "Start from this traceback: it is from the process in which the exception began."
 NO_TRACEBACK_ADVICE = "It left no traceback, so the exit was asked for. Its last lines may say why."
+TRIAL_ADVICE = "The trial's own run has its traceback, and the step that it had reached."
 _ITERATION = re.compile(r"(^|/)(training_)?(itr|iter|iteration|epoch)s?$", re.IGNORECASE)
 
 
@@ -38,6 +40,12 @@ def detect(data: RunData, limits: None) -> Iterator[Finding]:
             whose = "The worker's" if _is_one_of_several_tasks(first) else whose
             details += f" {whose} time went {time_split.describe_split(split)}."
         yield failures.finding(data, KIND, group, details, advice, time_split=split)
+    if trials := failed_trials(data.record):
+        moments = [
+            locate.at_position(one["process"], None, one["time"], one["time"]) for one in trials
+        ]
+        evidence = {"stack": None, "trials": [one.get("run") for one in trials]}
+        yield KIND.finding(ERROR, describe_failed(trials), TRIAL_ADVICE, moments, evidence, "trial")
 
 
 def _progress(data: RunData, failure: Failure) -> str:

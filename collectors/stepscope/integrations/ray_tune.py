@@ -1,0 +1,49 @@
+"""Under `stepscope run`: begins a run for each trial of Ray Tune, and lists them in the driver."""
+
+from __future__ import annotations
+
+import functools
+import os
+from types import ModuleType
+from typing import Any
+
+from stepscope import settings
+from stepscope.probes.process import session, trials
+
+__all__: list[str] = []  # None of it is for users.
+
+
+def patch(tune: ModuleType) -> None:
+    if not os.environ.get(settings.RUN_ID):
+        _begin_before_setup(tune.Trainable)
+        _note_statuses(tune.experiment.Trial)
+
+
+def _begin_before_setup(trainable: Any) -> None:
+    # It is the last call before `setup`, which is the user's own.
+    open_logfiles = getattr(trainable, "_open_logfiles", None)
+    if open_logfiles is None:
+        return
+
+    @functools.wraps(open_logfiles)
+    def open_and_begin(self: Any, *args: Any, **kwargs: Any) -> Any:
+        session.enter_trial()
+        return open_logfiles(self, *args, **kwargs)
+
+    trainable._open_logfiles = open_and_begin
+
+
+def _note_statuses(trial: Any) -> None:
+    set_status = trial.set_status
+
+    @functools.wraps(set_status)
+    def set_and_note(self: Any, status: str) -> Any:
+        with session.suppress_errors():
+            recorder = session.active_recorder()
+            has_begun = status in ("RUNNING", "ERROR") or self.status != "PENDING"
+            if recorder is not None and self.storage is not None and has_begun:
+                run = trials.run_id(self.trial_id, self.storage)
+                recorder.events.write("trial", name=str(self), run=run, status=status)
+        return set_status(self, status)
+
+    trial.set_status = set_and_note

@@ -1,0 +1,35 @@
+"""The trials of Ray Tune that a driver started, each of which is a run of its own."""
+
+from __future__ import annotations
+
+from stepscope import words
+from stepscope.runinfo.record import RunRecord
+from stepscope.store.events import Event
+
+
+def trials_of(record: RunRecord) -> list[Event]:
+    """Returns the latest `trial` event of each trial."""
+    return list({str(event.get("run")): event for event in record.events("trial")}.values())
+
+
+def failed_trials(record: RunRecord) -> list[Event]:
+    return [trial for trial in trials_of(record) if trial.get("status") == "ERROR"]
+
+
+def describe_trials(record: RunRecord) -> str:
+    """Returns sentences that say where a driver's steps are, or "" if it started no trial."""
+    count = len(trials_of(record))
+    if not count:
+        return ""
+    return (
+        f"It drove {words.count(count, 'trial')} of Ray Tune. Each is a run of its own, with its"
+        " steps and findings: `stepscope ls` lists them."
+    )
+
+
+def describe_failed(trials: list[Event]) -> str:
+    first = trials[0]
+    more = f", and so did {words.count(len(trials) - 1, 'other')}" if len(trials) > 1 else ""
+    return (
+        f"The trial {first.get('name')} failed{more}: see `stepscope diagnose {first.get('run')}`."
+    )
