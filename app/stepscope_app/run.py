@@ -21,6 +21,7 @@ from stepscope_app.data.run_data import RunData
 from stepscope_app.data.sql import Database
 from stepscope_app.findings import diagnosis
 from stepscope_app.findings.common.model import Finding
+from stepscope_app.findings.unchecked import unchecked
 
 Result = TypeVar("Result")
 
@@ -68,6 +69,11 @@ class Run:
     def problems(self) -> list[str]:
         """What is missing from the recording, such as files that are damaged."""
         return self._read(diagnosis.recording_problems)
+
+    @property
+    def unchecked(self) -> list[str]:
+        """What could not be checked, each with the way to get it checked."""
+        return list(self._read(unchecked))
 
     def steps(self) -> pd.DataFrame:
         """Returns a row for each reset (step 0) and each step, in order of time."""

@@ -6,6 +6,7 @@ choose what it does:
     NVML_STUB_GPUS=2        how many GPUs there are (1)
     NVML_STUB_INIT_ERROR=9  what starting it returns
     NVML_STUB_PID=123       a process on both the compute and the graphics list
+    NVML_STUB_PID_GPU=1     the one GPU that lists it (all)
     NVML_STUB_USED_MIB=900  memory in use, of 16,384 (4,096)
     NVML_STUB_THROTTLE=64   the bits of the throttle reasons (0)
     NVML_STUB_XID=79        reported once, on the last GPU
@@ -80,8 +81,9 @@ int nvmlDeviceGetCurrentClocksThrottleReasons(long device, u64 *reasons) {
 }
 
 struct process { unsigned pid; u64 memory; unsigned gpu_instance, compute_instance; };
-static int list(unsigned *count, struct process *processes, u64 memory) {
-    unsigned pid = setting("NVML_STUB_PID", 0);
+static int list(long device, unsigned *count, struct process *processes, u64 memory) {
+    int is_here = setting("NVML_STUB_PID_GPU", device - 1) == device - 1;
+    unsigned pid = is_here ? setting("NVML_STUB_PID", 0) : 0;
     if (optional()) return optional();
     *count = pid != 0;
     if (pid && !processes) return TOO_SMALL;
@@ -89,10 +91,10 @@ static int list(unsigned *count, struct process *processes, u64 memory) {
     return OK;
 }
 int nvmlDeviceGetComputeRunningProcesses_v3(long device, unsigned *count, void *processes) {
-    return list(count, processes, 512 * MIB);
+    return list(device, count, processes, 512 * MIB);
 }
 int nvmlDeviceGetGraphicsRunningProcesses_v3(long device, unsigned *count, void *processes) {
-    return list(count, processes, -1); /* "not available" */
+    return list(device, count, processes, -1); /* "not available" */
 }
 
 struct event { long device; u64 type, data; unsigned gpu_instance, compute_instance; };

@@ -26,7 +26,7 @@ from support.recording import record
 NAMES = """Anomaly AnomalyError StepscopeError StepscopeWarning finish import_runs log mark
     open_run phase start stream watch"""
 RUN = """console diff episodes events findings frame gpus id manifest metrics name path phases plot
-    problems processes resources sql status steps view"""
+    problems processes resources sql status steps unchecked view"""
 COLUMNS = {
     "steps": "stream episode step time duration gap reward terminated truncated frame_hash"
     " transitions",
@@ -82,7 +82,7 @@ COMMANDS = {
     "doctor": "",
     "sync": "run",
     "import": "paths --name --one-run",
-    "diagnose": "run --json --fail-on --follow --set",
+    "diagnose": "run --json --fail-on --require-steps --follow --set",
     "diff": "runs --json",
     "report": "run -o --output --anonymize",
 }
@@ -134,7 +134,7 @@ def test_the_fields_of_diagnose():
     record(SceneEnv(tamper=lambda frame, episode, step: frame * (episode != 3 or step < 5)), 120)
     stepscope.finish()
     answer = json.loads(cli("diagnose", "--json").stdout)
-    assert list(answer) == ["run", "findings", "problems", "evaluation"]
+    assert list(answer) == ["run", "findings", "problems", "evaluation", "unchecked"]
     assert list(answer["run"]) == ["id", "name", "status", "steps", "episodes", "iterations"]
     finding = next(one for one in answer["findings"] if one["kind"] == "blank_frames")
     assert list(finding) == FINDING.split()

@@ -20,7 +20,8 @@ from stepscope_app.data.contents import Has
 from stepscope_app.data.hosts import describe_clocks
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import verdict
-from stepscope_app.findings.common.model import INFO, SEVERITIES, Finding, occurrence_table
+from stepscope_app.findings.common.model import SEVERITIES, Finding, is_fault, occurrence_table
+from stepscope_app.findings.common.phrases import NUMBER
 from stepscope_app.findings.diagnosis import Diagnosis, Thresholds, diagnose
 from stepscope_app.findings.verdict_cache import save_verdict
 
@@ -42,7 +43,8 @@ def main(options: argparse.Namespace) -> int:
         print(json.dumps(as_json(data, result), indent=indent, allow_nan=False))
     else:
         print(as_text(data, result))
-    return int(_fails(result, options.fail_on))
+    lacks_steps = options.require_steps and not verdict.has_steps(data)
+    return int(lacks_steps or _fails(result, options.fail_on))
 
 
 def as_json(data: RunData, result: Diagnosis) -> dict[str, Any]:
@@ -54,6 +56,7 @@ def as_json(data: RunData, result: Diagnosis) -> dict[str, Any]:
         "findings": [finding.to_dict() for finding in result.findings],
         "problems": result.problems,
         "evaluation": verdict.evaluation_counts(data),
+        "unchecked": result.unchecked,
     }
 
 
@@ -62,7 +65,7 @@ def as_text(data: RunData, result: Diagnosis) -> str:
     record = data.record
     figures = ", ".join(verdict.figures(data))
     parts = [f"{record.name} ({record.id}) {record.status}: {figures}".rstrip(": ")]
-    if all(finding.severity == INFO for finding in result.findings):
+    if not any(map(is_fault, result.findings)):
         parts.append(verdict.headline(data, result.findings))
     parts += filter(None, [*map(_describe, result.findings), result.trend])
     if split := time_split.time_split(data):
@@ -72,41 +75,44 @@ def as_text(data: RunData, result: Diagnosis) -> str:
     if data.has(Has.ITERATIONS):
         limits = "\n".join(imported.describe_limits(data))
         parts += filter(None, [imported.describe_pace(data), limits])
-    elif not record.streams:
-        parts.append("No env was watched. To record steps, add: env = stepscope.watch(env)")
+    if result.unchecked:
+        parts.append(_describe_unchecked(result.unchecked))
     if result.problems:
         parts.append("\n  ".join(["This diagnosis is incomplete:", *result.problems]))
     return words.printable("\n\n".join(parts))
 
 
+def _paragraph(text: str, lead: str = "") -> str:
+    return textwrap.fill(
+        text,
+        min(shutil.get_terminal_size((10_000, 0)).columns, 10_000),
+        initial_indent=f"  {lead}",
+        subsequent_indent="  " + " " * len(lead),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _describe_unchecked(sentences: list[str]) -> str:
+    return "\n".join(["NOT CHECKED", *(_paragraph(sentence, "- ") for sentence in sentences)])
+
+
 def _describe(finding: Finding) -> str:
-    width = min(shutil.get_terminal_size((10_000, 0)).columns, 10_000)
-
-    def paragraph(text: str, lead: str = "") -> str:
-        return textwrap.fill(
-            text,
-            width,
-            initial_indent=f"  {lead}",
-            subsequent_indent="  " + " " * len(lead),
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-
-    lines = [f"{finding.severity.upper()}  {finding.kind}", paragraph(finding.summary)]
-    lines += [paragraph(association.summary, "+ ") for association in finding.associations]
+    lines = [f"{finding.severity.upper()}  {finding.kind}", _paragraph(finding.summary)]
+    lines += [_paragraph(association.summary, "+ ") for association in finding.associations]
     occurrences = occurrence_table(finding).dropna(subset="episode")
     if len(occurrences) > 1:
         places = [_position(row) for row in occurrences.head(SHOWN_OCCURRENCES).itertuples()]
         if len(occurrences) > len(places):
             places.append(f"{len(occurrences) - len(places):,} more")
-        lines.append(paragraph("; ".join(places), "At: "))
+        lines.append(_paragraph("; ".join(places), "At: "))
     if finding.evidence.get("stack"):
         lines += [f"    {line}" for line in innermost_frames(finding.evidence["stack"])]
     is_exit = finding.evidence.get("end") in ("exception", "exit_code")
     if finding.evidence.get("last_lines") and not is_exit:
         lines.append("  Last lines:")
         lines += [f"    {line[:200]}" for line in finding.evidence["last_lines"][-SHOWN_LINES:]]
-    return "\n".join([*lines, paragraph(finding.advice, "> ")] if finding.advice else lines)
+    return "\n".join([*lines, _paragraph(finding.advice, "> ")] if finding.advice else lines)
 
 
 def _position(row: Any) -> str:
@@ -119,7 +125,7 @@ def _position(row: Any) -> str:
 
 def _follow(data: RunData, thresholds: Thresholds, options: argparse.Namespace) -> None:
     """Prints each new finding (a line each with --json) until the run ends or --fail-on is met."""
-    shown = set()
+    shown: set[object] = set()
     while data.record.is_growing:
         began = time.monotonic()
         result = diagnose(data, thresholds)
@@ -131,6 +137,12 @@ def _follow(data: RunData, thresholds: Thresholds, options: argparse.Namespace) 
                 text = f"{time.strftime('%H:%M:%S')} {_describe(finding)}\n"
                 line = json.dumps(finding.to_dict()) if options.json else words.printable(text)
                 print(line, flush=True)
+        # Until the first step, all that is unchecked is that there is none yet.
+        for sentence in result.unchecked if verdict.has_steps(data) and not options.json else ():
+            if (gist := NUMBER.sub("", sentence)) not in shown:
+                shown.add(gist)
+                text = f"{time.strftime('%H:%M:%S')} {_describe_unchecked([sentence])}\n"
+                print(words.printable(text), flush=True)
         if _fails(result, options.fail_on):
             return
         time.sleep(max(FOLLOW_SECONDS, 4 * (time.monotonic() - began)))

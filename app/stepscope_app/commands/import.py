@@ -8,7 +8,7 @@ import shlex
 from stepscope import words
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import verdict
-from stepscope_app.findings.common.model import INFO
+from stepscope_app.findings.common.model import is_fault
 from stepscope_app.findings.diagnosis import diagnose
 from stepscope_app.importing.importer import import_paths
 
@@ -28,7 +28,7 @@ def main(options: argparse.Namespace) -> int:
             f"From {words.listing(imported.describe_files())}.",
             *imported.skipped,
             *imported.notes,
-            worst.summary if worst and worst.severity != INFO else verdict.headline(data, findings),
+            worst.summary if worst and is_fault(worst) else verdict.headline(data, findings),
             f"{words.count(len(findings), 'finding')}: stepscope diagnose {path.name}{store}",
         ]
         print(words.printable("\n  ".join(lines)))

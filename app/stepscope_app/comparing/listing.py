@@ -20,7 +20,12 @@ from stepscope.store.layout import Json
 from stepscope_app.comparing.settings import config_of
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.diagnosis import diagnose
-from stepscope_app.findings.verdict_cache import load_verdict, save_verdict, summarize_verdict
+from stepscope_app.findings.verdict_cache import (
+    is_current,
+    load_verdict,
+    save_verdict,
+    summarize_verdict,
+)
 
 LIVE_REFRESH_SECONDS = 3.0
 # For this long after a run's end, its monitor may still be sealing segments and counting steps.
@@ -98,6 +103,9 @@ class Listing:
         is_changing = now.status == "running" or has_just_ended
         interval = LIVE_REFRESH_SECONDS if is_changing else ENDED_REFRESH_SECONDS
         self._next_read[path] = time.monotonic() + interval
+        has_ended = before.overview.status != "running"
+        if not saved and has_ended and _is_outdated(before.verdict, path):
+            before = ListedRun(dataclasses.replace(now, status=None), before.config)
         if saved or now.error:
             self._next_diagnosis[path] = math.inf
         elif now.status != before.overview.status:
@@ -126,6 +134,12 @@ class Listing:
 def listing_of(store: Path) -> Listing:
     """Returns the listing that all views of a store share."""
     return Listing(store)
+
+
+def _is_outdated(verdict: Json | None, run: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return verdict is not None and "writers" in verdict and not is_current(verdict, run)
+    return False
 
 
 def _disk_bytes(run: Path) -> int:

@@ -122,11 +122,8 @@ def default_metrics(data: RunData) -> list[str]:
     return list(filter(None, [imported.reward, *logged_memory(data)]))[:3] if imported else []
 
 
-def describe_limits(data: RunData) -> list[str]:
-    """Returns sentences on where an imported run comes from and what it cannot show."""
-    imported = data.record.imported
-    if imported is None:
-        return []
+def describe_lacks(data: RunData) -> str:
+    """Returns the sentence of `unchecked` on what an imported run cannot show."""
     logged = " ".join(data.record.names.values()).lower()
     has = {
         "the time of single steps": False,
@@ -138,6 +135,17 @@ def describe_limits(data: RunData) -> list[str]:
         "console lines": data.record.console(),
     }
     lacking = [name for name, is_there in has.items() if not is_there]
+    return (
+        f"This source cannot show {words.listing(lacking, len(lacking), 'or')}. To check those,"
+        " record the program: `stepscope run -- python train.py`."
+    )
+
+
+def describe_limits(data: RunData) -> list[str]:
+    """Returns sentences on where an imported run comes from, and how to read its times."""
+    imported = data.record.imported
+    if imported is None:
+        return []
     was_interrupted = any(one.end.kind == "interrupted" for one in data.record.processes)
     clock = {
         "relative": "It has no dates, so times count from 0.",
@@ -145,7 +153,6 @@ def describe_limits(data: RunData) -> list[str]:
     }
     return [
         f"Imported from {words.listing(imported.describe_files())}.",
-        f"This source cannot show {words.listing(lacking, len(lacking), 'or')}.",
         *filter(None, [clock.get(imported.clock)]),
         *(["It ends with Ctrl-C."] if was_interrupted else []),
         *imported.notes,

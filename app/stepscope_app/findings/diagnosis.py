@@ -17,8 +17,9 @@ from stepscope_app.data.run_data import RunData, cached_until_refresh
 from stepscope_app.findings import learning
 from stepscope_app.findings.associations.significance import associate
 from stepscope_app.findings.common import identity
-from stepscope_app.findings.common.model import INFO, SEVERITIES, Finding, occurrence_table
+from stepscope_app.findings.common.model import SEVERITIES, Finding, is_fault, occurrence_table
 from stepscope_app.findings.detectors import DETECTORS, KINDS
+from stepscope_app.findings.unchecked import unchecked
 
 Thresholds = tuple[tuple[str, Any], ...]
 _DROPPED_LINES = "Console lines from the middle of the run were dropped, to keep to the budget."
@@ -29,6 +30,7 @@ class Diagnosis:
     findings: list[Finding]
     problems: list[str]  # why it may be incomplete
     trend: str = ""  # a sentence on whether the agent is learning
+    unchecked: list[str] = dataclasses.field(default_factory=list)  # what it could not look at
 
     @functools.cached_property
     def by_id(self) -> dict[str, Finding]:
@@ -55,9 +57,8 @@ def diagnose(data: RunData, thresholds: Thresholds = ()) -> Diagnosis:
             raise
         except Exception as error:
             problems.append(f"The check for {kind} failed ({describe(error)}).")
-    return Diagnosis(
-        worst_first(findings), [*recording_problems(data), *problems], learning.trend(data)
-    )
+    problems = [*recording_problems(data), *problems]
+    return Diagnosis(worst_first(findings), problems, learning.trend(data), unchecked(data))
 
 
 def worst_first(findings: list[Finding]) -> list[Finding]:
@@ -91,7 +92,7 @@ def spoilt_episodes(data: RunData) -> pd.Series:
         faults = [
             occurrence_table(one)
             for one in _detect(data, kind, limits.get(kind))
-            if one.severity != INFO and not one.evidence.get("logged")
+            if is_fault(one) and not one.evidence.get("logged")
         ]
         if faults:
             places = pd.concat(faults)[["stream_id", "episode"]].dropna().astype("int64")

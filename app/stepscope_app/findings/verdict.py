@@ -6,16 +6,23 @@ from stepscope import words
 from stepscope_app.data import imported, totals
 from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings.common.model import INFO, Finding
+from stepscope_app.findings.common.model import Finding, is_fault
 
 
 def headline(data: RunData, findings: list[Finding]) -> str:
-    faults = [finding for finding in findings if finding.severity != INFO]
+    faults = list(filter(is_fault, findings))
     if faults:
         return faults[0].summary.partition(". ")[0].rstrip(".") + "."
     so_far = " so far" if data.record.status == "running" else ""
-    notes = f", and {words.count(len(findings), 'note')}" if findings else ""
-    return f"No fault found{so_far}{notes}."
+    notes = words.count(len(findings), "note")
+    if not has_steps(data):
+        return f"Nothing was recorded{so_far}" + (f" ({notes})." if findings else ".")
+    return f"No fault found{so_far}" + (f", and {notes}." if findings else ".")
+
+
+def has_steps(data: RunData) -> bool:
+    """Returns whether a step was recorded. An imported log shows that by any count above 0."""
+    return bool(data.step_count()) or (not data.has(Has.STEPS) and any(counts(data).values()))
 
 
 def counts(data: RunData) -> dict[str, int | None]:

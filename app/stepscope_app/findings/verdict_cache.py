@@ -9,7 +9,7 @@ import numpy as np
 
 from stepscope import __version__
 from stepscope.store import layout
-from stepscope.store.layout import Json
+from stepscope.store.layout import Host, Json
 from stepscope.store.schema import Array
 from stepscope_app.data import returns
 from stepscope_app.data.run_data import RunData
@@ -23,6 +23,7 @@ SPARKLINE_POINTS = 32
 def summarize_verdict(data: RunData, findings: list[Finding]) -> Json:
     return {
         "stepscope": __version__,
+        "writers": data.record.writer_count,
         "headline": verdict.headline(data, findings),
         "severity": findings[0].severity if findings else None,
         "kind": findings[0].kind if findings else None,
@@ -41,15 +42,21 @@ def save_verdict(data: RunData, findings: list[Finding]) -> None:
 
 
 def load_verdict(run: Path) -> Json | None:
-    """Returns the saved verdict, or None if this version has not diagnosed the run."""
+    """Returns the saved verdict, or None if this version has not diagnosed the run as it is now."""
     with contextlib.suppress(OSError):
         known = layout.read_json(_path(run)) or {}
         points = known.get("returns")
         is_whole = isinstance(known.get("headline"), str) and isinstance(points, list)
         is_whole = is_whole and all(isinstance(point, float) for point in known["returns"])
-        if known.get("stepscope") == __version__ and is_whole:
+        if known.get("stepscope") == __version__ and is_whole and is_current(known, run):
             return known
     return None
+
+
+def is_current(known: Json, run: Path) -> bool:
+    """Returns whether no process has joined the run since, as those of a requeued job do."""
+    hosts = map(Host.read, layout.host_folders(run))
+    return known.get("writers") == sum(len(host.writer_folders()) for host in hosts)
 
 
 def _sparkline(times: Array, values: Array) -> list[float]:

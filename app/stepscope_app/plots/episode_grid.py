@@ -14,9 +14,8 @@ from stepscope_app.colours import SKY
 from stepscope_app.data import digests
 from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings.common.model import Finding, occurrence_table
+from stepscope_app.findings.common.model import Finding, is_fault, occurrence_table
 from stepscope_app.findings.detectors import KINDS
-from stepscope_app.plots.filters import is_fault
 
 MAX_CELLS_PER_SIDE = 400
 # With more steps than this, only the slow ones are read for the latency colours.

@@ -12,11 +12,10 @@ from stepscope.store.schema import Array
 from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common.identity import problem_id
-from stepscope_app.findings.common.model import Finding, occurrence_table
+from stepscope_app.findings.common.model import Finding, is_fault, occurrence_table
 from stepscope_app.findings.detectors import KINDS
 from stepscope_app.findings.diagnosis import diagnose
 from stepscope_app.plots.binning.axis import Axis, axis_of
-from stepscope_app.plots.filters import is_fault
 
 # First onsets within this share of each other are at the same age.
 SAME_AGE_SHARE = 0.15

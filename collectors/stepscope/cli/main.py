@@ -71,6 +71,9 @@ def build_parser() -> argparse.ArgumentParser:
         "--fail-on", choices=("warning", "error"), help="exit with 1 at this severity or worse"
     )
     diagnose.add_argument(
+        "--require-steps", action="store_true", help="exit with 1 if no step was recorded"
+    )
+    diagnose.add_argument(
         "--follow", action="store_true", help="print findings as they appear, until the run ends"
     )
     diagnose.add_argument(

@@ -11,13 +11,14 @@ from stepscope.runinfo.failures import Failure, find_failures
 from stepscope.runinfo.overview import overview
 from stepscope.runinfo.record import RunRecord
 from stepscope.runinfo.stack_text import innermost_frames
+from stepscope.runinfo.unchecked import unchecked
 from stepscope.store.events import Event
 
 MAX_LAST_LINES = 4
 
 
 def verdict(run: Path) -> list[str]:
-    """Returns lines that say how the run ended, why, and how to see its findings."""
+    """Returns lines that say how and why the run ended, what was not checked, and what to do."""
     record = RunRecord(run, wait_for_exit_codes=False)
     lines = [_headline(record)]
     failure = next((one for one in find_failures(record) if one.is_harmful), None)
@@ -25,11 +26,8 @@ def verdict(run: Path) -> list[str]:
         lines += _explain(record, failure)
     elif record.status == "interrupted" and record.events("stall"):
         lines += _last_stall(record.events("stall")[-1])
-    if not record.streams:
-        lines.append(
-            "  No env was found, so there are resources and console lines but no steps. To record"
-            " steps, add: env = stepscope.watch(env)"
-        )
+    if sentences := unchecked(record):
+        lines += ["  Not checked:", *(f"    {sentence}" for sentence in sentences)]
     location = locations.store_of(run)
     is_default = location == locations.location()
     store = "" if is_default else f" --store {shlex.quote(locations.display_name(location))}"

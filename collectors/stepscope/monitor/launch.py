@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import time
 
 from stepscope.monitor.samplers.exits import open_pidfd
 from stepscope.monitor.sidecar import Sidecar
 from stepscope.remote import outbox
 from stepscope.store import layout
+from stepscope.store.events import EVENTS_FILE, EventLog
 from stepscope.store.layout import Host
 
 LOG_FILE = "log.txt"
@@ -27,6 +30,10 @@ class MonitorHandle(Sidecar):
 
     def __init__(self, host: Host, first_pid: int) -> None:
         self._host = host
+        self._has_noted_death = False
+        before = layout.read_heartbeat(host.folder)
+        if isinstance(before.get("time"), float) and not before.get("ended"):
+            self._note("monitor_restarted", silence=time.time() - before["time"])
         # Opened here, it tells how the process ended even if that is before the monitor is up.
         pidfd = open_pidfd(first_pid)
         descriptors = [] if pidfd is None else [pidfd]
@@ -40,11 +47,20 @@ class MonitorHandle(Sidecar):
 
     def problem(self) -> str | None:
         """Returns a warning for the user, if the monitor has one or has died."""
+        has_ended = self.has_ended()  # first, so that the heartbeat is its last
         heartbeat = layout.read_heartbeat(self._host.folder)
-        if self.has_ended() and not heartbeat.get("ended"):
+        if has_ended and not heartbeat.get("ended"):
+            if not (self._has_noted_death or layout.has_live_monitor(heartbeat)):
+                self._has_noted_death = True
+                self._note("monitor_died")
             is_shipped = outbox.destination(self._host) is not None
             return _ENDED_WARNING + (_UNSHIPPED_WARNING if is_shipped else "")
         return heartbeat.get("problem")
+
+    def _note(self, event: str, **facts: object) -> None:
+        """Adds to the monitor's own events, which have no other writer while it is dead."""
+        with contextlib.suppress(OSError):
+            EventLog(self._host.folder / layout.MONITOR_FOLDER / EVENTS_FILE).write(event, **facts)
 
 
 def claim_restart(host: Host) -> bool:

@@ -124,6 +124,8 @@ class ProcessTree:
             if rss:
                 figures = followed.sample_details() if with_details else _UNKNOWN
                 self.writer.append(now(), rss, followed.pid, *figures, schema.ROW)
+                if with_details:  # A simulator's own process may be the one that uses a GPU.
+                    self.check_libraries(followed.pid)
             if followed.pidfd is None and not system.is_alive(followed.pid, followed.birth):
                 self._end(followed)
 

@@ -27,6 +27,8 @@ from stepscope.store.segments import Segment, list_segments
 MAX_EXIT_WAIT_SECONDS = 3.0
 # A run this young may not have its first process yet.
 MAX_STARTUP_SECONDS = 2.0
+# The monitor writes a heartbeat each second. After this long it is dead or stopped.
+MAX_HEARTBEAT_AGE_SECONDS = 3.0
 # The relay stamps a line a moment after it was written.
 RELAY_DELAY_SECONDS = 0.25
 # How far back from the last line the start of a fault handler's dump is searched for.
@@ -106,7 +108,28 @@ class RunRecord:
         """A value that differs whenever a refresh has found something new."""
         ends = tuple(process.end.kind for process in self.processes)
         counts = sum(map(len, self._events.values())), len(self._hosts.undelivered())
-        return counts, ends, self.status, self.name
+        # With no monitor, a hang writes nothing: only the clock tells of it.
+        second = int(time.time()) if self._is_unmonitored() else None
+        return counts, ends, self.status, self.name, second
+
+    @property
+    def writer_count(self) -> int:
+        """The number of folders with events. It rises when a requeued job joins the run again."""
+        return len(self._writers)
+
+    def empty_event_files(self) -> list[Path]:
+        """Returns the event files that are empty or missing, but for that of a starting monitor."""
+        return [
+            one.tail.path
+            for one in self._writers.values()
+            if one.tail.is_empty
+            and (one.folder.name != layout.MONITOR_FOLDER or self.heartbeats[one.host.folder])
+        ]
+
+    def empty_console_files(self) -> list[Path]:
+        """Returns the console files that have lost all lines: each is made with its first."""
+        self.console()
+        return [path for path, tail in self._console.tails.items() if tail.is_empty]
 
     def events(self, kind: str) -> list[Event]:
         """Returns the events of a kind, with `time` (Unix seconds), `host` and `process` added."""
@@ -256,6 +279,11 @@ class RunRecord:
         if host.is_this_machine:
             return process.end.kind == "running" and system.is_alive(process.pid, process.birth)
         return self._hosts.is_reporting(host, process.start)
+
+    def _is_unmonitored(self) -> bool:
+        hosts = {one.host for one in self.processes if one.end.kind == "running"}
+        ages = (time.time() - (self.last_heartbeat_time(host) or 0) for host in hosts)
+        return any(age > MAX_HEARTBEAT_AGE_SECONDS for age in ages)
 
     def _awaits_exit_code(self) -> bool:
         """Whether a process has died and its monitor has yet to write down how."""

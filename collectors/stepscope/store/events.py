@@ -45,6 +45,11 @@ class EventTail:
         self.ends_mid_line = False
         self._position = 0
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether `read` has found nothing yet, not even a damaged line."""
+        return not (self._position or self.ends_mid_line)
+
     def read(self) -> list[Event]:
         try:
             if os.stat(self.path).st_size <= self._position:
@@ -86,6 +91,9 @@ _REQUIRED: dict[str, dict[str, Any]] = {
     "gpu": {"gpu": int, "uuid": str, "name": str},
     "gpu_status": {"reason": str},
     "xid": {"gpu": int, "xid": int},
+    "unchecked": {"reason": str, "source": (int, type(None), type(...))},
+    "monitor_restarted": {"silence": _NUMBER},
+    "frozen": {"end": int},
     "limits": {"cores": _NUMBER},
 }
 

@@ -30,7 +30,7 @@ def test_each_view_shows_an_imported_run_and_says_what_it_cannot(tmp_path, serve
 
     page = visit(f"{address}?run=stalled")
     expect(finding(page, "Stall")).to_contain_text("Iteration 13 took 15 min")
-    expect(page.locator(".notice")).to_contain_text("cannot show the time of single steps")
+    expect(page.locator(".unchecked")).to_contain_text("cannot show the time of single steps")
     expect(numbers(page, "Iteration")).to_have_text("13")
     tooltips = wait_for(lambda: drawn(page, "ScalarLane", "text"))
     assert [int(text) for text in tooltips if text.isdigit()] == list(range(1, 30))

@@ -15,6 +15,7 @@ from stepscope_app.data import event_tables
 from stepscope_app.data.digests import timing
 from stepscope_app.data.grouping import concatenate
 from stepscope_app.data.run_data import RunData, cached_until_refresh
+from stepscope_app.findings.common.gpus import used_gpus
 from stepscope_app.findings.common.phrases import EVENT_NOUNS, SIGNED_NUMBER
 
 DURATION = "duration"  # something that happens and takes time: a window has the longest of them
@@ -124,12 +125,14 @@ def _sampled(data: RunData, host: Host) -> list[Signal]:
         if process.host == host and len(rows) > 2:
             found.append(_memory(process.title, rows, "rss", MIN_PROCESS_BYTES))
             found.append(_cpu(process.title, rows))
-    hosts, gpus = data.host_samples("hosts", host), data.host_samples("gpus", host)
+    hosts = data.host_samples("hosts", host)
     hosts = hosts.assign(used=hosts["total"] - hosts["available"])
     found += [_memory(host.name, hosts, "used", MIN_HOST_BYTES), _cpu(host.name, hosts)]
-    for gpu, rows in gpus.groupby("gpu"):
-        found.append(_memory(f"GPU {gpu}", rows, "memory_used", MIN_GPU_BYTES, "gpu_memory"))
-    return found
+    return found + [
+        _memory(f"GPU {gpu.number}", gpu.samples, "memory_used", MIN_GPU_BYTES, "gpu_memory")
+        for gpu in used_gpus(data)
+        if gpu.host == host
+    ]
 
 
 def _memory(

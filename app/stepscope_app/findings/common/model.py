@@ -119,6 +119,11 @@ class Finding(ReadsLikeJson):
         return f"<{self.severity} {self.kind}: {self.summary}>"
 
 
+def is_fault(finding: Finding) -> bool:
+    """Returns whether the finding is an error or a warning, and not only a note."""
+    return finding.severity != INFO
+
+
 def occurrence_table(finding: Finding) -> pd.DataFrame:
     """Returns the occurrences as a table in order of time, each also with its `stream_id`."""
     return finding._table

@@ -8,9 +8,8 @@ from stepscope_app.data import imported
 from stepscope_app.data.hosts import clock_figure
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import verdict
-from stepscope_app.findings.common.model import Finding, occurrence_table
+from stepscope_app.findings.common.model import Finding, is_fault, occurrence_table
 from stepscope_app.findings.diagnosis import Diagnosis, diagnose
-from stepscope_app.plots.filters import is_fault
 from stepscope_app.views.base import markup
 from stepscope_app.views.base.labels import finding_name
 from stepscope_app.views.base.markup import STYLE, Html, tag
@@ -66,14 +65,23 @@ def finding_card(finding: Finding, is_chosen: bool = False) -> Html:
     )
 
 
+def unchecked_card(diagnosis: Diagnosis | None) -> Html | None:
+    """Returns the block that says what was not checked, or None if all was."""
+    if diagnosis is None or not diagnosis.unchecked:
+        return None
+    sentences = (tag("p", markup.with_code(sentence)) for sentence in diagnosis.unchecked)
+    return tag(".panel.stack.unchecked", tag("h2", "Not checked"), sentences)
+
+
 def run_card(data: RunData) -> str:
     """Returns the HTML that a Run shows as in a notebook."""
     diagnosis = diagnose(data)
+    cards = list(filter(None, [*map(finding_card, diagnosis.findings), unchecked_card(diagnosis)]))
     content = tag(
         ".s",
         tag(".row.bar", tag("b", data.record.name), tag("span.soft", data.record.id)),
         verdict_card(data, diagnosis),
-        tag(".stack.pad", map(finding_card, diagnosis.findings)) if diagnosis.findings else None,
+        tag(".stack.pad", cards) if cards else None,
     )
     # The style is scoped, so that it leaves the rest of the notebook alone.
     scoped = STYLE.replace(":root, :host(.stepscope-notebook)", ":scope")

@@ -15,10 +15,10 @@ from stepscope_app.data import imported, places
 from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import identity
-from stepscope_app.findings.common.model import Finding, occurrence_table
+from stepscope_app.findings.common.model import Finding, is_fault, occurrence_table
 from stepscope_app.findings.diagnosis import Diagnosis, diagnose
 from stepscope_app.findings.verdict_cache import save_verdict
-from stepscope_app.plots.filters import is_fault, visible_streams
+from stepscope_app.plots.filters import visible_streams
 
 AXES = ("time", "step", "episode")
 # The parameters of a Selection that the user sets, and that a link holds.

@@ -7,7 +7,7 @@ from typing import Any
 
 from stepscope_app.plots.filters import visible_streams
 from stepscope_app.views.base import markup, widgets
-from stepscope_app.views.base.cards import finding_card, verdict_card
+from stepscope_app.views.base.cards import finding_card, unchecked_card, verdict_card
 from stepscope_app.views.base.labels import finding_name
 from stepscope_app.views.base.markup import Html, tag
 from stepscope_app.views.base.selection import Selection
@@ -48,13 +48,13 @@ class Verdict(View):
 
 
 class FindingsList(View):
-    """A card for each finding. Cards are updated in place, so that they keep the focus."""
+    """A card for each finding, and what was not checked. Updates in place keep the focus."""
 
     follows = ("diagnosis", "finding")
 
     def build(self) -> Any:
         self._cards: dict[str, Any] = {}
-        self._empty = widgets.text()
+        self._empty, self._unchecked = widgets.text(), widgets.text()
         return column(styles={"gap": "8px"})
 
     def draw(self) -> None:
@@ -67,6 +67,9 @@ class FindingsList(View):
             widgets.show(self._cards[key][0], card)
         widgets.show(self._empty, no_findings(selection))
         cards = list(self._cards.values()) or [self._empty]
+        if unchecked := unchecked_card(selection.diagnosis):
+            widgets.show(self._unchecked, unchecked)
+            cards.append(self._unchecked)
         if cards != self.layout.objects:
             self.layout.objects = cards
 

@@ -13,9 +13,8 @@ from stepscope.store.schema import Array, Columns
 from stepscope_app.data import kept_frames
 from stepscope_app.data.kept_frames import KeptFrame
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings.common.model import Finding, occurrence_table
+from stepscope_app.findings.common.model import Finding, is_fault, occurrence_table
 from stepscope_app.findings.detectors import KINDS
-from stepscope_app.plots.filters import is_fault
 
 
 def is_frame_fault(finding: Finding) -> bool:

@@ -26,7 +26,7 @@ from stepscope_app.plots.episode_grid import EpisodeGrid
 from stepscope_app.plots.episode_map import mapped_stream, state_map
 from stepscope_app.plots.wait_summary import waits_of
 from stepscope_app.views.base import markup
-from stepscope_app.views.base.cards import finding_card, verdict_card
+from stepscope_app.views.base.cards import finding_card, unchecked_card, verdict_card
 from stepscope_app.views.base.markup import BEHAVIOUR, STYLE, Html, tag
 from stepscope_app.views.base.selection import close_up
 from stepscope_app.views.panels.about import about_card
@@ -99,6 +99,7 @@ class _Report:
             brand=markup.brand(),
             theme_switch=markup.theme_switch(),
             verdict=verdict_card(data, self._diagnosis),
+            unchecked=unchecked_card(self._diagnosis),
             timeline=whole,
             findings=[
                 (finding_card(finding, bool(close_ups.get(key))), close_ups.get(key))

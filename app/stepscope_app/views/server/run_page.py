@@ -9,7 +9,7 @@ from typing import Any
 
 from stepscope_app.data.run_data import RunData
 from stepscope_app.views.base import widgets
-from stepscope_app.views.base.cards import verdict_card
+from stepscope_app.views.base.cards import unchecked_card, verdict_card
 from stepscope_app.views.base.markup import Html, tag
 from stepscope_app.views.base.selection import USER_CHOICES, Selection
 from stepscope_app.views.base.view import View
@@ -51,11 +51,10 @@ class RunPage:
     def previews(self) -> dict[str, Html]:
         """Returns the verdict and the findings as plain HTML, by the names of their parts."""
         selection = self.selection
+        cards = list(finding_cards(selection).values()) or no_findings(selection)
         return {
             "verdict": tag(".s", verdict_card(selection.data, selection.diagnosis)),
-            "findings": tag(
-                ".s.stack", list(finding_cards(selection).values()) or no_findings(selection)
-            ),
+            "findings": tag(".s.stack", cards, unchecked_card(selection.diagnosis)),
         }
 
     def add_stage(self) -> None:

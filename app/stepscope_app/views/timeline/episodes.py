@@ -13,11 +13,11 @@ from stepscope_app.colours import GREY, VERMILION
 from stepscope_app.data import digests
 from stepscope_app.data.digests import merging
 from stepscope_app.data.grouping import concatenate, select
-from stepscope_app.findings.common.model import occurrence_table
+from stepscope_app.findings.common.model import is_fault, occurrence_table
 from stepscope_app.findings.detectors import KINDS
 from stepscope_app.plots import style
 from stepscope_app.plots.binning.viewport import Viewport
-from stepscope_app.plots.filters import is_fault, visible_streams
+from stepscope_app.plots.filters import visible_streams
 from stepscope_app.views.timeline.findings import range_boxes
 from stepscope_app.views.timeline.lane import Boxes, Drawing, Lane
 from stepscope_app.views.timeline.scale import Scale

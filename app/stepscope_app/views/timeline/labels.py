@@ -9,8 +9,8 @@ import numpy as np
 
 from stepscope import words
 from stepscope_app.data.contents import Has
+from stepscope_app.findings.common.model import is_fault
 from stepscope_app.plots.binning.viewport import Viewport
-from stepscope_app.plots.filters import is_fault
 from stepscope_app.plots.style import SEVERITY_COLOURS
 from stepscope_app.views.base import markup
 from stepscope_app.views.base.markup import Html, tag

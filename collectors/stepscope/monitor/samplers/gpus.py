@@ -60,7 +60,7 @@ class GpuSampler:
     def _sample_until_stopped(self, nvml: Nvml) -> None:
         for gpu in nvml.handles:
             uuid, name = nvml.identity(gpu)
-            self._events.write("gpu", gpu=gpu, uuid=uuid, name=name)
+            self._events.write("gpu", gpu=gpu, uuid=uuid, name=name, tracks_driver=True)
         nvml.listen_for_xids()
         reported_lost: set[int] = set()
         while True:

@@ -1,4 +1,4 @@
-"""Which OpenMP, BLAS and GL libraries a process has loaded."""
+"""Which OpenMP, BLAS, GL and CUDA libraries a process has loaded."""
 
 from __future__ import annotations
 
@@ -12,12 +12,13 @@ _FAMILIES = {
     "openmp": r"(lib)?(gomp|iomp5|omp|vcomp)",
     "blas": r"(lib)?(scipy_)?(openblas|mkl_rt|mkl_core|blis|flexiblas|blas|Accelerate)",
     "gl": r"(lib)?(GL|EGL|GLX|OSMesa|OpenGL|opengl32|glfw|GLEW|vulkan|nvidia-e?glcore)",
+    "cuda": r"(libcuda|nvcuda)",  # the driver's own, which all that computes on a GPU loads
 }
 _PATTERNS = {family: re.compile(rf"{pattern}(md)?[-_.\d]") for family, pattern in _FAMILIES.items()}
 
 
 def library_family(path: str) -> str | None:
-    """Returns "openmp", "blas" or "gl" for such a shared library, and otherwise None."""
+    """Returns "openmp", "blas", "gl" or "cuda" for such a shared library, and else None."""
     name = re.split(r"[\\/]", path)[-1]
     if ".cpython-" in name or not re.search(r"\.(so|dll|dylib)\b", name, re.I):
         return None

@@ -100,6 +100,8 @@ class Source:
             key = self._keys[name] = len(self._keys)
             layout = {"shape": like.shape, "dtype": like.dtype.name}
             self.recorder.events.write("image", source=self.id, key=key, name=name, **layout)
+            if (self.members or 1) > self.frame_members:
+                self.note_unchecked("frame_envs", checked=self.frame_members)
         return self._keys[name]
 
     def ring(self, key: int, like: Array) -> FrameRing:

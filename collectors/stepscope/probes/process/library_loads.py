@@ -24,16 +24,18 @@ class _LibraryLog:
     def __init__(self, events: EventLog) -> None:
         self._events = events
         self._pid = os.getpid()
-        self._known: list[str] = []
+        self._known: tuple[list[str], str | None] = [], None
         self._spent = 0
 
     def update(self) -> None:
         if self._spent < MAX_LISTING_NS and os.getpid() == self._pid:
             start = now()
             paths = loaded_libraries(self._pid)
-            if paths != self._known:
-                self._known = paths
-                self._events.write("libraries", pid=self._pid, paths=paths)
+            # Ray and many scripts set it from within, where the monitor cannot see it.
+            visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+            if (paths, visible) != self._known:
+                self._known = paths, visible
+                self._events.write("libraries", pid=self._pid, paths=paths, visible_gpus=visible)
             self._spent += now() - start
 
 

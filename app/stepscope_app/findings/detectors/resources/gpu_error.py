@@ -1,4 +1,4 @@
-"""Xid errors, a GPU that is lost, and a driver that does not answer."""
+"""Xid errors on the run's GPUs, the loss of one, and a driver that does not answer."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from stepscope.store.events import Event
 from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import locate, phrases
+from stepscope_app.findings.common.gpus import gpu_name, usage
 from stepscope_app.findings.common.kind import Controls, Kind, needs
 from stepscope_app.findings.common.model import ERROR, INFO, Finding
-from stepscope_app.findings.detectors.resources.gpus import gpu_name, used_gpus
 
 KIND = Kind("gpu_error", "GPU error", rank=50, controls=Controls())
 XID_ADVICE = (
@@ -31,10 +31,11 @@ MAX_OCCURRENCES = 100
 
 @needs(Has.RESOURCES)
 def detect(data: RunData, limits: None) -> Iterator[Finding]:
-    used = {(gpu.host, gpu.number) for gpu in used_gpus(data)}
     groups: dict[tuple[Any, ...], list[Event]] = {}
     for event in (*data.record.events("xid"), *data.record.events("gpu_lost")):
-        groups.setdefault((event["host"], event.get("gpu", 0), event.get("xid")), []).append(event)
+        host, number = event["host"], event.get("gpu", 0)
+        if number in usage(data, host).used:
+            groups.setdefault((host, number, event.get("xid")), []).append(event)
     for (host, number, xid), events in groups.items():
         moments = [event["time"] for event in events[:MAX_OCCURRENCES]]
         occurrences = [locate.at_moment(data, moment, moment, host=host) for moment in moments]
@@ -43,12 +44,9 @@ def detect(data: RunData, limits: None) -> Iterator[Finding]:
         times = f" {len(events):,} times, first" if len(events) > 1 else ""
         when = phrases.when(data, occurrences[0])
         summary = f"{gpu_name(data, host, number)} {what}{times} {when}."
-        is_ours = (host, number) in used or not used
-        summary += "" if is_ours else " The run was not seen to use this GPU."
-        severity = ERROR if is_ours else INFO
         advice = LOST_ADVICE if xid in (None, 79) else XID_ADVICE
         subject = f"{locate.host_subject(data, host)} {number} {xid}"
-        yield KIND.finding(severity, summary, advice, occurrences, {"xid": xid}, subject)
+        yield KIND.finding(ERROR, summary, advice, occurrences, {"xid": xid}, subject)
     for event in [event for event in data.record.events("gpu_status") if event.get("hanging")][:1]:
         occurrence = locate.at_moment(data, event["time"], event["time"], host=event["host"])
         when = phrases.when(data, occurrence)

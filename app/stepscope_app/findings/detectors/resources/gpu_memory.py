@@ -13,9 +13,9 @@ from stepscope.store.schema import Array
 from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import locate, phrases, trends
+from stepscope_app.findings.common.gpus import Gpu, own_rows, used_gpus
 from stepscope_app.findings.common.kind import Kind, needs
 from stepscope_app.findings.common.model import INFO, WARNING, Finding
-from stepscope_app.findings.detectors.resources.gpus import Gpu, used_gpus
 
 KIND = Kind("gpu_memory", "GPU memory", rank=170)
 GROWTH_ADVICE = (
@@ -44,16 +44,19 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         times, used = trends.while_working(data, gpu.samples, "memory_used")
         total = gpu.samples["memory_total"].max()
         growth = trends.growth_beyond_loading(data, times, used, limits.least_bytes)
-        if growth is not None:
-            yield _growing(data, gpu, growth, total, limits)
+        growers = [] if growth is None else _growing_processes(data, gpu, limits)
+        process = next(filter(None, growers), None)
+        # On a shared GPU the growth may be all another job's. In a container no pid is the run's.
+        is_foreign = growers and process is None and len(own_rows(data, gpu.host))
+        if growth is not None and not is_foreign:
+            yield _growing(data, gpu, growth, total, process)
         elif (used >= limits.full_share * total).any():
             yield _full(data, gpu, times, used, total, limits)
 
 
 def _growing(
-    data: RunData, gpu: Gpu, growth: trends.Growth, total: float, limits: Limits
+    data: RunData, gpu: Gpu, growth: trends.Growth, total: float, process: Process | None
 ) -> Finding:
-    process = _growing_process(data, gpu, limits)
     worker = process or data.record.processes[0]
     steps, resets, _ = trends.work_during(data, worker, growth.start, growth.end)
     count, unit = (resets, "reset") if resets >= trends.MIN_RESETS else (steps, "step")
@@ -83,10 +86,12 @@ def _full(
     return KIND.finding(severity, summary, FULL_ADVICE, [occurrence], evidence, subject=gpu.name)
 
 
-def _growing_process(data: RunData, gpu: Gpu, limits: Limits) -> Process | None:
+def _growing_processes(data: RunData, gpu: Gpu, limits: Limits) -> list[Process | None]:
+    """Returns the processes whose memory on the GPU grows; None for one outside the run."""
+    found = []
     users = data.host_samples("gpu_processes", gpu.host)
     for pid, rows in users[users["gpu"] == gpu.number].groupby("pid"):
         times, memory = trends.while_working(data, rows, "memory")
         if trends.growth_beyond_loading(data, times, memory, limits.least_bytes / 2):
-            return data.record.process_at(gpu.host, int(pid), rows["time"].iloc[-1])
-    return None
+            found.append(data.record.process_at(gpu.host, int(pid), rows["time"].iloc[-1]))
+    return found

@@ -11,9 +11,9 @@ from stepscope import words
 from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import locate
+from stepscope_app.findings.common.gpus import used_gpus
 from stepscope_app.findings.common.kind import Kind, needs
 from stepscope_app.findings.common.model import INFO, WARNING, Finding
-from stepscope_app.findings.detectors.resources.gpus import used_gpus
 
 KIND = Kind("gpu_throttle", "GPU throttle", rank=230)
 # NVML's bits for the reasons of throttling.

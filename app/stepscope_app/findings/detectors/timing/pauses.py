@@ -54,7 +54,9 @@ def pauses(data: RunData) -> pd.DataFrame:
     for source, gaps in slow[is_open_gap].groupby("source"):
         slow.loc[gaps.index[_is_explained(data, int(source), gaps)], "category"] = EXPLAINED
     for frozen in data.record.events("frozen"):  # The whole machine stood still.
-        is_across = (slow["start"] < frozen["time"] + 1) & (slow["end"] > frozen["time"] + 2)
+        # A pause that ended sooner was the program's own: then only the monitor stood still.
+        thaw = frozen["host"].unix_seconds(frozen["end"])
+        is_across = (slow["start"] < frozen["time"] + 1) & (slow["end"] > thaw - 1)
         slow.loc[is_across, "category"] = EXPLAINED
     return slow
 

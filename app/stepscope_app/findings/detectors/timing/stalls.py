@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import time
 from collections.abc import Iterator
@@ -173,7 +174,7 @@ def _stuck_workers(data: RunData, event: Event) -> Iterator[StuckWorker]:
 
 
 def _unmonitored(data: RunData, events: list[Event]) -> Iterator[Stall]:
-    """Yields the calls that have long been in flight where no monitor runs to report them."""
+    """Yields the calls and gaps that have long gone on where no monitor runs to report them."""
     limit = _configured_limit(data) or rules.MIN_PAUSE_STALL_SECONDS
     for process in {stream.process for stream in data.record.streams.values()}:
         heartbeat = data.record.last_heartbeat_time(process.host) or process.start
@@ -182,10 +183,28 @@ def _unmonitored(data: RunData, events: list[Event]) -> Iterator[Stall]:
         if has_monitor or process.host.is_shipped or process.end.kind != "running":
             continue
         at = data.record.position(process)
-        if at is None or not at.in_flight or time.time() - at.since < limit:
+        if at is None or any(abs(_since(one) - at.since) < SAME_MOMENT_SECONDS for one in events):
             continue
-        if all(abs(_since(event) - at.since) >= SAME_MOMENT_SECONDS for event in events):
-            yield Stall(process, at.call, at.since, None, at)
+        if at.in_flight:
+            if time.time() - at.since >= limit:
+                yield Stall(process, at.call, at.since, None, at)
+        elif at.stream.closed is None and _is_last_to_move(data, process, at.since):
+            bins = data.table(digests.CALL_BINS)
+            usual = bins["high"][bins["timer"].isin(timing.GAPS)].max()
+            learnt = rules.stall_limit(usual, between_calls=True) if usual > 0 else math.inf
+            is_known = any(_since(one) >= at.since for one in events)
+            if time.time() - at.since >= (_configured_limit(data) or learnt) and not is_known:
+                yield Stall(process, "gap", at.since, None, at, usual=usual if usual > 0 else None)
+
+
+def _is_last_to_move(data: RunData, process: Process, since: float) -> bool:
+    """Whether no call or phase of the run has come since. A worker idles while others work."""
+    ends = (data.digest(part)["end"] for part in (digests.CALL_BINS, digests.METRIC_BINS))
+    phases = data.digest(digests.PHASE_BINS)
+    latest = max(one.max(initial=0) for one in (*ends, phases["end"][phases["timer"] != timing.GC]))
+    others = {stream.process for stream in data.record.streams.values()} - {process}
+    calls = (data.record.position(one) for one in others if one.end.kind == "running")
+    return latest <= since + SAME_MOMENT_SECONDS and not any(at and at.in_flight for at in calls)
 
 
 def _without_waiters(stalls: list[Stall]) -> list[Stall]:

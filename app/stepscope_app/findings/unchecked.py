@@ -1,0 +1,85 @@
+"""What a diagnosis could not look at: what the events say, and what only the rows show."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from stepscope import words
+from stepscope.runinfo import unchecked as from_events
+from stepscope.store.decode import source_of
+from stepscope.store.events import Event
+from stepscope_app.data import digests, imported
+from stepscope_app.data.contents import Has
+from stepscope_app.data.run_data import RunData, cached_until_refresh
+from stepscope_app.findings.common import gpus
+
+# Runs of release 1 do not say what their `frame_envs` was.
+DEFAULT_FRAME_ENVS = 64
+
+
+@cached_until_refresh
+def unchecked(data: RunData) -> list[str]:
+    """Returns a sentence for each thing that was not checked, with the way to get it checked."""
+    if not data.has(Has.STEPS):
+        return [imported.describe_lacks(data), *from_events.unchecked(data.record)]
+    return [
+        *_no_steps(data),
+        *from_events.unchecked(data.record, _envs_without_frames(data)),
+        *_unread_values(data),
+        *gpus.describe_unchecked(data),
+    ]
+
+
+def _no_steps(data: RunData) -> Iterator[str]:
+    if data.record.streams and not data.step_count():
+        yield (
+            "An env was watched, but no step of it was recorded, so none was checked. Step the env"
+            " that `watch` returns, not the one that was passed to it."
+        )
+
+
+def _envs_without_frames(data: RunData) -> Iterator[Event]:
+    """Yields the `frame_envs` event of each vector env that has frames in its first envs only."""
+    noted = _noted(data, "frame_envs")
+    streams = pd.Series(data.table(digests.FRAME_EPISODES)["stream"].unique())
+    for event in data.record.events("source"):
+        source, members = event["source"], event["members"]
+        if members and "autoreset" in event and source not in noted and data.step_count():
+            checked = int(streams.between(source, source + members - 1).sum())
+            if checked == DEFAULT_FRAME_ENVS < members:
+                yield {"source": source, "reason": "frame_envs", "checked": checked}
+
+
+def _unread_values(data: RunData) -> Iterator[str]:
+    """Yields a sentence for the observations, and one for the rewards, that no event explains."""
+    parts = data.table(digests.CALL_EPISODES)
+    # The last observation of an episode is often not handed out, so one step alone tells nothing.
+    parts = parts[parts["length"] > 1]
+    unhashed = parts["stream"][parts["fingerprint"] == 0].unique().tolist()
+    explained = _noted(data, "on_device", "sampled_on_device", "unhashable", "too_deep", "traced")
+    if names := _names(data, unhashed, explained, with_batches=False):
+        yield (
+            f"Observations of {names} were not hashed, so blank, frozen and NaN ones were not"
+            " looked for. Give arrays, numbers, or dicts and tuples of them; for tensors on a GPU,"
+            " pass `copy_gpu=True`."
+        )
+    lacks = parts.groupby("stream")["lacks_reward"].all()
+    explained = _noted(data, "on_device", "sampled_on_device", "traced")
+    if names := _names(data, lacks.index[lacks].tolist(), explained, with_batches=True):
+        yield (
+            f"Rewards of {names} were not read, so returns are unknown and NaN rewards were not"
+            " looked for. Give one number for each env and step; for tensors on a GPU, pass"
+            " `copy_gpu=True`."
+        )
+
+
+def _noted(data: RunData, *reasons: str) -> set[object]:
+    events = data.record.events("unchecked")
+    return {event.get("source") for event in events if event["reason"] in reasons}
+
+
+def _names(data: RunData, ids: list[int], explained: set[object], with_batches: bool) -> str:
+    streams = (data.stream(one) for one in ids if source_of(one) not in explained)
+    return words.listing(sorted({one.group for one in streams if with_batches or not one.is_batch}))

@@ -1,0 +1,70 @@
+"""The spans in which a host's processes ran while its monitor was dead or stopped."""
+
+from __future__ import annotations
+
+import math
+import time
+from typing import NamedTuple
+
+from stepscope.runinfo.processes import Process
+from stepscope.runinfo.record import MAX_HEARTBEAT_AGE_SECONDS, RunRecord
+from stepscope.store import layout
+from stepscope.store.layout import Host
+
+# Seconds. On a crowded host or a slow file system, a Python takes this long to start.
+MAX_MONITOR_START_SECONDS = 10.0
+
+
+class Gap(NamedTuple):
+    start: float  # Unix seconds
+    end: float
+    is_dead: bool  # known to have died; else it was stopped, or only fell silent
+    is_open: bool = False  # It has not come back.
+
+
+def monitor_gaps(record: RunRecord, host: Host) -> list[Gap]:
+    """Returns the host's gaps in order of time."""
+    lives = [(one.start, _last_seen(one)) for one in record.processes if one.host == host]
+    if record.imported or not lives:
+        return []
+    gaps = [
+        Gap(event["time"], host.unix_seconds(event["end"]), is_dead=False)
+        for event in record.events("frozen")
+        if event["host"] == host
+    ]
+    restarts = [event for event in record.events("monitor_restarted") if event["host"] == host]
+    gaps += [Gap(one["time"] - one["silence"], one["time"], is_dead=True) for one in restarts]
+    gaps += _silence(record, host, min(lives)[0], max(end for _, end in lives))
+    noticed = [event["time"] for event in record.events("monitor_died") if event["host"] == host]
+    found = []
+    for gap in sorted(gaps):
+        # A job that was killed whole, or waits in a queue, has nothing to sample meanwhile.
+        ends = [end for start, end in lives if start <= gap.start]
+        witnessed = [moment for moment in noticed if gap.start <= moment <= gap.end]
+        end = min(gap.end, max([gap.start, *ends, *witnessed]))
+        if witnessed or end - gap.start > MAX_HEARTBEAT_AGE_SECONDS:
+            is_dead = gap.is_dead or bool(witnessed)
+            found.append(Gap(gap.start, end, is_dead, is_open=gap.end == math.inf))
+    return found
+
+
+def _silence(record: RunRecord, host: Host, start: float, end: float) -> list[Gap]:
+    """Returns the time since the last heartbeat of a monitor that has not ended."""
+    heartbeat = record.heartbeats.get(host.folder, {})
+    is_unreadable = host.damaged or host.folder / layout.HEARTBEAT_FILE in record.damage
+    # A shipped heartbeat is late by design, and `silent_hosts` tells when it has stopped.
+    if heartbeat.get("ended") or host.is_shipped or is_unreadable:
+        return []
+    last = record.last_heartbeat_time(host)
+    if last is None:
+        has_died = any(event["host"] == host for event in record.events("monitor_died"))
+        is_overdue = end - start > MAX_MONITOR_START_SECONDS
+        return [Gap(start, math.inf, True)] if has_died or is_overdue else []
+    return [Gap(last, math.inf, host.is_this_machine and not layout.has_live_monitor(heartbeat))]
+
+
+def _last_seen(process: Process) -> float:
+    if process.end.kind == "running" and process.host.is_this_machine:
+        return time.time()
+    # A later monitor notes the ends that it missed, whenever they were.
+    return max((one["time"] for one in process.events if not one.get("late")), default=0.0)

@@ -1,0 +1,149 @@
+"""Sentences on what a run's events show was not checked, each with the way to get it checked."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from stepscope import words
+from stepscope.runinfo.monitor_gaps import monitor_gaps
+from stepscope.runinfo.record import RunRecord
+from stepscope.store.events import Event
+
+_COPY_GPU = "`copy_gpu=True` to `watch`, or `--copy-gpu` to `stepscope run`"
+_AS_ARRAYS = "Return arrays, numbers, or dicts and tuples of them, or watch a wrapper that does."
+# By the `reason` of an `unchecked` event.
+_SENTENCES = {
+    "on_device": "The {what} of {envs} are tensors on a GPU, and were not checked. Pass"
+    f" {_COPY_GPU}; each step then waits for a copy.",
+    "sampled_on_device": "The observations of {envs} are on a GPU, and only a sample of {checked}"
+    f" envs was checked. To check them whole, pass {_COPY_GPU}; each step then waits for a copy.",
+    "unhashable": "Observations of {envs}{keys} cannot be hashed{detail}, so blank, frozen and NaN"
+    f" ones were not looked for. {_AS_ARRAYS}",
+    "too_deep": "Observations of {envs}{keys} hold themselves or are nested too deeply, so they"
+    f" were not hashed or checked. {_AS_ARRAYS}",
+    "traced": "Calls of {envs} ran inside code that JAX compiled, and were not recorded or checked."
+    " Step the env outside `jit`, `vmap` and `scan`, or pass their results to `stepscope.stream`.",
+    "frame_envs": "Frames were checked in only the first {checked} of the {members} envs of {envs}."
+    " Pass `frame_envs={members}` to `watch`, or `--frame-envs {members}` to `stepscope run`.",
+    "batched": "The {members} envs of {envs} are recorded as one batch, so each env's observations"
+    " were not compared for freezes, stale resets or duplicates, except in the frames that were"
+    " checked. Watch a short run with at most 256 envs to check those.",
+}
+_OTHER_REASON = (
+    "Part of {envs}{keys} was not checked ({reason}){detail}. A newer stepscope may say how to"
+    " check it."
+)
+
+
+def unchecked(record: RunRecord, derived: Iterable[Mapping[str, Any]] = ()) -> list[str]:
+    """Returns the sentences. `derived` are more `unchecked` events, worked out from the rows."""
+    return [
+        *_missing_env(record),
+        *_blind_spots(record, [*record.events("unchecked"), *_batches(record), *derived]),
+        *_stopped_recording(record),
+        *_unmonitored(record),
+        *_empty_files(record),
+    ]
+
+
+def _missing_env(record: RunRecord) -> Iterator[str]:
+    if not (record.streams or record.imported):
+        is_launched = any(process.role == "command" for process in record.processes)
+        searched = " No env was found by `stepscope run` either." if is_launched else ""
+        yield (
+            f"No env was watched, so no step, observation or reward was checked.{searched} Add"
+            " `env = stepscope.watch(env)`, and step the env that it returns."
+        )
+
+
+def _batches(record: RunRecord) -> Iterator[Event]:
+    """Yields an event for each large vector env, unless it is known to lack more than that."""
+    on_device = {
+        event.get("source")
+        for event in record.events("unchecked")
+        if event["reason"] in ("on_device", "sampled_on_device") and _what(event) == "observations"
+    }
+    for stream in record.streams.values():
+        if stream.is_batch and stream.source not in on_device:
+            yield {"source": stream.source, "reason": "batched"}
+
+
+def _blind_spots(record: RunRecord, events: list[Mapping[str, Any]]) -> Iterator[str]:
+    """Yields one sentence for each reason, however many envs and processes share it."""
+    sizes = {event["source"]: event["members"] or 1 for event in record.events("source")}
+    groups: dict[tuple[str, str, int], list[Mapping[str, Any]]] = defaultdict(list)
+    for event in events:
+        stream = record.streams.get(event.get("source") or 0)
+        if stream is None or not stream.is_hidden:  # What counts is what the outer watch saw.
+            size = sizes.get(event.get("source"), 1)
+            groups[event["reason"], str(event.get("checked", "a few")), size].append(event)
+    for (reason, checked, size), group in groups.items():
+        streams = (record.streams.get(event.get("source") or 0) for event in group)
+        keys = _listed(event.get("key") for event in group if event.get("key") != "observation")
+        details = _listed(event.get("detail") for event in group)
+        yield _SENTENCES.get(reason, _OTHER_REASON).format(
+            reason=reason,
+            envs=_listed(stream.group for stream in streams if stream) or "an env",
+            what=_listed(map(_what, group)),
+            keys=f" (at {keys})" if keys else "",
+            detail=f" ({details})" if details else "",
+            checked=checked,
+            members=size,
+        )
+
+
+def _what(event: Mapping[str, Any]) -> str:
+    return str(event.get("detail") or "observations")
+
+
+def _listed(items: Iterable[object]) -> str:
+    return words.listing(sorted({str(item)[:100] for item in items if item}))
+
+
+def _stopped_recording(record: RunRecord) -> Iterator[str]:
+    if events := record.events("recorder_failed"):
+        where = _listed(event["process"].title for event in events if event["process"])
+        yield (
+            f"Recording stopped in {where or 'a process'} ({events[0].get('error')}), so its later"
+            " steps were not checked. Check the store's disk space and permissions; any other"
+            " cause is a fault in stepscope, so please report it."
+        )
+
+
+def _unmonitored(record: RunRecord) -> Iterator[str]:
+    for host in record.hosts.values():
+        if gaps := monitor_gaps(record, host):
+            began = min(process.start for process in record.processes)
+            first = words.duration(round(max(0.0, gaps[0].start - began), 1))
+            total = words.duration(sum(gap.end - gap.start for gap in gaps))
+            place = f" on {host.name}" if len(record.hosts) > 1 else ""
+            state = "was dead" if any(gap.is_dead for gap in gaps) else "was stopped"
+            if len(gaps) > 1:
+                when = f"{len(gaps):,} times for {total} in all, first {first} into the run"
+            else:
+                span = "onwards" if gaps[0].is_open else f"for {total}"
+                when = f"from {first} into the run {span}"
+            yield (
+                f"The monitor{place} {state} {when}, so memory, CPUs, GPUs, exit signals and the"
+                " stacks of stalls were not checked then. Run again and let the process"
+                " `stepscope.monitor.main` run; its `monitor/log.txt` may say what happened."
+            )
+
+
+def _empty_files(record: RunRecord) -> Iterator[str]:
+    if record.status == "running":  # A file is empty for a moment when it is made.
+        return
+    for paths, what, lost in (
+        (record.empty_event_files(), "events", "exceptions, ends and stalls"),
+        (record.empty_console_files(), "console", "the lines printed"),
+    ):
+        if paths:
+            names = words.listing([path.relative_to(record.path).as_posix() for path in paths], 2)
+            noun, verb = ("file", "is") if len(paths) == 1 else ("files", "are")
+            yield (
+                f"The {what} {noun} {names} {verb} empty or missing, so {lost} there were not"
+                " checked. Copy the run again from where it was recorded, or free disk space and"
+                " record again."
+            )
