@@ -1,9 +1,12 @@
 """Small envs, and a record of episodes that owes nothing to stepscope."""
 
+import json
+
 import gymnasium as gym
 import numpy as np
 
 import stepscope
+from stepscope.store.events import EVENTS_FILE
 
 
 class Walk(gym.Env):
@@ -80,3 +83,9 @@ def logged_episodes(run, stream):
 
 def stream_names(run):
     return sorted(run.steps()["stream"].unique())
+
+
+def unchecked_events(run):
+    """Returns the events in which the recorder said what it could not look at."""
+    lines = [line for path in run.path.rglob(EVENTS_FILE) for line in path.read_text().splitlines()]
+    return [one for one in map(json.loads, lines) if one["event"] == "unchecked"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import itertools
 import pickle
 from typing import Any, TypeVar, cast
@@ -26,19 +27,33 @@ MAX_RECORDED_COPIES = 64
 _copies = itertools.count()
 
 
+class _NotGiven(int):
+    """A default that can be told from the same value when that is passed."""
+
+
+class _NotGivenFlag(_NotGiven):
+    def __repr__(self) -> str:
+        return repr(bool(self))
+
+
+_FRAME_ENVS = _NotGiven(Options.frame_envs)
+_COPY_GPU = cast(bool, _NotGivenFlag(Options.copy_gpu))
+
+
 def watch(
     env: Env,
     name: str | None = None,
     *,
     on_anomaly: Reaction | None = None,
-    frame_envs: int = Options.frame_envs,
-    copy_gpu: bool = False,
+    frame_envs: int = _FRAME_ENVS,
+    copy_gpu: bool = _COPY_GPU,
 ) -> Env:
     """Record an env, and start a run if none is active. Use what this returns in its place.
 
     `name` names the stream, and defaults to the env's id. `on_anomaly` is a callable, "warn",
     "raise" or "truncate". `frame_envs` is how many envs of a vector env have their frames
     checked. `copy_gpu` allows GPU tensors to be copied to the host, so that they can be checked.
+    Watching an env again changes only the options that are given.
     """
     _check_env(env)
     _check_options(name, on_anomaly)
@@ -54,14 +69,19 @@ def watch(
     if settings.flag(settings.DISABLE):
         return env
     session.ensure_run()
+    passed = {"name": name or None, "on_anomaly": on_anomaly}
+    given: dict[str, Any] = {key: value for key, value in passed.items() if value is not None}
+    if frame_envs is not _FRAME_ENVS:
+        given["frame_envs"] = frame_envs
+    if copy_gpu is not _COPY_GPU:
+        given["copy_gpu"] = copy_gpu
     try:
         if not isinstance(env, Watched):
-            options = Options(name or env_kinds.default_name(env), copy_gpu, frame_envs, on_anomaly)
-            return cast(Env, _wrap(env, options))
+            options = Options(name or env_kinds.default_name(env))
+            return cast(Env, _wrap(env, dataclasses.replace(options, **given)))
         probe = env._stepscope_probe
-        old = probe.options
-        options = Options(name or old.name, copy_gpu, frame_envs, on_anomaly or old.on_anomaly)
-        if options != old:
+        options = dataclasses.replace(probe.options, **given)
+        if options != probe.options:
             probe.configure(options)
     except Exception as error:
         session.disable(error)

@@ -7,7 +7,7 @@ import pytest
 
 import stepscope
 from stepscope.probes.envs import accelerator, single
-from stepscope.store import mapped
+from stepscope.store import mapped, schema
 from support import scene
 from support.recording import Script, drive
 
@@ -57,6 +57,27 @@ def test_both_paths_give_the_same_rows_across_segments(observe, monkeypatch):
     for query in (CALLS, FRAMES):
         fast, slow = (run.sql(query, [name]) for name in ("fast", "slow"))
         assert fast.equals(slow), fast.head(300).compare(slow.head(300))
+
+
+@pytest.mark.parametrize("at", [30, 42], ids=["step", "reset"])
+@pytest.mark.parametrize(
+    ("odd", "flag"),
+    [
+        (np.ones((2, 2), np.int32), schema.RESHAPED),
+        (np.ones(2, np.int64), schema.RESHAPED),
+        (np.full(4, np.nan, np.float32), schema.HAS_NAN),
+    ],
+    ids=["shape", "shape and dtype", "dtype"],
+)
+def test_another_layout_of_as_many_bytes_is_noticed(odd, flag, at):
+    def observe(call):
+        return odd if call == at else np.full(4, call, np.int32)
+
+    drive(stepscope.watch(Script(observe, 20), "env"), 60)
+    run = stepscope.open_run()
+    assert run.steps()["transitions"].sum() == 60
+    flags = run.sql(CALLS, ["env"])["flags"]
+    assert np.flatnonzero(flags & flag).tolist() == [at]
 
 
 def python_calls(call, times):

@@ -79,7 +79,7 @@ static __thread int64_t start_in_flight;
     X(IMAGE, _tolerance) X(IMAGE, digest) X(IMAGE, dtype) X(IMAGE, flags) X(IMAGE, previous)     \
     X(IMAGE, repeats) X(IMAGE, shape) X(RETENTION, before) X(RETENTION, last)                    \
     X(RETENTION, max_level) X(RETENTION, min_level) X(RETENTION, next_check)                     \
-    X(RETENTION, repeats_to_report)
+    X(RETENTION, repeats_to_report) X(STATE, array_dtype) X(STATE, array_shape)
 #define DECLARE(type, name) Py_ssize_t name;
 static struct { SLOTS(DECLARE) } offsets;
 
@@ -122,7 +122,20 @@ static PyObject *next_offset(PyObject *writer, long long size) {
 /* A row counts once its kind is set, also for a reader in another process. */
 #define COMMIT(row, value) __atomic_store_n(&(row)->kind, value, __ATOMIC_RELEASE)
 
-static PyObject *hash_of_numbers(PyObject *array, long long size, long long stride) {
+static int has_shape(const Array *array, PyObject *shape) {
+    if (!shape || PyTuple_Size(shape) != array->ndim) return 0;
+    for (int axis = 0; axis < array->ndim; axis++)
+        if (as_int(PyTuple_GetItem(shape, axis)) != array->shape[axis]) return 0;
+    return 1;
+}
+
+static PyObject *hash_of_numbers(PyObject *array, PyObject *state) {
+    /* An array that was unpickled has a dtype of its own, which is equal but not the same. */
+    PyObject *dtype = SLOT(state, array_dtype);
+    if (!has_shape((Array *)array, SLOT(state, array_shape)) || !dtype ||
+        PyObject_RichCompareBool(((Array *)array)->dtype, dtype, Py_EQ) != 1)
+        return NULL;
+    long long size = as_int(SLOT(state, size)), stride = as_int(SLOT(state, stride));
     PyObject *data = PyObject_CallFunctionObjArgs(bound[TOBYTES], array, NULL), *digest = NULL;
     char *bytes;
     Py_ssize_t length;
@@ -139,16 +152,14 @@ static PyObject *hash_of_numbers(PyObject *array, long long size, long long stri
 static PyObject *hash_of_frame(PyObject *frame, PyObject *image, uint8_t *sketch) {
     const Array *pixels = (Array *)frame, *indices = (Array *)SLOT(image, _indices);
     const Array *sample = (Array *)bound[INDICES];
-    PyObject *shape = SLOT(image, shape);
     if (frame == SLOT(image, previous) || SLOT(image, _may_be_stack) != Py_False ||
-        pixels->dtype != SLOT(image, dtype) || !(pixels->flags & C_CONTIGUOUS) || !shape ||
-        PyTuple_Size(shape) != pixels->ndim || !IS_ARRAY(SLOT(image, _indices)) ||
+        pixels->dtype != SLOT(image, dtype) || !(pixels->flags & C_CONTIGUOUS) ||
+        !has_shape(pixels, SLOT(image, shape)) || !IS_ARRAY(SLOT(image, _indices)) ||
         indices->dtype != sample->dtype || indices->ndim != 1 ||
         indices->shape[0] != SAMPLED_BYTES || !(indices->flags & C_CONTIGUOUS))
         return NULL;
     size_t length = 1;
-    for (int axis = 0; axis < pixels->ndim; length *= pixels->shape[axis++])
-        if (as_int(PyTuple_GetItem(shape, axis)) != pixels->shape[axis]) return NULL;
+    for (int axis = 0; axis < pixels->ndim; axis++) length *= pixels->shape[axis];
     for (int point = 0; point < SAMPLED_BYTES; point++) {
         size_t index = ((size_t *)indices->data)[point];
         if (index >= length) return NULL;
@@ -290,8 +301,7 @@ static int record(PyObject *state, PyObject *result, Step *step) {
         if (step->call.reward != -1 || !PyErr_Occurred())
             step->digest = step->image
                                ? hash_of_frame(step->observation, step->image, step->sketch)
-                               : hash_of_numbers(step->observation, as_int(SLOT(state, size)),
-                                                 as_int(SLOT(state, stride)));
+                               : hash_of_numbers(step->observation, state);
     }
     int is_done = step->digest && write_rows(step);
     RELEASE(held);

@@ -22,12 +22,14 @@ from stepscope.store.writer import SegmentWriter
 class State:
     """The state of the fast path, as the C `step` reads it."""
 
-    __slots__ = ("image", "size", "stride", "track", "writer")
+    __slots__ = ("array_dtype", "array_shape", "image", "size", "stride", "track", "writer")
 
     def __init__(self) -> None:
         self.writer: SegmentWriter | None = None  # while the next step may take this path
         self.track: Track | None = None
         self.image: ImageTrack | None = None
+        self.array_shape: tuple[int, ...] | None = None
+        self.array_dtype: np.dtype[Any] | None = None
         self.size = self.stride = 0  # in bytes, of a small array and of its floats
 
 

@@ -44,6 +44,8 @@ def methods(probe: SingleProbe) -> dict[str, Method]:
     words: Any = None
     buffer: Any = None
     size = 0  # of the observation in bytes, if it is one small array of numbers
+    shape: Any = None
+    dtype: Any = None
     exponents = slice(0)
     image: Any = None  # its ImageTrack, if it is one image of bytes instead
     ended: Any = _CLOSED  # the writer, while the episode is over and only a reset may take it
@@ -74,9 +76,13 @@ def methods(probe: SingleProbe) -> dict[str, Method]:
             if size:
                 data = _bytes_of(observation)
                 # NaN and infinity have 127 or 255 in their exponent byte.
-                if len(data) != size or (
-                    (127 in data or 255 in data)
-                    and (127 in data[exponents] or 255 in data[exponents])
+                if (
+                    observation.shape != shape
+                    or (observation.dtype is not dtype and observation.dtype != dtype)
+                    or (
+                        (127 in data or 255 in data)
+                        and (127 in data[exponents] or 255 in data[exponents])
+                    )
                 ):
                     raise ValueError
                 digest = xxh3_64_intdigest(data)
@@ -134,7 +140,8 @@ def methods(probe: SingleProbe) -> dict[str, Method]:
         if type(result) is tuple and len(result) == 2 and type(first := result[0]) is _ndarray:
             data = first.tobytes()
             suspects = data[exponents]
-            if len(data) == size and 127 not in suspects and 255 not in suspects:
+            is_alike = first.shape == shape and first.dtype == dtype
+            if is_alike and 127 not in suspects and 255 not in suspects:
                 episode = track.episode = track.episode + 1
                 track.step = 0
                 _pack_call(
@@ -177,7 +184,7 @@ def methods(probe: SingleProbe) -> dict[str, Method]:
         return call
 
     def reopen() -> None:
-        nonlocal calls, ended, track, words, buffer, size, exponents, image
+        nonlocal calls, ended, track, words, buffer, size, shape, dtype, exponents, image
         track = probe.track
         writer, part = track.source.calls, track.observation
         if probe.slow_steps_left or track.flags & _FAULTS:
@@ -191,6 +198,7 @@ def methods(probe: SingleProbe) -> dict[str, Method]:
         if size or image:
             calls, ended = (_CLOSED, writer) if probe.is_over else (writer, _CLOSED)
             state.track, state.image = track, image
+            shape, dtype = state.array_shape, state.array_dtype = part.shape, part.dtype
             state.size, state.stride = size, exponents.step or 0
             state.writer = None if probe.is_over else writer
 

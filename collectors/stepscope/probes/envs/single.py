@@ -120,14 +120,17 @@ class SingleProbe(Probe):
         return truncates
 
 
-def _values(value: Any, copy_gpu: bool) -> list[float | None]:
+def _values(value: Any, copy_gpu: bool, is_flag: bool = False) -> list[float | None]:
     """Returns one number, or one for each agent or objective."""
-    if isinstance(value, Mapping):
-        value = list(value.values())
-    elif isinstance(value, np.ndarray):
-        value = value.ravel().tolist()
-    items = value if isinstance(value, (list, tuple)) else [value]
-    return [arrays.to_number(item, copy_gpu) for item in items]
+    try:
+        if isinstance(value, Mapping):
+            value = [value["__all__"]] if is_flag and "__all__" in value else list(value.values())
+        elif isinstance(value, np.ndarray):
+            value = value.ravel().tolist()
+        items = value if isinstance(value, (list, tuple)) else [value]
+        return [arrays.to_number(item, copy_gpu) for item in items]
+    except Exception:
+        return [None]
 
 
 def _total(reward: Any, copy_gpu: bool) -> float | None:
@@ -136,7 +139,5 @@ def _total(reward: Any, copy_gpu: bool) -> float | None:
 
 
 def _is_set(flag: Any, copy_gpu: bool) -> bool:
-    if isinstance(flag, Mapping) and "__all__" in flag:
-        flag = flag["__all__"]
-    values = _values(flag, copy_gpu)
+    values = _values(flag, copy_gpu, is_flag=True)
     return bool(values) and all(values)

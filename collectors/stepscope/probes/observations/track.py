@@ -4,39 +4,43 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from stepscope.probes.observations import arrays
+from stepscope.probes.observations import arrays, plain_values
 from stepscope.probes.observations.arrays import hash_of
 from stepscope.probes.observations.frame_retention import FrameRetention
 from stepscope.probes.observations.image_layout import ImageLayout
 from stepscope.probes.observations.images import ImageTrack
+from stepscope.probes.observations.plain_values import MAX_ENTRIES, UNKNOWN
 from stepscope.probes.observations.source import Source
 from stepscope.store import schema
 from stepscope.store.schema import Array
 
 # Aliasing is looked for by address on this many first observations, and by identity afterwards.
 MAX_ADDRESS_CHECKS = 4
-# A dict whose keys keep changing must not make the recorder grow.
-MAX_PARTS = 512
+# What lies deeper, or beyond so many parts of one stream, is left unhashed.
+MAX_DEPTH = 32
+MAX_PARTS = 4096
+# Of the parts that cannot be hashed, so many are named.
+MAX_UNCHECKED_KEYS = 8
 # A longer list of numbers is hashed as one array.
 MAX_LIST_OF_PARTS = 16
 
 _pack_number = struct.Struct("<d").pack
 _pack_hashes = struct.Struct("<QQ").pack
 _ndarray = np.ndarray
-_MAPPINGS = (dict, Mapping)  # The abstract one is slow to check.
+_TEXTS = (str, np.str_)
 
 
 class Track:
     """The state of one stream: a single env, one env of a vector env, or one agent."""
 
     __slots__ = (
-        "_retentions", "episode", "faulty_keys", "flags", "images", "member", "observation",
-        "rendered", "source", "start", "step",
+        "_retentions", "_unchecked_keys", "enclosing", "episode", "faulty_keys", "flags", "images",
+        "member", "numbers_left", "observation", "parts_left", "rendered", "source", "start",
+        "step",
     )  # fmt: skip
 
     def __init__(self, source: Source, member: int = 0) -> None:
@@ -47,6 +51,10 @@ class Track:
         self.faulty_keys: dict[str, str] = {}  # where each sort of problem was last seen
         self.images: list[ImageTrack] = []
         self._retentions: dict[int, FrameRetention] = {}
+        self._unchecked_keys: set[str] = set()
+        self.enclosing: list[int] = []  # the ids of the containers around the part being hashed
+        self.parts_left = MAX_PARTS
+        self.numbers_left = 0  # that may still be read from lists, in this observation
         self.observation = Part(self, "")
         self.rendered = Part(self, "render")
 
@@ -71,6 +79,11 @@ class Track:
         if digest is None:
             self.flags |= schema.NO_HASH
         return digest or 0
+
+    def note_unchecked(self, reason: str, key: str, **facts: object) -> None:
+        if key not in self._unchecked_keys and len(self._unchecked_keys) < MAX_UNCHECKED_KEYS:
+            self._unchecked_keys.add(key)
+            self.source.note_unchecked(reason, key or None, **facts)
 
     def add_image(self, name: str, like: Array) -> ImageTrack | None:
         """Begins to track an array as an image. Returns None if it is none, or goes unchecked."""
@@ -134,7 +147,7 @@ class Part:
         if self.image is not None:
             digest = self._digest_image(self.image, value, shares_memory or self.is_aliased)
         elif value.dtype.hasobject:
-            return self._digest_parts(value.ravel().tolist(), None)
+            return self._digest_parts(value.ravel(), None, id(value))
         else:
             digest = self._digest_numbers(value)
         if shares_memory and digest != self._digest:
@@ -147,10 +160,11 @@ class Part:
     def fits(self, value: Any) -> bool:
         """Whether `value` is laid out like what was here last."""
         if self._parts:
-            value = arrays.as_dict(value) if isinstance(value, Mapping) else value
-            if not isinstance(value, (Mapping, tuple, list)) or len(value) != len(self._parts):
+            if type(value) not in plain_values.TYPES:
+                value = plain_values.convert(value, copy_gpu=False)
+            if not isinstance(value, (dict, tuple, list)) or len(value) != len(self._parts):
                 return False
-            items = value.items() if isinstance(value, Mapping) else enumerate(value)
+            items = value.items() if isinstance(value, dict) else enumerate(value)
             return all(key in self._parts and self._parts[key].fits(item) for key, item in items)
         return self.shape is None or getattr(value, "shape", ()) == self.shape
 
@@ -181,13 +195,17 @@ class Part:
             return hash_of(np.ascontiguousarray(array))
         return hash_of(array.tobytes())
 
-    def _digest_other(self, value: Any, member: int | None) -> int | None:
-        if isinstance(value, _MAPPINGS):
-            return self._digest_parts(arrays.as_dict(value), member)
-        if isinstance(value, tuple) and not (
-            member is not None and value and isinstance(value[0], str)
-        ):
-            return self._digest_parts(value, member)
+    def _digest_other(self, given: Any, member: int | None) -> int | None:
+        value = given
+        if type(value) not in plain_values.TYPES:
+            value = plain_values.convert(given, self._track.source.options.copy_gpu)
+            if value is UNKNOWN:
+                self._note_opaque(given)
+                return None
+        if isinstance(value, _ndarray):
+            if member is None:
+                return self.digest(value, None)
+            return self.digest(value[member], None) if value.ndim and member < len(value) else None
         if isinstance(value, (float, int)):
             self._learn(())
             self._track.flags |= self._reshaped
@@ -200,42 +218,66 @@ class Part:
             self._learn("None" if value is None else "text")
             self._track.flags |= self._reshaped
             return hash_of(repr(value).encode(errors="replace"))
-        if isinstance(value, (list, tuple)):
-            if member is not None:
-                return self.digest(value[member], None) if member < len(value) else None
-            return self._digest_parts(value, None)
-        array = arrays.to_array(value, self._track.source.options.copy_gpu)
-        if array is None:
-            return None
-        if member is None:
-            return self.digest(array, None)
-        return self.digest(array[member], None) if array.ndim and member < len(array) else None
+        # In a batch, a list or a tuple of texts has one entry for each env.
+        if member is not None and (
+            type(value) is list or (type(value) is tuple and value and type(value[0]) in _TEXTS)
+        ):
+            return self.digest(value[member], None) if member < len(value) else None
+        return self._digest_parts(value, member, id(given))
 
-    def _digest_parts(self, value: Any, member: int | None) -> int | None:
-        if member is None and len(value) > MAX_LIST_OF_PARTS and not isinstance(value, Mapping):
-            try:
-                array = np.array(value) if isinstance(value[0], (int, float, list)) else None
-            except (TypeError, ValueError, OverflowError):
-                array = None
-            if array is not None and not array.dtype.hasobject:
+    def _digest_parts(self, value: Any, member: int | None, identity: int) -> int | None:
+        track = self._track
+        if identity in track.enclosing or len(track.enclosing) >= MAX_DEPTH:
+            track.note_unchecked("too_deep", self._key)
+            return None
+        if not track.enclosing:
+            track.numbers_left = plain_values.MAX_LIST_NUMBERS
+        if member is None and len(value) > MAX_LIST_OF_PARTS and type(value) is not dict:
+            is_listed = type(value) is _ndarray and len(value) <= track.numbers_left
+            array = plain_values.as_numbers(
+                value.tolist() if is_listed else value, track.numbers_left
+            )
+            if array is not None:
+                track.numbers_left -= array.size
                 return self.digest(array, None)
         if len(value) != self._layout:
             self._learn(len(value))
-        self._track.flags |= self._reshaped
-        # A sum, so that the order of a dict's keys does not matter.
+        track.flags |= self._reshaped
+        track.enclosing.append(identity)
+        try:
+            return self._sum_of_parts(value, member)
+        finally:
+            track.enclosing.pop()
+
+    def _sum_of_parts(self, value: Any, member: int | None) -> int | None:
+        """Returns a sum, so that the order of a dict's keys does not matter."""
+        track = self._track
         total: int | None = 0
-        for key, item in value.items() if isinstance(value, _MAPPINGS) else enumerate(value):
+        for key, item in value.items() if type(value) is dict else enumerate(value):
             part = self._parts.get(key)
             if part is None:
-                if len(self._parts) >= MAX_PARTS:
+                if len(self._parts) >= MAX_ENTRIES or not track.parts_left:
+                    detail = f"{type(value).__name__} with too many entries"
+                    track.note_unchecked("unhashable", self._key, detail=detail)
                     return None
-                part = self._parts[key] = Part(self._track, f"{self._key}/{key}".lstrip("/"))
+                track.parts_left -= 1
+                name = f"{self._key}/{plain_values.name_of(key)}".lstrip("/")
+                part = self._parts[key] = Part(track, name)
             digest = part.digest(item, member)
             if digest is None or total is None:
                 total = None
             else:
                 total += hash_of(_pack_hashes(digest, part.salt))
         return None if total is None else total & 0xFFFFFFFFFFFFFFFF
+
+    def _note_opaque(self, value: Any) -> None:
+        track = self._track
+        if type(value) is object or self is track.rendered:  # none was given, or it is a figure
+            return
+        if not track.source.options.copy_gpu and plain_values.is_on_device(value):
+            track.source.note_unchecked("on_device", detail="observations")
+        else:
+            track.note_unchecked("unhashable", self._key, detail=type(value).__name__)
 
     def _learn_array(self, array: Array) -> None:
         if self._first_layout is None:
