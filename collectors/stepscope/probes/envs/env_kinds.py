@@ -37,9 +37,9 @@ def _layers(env: Any) -> list[Any]:
         if (watched := _own(env, "_stepscope_env")) is not None:
             env = watched
         found.append(env)
-        inner = _own(env, "env")
-        env = _own(env, "venv") if inner is None else inner
-        if not hasattr(type(env), "step"):
+        inner = (_own(env, name) for name in ("env", "venv", "_env"))
+        env = next((one for one in inner if hasattr(type(one), "step")), None)
+        if env is None:
             break
     return found
 
@@ -60,14 +60,52 @@ def default_name(env: Any) -> str:
 
 def vector_size(env: Any) -> int | None:
     """Returns the number of envs in a vector env, and None for any other env."""
+    if (pool := _pool(env)) is not None:
+        return len(pool) if hasattr(type(pool), "all_env_ids") else int(pool.num_agents)
     for layer in _layers(env):
-        is_declared = getattr(type(layer), "is_vector_env", False) is True or any(
-            name.endswith((".VectorEnv", ".VecEnv")) for name in _class_names(layer)
-        )
         size = _own(layer, "num_envs")
-        if isinstance(size, (int, np.integer)) and (is_declared or size > 1):
+        if isinstance(size, (int, np.integer)) and (size > 1 or _is_declared_vector(layer)):
             return int(size)
     return None
+
+
+def _is_declared_vector(layer: Any) -> bool:
+    return getattr(type(layer), "is_vector_env", False) is True or any(
+        name.endswith((".VectorEnv", ".VecEnv")) for name in _class_names(layer)
+    )
+
+
+def _is_vec_env(layer: Any) -> bool:
+    """Whether it is a VecEnv of Stable-Baselines3 or rsl_rl, which reset whatever they wrap."""
+    return any(name.endswith(".VecEnv") for name in _class_names(layer))
+
+
+def is_pool(env: Any) -> bool:
+    """Whether it has the `send` and `recv` of envpool and PufferLib, or wraps one that has."""
+    return _pool(env) is not None
+
+
+def _pool(env: Any) -> Any:
+    for layer in _layers(env):
+        if _is_vec_env(layer):
+            break
+        if all(hasattr(type(layer), name) for name in ("async_reset", "send", "recv")) and (
+            hasattr(type(layer), "all_env_ids")
+            or isinstance(_own(layer, "num_agents"), (int, np.integer))
+        ):
+            return layer
+    return None
+
+
+def latest_pool_ids(pool: Any) -> Any:
+    """Returns the agents of the batch that PufferLib's `step` gave without their ids, or None."""
+    workers = _own(pool, "w_slice")
+    return None if workers is None else pool.agent_ids[workers]
+
+
+def returns_privileged_observations(env: Any) -> bool:
+    """Whether `step` gives the critic's observations second of five, as in legged_gym."""
+    return hasattr(type(_layers(env)[0]), "get_privileged_observations")
 
 
 def parallel_agents(env: Any) -> list[Any]:
@@ -80,20 +118,32 @@ def parallel_agents(env: Any) -> list[Any]:
     return next((list(agents) for agents in declared if isinstance(agents, (list, tuple))), [])
 
 
-def autoreset_mode(env: Any) -> str:
-    innermost = _layers(env)[-1]
+def autoreset_mode(env: Any) -> str | None:
+    """Returns when a vector env resets an env that has ended; None if nothing says so."""
+    layers = _layers(env)
+    base = next((one for one in reversed(layers) if _is_declared_vector(one)), layers[-1])
+    names = _class_names(base)
+    libraries = {name.partition(".")[0] for name in names}
+    if any(map(_is_vec_env, layers)) or "gymnax" in libraries:
+        return SAME_STEP
+    if (pool := _pool(env)) is not None:  # PufferLib's own envs reset at once, unlike the emulated.
+        return SAME_STEP if _own(pool, "emulated") is False else NEXT_STEP
+    if isinstance(resets := _own(base, "auto_reset"), bool):  # ManiSkill's, whatever it declares
+        return SAME_STEP if resets else DISABLED
     # The attribute first: vector envs write their mode into a metadata dict that they share.
-    mode = _own(innermost, "autoreset_mode")
+    mode = _own(base, "autoreset_mode")
     metadata = getattr(env, "metadata", None)
-    is_gymnasium = "gymnasium.VectorEnv" in _class_names(innermost)
-    if mode is None and is_gymnasium and isinstance(metadata, Mapping):
+    if mode is None and _is_declared_vector(base) and isinstance(metadata, Mapping):
         mode = metadata.get("autoreset_mode")
     mode = getattr(mode, "value", mode)
     if mode in (NEXT_STEP, SAME_STEP, DISABLED):
         return str(mode)
-    is_before_1_0 = getattr(sys.modules.get("gymnasium"), "__version__", "0.").startswith("0.")
-    is_envpool = any(name.startswith("envpool.") for name in _class_names(innermost))
-    return NEXT_STEP if is_envpool or (is_gymnasium and not is_before_1_0) else SAME_STEP
+    if "envpool" in libraries:
+        return NEXT_STEP
+    if "gymnasium.VectorEnv" in names:
+        is_before_1_0 = getattr(sys.modules.get("gymnasium"), "__version__", "0.").startswith("0.")
+        return SAME_STEP if is_before_1_0 else NEXT_STEP
+    return DISABLED if "mani_skill.BaseEnv" in names else None
 
 
 def worker_processes(env: Any) -> list[Any]:
@@ -106,7 +156,7 @@ def has_wrapper(env: Any, name: str) -> bool:
     return any(name in _class_names(layer) for layer in _layers(env))
 
 
-def observation_of_reset(env: Any, result: Any) -> Any:
+def observation_of_reset(env: Any, result: Any, is_vector: bool = False) -> Any:
     if type(result) is tuple and len(result) == 2 and isinstance(result[1], (dict, Mapping)):
         if type(result[0]) is np.ndarray and not result[1]:
             return result[0]
@@ -114,15 +164,27 @@ def observation_of_reset(env: Any, result: Any) -> Any:
         spaces = getattr(getattr(env, "observation_space", None), "spaces", None)
         is_pair = isinstance(spaces, (tuple, list)) and len(spaces) == 2
         return result if is_pair and not isinstance(result[0], (tuple, list)) else result[0]
-    if type(result) is tuple and len(result) == 2 and has_wrapper(env, "gymnasium.DictInfoToList"):
+    # A list of infos, as PufferLib and Gymnasium's DictInfoToList give. A batch is never a list.
+    if is_vector and type(result) is tuple and len(result) == 2 and isinstance(result[1], list):
         return result[0]
-    return result.observation if hasattr(result, "step_type") else result
+    return result.observation if is_time_step(result) else result
+
+
+def is_time_step(result: Any) -> bool:
+    """Whether a call's result is dm_env's. It may be an observation, whose `__getattr__` raises."""
+    try:
+        return hasattr(result, "step_type") and hasattr(result, "observation")
+    except Exception:
+        return False
 
 
 def unpack_step(result: Any) -> tuple[Any, Any, Any, Any]:
     """Returns the observation, the reward, and whether the episode terminated or was truncated."""
-    if hasattr(result, "step_type"):  # dm_env
+    if is_time_step(result):
         is_last = result.step_type == 2
+        if getattr(is_last, "ndim", 0):  # of a vector env
+            goes_on = result.discount != 0
+            return result.observation, result.reward, is_last & ~goes_on, is_last & goes_on
         is_terminal = is_last and not np.any(result.discount)
         return result.observation, result.reward, is_terminal, is_last and not is_terminal
     if not isinstance(result, (tuple, list)) or not 3 <= len(result) <= 5:
@@ -148,8 +210,15 @@ def as_truncated(result: Any) -> Any:
 
 def final_observation(info: Any, member: int) -> Any:
     """Returns the last observation of an episode, whose place the next one's first has taken."""
-    with contextlib.suppress(LookupError, TypeError):
+    with contextlib.suppress(LookupError, TypeError, RecursionError):
         if isinstance(info, Mapping):
-            return info["final_obs" if "final_obs" in info else "final_observation"][member]
+            key = "final_obs" if "final_obs" in info else "final_observation"
+            return _row(info[key], member)
         return info[member]["terminal_observation"]
     return UNKNOWN
+
+
+def _row(batch: Any, member: int) -> Any:
+    if isinstance(batch, dict) and member not in batch:
+        return {key: _row(part, member) for key, part in batch.items()}
+    return batch[member]

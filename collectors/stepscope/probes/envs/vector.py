@@ -1,23 +1,25 @@
-"""Records a vector env: it turns each call's result into the transitions and resets of its envs."""
+"""Records a vector env: it takes each call's result apart, wherever its arrays are."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from stepscope.probes.envs import env_kinds, scores
-from stepscope.probes.envs.env_kinds import NEXT_STEP, SAME_STEP
+from stepscope.probes.envs import env_kinds
 from stepscope.probes.envs.probe import Probe
-from stepscope.probes.envs.vector_rows import BatchRows, MemberRows, Outcome
+from stepscope.probes.envs.transitions import Transitions
+from stepscope.probes.envs.vector_rows import BatchRows, MemberRows
 from stepscope.probes.observations import arrays
+from stepscope.probes.observations.device import DeviceQueue
 from stepscope.probes.observations.source import Options, Source
 from stepscope.probes.observations.track import Track
+from stepscope.probes.process import session
 from stepscope.probes.process.recorder import Recorder
 from stepscope.store import schema
-from stepscope.store.schema import Array
 
 # A larger vector env gets one row a batch, and one for each episode, instead of one for each step.
 MAX_ENVS_WITH_STEP_ROWS = 256
@@ -32,16 +34,20 @@ class VectorProbe(Probe):
         super().__init__(env, options)
         self._size = size
         self._mode = env_kinds.autoreset_mode(env)
-        self._reset_mask: Array | None = None
+        self._has_privileged = env_kinds.returns_privileged_observations(env)
+        self._reset_mask: Any = None
+        self._reset_ids: Any = None
         self._is_batched = size > MAX_ENVS_WITH_STEP_ROWS
         self.rows_per_call = 1 if self._is_batched else 2 * size
 
     def open(self, recorder: Recorder) -> Source:
         workers = [getattr(worker, "pid", None) for worker in env_kinds.worker_processes(self.env)]
-        facts = {"workers": workers, "autoreset": self._mode, "batched": self._is_batched}
+        mode = self._mode or env_kinds.SAME_STEP
+        facts = {"workers": workers, "autoreset": mode, "batched": self._is_batched}
         source = Source(recorder, self.options, self._size, watched=self.watched_at, **facts)
+        self._queue = DeviceQueue(source, self._size)  # first, so that it is the first to close
         self._rows = (BatchRows if self._is_batched else MemberRows)(source, self._size, self.guard)
-        self._awaits_reset: Array | None = None
+        self._transitions = Transitions(self._rows, self._size, self._mode)
         self.pending_start = 0
         return source
 
@@ -49,11 +55,21 @@ class VectorProbe(Probe):
         return self._rows.track(0)
 
     def reset(self, *args: Any, **kwargs: Any) -> Any:
-        self._save_reset_mask(kwargs)
+        self._save_selection(kwargs)
+        self._write_arrived()
         return super().reset(*args, **kwargs)
 
+    def step(self, *args: Any, **kwargs: Any) -> Any:
+        if self.source is not None and self._queue.pending:
+            self._write_arrived()
+        return self.call(schema.STEP, self.env.step, args, kwargs, self.record_step)
+
+    def close(self, *args: Any, **kwargs: Any) -> Any:
+        self._write_arrived(wait=True)
+        return super().close(*args, **kwargs)
+
     def reset_async(self, *args: Any, **kwargs: Any) -> Any:
-        self._save_reset_mask(kwargs)
+        self._save_selection(kwargs)
         return self.call(schema.RESET, self.env.reset_async, args, kwargs, None)
 
     def reset_wait(self, *args: Any, **kwargs: Any) -> Any:
@@ -68,13 +84,22 @@ class VectorProbe(Probe):
         return self.call(schema.STEP, self.env.step_wait, args, kwargs, self.record_step, start)
 
     def record_render(self, frames: Any, start: int, end: int) -> None:
+        source = self.main_track().source
+        if self._queue.pending:  # Rows must be in order, and a render is not worth a wait.
+            return source.cancel()
         has_one_each = isinstance(frames, (tuple, list)) and len(frames) == self._size
         if has_one_each:
-            for member in range(1, self.main_track().source.frame_members):
+            for member in range(1, source.frame_members):
                 self._rows.track(member).observe_render(frames[member], start)
-        super().record_render(frames[0] if has_one_each else frames, start, end)
+        return super().record_render(frames[0] if has_one_each else frames, start, end)
+
+    def render(self, *args: Any, **kwargs: Any) -> Any:
+        if self.source is not None and not self.source.call_start:
+            self._write_arrived()
+        return super().render(*args, **kwargs)
 
     def record_failure(self, error: BaseException, kind: int, start: int) -> None:
+        self._write_arrived(wait=True)
         super().record_failure(error, kind, start)
         # On many systems only a parent can learn how its child died.
         with contextlib.suppress(Exception):
@@ -83,52 +108,37 @@ class VectorProbe(Probe):
                     events = self.source.recorder.events
                     events.write("child_exit", pid=worker.pid, code=worker.exitcode)
 
-    def _save_reset_mask(self, kwargs: dict[str, Any]) -> None:
-        """Saves the reset mask. It must precede the call, which takes it out of the options."""
-        options = kwargs.get("options")
-        mask = options.get("reset_mask") if isinstance(options, Mapping) else None
-        self._reset_mask = None if mask is None else self._per_env(mask, bool)
-
     def record_reset(self, result: Any, start: int, end: int) -> None:
-        mask = np.ones(self._size, bool) if self._reset_mask is None else self._reset_mask
-        if self._awaits_reset is not None:
-            self._awaits_reset = self._awaits_reset & ~mask
-        observations = env_kinds.observation_of_reset(self.env, result)
-        self._rows.record(start, end, observations, None, mask)
+        batch = env_kinds.observation_of_reset(self.env, result, is_vector=True)
+        write = functools.partial(self._transitions.reset, start, end)
+        if not self._queue.put(write, batch, self._reset_mask, self._reset_ids):
+            write(arrays.to_host(batch, self.options.copy_gpu), self._reset_mask, self._reset_ids)
 
     def record_step(self, result: Any, start: int, end: int) -> None:
-        observations, rewards, terminated, truncated = env_kinds.unpack_step(result)
+        if self._has_privileged and type(result) is tuple and len(result) == 5:
+            result = result[0], *result[2:]
+        batch, rewards, terminated, truncated = env_kinds.unpack_step(result)
         info = result[-1] if isinstance(result, tuple) and len(result) > 3 else None
-        terminated, truncated = self._flags(terminated), self._flags(truncated)
-        is_over = terminated | truncated
-        any_is_over = bool(np.count_nonzero(is_over))
-        if any_is_over and isinstance(info, (list, tuple)) and len(info) == self._size:
-            for member in np.flatnonzero(is_over).tolist():
-                if isinstance(info[member], Mapping) and info[member].get("TimeLimit.truncated"):
-                    terminated, truncated = terminated.copy(), truncated.copy()
-                    terminated[member], truncated[member] = False, True
-        outcome = Outcome(self._per_env(rewards, float), terminated, truncated, info)
-        if any_is_over and scores.may_hold_scores(info):
-            self._rows.record_scores(info, end, is_over)
-        resets = None
-        if self._mode == NEXT_STEP:
-            resets, self._awaits_reset = self._awaits_reset, is_over if any_is_over else None
-            outcome.skipped = resets
-        elif self._mode == SAME_STEP and any_is_over:
-            resets = outcome.replaced = is_over
-        self._rows.record(start, end, observations, outcome, resets)
+        time_outs = info.get("time_outs") if truncated is False and type(info) is dict else None
+        values = rewards, terminated, truncated, time_outs
+        if type(batch) is not np.ndarray or type(rewards) is not np.ndarray or self._queue.pending:
+            write = functools.partial(self._transitions.step, start, end, None)
+            if self._queue.put(write, batch, *values):
+                return
+            batch = arrays.to_host(batch, self.options.copy_gpu)
+        self._transitions.step(start, end, info, batch, *values)
 
-    def _flags(self, values: Any) -> Array:
-        flags = self._per_env(values, bool)
-        return np.zeros(self._size, bool) if flags is None else flags
+    def _save_selection(self, kwargs: dict[str, Any]) -> None:
+        """Saves which envs a reset is for. It must precede the call, which may take that out."""
+        options = kwargs.get("options")
+        options = options if isinstance(options, Mapping) else {}
+        self._reset_mask = options.get("reset_mask")
+        self._reset_ids = options.get("env_idx", kwargs.get("env_ids"))
 
-    def _per_env(self, values: Any, kind: type) -> Array | None:
-        if type(values) is not np.ndarray:
-            is_list = isinstance(values, (list, tuple)) and not any(
-                map(arrays.is_on_device, values[:1])
-            )
-            values = np.array(values) if is_list else arrays.to_array(values, self.options.copy_gpu)
-        if values is None or values.size != self._size or values.dtype.kind not in "fiub":
-            return None
-        flat: Array = values.astype(kind, copy=False).reshape(-1)
-        return flat
+    def _write_arrived(self, wait: bool = False) -> None:
+        """Writes the calls whose results have come from a GPU since the last call."""
+        if self.source is not None and self.source.is_open:
+            try:
+                self._queue.drain(wait)
+            except Exception as error:
+                session.disable(error)

@@ -13,6 +13,8 @@ from stepscope.probes.envs.anomalies import AnomalyGuard
 from stepscope.probes.envs.env_kinds import UNKNOWN
 from stepscope.probes.observations import arrays
 from stepscope.probes.observations.arrays import hash_of
+from stepscope.probes.observations.device import Sample
+from stepscope.probes.observations.image_layout import ImageLayout
 from stepscope.probes.observations.source import Source
 from stepscope.probes.observations.track import Track
 from stepscope.store import schema
@@ -30,7 +32,7 @@ class Outcome:
     terminated: Array
     truncated: Array
     info: Any
-    skipped: Array | None = None  # these envs were reset instead of stepped
+    skipped: Array | None = None  # these envs were reset instead of stepped, or not in the call
     replaced: Array | None = None  # these were stepped and then reset, and show the new episode
 
 
@@ -38,7 +40,9 @@ class VectorRows:
     """Counts the episodes and steps of each env. Its subclasses write the rows."""
 
     def __init__(self, source: Source, size: int, guard: AnomalyGuard | None) -> None:
-        self._source = source
+        self.source = source
+        self.places: Array | None = None  # each env's row in the batch, unless that is its index
+        self.ends_at_reset = False  # An env may be stepped on after its end.
         self._size = size
         self._guard = guard
         self._episodes = np.full(size, -1, np.int64)
@@ -46,6 +50,8 @@ class VectorRows:
         self._everyone = np.arange(size)
         self._tracks: dict[int, Track] = {}
         self._slow_calls_left = SLOW_FIRST_CALLS
+        self._has_images = False
+        self._has_unstarted = True
         self._plain_shape: tuple[int, ...] | None = None
 
     def record(
@@ -54,11 +60,15 @@ class VectorRows:
         """Writes one call: its step, if it has an `outcome`, then the envs marked in `resets`."""
         raise NotImplementedError
 
+    def record_late_resets(self, start: int, end: int, batch: Any, resets: Array) -> None:
+        """Writes resets that were within the last call."""
+        raise NotImplementedError
+
     def track(self, member: int) -> Track:
         """Returns one env's track, at its current episode and step."""
         track = self._tracks.get(member)
         if track is None:
-            track = self._tracks[member] = Track(self._source, member)
+            track = self._tracks[member] = Track(self.source, member)
         track.episode, track.step = self._episodes.item(member), self._steps.item(member)
         return track
 
@@ -66,17 +76,19 @@ class VectorRows:
         """Writes the scores of the episodes that end with a step, before that step is recorded."""
         for member in is_over.nonzero()[0].tolist():
             episode = max(self._episodes.item(member), 0)
-            scores.record_member_score(self._source, info, at, episode, member)
+            scores.record_member_score(self.source, info, at, episode, member)
 
     def _advance(self, outcome: Outcome) -> None:
-        if self._slow_calls_left:
-            np.maximum(self._episodes, 0, out=self._episodes)  # watched after its first reset
-        self._steps += 1 if outcome.skipped is None else ~outcome.skipped
+        stepped = True if outcome.skipped is None else ~outcome.skipped
+        if self._has_unstarted:  # watched after its first reset, or never reset
+            self._episodes[(self._episodes < 0) & stepped] = 0
+            self._has_unstarted = bool(self._episodes.min() < 0)
+        self._steps += stepped
 
     def _restart(self, members: Array, at: int) -> None:
         self._episodes[members] += 1
         self._steps[members] = 0
-        self._source.recorder.after_reset(at)
+        self.source.recorder.after_reset(at)
 
     def _observe(
         self, member: int, start: int, batch: Any, outcome: Outcome | None
@@ -87,8 +99,14 @@ class VectorRows:
             final = env_kinds.final_observation(outcome.info, member)
             # Wrappers that reshape the batch often leave the final observation as it was.
             digest = track.observe(final if track.observation.fits(final) else UNKNOWN, start)
+        elif type(batch) is Sample:
+            digest, track.flags, track.start = 0, 0, start
+            if batch.frames and member < self.source.frame_members:
+                track.observe(batch.frames, start, member)
+            track.flags |= schema.NO_HASH | (0 if batch.flags is None else batch.flags.item(member))
         else:
-            digest = track.observe(batch, start, member)
+            place = member if self.places is None else self.places.item(member)
+            digest = track.observe(batch, start, place)
         if self._guard is not None:
             rewards = None if outcome is None else outcome.rewards
             self._guard.check(track, 0.0 if rewards is None else rewards.item(member))
@@ -109,7 +127,11 @@ class VectorRows:
             self._slow_calls_left -= 1
             self._plain_shape = None
             is_matrix = type(batch) is np.ndarray and batch.dtype.kind in "fiub" and batch.ndim > 1
-            if is_matrix and len(batch) == self._size and not self.track(0).observation.image:
+            self._has_images = any(track.images for track in self._tracks.values())
+            if is_matrix and self.places is not None:  # The envs with frames may be yet to come.
+                self._has_images |= ImageLayout.of(batch[0]) is not None
+            is_whole = is_matrix and (len(batch) == self._size or self.places is not None)
+            if is_whole and not self._has_images:
                 self._plain_shape = batch.shape
 
 
@@ -121,7 +143,8 @@ class MemberRows(VectorRows):
     ) -> None:
         hashes = None
         if self._is_plain(batch):
-            hashes = np.fromiter(map(hash_of, np.ascontiguousarray(batch)), np.uint64, self._size)
+            hashes = np.fromiter(map(hash_of, np.ascontiguousarray(batch)), np.uint64, len(batch))
+            hashes = hashes if self.places is None else hashes[self.places]
         if outcome is not None:
             self._advance(outcome)
             members = self._everyone if outcome.skipped is None else (~outcome.skipped).nonzero()[0]
@@ -134,18 +157,27 @@ class MemberRows(VectorRows):
             rows["terminated"] = outcome.terminated[chosen]
             rows["truncated"] = outcome.truncated[chosen]
             rows["kind"] = schema.STEP
-            self._source.calls.commit(len(rows))
+            self.source.calls.commit(len(rows))
         if resets is not None:
-            members = resets.nonzero()[0]
-            self._restart(members, end)
-            rows = self._rows(members, start, end, batch, hashes, None)
-            # A reset within a step's call has no duration of its own.
             shares_call = outcome is not None and outcome.replaced is not None
-            rows["flags"] |= schema.NO_REWARD | (schema.NO_DURATION if shares_call else 0)
-            rows["kind"] = schema.RESET
-            self._source.calls.commit(len(rows))
-            self._source.cancel()
+            self._write_resets(start, end, batch, hashes, resets, shares_call)
+        if resets is not None or outcome is None:
+            self.source.cancel()
         self._learn_batch(batch)
+
+    def record_late_resets(self, start: int, end: int, batch: Any, resets: Array) -> None:
+        self._write_resets(start, end, batch, None, resets, True)
+
+    def _write_resets(
+        self, start: int, end: int, batch: Any, hashes: Array | None, mask: Array, in_step: bool
+    ) -> None:
+        members = mask.nonzero()[0]
+        self._restart(members, end)
+        rows = self._rows(members, start, end, batch, hashes, None)
+        # A reset within a step's call has no duration of its own.
+        rows["flags"] |= schema.NO_REWARD | (schema.NO_DURATION if in_step else 0)
+        rows["kind"] = schema.RESET
+        self.source.calls.commit(len(rows))
 
     def _rows(
         self,
@@ -156,9 +188,11 @@ class MemberRows(VectorRows):
         hashes: Array | None,
         outcome: Outcome | None,
     ) -> Array:
-        rows = self._source.calls.next_rows(len(members))
+        rows = self.source.calls.next_rows(len(members))
         chosen = slice(None) if members is self._everyone else members
-        if hashes is None:
+        if type(batch) is Sample and self._guard is None:
+            rows["flags"] = self._sample_flags(members, start, batch, outcome)
+        elif hashes is None:
             observed = [self._observe(member, start, batch, outcome) for member in members.tolist()]
             rows["hash"] = np.array([digest for digest, _ in observed], np.uint64)
             rows["flags"] = [flags for _, flags in observed]
@@ -167,13 +201,27 @@ class MemberRows(VectorRows):
             if outcome is not None and outcome.replaced is not None:
                 for member in outcome.replaced.nonzero()[0].tolist():
                     final = self._observe(member, start, batch, outcome)
-                    rows["hash"][member], rows["flags"][member] = final
+                    row = member if members is self._everyone else members.searchsorted(member)
+                    rows["hash"][row], rows["flags"][row] = final
         rows["start"] = start
         rows["end"] = end
         rows["member"] = members
         rows["episode"] = self._episodes[chosen]
         rows["step"] = self._steps[chosen]
         return rows
+
+    def _sample_flags(
+        self, members: Array, start: int, sample: Sample, outcome: Outcome | None
+    ) -> Array:
+        """Returns the members' flags, with a loop over only those whose frames were taken."""
+        flags = np.full(self._size, schema.NO_HASH, np.uint8)
+        if sample.flags is not None:
+            replaced = None if outcome is None else outcome.replaced
+            flags |= sample.flags if replaced is None else sample.flags * ~replaced
+        if sample.frames:
+            for member in members[members < self.source.frame_members].tolist():
+                flags[member] = self._observe(member, start, sample, outcome)[1]
+        return flags[members]
 
 
 class BatchRows(VectorRows):
@@ -187,6 +235,7 @@ class BatchRows(VectorRows):
         self._flags = 0
         self._resets, self._batches = -1, 0
         self._last_end = 0
+        self._last_flags = np.zeros((2, size), bool)  # terminated and truncated, if `ends_at_reset`
         source.on_close.append(lambda: self._end_episodes(self._is_running.nonzero()[0], None))
 
     def record(
@@ -201,23 +250,32 @@ class BatchRows(VectorRows):
                 self._end_episodes(starting[self._is_running[starting]], None)
         else:
             flags |= self._step(start, end, batch, outcome)
-            skipped = 0 if outcome.skipped is None or starting is None else len(starting)
+            skipped = 0 if outcome.skipped is None else np.count_nonzero(outcome.skipped)
             transitions = self._size - skipped
             if outcome.rewards is not None:
                 reward = float(outcome.rewards.sum())
         if starting is not None:
-            self._restart(starting, end)
-            self._returns[starting], self._starts[starting] = 0.0, start
-            self._is_running[starting] = True
+            self._begin_episodes(starting, start, end)
             flags |= self._check_frames(start, batch, None, resets, True)
-        flags |= _non_finite_flags(batch, self._source.options.copy_gpu)
+        flags |= _batch_flags(batch)
         flags |= schema.NO_REWARD if outcome is None or outcome.rewards is None else 0
-        self._source.calls.append(
+        self.source.calls.append(
             start, end, reward, 0, self._resets, self._batches, transitions, flags, False, False,
             schema.RESET if outcome is None else schema.STEP,
         )  # fmt: skip
         self._last_end = end
         self._learn_batch(batch)
+
+    def record_late_resets(self, start: int, end: int, batch: Any, resets: Array) -> None:
+        self._begin_episodes(resets.nonzero()[0], start, end)
+        self._check_frames(start, batch, None, resets, True)
+
+    def _begin_episodes(self, members: Array, start: int, end: int) -> None:
+        self._restart(members, end)
+        self._returns[members], self._starts[members] = 0.0, start
+        self._is_running[members] = True
+        if self.ends_at_reset:
+            self._last_flags[:, members] = False
 
     def _step(self, start: int, end: int, batch: Any, outcome: Outcome) -> int:
         """Moves every episode on, and returns the flags of the observations."""
@@ -230,7 +288,10 @@ class BatchRows(VectorRows):
             self._returns += outcome.rewards
         self._flags = schema.NO_REWARD if outcome.rewards is None else 0
         flags = self._check_frames(start, batch, outcome, outcome.skipped, False)
-        self._end_episodes((outcome.terminated | outcome.truncated).nonzero()[0], outcome)
+        if self.ends_at_reset:
+            self._last_flags[:] = outcome.terminated, outcome.truncated
+        else:
+            self._end_episodes((outcome.terminated | outcome.truncated).nonzero()[0], outcome)
         return flags
 
     def _check_frames(
@@ -238,8 +299,8 @@ class BatchRows(VectorRows):
     ) -> int:
         """Returns the flags of the first `frame_envs` envs whose place in `mask` is `wanted`."""
         flags = 0
-        if self._slow_calls_left or self._tracks[0].images or self._guard is not None:
-            for member in range(max(1, self._source.frame_members)):
+        if self._slow_calls_left or self._has_images or self._guard is not None:
+            for member in range(max(1, self.source.frame_members)):
                 if mask is None or mask[member] == wanted:
                     flags |= self._observe(member, start, batch, outcome)[1]
         return flags
@@ -247,7 +308,7 @@ class BatchRows(VectorRows):
     def _end_episodes(self, members: Array, outcome: Outcome | None) -> None:
         if not len(members):
             return
-        rows = self._source.episodes.next_rows(len(members))
+        rows = self.source.episodes.next_rows(len(members))
         rows["start"] = starts = self._starts[members]
         rows["end"] = self._last_end if outcome else np.maximum(starts, self._last_end)
         rows["reward"] = self._returns[members]
@@ -259,17 +320,20 @@ class BatchRows(VectorRows):
         if outcome is not None:
             rows["terminated"] = outcome.terminated[members]
             rows["truncated"] = outcome.truncated[members]
+        elif self.ends_at_reset:
+            rows["terminated"], rows["truncated"] = self._last_flags[:, members]
         rows["kind"] = schema.ROW
-        self._source.episodes.commit(len(members))
+        self.source.episodes.commit(len(members))
         self._is_running[members] = False
 
 
-def _non_finite_flags(batch: Any, copy_gpu: bool) -> int:
-    if isinstance(batch, (dict, tuple)):
-        flags = 0
-        for part in batch.values() if isinstance(batch, dict) else batch:
-            flags |= _non_finite_flags(part, copy_gpu)
-        return flags
-    array = batch if type(batch) is np.ndarray else arrays.to_array(batch, copy_gpu)
-    # Images are checked in the first few envs only.
-    return 0 if array is None or array.ndim > 3 else arrays.non_finite_flags(array)
+def _batch_flags(batch: Any) -> int:
+    if type(batch) is Sample:
+        return 0 if batch.flags is None else int(np.bitwise_or.reduce(batch.flags))
+    if isinstance(batch, np.ndarray):
+        # Images are checked in the first few envs only.
+        return 0 if batch.ndim > 3 else arrays.non_finite_flags(batch)
+    flags = 0
+    for _, part in arrays.leaves(batch):
+        flags |= _batch_flags(part) if isinstance(part, np.ndarray) else 0
+    return flags

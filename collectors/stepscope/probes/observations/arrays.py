@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ _DLPACK_HOST_DEVICES = (1, 3)
 _NUMBERS = (float, int, numbers.Number)  # The abstract one is slow to check.
 # Above this, numpy finds a NaN sooner than a search of the bytes from Python.
 MAX_SMALL_ARRAY_BYTES = 8192
+# Levels of dicts and tuples that are taken apart in a batch, which may even hold itself.
+MAX_BATCH_DEPTH = 6
 
 hash_of: Callable[[Any], int] = xxh3_64_intdigest  # It takes arrays too, which its stub denies.
 
@@ -58,6 +60,29 @@ def to_array(value: Any, copy_gpu: bool = False) -> Array | None:
     except Exception:
         return None
     return None
+
+
+def to_host(batch: Any, copy_gpu: bool = False, copy: bool = False, depth: int = 0) -> Any:
+    """Returns a batch with its tensors as numpy arrays, and all else as it is."""
+    if type(batch) is not np.ndarray:
+        if depth < MAX_BATCH_DEPTH and isinstance(batch, Mapping):
+            return {key: to_host(part, copy_gpu, copy, depth + 1) for key, part in batch.items()}
+        if depth < MAX_BATCH_DEPTH and isinstance(batch, tuple):
+            return tuple(to_host(part, copy_gpu, copy, depth + 1) for part in batch)
+        array = None if batch is None or type(batch) is bool else to_array(batch, copy_gpu)
+        if array is None:
+            return batch
+        batch = array
+    return batch.copy() if copy else batch
+
+
+def leaves(batch: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
+    """Yields what a batch holds within dicts and tuples, each with its key."""
+    if depth < MAX_BATCH_DEPTH and isinstance(batch, (dict, tuple, Mapping)):
+        for key, part in enumerate(batch) if isinstance(batch, tuple) else batch.items():
+            yield from leaves(part, f"{path}/{key}" if path else str(key), depth + 1)
+    else:
+        yield path, batch
 
 
 def to_number(value: Any, copy_gpu: bool = False) -> float | None:
