@@ -37,9 +37,9 @@ def _layers(env: Any) -> list[Any]:
         if (watched := _own(env, "_stepscope_env")) is not None:
             env = watched
         found.append(env)
-        inner = (_own(env, name) for name in ("env", "venv", "_env"))
-        env = next((one for one in inner if hasattr(type(one), "step")), None)
-        if env is None:
+        inner = _own(env, "env")
+        env = _own(env, "venv") if inner is None else inner
+        if not hasattr(type(env), "step"):
             break
     return found
 
@@ -127,7 +127,8 @@ def autoreset_mode(env: Any) -> str | None:
     if any(map(_is_vec_env, layers)) or "gymnax" in libraries:
         return SAME_STEP
     if (pool := _pool(env)) is not None:  # PufferLib's own envs reset at once, unlike the emulated.
-        return SAME_STEP if _own(pool, "emulated") is False else NEXT_STEP
+        is_late = hasattr(type(pool), "all_env_ids") or _own(pool, "emulated")
+        return NEXT_STEP if is_late else SAME_STEP
     if isinstance(resets := _own(base, "auto_reset"), bool):  # ManiSkill's, whatever it declares
         return SAME_STEP if resets else DISABLED
     # The attribute first: vector envs write their mode into a metadata dict that they share.

@@ -100,7 +100,9 @@ class PoolProbe(VectorProbe):
         self._rows.places = None if is_in_order else self._by_env(np.arange(len(ids)), ids, absent)
         # PufferLib's list of infos does not say whose they are.
         info = info if is_in_order and isinstance(info, Mapping) else None
-        self._transitions.step(start, end, info, batch, rewards, terminated, truncated, None, absent)
+        self._transitions.step(
+            start, end, info, batch, rewards, terminated, truncated, None, absent
+        )
 
     def _by_env(self, values: Any, ids: Array, unused: Array) -> Array | None:
         if not isinstance(values, np.ndarray) or values.size != len(ids):

@@ -83,7 +83,9 @@ class DeviceQueue:
         if torch is not None and self._is_usable:
             try:
                 pending = self._start_copy(torch, write, dict(arrays.leaves(batch)), values)
-            except Exception:  # such as a full GPU. The tensors then go unchecked, and that is said.
+            except (
+                Exception
+            ):  # such as a full GPU. The tensors then go unchecked, and that is said.
                 self._is_usable = False
         if pending is None:
             self.drain(wait=True)
