@@ -58,7 +58,8 @@ def _unread_values(data: RunData) -> Iterator[str]:
     # The last observation of an episode is often not handed out, so one step alone tells nothing.
     parts = parts[parts["length"] > 1]
     unhashed = parts["stream"][parts["fingerprint"] == 0].unique().tolist()
-    explained = _noted(data, "on_device", "sampled_on_device", "unhashable", "too_deep", "traced")
+    on_device = "on_device", "sampled_on_device", "unhashed_on_device"
+    explained = _noted(data, *on_device, "unhashable", "too_deep", "traced")
     if names := _names(data, unhashed, explained, with_batches=False):
         yield (
             f"Observations of {names} were not hashed, so blank, frozen and NaN ones were not"

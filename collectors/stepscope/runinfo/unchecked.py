@@ -17,8 +17,12 @@ _AS_ARRAYS = "Return arrays, numbers, or dicts and tuples of them, or watch a wr
 _SENTENCES = {
     "on_device": "The {what} of {envs} are tensors on a GPU, and were not checked. Pass"
     f" {_COPY_GPU}; each step then waits for a copy.",
-    "sampled_on_device": "The observations of {envs} are on a GPU, and only a sample of {checked}"
-    f" envs was checked. To check them whole, pass {_COPY_GPU}; each step then waits for a copy.",
+    "sampled_on_device": "The observations of {envs} are on a GPU. Frames were checked in only"
+    " the first {checked} of its {members} envs, and other arrays only for NaN and shape. Pass"
+    f" {_COPY_GPU}; each step then waits for a copy.",
+    "unhashed_on_device": "The observations of {envs} are on a GPU. They were checked for NaN and"
+    f" shape, but not for freezes, stale resets or duplicates. Pass {_COPY_GPU}; each step then"
+    " waits for a copy.",
     "unhashable": "Observations of {envs}{keys} cannot be hashed{detail}, so blank, frozen and NaN"
     f" ones were not looked for. {_AS_ARRAYS}",
     "too_deep": "Observations of {envs}{keys} hold themselves or are nested too deeply, so they"
@@ -63,7 +67,7 @@ def _batches(record: RunRecord) -> Iterator[Event]:
     on_device = {
         event.get("source")
         for event in record.events("unchecked")
-        if event["reason"] in ("on_device", "sampled_on_device") and _what(event) == "observations"
+        if event["reason"].endswith("on_device") and _what(event) == "observations"
     }
     for stream in record.streams.values():
         if stream.is_batch and stream.source not in on_device:
@@ -74,7 +78,10 @@ def _blind_spots(record: RunRecord, events: list[Mapping[str, Any]]) -> Iterator
     """Yields one sentence for each reason, however many envs and processes share it."""
     sizes = {event["source"]: event["members"] or 1 for event in record.events("source")}
     groups: dict[tuple[str, str, int], list[Mapping[str, Any]]] = defaultdict(list)
+    sampled = {event.get("source") for event in events if event["reason"] == "sampled_on_device"}
     for event in events:
+        if event["reason"] == "frame_envs" and event.get("source") in sampled:
+            continue  # A larger `frame_envs` would not help.
         stream = record.streams.get(event.get("source") or 0)
         if stream is None or not stream.is_hidden:  # What counts is what the outer watch saw.
             size = sizes.get(event.get("source"), 1)

@@ -83,9 +83,7 @@ class DeviceQueue:
         if torch is not None and self._is_usable:
             try:
                 pending = self._start_copy(torch, write, dict(arrays.leaves(batch)), values)
-            except (
-                Exception
-            ):  # such as a full GPU. The tensors then go unchecked, and that is said.
+            except Exception:  # such as a full GPU. The tensors are then said to be unchecked.
                 self._is_usable = False
         if pending is None:
             self.drain(wait=True)
@@ -165,13 +163,14 @@ class DeviceQueue:
                     images[key] = part
                 if part.is_floating_point() and not (is_image and part.ndim > 3):
                     states[key] = part if part.ndim == 2 else part.reshape(self._size, -1)
+        source = self._source
         if self._sampled is None and images:
             fit = MAX_SAMPLED_BYTES * self._size // sum(one.nbytes for one in images.values())
-            source = self._source
             self._sampled = min(source.frame_members, MAX_SAMPLED_ENVS, max(1, fit))
             source.frame_members = self._sampled
-            if self._sampled < self._size:
-                source.note_unchecked("sampled_on_device", checked=self._sampled)
+            source.note_unchecked("sampled_on_device", checked=self._sampled)
+        elif self._sampled is None and states:
+            source.note_unchecked("unhashed_on_device")
         return states, images if self._sampled else {}
 
     def _is_reshaped(self, parts: dict[str, Any]) -> bool:
