@@ -14,6 +14,7 @@ from stepscope.probes.envs import env_kinds, fast_path
 from stepscope.probes.envs.agents import AgentsProbe
 from stepscope.probes.envs.anomalies import ACTIONS, Reaction
 from stepscope.probes.envs.manual import Stream
+from stepscope.probes.envs.pools import PoolProbe
 from stepscope.probes.envs.proxy import Proxy, make_proxy
 from stepscope.probes.envs.single import SingleProbe
 from stepscope.probes.envs.vector import VectorProbe
@@ -128,7 +129,8 @@ def _wrap(env: Any, options: Options) -> Any:
     if size is None and not agents:
         single = SingleProbe(env, options)
         return make_proxy(Watched, single, fast_path.methods(single))
-    probe = AgentsProbe(env, options, agents) if size is None else VectorProbe(env, options, size)
+    vector = PoolProbe if env_kinds.is_pool(env) else VectorProbe
+    probe = AgentsProbe(env, options, agents) if size is None else vector(env, options, size)
     return make_proxy(Watched, probe, {name: getattr(probe, name) for name in probe.intercepted})
 
 
@@ -149,7 +151,8 @@ def _check_env(env: object) -> None:
     if isinstance(env, type):
         raise UsageError(f"{env.__name__} is a class. Pass an instance: watch({env.__name__}()).")
     missing = [name for name in ("reset", "step") if not callable(getattr(env, name, None))]
-    if missing:
+    # The vector envs of rsl_rl reset themselves.
+    if missing and ("step" in missing or env_kinds.vector_size(env) is None):
         remedy = (
             f"Make it first: watch(gymnasium.make({env!r}))."
             if isinstance(env, str)
