@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import math
 import os
+from typing import Any
 
 from stepscope.errors import warn_once
 
@@ -23,6 +25,7 @@ PORTABLE = "STEPSCOPE_PORTABLE"
 # Set by stepscope for its children, not by users.
 ACTIVE_RUN = "_STEPSCOPE_RUN"
 LAUNCHER_PID = "_STEPSCOPE_LAUNCHER"
+WATCH_OPTIONS = "_STEPSCOPE_WATCH"
 
 MEGABYTE = 1_000_000
 
@@ -45,6 +48,11 @@ def number(name: str) -> float | None:
         return value
     warn_once(name, f"{name}={text!r} is ignored: set it to a number that is not negative.")
     return None
+
+
+def watch_options() -> dict[str, Any]:
+    """Returns the arguments of `watch` that were given to `stepscope run`."""
+    return dict(json.loads(os.environ.get(WATCH_OPTIONS) or "{}"))
 
 
 def budget_bytes(name: str, default_megabytes: float) -> int:

@@ -76,7 +76,7 @@ STREAM_METHODS = {"reset": "observation", "step": "observation reward terminated
 # Besides --store and --help.
 COMMANDS = {
     "demo": "--no-serve --port --no-browser",
-    "run": "--name --stall-seconds --pid program",
+    "run": "--name --stall-seconds --pid --stream --on-anomaly --frame-envs --copy-gpu program",
     "ls": "--json",
     "serve": "--port --no-browser",
     "doctor": "",

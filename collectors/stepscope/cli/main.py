@@ -50,6 +50,21 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--pid", type=int, action="append", default=[], help="also sample this process"
     )
+    run.add_argument("--stream", help="the name of the envs' streams (default: each env's id)")
+    run.add_argument(
+        "--on-anomaly",
+        choices=("warn", "raise", "truncate"),
+        help="what to do at a blank or frozen frame, a NaN or a change of shape",
+    )
+    run.add_argument(
+        "--frame-envs",
+        type=int,
+        metavar="N",
+        help="how many envs of a vector env have their frames checked (default: 64)",
+    )
+    run.add_argument(
+        "--copy-gpu", action="store_true", help="copy GPU tensors to the host, to check them whole"
+    )
     run.add_argument("program", nargs=argparse.REMAINDER, metavar="-- COMMAND")
 
     add("ls", "list the runs").add_argument("--json", action="store_true", help="print JSON")

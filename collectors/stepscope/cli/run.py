@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import json
 import os
 import shutil
 import signal
@@ -58,6 +59,7 @@ class _Recording:
             settings.ACTIVE_RUN: str(self.run),
             settings.STORE: locations.store_of(self.run),
             settings.LAUNCHER_PID: str(os.getpid()),
+            settings.WATCH_OPTIONS: json.dumps(_watch_options(self._options)),
         }
 
     def started(self, pid: int, name: str) -> None:
@@ -96,6 +98,8 @@ def main(options: argparse.Namespace) -> int:
         raise StepscopeError("Name the program to record: stepscope run -- python train.py")
     if options.stall_seconds is not None and not options.stall_seconds > 0:
         raise StepscopeError("--stall-seconds must be a positive number.")
+    if options.frame_envs is not None and options.frame_envs < 0:
+        raise StepscopeError("--frame-envs is a number of envs. Pass 0 or more.")
     if shutil.which(command[0]) is None:
         exists = os.path.isfile(command[0])
         remedy = f"Try: stepscope run -- python {command[0]}" if exists else "Check its name."
@@ -113,6 +117,16 @@ def main(options: argparse.Namespace) -> int:
     if recording is not None:
         _record_until_exit(process, recording, os.path.basename(command[0]))
     return _exit_like(process.wait())
+
+
+def _watch_options(options: argparse.Namespace) -> dict[str, object]:
+    given = {
+        "name": options.stream,
+        "on_anomaly": options.on_anomaly,
+        "frame_envs": options.frame_envs,
+        "copy_gpu": options.copy_gpu or None,
+    }
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def _record_until_exit(process: subprocess.Popen[bytes], recording: _Recording, name: str) -> None:

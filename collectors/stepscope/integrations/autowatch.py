@@ -1,4 +1,4 @@
-"""Under `stepscope run`: joins the run, and watches the envs that the program makes."""
+"""Under `stepscope run`: joins the run, and follows the envs that the program steps."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from types import ModuleType
 from typing import Any
 
 from stepscope import settings
-from stepscope.integrations import ray_teardown, ray_tune
+from stepscope.integrations import env_hooks, ray_teardown, ray_tune
+from stepscope.integrations.env_classes import ENV_CLASSES
 from stepscope.probes.process import console, session
 
 
@@ -27,24 +28,30 @@ def install() -> None:
     sys.meta_path.insert(0, _AfterImport())
 
 
+def _patch_env_class(module: ModuleType) -> None:
+    name, *more_methods = ENV_CLASSES[module.__name__]
+    if hasattr(module, name):  # Another version of the library may not have it.
+        env_hooks.hook_family(getattr(module, name), tuple(more_methods))
+
+
 def _patch_gym(module: ModuleType) -> None:
     for name in ("make", "make_vec"):
         if hasattr(module, name):
-            setattr(module, name, _watching(getattr(module, name)))
+            setattr(module, name, _hooking(getattr(module, name)))
 
 
-def _watching(make: Callable[..., Any]) -> Callable[..., Any]:
+def _hooking(make: Callable[..., Any]) -> Callable[..., Any]:
+    """A registered env need not be of a known class, so its class is hooked when it is made."""
+
     @functools.wraps(make)
-    def make_and_watch(*args: Any, **kwargs: Any) -> Any:
+    def make_and_hook(*args: Any, **kwargs: Any) -> Any:
         env = make(*args, **kwargs)
-        try:
-            from stepscope.probes.watch import watch  # It imports numpy.
+        if hasattr(type(env), "step"):
+            with session.suppress_errors():
+                env_hooks.hook_class(type(env), object)
+        return env
 
-            return watch(env)
-        except Exception:  # A registered "env" can be anything, and the program needs it as it is.
-            return env
-
-    return make_and_watch
+    return make_and_hook
 
 
 def _patch_sb3(module: ModuleType) -> None:
@@ -59,8 +66,9 @@ def _patch_loader(module: ModuleType) -> None:
     torch_loader.patch(module)
 
 
-# The packages take their `make` from these modules, after the patch.
 _PATCHES: dict[str, Callable[[ModuleType], None]] = {
+    **dict.fromkeys(ENV_CLASSES, _patch_env_class),
+    # The packages take their `make` from these two modules, after the patch.
     "gymnasium.envs.registration": _patch_gym,
     "gym.envs.registration": _patch_gym,
     "stable_baselines3.common.base_class": _patch_sb3,

@@ -139,7 +139,8 @@ def test_a_crash_under_a_shell_script_is_the_cause(programs, store, is_noticed_l
 @pytest.mark.parametrize(
     ("arguments", "code", "words"),
     [([], 2, "Name the program"), (["--", "no-such-program"], 127, "Check its name"),
-     (["--stall-seconds", "0", "--", "true"], 2, "positive")],
+     (["--stall-seconds", "0", "--", "true"], 2, "positive"),
+     (["--frame-envs", "-1", "--", "true"], 2, "0 or more")],
 )  # fmt: skip
 def test_a_wrong_call_gets_one_line(store, arguments, code, words):
     result = cli("run", *arguments)

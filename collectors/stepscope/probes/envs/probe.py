@@ -42,6 +42,7 @@ class Probe:
         self.pending_start = 0  # of the call that was left in flight
         self.watched_at = now()
         self._was_called = False
+        self._replaced: list[Source] = []
         self.configure(options)
 
     def configure(self, options: Options) -> None:
@@ -50,6 +51,15 @@ class Probe:
         self.guard = None if options.on_anomaly is None else AnomalyGuard(options.on_anomaly)
         if self.source is not None:
             self.source.close(env_closed=False)
+
+    def take_over_from(self, inner: Probe) -> None:
+        """Ends the recording of an env that has been wrapped since, and is now inside this one."""
+        source = inner.source
+        if source is not None and source.is_open:
+            track = inner.main_track()
+            if track.episode <= 0 and not track.step:  # It was only reset, as for its seed.
+                self._replaced.append(source)
+            source.close(env_closed=False)
 
     def open(self, recorder: Recorder) -> Source:
         """Returns a new source, with the probe's streams at their beginning."""
@@ -201,7 +211,14 @@ class Probe:
             other.calls.limit = 0
         source = self.source = self.open(recorder)
         weakref.finalize(self, source.close).atexit = False
+        while self._replaced:
+            recorder.events.write("covered", source=self._replaced.pop().id, by=source.id, all=True)
         return source
+
+
+def enclosing_source() -> Source | None:
+    """Returns the source whose call this thread is in, if any."""
+    return _nesting.outer or _enclosing_fast_call()
 
 
 def _enclosing_fast_call() -> Source | None:

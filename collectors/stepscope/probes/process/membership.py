@@ -17,7 +17,9 @@ from stepscope.remote import locations
 from stepscope.store import layout
 from stepscope.store.layout import Json, PathLike
 
-_INHERITED_SETTINGS = (settings.EVIDENCE_MB, settings.STALL_SECONDS, settings.STALL_SIGNAL)
+_INHERITED_SETTINGS = (
+    settings.EVIDENCE_MB, settings.STALL_SECONDS, settings.STALL_SIGNAL, settings.WATCH_OPTIONS,
+)  # fmt: skip
 _replaced: dict[str, tuple[str | None, str]] = {}  # variable: its earlier value, and ours
 
 

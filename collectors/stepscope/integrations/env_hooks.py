@@ -1,0 +1,136 @@
+"""Hooks the methods of env classes, so that the outermost call of each thread is recorded.
+
+The program keeps its own objects: no env is replaced or given an attribute, so types, copies
+and pickles are as they would be unrecorded.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from types import MethodType
+from typing import Any, Protocol
+
+from stepscope.probes.process import session
+
+METHODS = (
+    "reset", "step", "render", "close", "reset_async", "reset_wait", "step_async", "step_wait",
+)  # fmt: skip
+# These alone do not show that the program uses an env.
+PASSIVE_METHODS = ("render", "close")
+_REHOOK = "_hook_unpickled_method"
+
+
+class Follower(Protocol):
+    """Takes the calls that the program makes to one env."""
+
+    def call(self, hook: Hook, env: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
+
+
+class _Thread(threading.local):
+    is_in_call = False  # of a followed env, so that further calls are those of its inner layers
+
+
+thread = _Thread()
+followers: dict[int, Follower] = {}  # by the id of the env, which may be unhashable
+_hooked: weakref.WeakKeyDictionary[type, tuple[str, ...]] = weakref.WeakKeyDictionary()
+
+if hasattr(os, "register_at_fork"):  # An env may start its workers within a call.
+    os.register_at_fork(after_in_child=lambda: setattr(thread, "is_in_call", False))
+
+
+class Hook:
+    """Stands in a class for one of its methods. Within an env's call, it gives that method."""
+
+    def __init__(self, method: Any, name: str, base: type) -> None:
+        functools.update_wrapper(self, method)
+        self.method, self.name, self._base = method, name, base
+        self.bind: Callable[..., Any] = method.__get__
+
+    def __get__(self, env: Any, owner: type | None = None) -> Any:
+        if env is None or thread.is_in_call:
+            return self.bind(env, owner)
+        return MethodType(self, env)
+
+    def __call__(self, env: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not thread.is_in_call:
+            follower = followers.get(id(env)) or self._begin_to_follow(env)
+            if follower is not None:
+                return follower.call(self, env, args, kwargs)
+        return self.bind(env, type(env))(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """cloudpickle saves a script's classes by value. They must load without stepscope."""
+        return _Rehook(self._base), ((self.method, self.name),)
+
+    def _begin_to_follow(self, env: Any) -> Follower | None:
+        methods = _hooked.get(type(env))
+        if methods is None or self.name in PASSIVE_METHODS:
+            return None
+        with session.suppress_errors():
+            from stepscope.integrations.followed_env import follower_of  # It imports numpy.
+
+            hook_class(type(env), self._base, methods)  # The program may have replaced some.
+            return follower_of(env)
+        return None
+
+
+class _Rehook:
+    """Unpickles as the function that hooks a method again, or where there is none, returns it."""
+
+    def __init__(self, base: type) -> None:
+        self._base = base
+
+    def __call__(self) -> None:
+        """Pickle requires a callable."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self._base, _REHOOK, operator.itemgetter(0))
+
+
+def hook_family(base: Any, more_methods: tuple[str, ...] = ()) -> None:
+    """Hooks a class and its subclasses, also those that are defined later."""
+    methods = (*METHODS, *more_methods)
+    theirs = vars(base).get("__init_subclass__")
+
+    def init_subclass(cls: type, /, **kwargs: Any) -> None:
+        if theirs is None:
+            super(base, cls).__init_subclass__(**kwargs)
+        else:
+            theirs.__get__(None, cls)(**kwargs)
+        with session.suppress_errors():
+            hook_class(cls, base, methods)
+
+    base.__init_subclass__ = classmethod(init_subclass)
+    setattr(base, _REHOOK, staticmethod(lambda saved: Hook(saved[0], saved[1], base)))
+    family = [base]
+    for cls in family:
+        hook_class(cls, base, methods)
+        family += type.__subclasses__(cls)
+
+
+def hook_class(cls: type, base: type, methods: tuple[str, ...] = METHODS) -> None:
+    """Hooks each method where the class gets it from, which may be a mixin."""
+    _hooked[cls] = tuple(dict.fromkeys((*_hooked.get(cls, ()), *methods)))
+    for name in methods:
+        owner = _owner(cls, name)
+        method = None if owner is None else vars(owner)[name]
+        is_method = callable(method) and hasattr(method, "__get__")
+        if is_method and not isinstance(method, (Hook, staticmethod)):
+            with contextlib.suppress(TypeError, AttributeError):  # a class that is written in C
+                setattr(owner, name, Hook(method, name, base))
+
+
+def is_outermost(hook: Hook, cls: type) -> bool:
+    """Whether the hook is the class's own method, and not one that it reaches by `super()`."""
+    owner = _owner(cls, hook.name)
+    return owner is not None and vars(owner)[hook.name] is hook
+
+
+def _owner(cls: type, name: str) -> type | None:
+    return next((ancestor for ancestor in cls.__mro__ if name in vars(ancestor)), None)

@@ -1,0 +1,142 @@
+"""Records an env that the program calls under `stepscope run`, without holding or changing it."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from stepscope import settings
+from stepscope.integrations import env_hooks
+from stepscope.integrations.env_hooks import Hook, followers, thread
+from stepscope.probes.envs import env_kinds, layers
+from stepscope.probes.envs.probe import Probe, enclosing_source
+from stepscope.probes.observations.source import Source
+from stepscope.probes.process import session
+from stepscope.probes.watch import MAX_RECORDED_COPIES, watch
+
+_copies = itertools.count()
+
+
+class _WeakEnv:
+    """The env as its probe sees it. A strong reference would keep the env alive for ever.
+
+    During a call, its `__dict__` holds the method that was hooked.
+    """
+
+    def __init__(self, env: Any) -> None:
+        self._stepscope_reference = weakref.ref(env)
+
+    @property
+    def _stepscope_env(self) -> Any:
+        return self._stepscope_reference()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return self._stepscope_env.__class__
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stepscope_env, name)
+
+
+class FollowedEnv:
+    """The recording of one env, which begins when the program itself resets or steps it."""
+
+    def __init__(self, env: Any) -> None:
+        self._env = _WeakEnv(env)
+        self._in_flight = vars(self._env)
+        self._probe: Probe | None = None
+        self._methods: dict[str, Callable[..., Any]] = {}
+        self._routes: dict[Hook, Callable[..., Any] | None] = {}
+        self._outer: Source | None = None  # of a watch that was seen to call this env
+        self._wrapper: FollowedEnv | None = None  # the followed env that holds this one
+        self._is_decided = self._is_busy = False
+        self._hides_inner_calls = True
+
+    def call(self, hook: Hook, env: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        method, name = hook.bind(env, type(env)), hook.name
+        if self._is_busy and not self._hides_inner_calls:  # as `step` calls `step_async`
+            return method(*args, **kwargs)
+        record = self._routes.get(hook)
+        if record is None or self._wrapper is not None:
+            record = self._route(hook, env)
+        thread.is_in_call, self._is_busy = self._hides_inner_calls, True
+        try:
+            if record is None:
+                return method(*args, **kwargs)
+            self._in_flight[name] = method
+            return record(*args, **kwargs)
+        finally:
+            thread.is_in_call = self._is_busy = False
+            self._in_flight.pop(name, None)
+
+    def _route(self, hook: Hook, env: Any) -> Callable[..., Any] | None:
+        """Returns the probe's method for this call; None if it is not this env's to record."""
+        if self._outer is not None and self._outer.call_start:
+            return None
+        if (
+            self._wrapper is not None
+            and self._wrapper._is_busy
+            and self._wrapper._hides_inner_calls
+        ):
+            return None  # The wrapper calls it from a thread of its own.
+        if hook not in self._routes:
+            with session.suppress_errors():
+                is_own = env_hooks.is_outermost(hook, type(env))
+                if is_own and not self._is_decided and hook.name not in env_hooks.PASSIVE_METHODS:
+                    self._decide(env, hook.name)
+                if self._is_decided:
+                    self._routes[hook] = self._methods.get(hook.name) if is_own else None
+        return self._routes.get(hook)
+
+    def _decide(self, env: Any, first_call: str) -> None:
+        """Gives the env a probe, unless the program has a watch of its own around or inside it."""
+        options = settings.watch_options()
+        truncates = options.get("on_anomaly") == "truncate"
+        outer = enclosing_source()
+        # A vector env cannot truncate, so each env inside it keeps a probe that does.
+        if outer is not None and not (truncates and outer.members is not None):
+            self._outer = outer
+            return
+        self._is_decided = True
+        inner = layers.inside(env)
+        if any(map(layers.is_watched, inner)):
+            self._hides_inner_calls = False
+            return
+        is_copy = first_call.startswith("step") and not any(id(one) in followers for one in inner)
+        if is_copy and next(_copies) >= MAX_RECORDED_COPIES:
+            return
+        if truncates and (env_kinds.vector_size(env) or env_kinds.parallel_agents(env)):
+            options["on_anomaly"], self._hides_inner_calls = "warn", False
+        members = layers.members(env)
+        if "name" not in options and members and not getattr(env, "spec", None):
+            options["name"] = env_kinds.default_name(members[0])
+        thread.is_in_call = True  # The probe is to see the env's own methods.
+        try:
+            watched: Any = watch(self._env, **options)
+        finally:
+            thread.is_in_call = False
+        if watched is not self._env:
+            self._probe, self._methods = watched._stepscope_probe, watched._stepscope_methods
+            for layer in inner:
+                if (follower := follower_of(layer)) is not None:
+                    follower._give_way_to(self)
+
+    def _give_way_to(self, wrapper: FollowedEnv) -> None:
+        self._wrapper = wrapper
+        if self._probe is not None and wrapper._probe is not None:
+            wrapper._probe.take_over_from(self._probe)
+
+
+def follower_of(env: Any) -> FollowedEnv | None:
+    """Returns the env's follower, which lives as long as the env; None if it can have none."""
+    key = id(env)
+    if key not in followers:
+        try:
+            weakref.finalize(env, followers.pop, key, None).atexit = False
+        except TypeError:  # a class with `__slots__`
+            return None
+        followers[key] = FollowedEnv(env)
+    found = followers[key]
+    return found if isinstance(found, FollowedEnv) else None
