@@ -54,7 +54,7 @@ def unchecked(record: RunRecord, derived: Iterable[Mapping[str, Any]] = ()) -> l
 
 def _missing_env(record: RunRecord) -> Iterator[str]:
     if not (record.streams or record.imported):
-        is_launched = any(process.role == "command" for process in record.processes)
+        is_launched = any(event["role"] == "command" for event in record.events("started"))
         searched = " No env was found by `stepscope run` either." if is_launched else ""
         yield (
             f"No env was watched, so no step, observation or reward was checked.{searched} Add"
