@@ -11,6 +11,7 @@ _SECRET_NAME = re.compile(
     r"(password|passwd|secret|token|(api|access|secret|wandb)[-_]?key)$", re.I
 )
 _URL_PASSWORD = re.compile(r"(://[^/:@\s]+:)[^/@\s]+@")
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+(?=>)")
 _MAX_CONFIG_DEPTH = 8
 
 
@@ -29,6 +30,15 @@ def without_secrets(command: Sequence[str]) -> list[str]:
             cleaned.append(_URL_PASSWORD.sub(rf"\1{HIDDEN}@", word))
         hide_next = is_secret and not equals and word.startswith("-")
     return cleaned
+
+
+def without_addresses(plain: Any) -> Any:
+    """Returns a plain config without objects' addresses, by which any two runs would differ."""
+    if isinstance(plain, dict):
+        return {key: without_addresses(item) for key, item in plain.items()}
+    if isinstance(plain, list):
+        return list(map(without_addresses, plain))
+    return _ADDRESS.sub("", plain) if isinstance(plain, str) else plain
 
 
 def plain_config(value: object, depth: int = 0) -> Any:

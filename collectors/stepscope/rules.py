@@ -32,6 +32,9 @@ MAX_FIRST_CALL_SECONDS = 30.0
 # A stall lasts this many times as long as the slowest wait that is usual there.
 STALL_FACTOR = 10.0
 
+# Seconds. The phases that one row sums up lie within this of its start. A kill loses the last sum.
+PHASE_SUM_SECONDS = 1.0
+
 
 def blank_tolerance(usual_spread: float, is_depth: bool) -> float:
     """Returns the widest range of values in one colour channel at which a frame is blank."""

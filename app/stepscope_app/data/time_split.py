@@ -78,16 +78,22 @@ def phases_between_calls(data: RunData) -> list[int]:
         return [int(timer) for timer in bins["timer"][bins["depth"] == 1].unique()]
     depths = {}
     for timer, own in bins[bins["timer"] > timing.LAST_BUILTIN_TIMER].groupby("timer"):
-        if not _holds_calls(data, int(timer), own.iloc[len(own) // 2]):
+        # A sum does not tell when its phases ran, but the first phase has a row of its own.
+        samples = own.iloc[len(own) // 2], own.iloc[own["start"].argmin()]
+        answers = (_holds_calls(data, int(timer), sample) for sample in samples)
+        if not next((answer for answer in answers if answer is not None), False):
             depths[int(timer)] = own["depth"].min()
     return [timer for timer, depth in depths.items() if depth == min(depths.values())]
 
 
-def _holds_calls(data: RunData, timer: int, sample: pd.Series) -> bool:
+def _holds_calls(data: RunData, timer: int, sample: pd.Series) -> bool | None:
+    """Whether the phase at the start of a bin has env calls in it. None if it is in a sum."""
     signals = data.rows("signals", sample["start"], sample["start"] + 1e-5)
     instances = np.flatnonzero(signals["name"] == timer)
     if not len(instances):
         return False
+    if timing.occurrences_in(signals)[instances[-1]] > 1:
+        return None
     start = signals["time"].item(instances[-1])
     end = start + signals["duration"].item(instances[-1])
     process = data.process_of(signals["source"].item(instances[-1]))

@@ -8,7 +8,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import KVWriter
 
 from stepscope.probes.observations.arrays import to_number
-from stepscope.probes.signals import OpenPhase, log
+from stepscope.probes.signals import OpenPhase, flush_phase_sums, log_from
 
 __all__ = ["StepscopeCallback"]
 
@@ -17,7 +17,7 @@ class _ScalarTap(KVWriter):  # type: ignore[misc]
     """Logs each table that the logger dumps. Videos, figures and text are left out."""
 
     def write(self, key_values: dict[str, Any], key_excluded: object, step: int = 0) -> None:
-        log({key: to_number(value) for key, value in key_values.items()})
+        log_from("sb3", {key: to_number(value) for key, value in key_values.items()})
 
     def close(self) -> None:
         pass
@@ -26,7 +26,8 @@ class _ScalarTap(KVWriter):  # type: ignore[misc]
 class StepscopeCallback(BaseCallback):  # type: ignore[misc]
     """Records the `rollout` and `update` phases, and the logger's scalars.
 
-    There is no hook for the update, so it is taken to last from one rollout to the next.
+    There is no hook for the update, so it is taken to last from one rollout to the next. An
+    off-policy algorithm has both every few steps, so its phases are summed up.
     """
 
     def __init__(self) -> None:
@@ -57,6 +58,7 @@ class StepscopeCallback(BaseCallback):  # type: ignore[misc]
 
     def _on_training_end(self) -> None:
         self._switch_to(None)
+        flush_phase_sums()
 
     def _is_warming_up(self) -> bool:
         """Whether an off-policy algorithm is still only filling its buffer, with no updates."""
@@ -65,4 +67,5 @@ class StepscopeCallback(BaseCallback):  # type: ignore[misc]
     def _switch_to(self, name: str | None) -> None:
         if self._phase is not None:
             self._phase.close()
-        self._phase = None if name is None else OpenPhase(name)
+        is_off_policy = name is not None and hasattr(self.model, "train_freq")
+        self._phase = None if name is None else OpenPhase(name, is_summed=is_off_policy)

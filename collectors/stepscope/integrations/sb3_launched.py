@@ -1,4 +1,7 @@
-"""Under `stepscope run`: gives each Stable-Baselines3 model a watched VecEnv and the callback."""
+"""Under `stepscope run`: gives each Stable-Baselines3 model a watched VecEnv and the callback.
+
+It also records the model's config, and sets evaluation apart.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,9 @@ import functools
 from types import ModuleType
 from typing import Any
 
+from stepscope.integrations import sb3_config, sb3_evaluation
 from stepscope.integrations.sb3 import StepscopeCallback
+from stepscope.probes.process import session
 from stepscope.probes.watch import Watched, watch
 
 __all__: list[str] = []  # None of it is for users.
@@ -23,6 +28,8 @@ def patch(module: ModuleType) -> None:
 
     @functools.wraps(init_callback)
     def init_with_ours(self: Any, callback: Any, *args: Any, **kwargs: Any) -> Any:
+        with session.suppress_errors():
+            session.add_config("sb3", sb3_config.config_of(self))
         if callback is None:
             callback = []
         elif not isinstance(callback, (list, module.BaseCallback)):
@@ -33,6 +40,7 @@ def patch(module: ModuleType) -> None:
 
     algorithm._wrap_env = staticmethod(wrap_and_watch)
     algorithm._init_callback = init_with_ours
+    sb3_evaluation.patch()
 
 
 def _watch_innermost(env: Any) -> Any:

@@ -180,7 +180,8 @@ class Activity:
             self._note_progress((signals["time"] + signals["duration"])[is_progress].max())
         is_phase = signals["kind"] == schema.PHASE
         for name in np.unique(signals["name"][is_phase]).tolist():
-            durations = signals["duration"][is_phase & (signals["name"] == name)]
+            own = is_phase & (signals["name"] == name)
+            durations = signals["duration"][own] // np.fmax(signals["value"][own], 1)  # of a sum
             self.baselines[0, f"phase:{self._names.get(name, '?')}"].add(durations)
 
     def _note_progress(self, unix_time: int) -> None:

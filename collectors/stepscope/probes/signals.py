@@ -11,7 +11,6 @@ from typing import Any, TypeVar, cast
 from stepscope.errors import UsageError, warn_once
 from stepscope.probes.observations.arrays import is_on_device, to_number
 from stepscope.probes.process.session import active_recorder, disable, suppress_errors
-from stepscope.store import schema
 from stepscope.system import now
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -25,11 +24,12 @@ _open: contextvars.ContextVar[tuple[OpenPhase, ...]] = contextvars.ContextVar(
 
 
 class OpenPhase:
-    """One occurrence of a phase, timed from now until `close`."""
+    """One occurrence of a phase, timed from now until `close`. See `PhaseSums` for `is_summed`."""
 
-    __slots__ = ("_depth", "_name", "_recorder", "_slot", "_start")
+    __slots__ = ("_depth", "_is_summed", "_name", "_recorder", "_slot", "_start")
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, is_summed: bool = False) -> None:
+        self._is_summed = is_summed
         self._recorder = recorder = active_recorder()
         self._depth = len(_open.get())
         if recorder is not None:
@@ -43,7 +43,9 @@ class OpenPhase:
         end, recorder = now(), self._recorder
         if recorder is not None and recorder is active_recorder():
             try:
-                recorder.leave_phase(self._name, self._start, end, self._depth, self._slot)
+                recorder.leave_phase(
+                    self._name, self._start, end, self._depth, self._slot, self._is_summed
+                )
             except Exception as error:
                 disable(error)
 
@@ -100,7 +102,7 @@ def log(values: Mapping[str, object] | None = None, /, *more: object, **scalars:
         for name, value in scalars.items():
             number = to_number(value)
             if number is not None:
-                recorder.signal(schema.METRIC, recorder.name_id(str(name)), at, at, number)
+                recorder.metric("stepscope", str(name), at, number)
             elif is_on_device(value):
                 warn_once("log:gpu", f"log({name!r}) is skipped: it is on the GPU. Pass `.item()`.")
             elif value is not None:
@@ -108,6 +110,23 @@ def log(values: Mapping[str, object] | None = None, /, *more: object, **scalars:
                 warn_once(f"log:{kind}", f"log({name!r}) is skipped: pass one number, not {kind}.")
     except Exception as error:
         disable(error)
+
+
+def log_from(logger: str, numbers: Mapping[str, float | None]) -> None:
+    """Records what the program gave to another library's logger. None stands for no number."""
+    recorder, at = active_recorder(), now()
+    if recorder is not None:
+        with suppress_errors():
+            for name, number in numbers.items():
+                if number is not None:
+                    recorder.metric(logger, str(name), at, number)
+
+
+def flush_phase_sums() -> None:
+    recorder = active_recorder()
+    if recorder is not None:
+        with suppress_errors():
+            recorder.flush_phase_sums()
 
 
 def mark(text: str) -> None:

@@ -57,10 +57,14 @@ class Stream:
         return self.shown_as if self.is_hidden and self.shown_as else self
 
 
+def is_evaluation_name(name: str) -> bool:
+    return bool(_EVALUATION.search(name))
+
+
 def evaluation_sources(sources: list[Event]) -> set[int]:
     """Returns the sources whose `source` events show them as evaluation; none if all do."""
     found = {
-        one["source"] for one in sources if one.get("evaluation") or _EVALUATION.search(one["name"])
+        one["source"] for one in sources if one.get("evaluation") or is_evaluation_name(one["name"])
     }
     return found if len(found) < len(sources) else set()
 
@@ -115,7 +119,9 @@ def _hide_inner_watches(
 ) -> None:
     def hide(source: int, since: float, outer: Stream) -> None:
         for stream in by_source.get(source, ()):
-            stream.hidden_from, stream.shown_as = since, outer
+            # An env that trains may later be evaluated on, under a second outer watch.
+            if stream.hidden_from is None or since < stream.hidden_from:
+                stream.hidden_from, stream.shown_as = since, outer
 
     by_process = defaultdict(list)
     for process, event in openings:

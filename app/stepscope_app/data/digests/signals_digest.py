@@ -31,16 +31,19 @@ def digest_signals(signals: Columns, source: int, before: Digest | None) -> Dige
     counts = as_dict(before[digests.PHASE_TOTALS], "timer", "count") if before else {}
     waits = select(signals, signals["kind"] != schema.METRIC)
     waits["timer"] = np.where(waits["kind"] == schema.GC, timing.GC, waits["name"].astype(np.int64))
+    occurrences, ends = timing.occurrences_in(waits), timing.ends_of(waits)
     parts = []
     for timer in np.union1d(waits["timer"], [timing.GC]).tolist():
         rows = np.flatnonzero(waits["timer"] == timer)
         bin_of = np.arange(len(rows)) // (1 + len(rows) // MAX_BINS)
         start, length = seconds(waits["time"][rows]), seconds(waits["duration"][rows])
-        part = timing.digest_waits(source, timer, start, length, bin_of, {}, rows)
+        total = int(occurrences[rows].sum())
+        sums = timing.Sums(occurrences[rows], ends[rows]) if total > len(rows) else None
+        part = timing.digest_waits(source, timer, start, length, bin_of, {}, rows, sums)
         part.slow["nth"] = part.slow["nth"] + counts.get(timer, 0)
         depth = waits["depth"][rows].min(initial=0xFFFF)
         part.bins["depth"] = np.full(len(part.bins["end"]), depth)
-        counts[timer] = counts.get(timer, 0) + len(rows)
+        counts[timer] = counts.get(timer, 0) + total
         parts.append(part)
     joined = timing.Waits.joined(parts)
     totals = {"timer": np.array(list(counts)), "count": np.array(list(counts.values()))}

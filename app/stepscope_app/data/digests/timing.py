@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stepscope.rules import PHASE_SUM_SECONDS
+from stepscope.store import schema
 from stepscope.store.schema import Array, Columns
 from stepscope_app.data.grouping import begins_group, bounds, concatenate, reduce_groups
 
@@ -61,33 +63,74 @@ def bucket_seconds(bucket: Array) -> Array:
     return middle
 
 
+def occurrences_in(signals: Columns) -> Array:
+    """Returns how many waits each row of `signals` stands for: more than one if it is a sum."""
+    is_sum = (signals["kind"] == schema.PHASE) & (signals["value"] > 1)
+    return np.where(is_sum, signals["value"], 1).astype(np.int64)
+
+
+def ends_of(signals: Columns) -> Array:
+    """Returns each row's end in seconds. A sum's waits are spread up to the phase's next row."""
+    start = signals["time"] / 1e9
+    ends: Array = start + signals["duration"] / 1e9
+    is_sum = occurrences_in(signals) > 1
+    if is_sum.any():
+        order = np.lexsort((start, signals["name"], signals["source"]))
+        is_last = np.roll(begins_group(signals["source"][order], signals["name"][order]), -1)
+        following = np.empty(len(start))
+        following[order] = np.where(is_last, ends[order], np.roll(start[order], -1))
+        ends = np.where(is_sum, np.fmax(ends, np.fmin(following, start + PHASE_SUM_SECONDS)), ends)
+    return ends
+
+
+class Sums(NamedTuple):
+    """For rows that may each sum up several waits: how many, and when the last of them ended."""
+
+    counts: Array
+    ends: Array
+
+
 def digest_waits(
-    source: int, timer: int, start: Array, length: Array, bin_of: Array, facts: Columns, rows: Array
+    source: int,
+    timer: int,
+    start: Array,
+    length: Array,
+    bin_of: Array,
+    facts: Columns,
+    rows: Array,
+    sums: Sums | None = None,
 ) -> Waits:
     """Sums up one timer's waits. A slow wait `i` is kept with each `facts[name][rows[i]]`."""
+    totals = length
+    if sums is not None:
+        length = totals / sums.counts
     octaves = np.log2(np.maximum(length, MIN_SECONDS) / MIN_SECONDS)
     first, last = bounds(begins_group(bin_of))
-    count = last - first + 1
+    count = last - first + 1 if sums is None else reduce_groups(np.add, sums.counts, first)
+    weighted = octaves if sums is None else octaves * sums.counts
     bins = {
         "start": start[first],
-        "end": start[last] + length[last],
+        "end": start[last] + length[last] if sums is None else sums.ends[last],
         "count": count,
-        "total": reduce_groups(np.add, length, first),
+        "total": reduce_groups(np.add, totals, first),
         "low": reduce_groups(np.minimum, length, first),
         "high": reduce_groups(np.maximum, length, first),
         # The geometric mean, which a few spikes hardly move.
-        "typical": MIN_SECONDS * 2 ** (reduce_groups(np.add, octaves, first) / count),
+        "typical": MIN_SECONDS * 2 ** (reduce_groups(np.add, weighted, first) / count),
     }
     buckets = (octaves * BUCKETS_PER_OCTAVE).astype(np.intp)
-    counts = np.bincount(buckets)
+    counts = np.bincount(buckets, None if sums is None else sums.counts).astype(np.int64)
     filled = np.flatnonzero(counts)
     histogram = {"bucket": filled, "count": counts[filled]}
-    median = bucket_seconds(np.searchsorted(np.cumsum(counts), [len(length) / 2])).item()
+    median = bucket_seconds(np.searchsorted(np.cumsum(counts), [counts.sum() / 2])).item()
     threshold = min(max(MIN_SLOW_SECONDS, SLOW_FACTOR * median), LONG_SECONDS)
     slow = np.flatnonzero(length >= threshold)
+    if sums is not None:
+        slow = slow[sums.counts[slow] == 1]
     if len(slow) > MAX_SLOW_ROWS:
         slow = np.sort(slow[np.argpartition(length[slow], -MAX_SLOW_ROWS)[-MAX_SLOW_ROWS:]])
-    slow_rows = {"start": start[slow], "seconds": length[slow], "nth": slow}
+    nth = slow if sums is None else np.cumsum(sums.counts)[slow] - 1
+    slow_rows = {"start": start[slow], "seconds": length[slow], "nth": nth}
     slow_rows.update({name: values[rows[slow]] for name, values in facts.items()})
     parts = Waits(bins, histogram, slow_rows)
     for part in parts:

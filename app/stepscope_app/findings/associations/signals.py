@@ -66,7 +66,11 @@ def signals_around(
 
 def _recorded(data: RunData, stream: Stream, ranges: list[tuple[float, float]]) -> list[Signal]:
     """Returns the signals of phases, logged values and garbage collections."""
-    rows = pd.DataFrame(concatenate([data.rows("signals", start, end) for start, end in ranges]))
+    columns = concatenate([data.rows("signals", start, end) for start, end in ranges])
+    # Of a sum of phases, the mean stands for what is usual beside the slow ones.
+    rows = pd.DataFrame(columns).assign(
+        duration=columns["duration"] // timing.occurrences_in(columns)
+    )
     rows = rows.drop_duplicates(["source", "time", "name"])
     # What a parent does shows in its workers' frames too, but not what their siblings do.
     related = [

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from stepscope import words
+from stepscope.rules import PHASE_SUM_SECONDS
 from stepscope.runinfo.streams import Stream
 from stepscope.store import schema
 from stepscope.store.schema import Array, Columns
@@ -96,11 +97,18 @@ def _single_waits(viewport: Viewport) -> Columns:
         for kind, timer in _CALL_TIMERS.items()
     ]
     parts.append(select(_as_bins(sources, timing.GAP, starts - gaps, gaps), gaps >= 0))
-    signals = viewport.data.rows("signals", viewport.start, viewport.end)
+    return stacked([*parts, _single_phases(viewport)])
+
+
+def _single_phases(viewport: Viewport) -> Columns:
+    """Returns a bin for each row of phases. That of a sum is as high as their mean."""
+    margin = PHASE_SUM_SECONDS
+    signals = viewport.data.rows("signals", viewport.start - margin, viewport.end + margin)
     phases = select(signals, signals["kind"] == schema.PHASE)
-    starts, seconds = phases["time"] / 1e9, phases["duration"] / 1e9
-    parts.append(_as_bins(phases["source"], phases["name"].astype(np.int64), starts, seconds))
-    return stacked(parts)
+    starts, totals, ends = phases["time"] / 1e9, phases["duration"] / 1e9, timing.ends_of(phases)
+    means = totals / timing.occurrences_in(phases)
+    bins = _as_bins(phases["source"], phases["name"].astype(np.int64), starts, means)
+    return select({**bins, "end": ends, "total": totals}, viewport.overlaps(starts, ends))
 
 
 def _imported_waits(viewport: Viewport) -> Columns:

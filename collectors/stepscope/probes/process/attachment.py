@@ -14,7 +14,7 @@ from stepscope.probes.process.recorder import LEADER, WORKER, Recorder
 from stepscope.probes.process.watchdog import Watchdog
 from stepscope.remote import locations, outbox
 from stepscope.store import layout
-from stepscope.store.layout import Host, PathLike
+from stepscope.store.layout import Host, Json, PathLike
 
 # `finish` waits this long for the monitor, so that the run's folder is at rest afterwards.
 MAX_MONITOR_WAIT_SECONDS = 0.6
@@ -44,6 +44,8 @@ class Attachment:
         self.needs_watchdog = True
         self.owns_run = member.is_own
         self.is_explicit = False  # `start` was called.
+        self._own_config: object = None  # what was given to `start`, once that is known
+        self._library_configs: dict[str, Json] = {}
         crashes.attach(self.recorder)
 
     def start_watchdog(self) -> None:
@@ -112,8 +114,30 @@ class Attachment:
 
     def describe_run(self, name: str | None, config: object) -> None:
         """Puts the name and config in the manifest, or in an event if it is another process's."""
-        plain_config = None if config is None else redaction.plain_config(config)
-        given = {"name": name, "config": plain_config}
+        if config is not None:
+            self._own_config = redaction.plain_config(config)
+        self._describe(name, None if config is None else self._whole_config())
+
+    def add_config(self, library: str, config: Json) -> None:
+        """Sets a library's part of the config. Keys of `start` and of earlier libraries win."""
+        plain = redaction.without_addresses(redaction.plain_config(config))
+        if plain != self._library_configs.get(library, {}):
+            if self._own_config is None:
+                self._own_config = layout.read_manifest(self.recorder.run).get("config") or {}
+            self._library_configs[library] = plain
+            self._describe(None, self._whole_config())
+
+    def _whole_config(self) -> object:
+        own = self._own_config
+        if not self._library_configs:
+            return own
+        whole = dict(own) if isinstance(own, dict) else {"config": own}
+        for config in self._library_configs.values():
+            whole.update({key: value for key, value in config.items() if key not in whole})
+        return whole
+
+    def _describe(self, name: str | None, config: object) -> None:
+        given = {"name": name, "config": config}
         changes = {field: value for field, value in given.items() if value is not None}
         is_launched_program = settings.LAUNCHER_PID in os.environ and not membership.is_worker()
         if changes and (self.recorder.role == LEADER or is_launched_program):

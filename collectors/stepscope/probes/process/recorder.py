@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from stepscope import system
 from stepscope.errors import warn_once
 from stepscope.probes.process import library_loads, tasks
+from stepscope.probes.process.phase_sums import PhaseSums
 from stepscope.redaction import without_secrets
 from stepscope.store import schema
 from stepscope.store.events import EVENTS_FILE, EventLog, id_of_name
@@ -73,6 +74,10 @@ class Recorder:
         self._open_phases: OpenPhases | None = None
         self._read_own_memory = system.own_memory_reader()
         self._names: dict[str, int] = {}
+        self._latest_metrics: dict[
+            int, tuple[float, set[str]]
+        ] = {}  # with the loggers that gave it
+        self._phase_sums = PhaseSums(functools.partial(self.signal, schema.PHASE))
         self._threads = threading.local()
 
     @functools.cached_property
@@ -110,10 +115,31 @@ class Recorder:
                 self._open_phases = self._open_phases or OpenPhases(self.folder)
         return self._open_phases.enter(name, start)
 
-    def leave_phase(self, name: int, start: int, end: int, depth: int, slot: int | None) -> None:
-        self.signal(schema.PHASE, name, start, end, math.nan, depth)
+    def leave_phase(
+        self, name: int, start: int, end: int, depth: int, slot: int | None, is_summed: bool
+    ) -> None:
+        if is_summed:
+            with self._lock:
+                self._phase_sums.add(name, start, end, depth)
+        else:
+            self.signal(schema.PHASE, name, start, end, math.nan, depth)
         if slot is not None and self._open_phases is not None:
             self._open_phases.leave(slot)
+
+    def flush_phase_sums(self) -> None:
+        with self._lock:
+            self._phase_sums.flush()
+
+    def metric(self, logger: str, text: str, at: int, value: float) -> None:
+        """Writes a logged value, unless another logger has just given the same one."""
+        name = self.name_id(text)
+        latest, loggers = self._latest_metrics.get(name) or (value, {logger})
+        is_same = value == latest or (math.isnan(value) and math.isnan(latest))
+        if is_same and logger not in loggers:
+            loggers.add(logger)
+        else:
+            self._latest_metrics[name] = value, {logger}
+            self.signal(schema.METRIC, name, at, at, value)
 
     def signal(
         self, kind: int, name: int, start: int, end: int, value: float, depth: int = 0
@@ -159,5 +185,6 @@ class Recorder:
         for source in list(self.sources):
             source.close(env_closed=False)
         with self._lock:
+            self._phase_sums.flush()
             for writer in (self._signals, self._resources, self._collections):
                 writer.close()

@@ -83,6 +83,13 @@ def start(
         return None if _has_failed else _current
 
 
+def add_config(library: str, config: Json) -> None:
+    """Adds the config that the program gave to a library to the run's."""
+    with _lock:
+        if _current is not None and not _has_failed:
+            _current.add_config(library, config)
+
+
 def is_current(attachment: Attachment | None) -> bool:
     return attachment is _current
 
@@ -220,6 +227,8 @@ def _at_exit() -> None:
         attachment.stop_watchdog()
         with suppress_errors():
             attachment.check_health()
+            if not _has_failed:
+                attachment.recorder.flush_phase_sums()
             attachment.recorder.events.write("exiting", code=crashes.requested_exit_code())
         attachment.close_console()
         with suppress_errors():
