@@ -37,7 +37,7 @@ def test_unedited_ppo_is_recorded_whole_and_trains_as_it_would_have(programs, tm
     assert b"stepscope" not in (tmp_path / "normalization.pkl").read_bytes()
 
 
-def test_an_off_policy_algorithm_has_one_warmup_and_a_phase_for_each_real_update(programs):
+def test_an_off_policy_algorithm_has_one_warmup_and_its_updates_summed_up(programs):
     done = programs.run(
         """
         import torch
@@ -53,9 +53,9 @@ def test_an_off_policy_algorithm_has_one_warmup_and_a_phase_for_each_real_update
     steps, updates = map(int, done.stdout.split())
     run = stepscope.open_run()
     assert (run.steps().step > 0).sum() == steps == 1000
-    assert run.phases().name.tolist() == ["warmup", "update"] + ["rollout", "update"] * (
-        updates - 1
-    )
+    counts = run.sql("SELECT name, sum(count) AS count FROM phases GROUP BY name")
+    assert dict(counts.to_numpy()) == {"warmup": 1, "update": updates, "rollout": updates - 1}
+    assert len(run.phases()) < updates
     assert [finding for finding in faults(run) if finding.kind != "cpu_contention"] == []
 
 

@@ -34,6 +34,7 @@ def test_a_summary_writers_scalars_are_recorded(launch, module):
         from {module} import SummaryWriter
 
         class OnDevice(torch.Tensor):
+            __module__ = "torch"  # tensorboardX knows a tensor by it.
             device = torch.device("cuda")
             copies = 0
 

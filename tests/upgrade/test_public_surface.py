@@ -34,7 +34,7 @@ COLUMNS = {
     " score evaluation",
     "renders": "stream episode step time duration gap frame_hash",
     "frames": "stream key episode step time frame_hash blank repeats brightness change",
-    "phases": "name start end duration depth host pid",
+    "phases": "name start end duration depth host pid count",
     "metrics": "name time value host pid",
     "resources": "time host pid rss cpu cpu_wait threads descriptors",
     "headroom": "time host available total swap cpu",

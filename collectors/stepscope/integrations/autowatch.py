@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from stepscope import settings
-from stepscope.integrations import env_hooks, ray_teardown, ray_tune
+from stepscope.integrations import env_hooks, loggers, ray_teardown, ray_tune
 from stepscope.integrations.env_classes import ENV_CLASSES
 from stepscope.probes.process import console, session
 
@@ -75,6 +75,9 @@ _PATCHES: dict[str, Callable[[ModuleType], None]] = {
     "ray": ray_teardown.announce,
     "ray.tune": ray_tune.patch,
     "torch.utils.data.dataloader": _patch_loader,
+    "torch.utils.tensorboard.writer": loggers.patch_summary_writer,
+    "tensorboardX.writer": loggers.patch_summary_writer,
+    "wandb": loggers.patch_wandb,
 }
 
 

@@ -9,8 +9,6 @@ from types import ModuleType
 from typing import Any
 
 from stepscope.errors import warn_once
-from stepscope.probes import signals
-from stepscope.probes.observations.arrays import is_on_device, to_number
 from stepscope.probes.process import session
 
 __all__: list[str] = []  # None of it is for users.
@@ -25,6 +23,12 @@ class _Written(threading.local):
 
 
 _written = _Written()
+
+
+def _log(logger: str, numbers: Mapping[str, float | None]) -> None:
+    from stepscope.probes.signals import log_from  # It imports numpy, which must come late.
+
+    log_from(logger, numbers)
 
 
 def patch_summary_writer(module: ModuleType) -> None:
@@ -71,7 +75,7 @@ def _recording(
                 for (name, value), summary in zip(values_of(*args, **kwargs), summaries)
                 if not name.startswith(_OF_TUNES_TRIALS)
             }
-            signals.log_from("tensorboard", numbers)
+            _log("tensorboard", numbers)
         return result
 
     return add_and_record
@@ -79,6 +83,8 @@ def _recording(
 
 def _number(value: Any, summary: Any) -> float | None:
     """Returns the value. Of one on a GPU, the writer's own copy, which has only 32 bits."""
+    from stepscope.probes.observations.arrays import to_number
+
     number = to_number(value)
     if number is not None or not summary.value:
         return number
@@ -91,27 +97,33 @@ def patch_wandb(module: ModuleType) -> None:
     sdk = getattr(module, "sdk", None)
     if sdk is None:  # Where wandb is not installed, its folder of logs imports under its name.
         return
-    run_class, init = sdk.wandb_run.Run, module.init
+    run_class, config_class, init = sdk.wandb_run.Run, sdk.wandb_config.Config, module.init
+    latest = None  # the config of the run that was begun last
 
     @functools.wraps(init)
     def init_and_record(*args: Any, **kwargs: Any) -> Any:
+        nonlocal latest
         run = init(*args, **kwargs)
-        _record_config(run)
+        latest = getattr(run, "config", None)
+        _record_config(latest)
         return run
+
+    def recording_change(change: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(change)
+        def change_and_record(self: Any, *args: Any, **kwargs: Any) -> Any:
+            result = change(self, *args, **kwargs)
+            if self is latest:
+                _record_config(self)
+            return result
+
+        return change_and_record
 
     module.init = init_and_record  # type: ignore[attr-defined]
     for one in (run_class, *run_class.__subclasses__()):  # With mode="disabled" it is a subclass.
         if "log" in vars(one):
             one.log = _recording_log(one.log)
-    if (on_change := getattr(run_class, "_config_callback", None)) is not None:
-
-        @functools.wraps(on_change)
-        def change_and_record(self: Any, *args: Any, **kwargs: Any) -> Any:
-            result = on_change(self, *args, **kwargs)
-            _record_config(self)
-            return result
-
-        run_class._config_callback = change_and_record
+    for name in vars(config_class).keys() & {"update", "setdefaults", "__setitem__", "__setattr__"}:
+        setattr(config_class, name, recording_change(getattr(config_class, name)))
 
 
 def _recording_log(log: Callable[..., Any]) -> Callable[..., Any]:
@@ -120,7 +132,7 @@ def _recording_log(log: Callable[..., Any]) -> Callable[..., Any]:
         result = log(self, data, *args, **kwargs)
         if isinstance(data, Mapping):
             with session.suppress_errors():
-                signals.log_from("wandb", dict(_numbers_in(data, "", _MAX_DEPTH)))
+                _log("wandb", dict(_numbers_in(data, "", _MAX_DEPTH)))
         return result
 
     return log_and_record
@@ -128,6 +140,8 @@ def _recording_log(log: Callable[..., Any]) -> Callable[..., Any]:
 
 def _numbers_in(data: Mapping[Any, Any], prefix: str, depth: int) -> Iterator[tuple[str, float]]:
     """Yields the numbers of nested dicts, named with dots as wandb does. Media are left out."""
+    from stepscope.probes.observations.arrays import is_on_device, to_number
+
     for key, value in data.items():
         name = f"{prefix}{key}"
         if name.startswith("_"):  # wandb's own, such as `_step`
@@ -140,8 +154,7 @@ def _numbers_in(data: Mapping[Any, Any], prefix: str, depth: int) -> Iterator[tu
             warn_once("log:gpu", f"{name!r} is not recorded: it is on the GPU. Log `.item()`.")
 
 
-def _record_config(run: Any) -> None:
-    config = getattr(run, "_config", None)
+def _record_config(config: Any) -> None:
     if config is not None:
         with session.suppress_errors():
             session.add_config("wandb", dict(config.items()))

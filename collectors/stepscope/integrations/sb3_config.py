@@ -10,7 +10,7 @@ from typing import Any
 __all__: list[str] = []  # None of it is for users.
 
 # Arguments that are no hyperparameters, or under whose name the model keeps what it built.
-_LEFT_OUT = frozenset({"self", "env", "policy", "verbose", "tensorboard_log"})
+_LEFT_OUT = frozenset({"env", "policy", "verbose", "tensorboard_log"})
 _MAX_DEPTH = 6
 
 
@@ -26,8 +26,8 @@ def config_of(model: Any) -> dict[str, Any]:
     with contextlib.suppress(Exception):  # Envs in other processes are not asked.
         config["env"] = model.env.unwrapped.envs[0].unwrapped.spec.id
     for ancestor in type(model).__mro__[:-1]:
-        with contextlib.suppress(TypeError, ValueError):
-            for name in inspect.signature(ancestor.__init__).parameters:
+        with contextlib.suppress(KeyError, TypeError, ValueError):
+            for name in inspect.signature(vars(ancestor)["__init__"]).parameters:
                 if name in state and name not in _LEFT_OUT:
                     config[name] = _plain(state[name])
     return config
