@@ -6,8 +6,8 @@ from support import ROOT, faults, of_kind, wait_for
 START_RAY = "import ray; ray.init(num_cpus=2, include_dashboard=False)\n"
 
 
-def ended_run():
-    run = stepscope.open_run()
+def ended_run(which="latest"):
+    run = stepscope.open_run(which)
     wait_for(lambda: "running" not in set(run.processes().outcome))
     return run
 
@@ -70,12 +70,14 @@ ray.shutdown()
 """
 
 
-def test_a_multi_agent_trial_of_tune_is_recorded_and_keeps_its_callbacks(run_with_ray, tmp_path):
+def test_a_multi_agent_trial_is_a_run_and_keeps_its_callbacks(run_with_ray, tmp_path, store):
     run_with_ray(START_RAY + TUNED)
-    run = ended_run()
+    (trial,) = store.glob("trial-*")
+    run = ended_run(trial)
+    assert run.name.startswith("PPO_")
     assert (run.status, own_faults(run)) == ("finished", [])
     assert len(list(tmp_path.glob("called_*"))) == 3
-    assert {"trainer", "algorithm", "eval runner 1"} <= set(run.processes().name)
+    assert {"trainer", "eval runner 1"} <= set(run.processes().name)
     episodes = run.episodes().query("terminated or truncated").groupby("stream").size()
     assert episodes["eval runner 1/0"] == episodes["eval runner 1/1"] == 4
     assert episodes["runner 0/0"] > 0

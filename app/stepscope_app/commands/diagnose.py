@@ -69,7 +69,7 @@ def as_text(data: RunData, result: Diagnosis) -> str:
         parts.append(verdict.headline(data, result.findings))
     parts += filter(None, [*map(_describe, result.findings), result.trend])
     if split := time_split.time_split(data):
-        parts.append(f"The time went {time_split.describe_split(split)}.")
+        parts.append(f"The time went {time_split.describe_split(data, split)}.")
     if clocks := describe_clocks(data):
         parts.append("\n".join(clocks))
     if data.has(Has.ITERATIONS):

@@ -28,6 +28,7 @@ def unchecked(data: RunData) -> list[str]:
         *_no_steps(data),
         *from_events.unchecked(data.record, _envs_without_frames(data)),
         *_unread_values(data),
+        *_loaders(data),
         *gpus.describe_unchecked(data),
     ]
 
@@ -76,6 +77,16 @@ def _unread_values(data: RunData) -> Iterator[str]:
         )
 
 
+def _loaders(data: RunData) -> Iterator[str]:
+    streams = data.record.streams.values()
+    if names := sorted({one.group for one in streams if one.is_loader and not one.is_hidden}):
+        yield (
+            f"No env was watched. The steps are a DataLoader's ({words.listing(names)}), and only"
+            " their timing was checked. Pass the loss to `stepscope.log` to have NaNs looked for,"
+            " and an env to `stepscope.watch`."
+        )
+
+
 def _noted(data: RunData, *reasons: str) -> set[object]:
     events = data.record.events("unchecked")
     return {event.get("source") for event in events if event["reason"] in reasons}
@@ -83,4 +94,5 @@ def _noted(data: RunData, *reasons: str) -> set[object]:
 
 def _names(data: RunData, ids: list[int], explained: set[object], with_batches: bool) -> str:
     streams = (data.stream(one) for one in ids if source_of(one) not in explained)
-    return words.listing(sorted({one.group for one in streams if with_batches or not one.is_batch}))
+    envs = (one for one in streams if not one.is_loader)
+    return words.listing(sorted({one.group for one in envs if with_batches or not one.is_batch}))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from stepscope import words
+from stepscope.runinfo.trials import trials_of
 from stepscope_app.data import imported, totals
 from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
@@ -15,6 +16,8 @@ def headline(data: RunData, findings: list[Finding]) -> str:
         return faults[0].summary.partition(". ")[0].rstrip(".") + "."
     so_far = " so far" if data.record.status == "running" else ""
     notes = words.count(len(findings), "note")
+    if not has_steps(data) and (trials := trials_of(data.record)):
+        return f"No fault found{so_far} in this driver of {words.count(len(trials), 'trial')}."
     if not has_steps(data):
         return f"Nothing was recorded{so_far}" + (f" ({notes})." if findings else ".")
     return f"No fault found{so_far}" + (f", and {notes}." if findings else ".")

@@ -41,8 +41,8 @@ def _note_statuses(trial: Any) -> None:
         with session.suppress_errors():
             recorder = session.active_recorder()
             has_begun = status in ("RUNNING", "ERROR") or self.status != "PENDING"
-            if recorder is not None and self.storage is not None and has_begun:
-                run = trials.run_id(self.trial_id, self.storage)
+            if recorder is not None and has_begun and getattr(self.storage, "trial_dir_name", None):
+                run = trials.run_id(self.storage)
                 recorder.events.write("trial", name=str(self), run=run, status=status)
         return set_status(self, status)
 

@@ -11,7 +11,7 @@ import functools
 import math
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from types import ModuleType
 from typing import Any
 
@@ -117,7 +117,7 @@ def patch(module: ModuleType) -> None:
 
     @functools.wraps(advance)
     def advance_and_record(iterator: Any) -> Any:
-        stream = _passes.get(iterator) if type(iterator).__hash__ else None
+        stream = _passes.get(iterator) if isinstance(iterator, Hashable) else None
         return advance(iterator) if stream is None else stream.fetch(lambda: advance(iterator))
 
     @functools.wraps(create_fetcher)

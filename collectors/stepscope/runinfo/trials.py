@@ -17,13 +17,13 @@ def failed_trials(record: RunRecord) -> list[Event]:
 
 
 def describe_trials(record: RunRecord) -> str:
-    """Returns sentences that say where a driver's steps are, or "" if it started no trial."""
+    """Returns sentences on where a driver's steps are, or "" if it started no trial."""
     count = len(trials_of(record))
     if not count:
         return ""
     return (
-        f"It drove {words.count(count, 'trial')} of Ray Tune. Each is a run of its own, with its"
-        " steps and findings: `stepscope ls` lists them."
+        f"The steps of its {words.count(count, 'trial')} of Ray Tune were not checked here. Each"
+        " trial is a run of its own: `stepscope ls` lists them."
     )
 
 

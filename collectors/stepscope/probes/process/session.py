@@ -124,14 +124,14 @@ def enter_trial(store: PathLike | None = None) -> bool:
     if trainable is None or _has_failed or settings.flag(settings.DISABLE):
         return False
     with _lock, suppress_errors():
-        if trainable._trial_info is _trial:
+        if trainable._storage is _trial:
             return False
-        _trial = trainable._trial_info
-        earlier = _current and locations.store_of(_current.recorder.run)
+        _trial = trainable._storage
+        earlier = locations.store_of(_current.recorder.run) if _current else None
         finish(leaves=True)
         run = trials.run_of(trainable, store or earlier)
         _attach(membership.Membership(run, is_leader=True, is_own=True)).start_watchdog()
-        trials.follow(type(trainable), _TRIAL_LISTENER)
+        trials.follow(trainable.__class__, _TRIAL_LISTENER)
     return True
 
 

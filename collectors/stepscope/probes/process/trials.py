@@ -6,13 +6,14 @@ import contextlib
 import functools
 import math
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from xxhash import xxh32_hexdigest
+from xxhash import xxh64_hexdigest
 
 from stepscope import settings
 from stepscope.probes.process import membership
@@ -46,15 +47,14 @@ def running_trainable() -> Any:
     with contextlib.suppress(Exception):
         worker = sys.modules["ray._private.worker"].global_worker
         actor = worker.actors.get(worker.actor_id)
-        if isinstance(actor, module.Trainable) and actor._trial_info is not None:
+        if isinstance(actor, module.Trainable) and actor._storage is not None:
             return actor
     return None
 
 
-def run_id(trial_id: str, storage: Any) -> str:
+def run_id(storage: Any) -> str:
     """Returns the id of a trial's run: the same in the driver, and after a pause or a retry."""
-    experiment = xxh32_hexdigest(str(storage.experiment_fs_path).encode(errors="replace"))
-    return f"{layout.safe_name(trial_id)}-{experiment}"
+    return "trial-" + xxh64_hexdigest(str(storage.trial_fs_path).encode(errors="replace"))[:12]
 
 
 def run_of(trainable: Any, store: PathLike | None) -> Path:
@@ -65,10 +65,13 @@ def run_of(trainable: Any, store: PathLike | None) -> Path:
     if not locations.is_url(chosen):
         chosen = os.path.join(origin, os.path.expanduser(chosen))
     root = locations.recording_folder(locations.location(chosen))
-    run = root / run_id(trainable.trial_id, trainable._storage)
+    run = root / run_id(trainable._storage)
     if not run.exists():
         config = trainable.config.to_dict() if _is_rllibs(trainable) else trainable.config
-        description = membership.describe_run(trainable.trial_name, config)
+        # RLlib drops the trial's name. Its folder has that, its parameters and a date.
+        folder = re.sub(r"_[\d-]{10}_[\d-]{8}$", "", trainable._storage.trial_dir_name)
+        name = trainable.trial_name if trainable._trial_info else folder
+        description = membership.describe_run(name, config)
         layout.create_run(root, run.name, {**description, **_drivers_program()})
     return run
 

@@ -38,7 +38,7 @@ def detect(data: RunData, limits: None) -> Iterator[Finding]:
         if details and split:
             whose = "Its" if data.has(Has.STEPS) else "The run's"
             whose = "The worker's" if _is_one_of_several_tasks(first) else whose
-            details += f" {whose} time went {time_split.describe_split(split)}."
+            details += f" {whose} time went {time_split.describe_split(data, split)}."
         yield failures.finding(data, KIND, group, details, advice, time_split=split)
     if trials := failed_trials(data.record):
         moments = [

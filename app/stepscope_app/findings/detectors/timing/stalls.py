@@ -24,7 +24,9 @@ from stepscope_app.findings.detectors.timing import pauses
 TOGETHER_SECONDS = 1.0
 # The monitor and the rows give one moment, but for rounding.
 SAME_MOMENT_SECONDS = 1e-3
-_WAITS_FOR_COMMAND = re.compile(r"in _?(async_)?worker(_shared_memory)?\n\s*\w.*\.recv\(\)")
+_WAITS_FOR_COMMAND = re.compile(
+    r"in _?(async_)?worker(_shared_memory|_loop)?\n\s*\w.*(\.recv\(\)|index_queue\.get\()"
+)
 
 
 class StuckWorker(NamedTuple):
