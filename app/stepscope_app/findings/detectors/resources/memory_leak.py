@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -149,8 +150,26 @@ def _rate(
     can_tell = resets < trends.MIN_RESETS or time_share < AT_RESETS_TIME_SHARE
     if can_tell and resets >= trends.MIN_RESETS and growth_share > AT_RESETS_SHARE:
         return per_reset, False
-    is_buffer = _may_learn(data, process) and _fits_a_buffer(data, growth.amount / steps, limits)
+    rates = growth.amount / steps, _rate_without_jump(data, process, times[inside], rss[inside])
+    fits = any(rate is not None and _fits_a_buffer(data, rate, limits) for rate in rates)
+    is_buffer = fits and _may_learn(data, process)
     return (per_step if can_tell or is_buffer else f"{per_reset} ({per_step})"), is_buffer
+
+
+def _rate_without_jump(data: RunData, process: Process, times: Array, rss: Array) -> float | None:
+    """Returns the bytes a step outside the two neighbouring blocks that exceed the usual most.
+
+    A learner's first updates allocate its gradients and its optimizer, while the buffer fills.
+    """
+    if len(times) <= trends.GROWTH_BLOCKS:
+        return None
+    edges = np.linspace(times[0], times[-1], trends.GROWTH_BLOCKS + 1)
+    growths = np.diff(np.interp(edges, times, np.minimum.accumulate(rss[::-1])[::-1]))
+    steps = np.array([trends.work_during(data, process, *span)[0] for span in pairwise(edges)])
+    excess = growths - np.median(growths / np.maximum(steps, 1)) * steps
+    jump = int(np.argmax(excess[:-1] + excess[1:]))
+    growths, steps = (np.delete(values, [jump, jump + 1]) for values in (growths, steps))
+    return float(growths.sum() / steps.sum()) if steps.sum() else None
 
 
 def _fits_a_buffer(data: RunData, bytes_per_step: float, limits: Limits) -> bool:

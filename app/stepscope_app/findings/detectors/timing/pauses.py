@@ -49,7 +49,10 @@ def pauses(data: RunData) -> pd.DataFrame:
     # An update every N steps falls now within an episode, now between two.
     for (source, _), own in slow[slow["category"] != WARM_UP].groupby(["source", "name"]):
         if (own["category"] == IRREGULAR).any():
-            slow.loc[own.index[_exactly_periodic(data, int(source), own)], "category"] = REGULAR
+            timers = own["timer"].unique()
+            histogram = pd.concat(histograms.get_group((source, timer)) for timer in timers)
+            is_periodic = _exactly_periodic(data, int(source), own, histogram)
+            slow.loc[own.index[is_periodic], "category"] = REGULAR
     is_open_gap = slow["timer"].isin(timing.GAPS) & (slow["category"] == IRREGULAR)
     for source, gaps in slow[is_open_gap].groupby("source"):
         slow.loc[gaps.index[_is_explained(data, int(source), gaps)], "category"] = EXPLAINED
@@ -110,14 +113,22 @@ def _roughly_periodic(slow: pd.DataFrame, timer: int) -> Array:
     return found
 
 
-def _exactly_periodic(data: RunData, source: int, slow: pd.DataFrame) -> Array:
+def _exactly_periodic(
+    data: RunData, source: int, slow: pd.DataFrame, histogram: pd.DataFrame
+) -> Array:
     seconds = slow["seconds"].to_numpy()
     found = np.zeros(len(slow), bool)
+    lengths = timing.bucket_seconds(histogram["bucket"].to_numpy())
     for floor in PERIOD_SEARCH_FLOORS:
+        long = max(floor, timing.SLOW_FACTOR * slow["usual"].max())
+        kept, recorded = (seconds >= long).sum(), histogram["count"][lengths >= long].sum()
+        kept_share = kept / recorded if recorded > max(kept, timing.MAX_SLOW_ROWS) else 1.0
         for counts, total in _counters(data, source, slow):
             rows = np.flatnonzero((seconds >= floor) & ~found & (counts >= 0))
             if len(rows) >= periods.MIN_REPEATS:
-                found[rows] = periods.exactly_periodic(counts[rows], seconds[rows], total)
+                found[rows] = periods.exactly_periodic(
+                    counts[rows], seconds[rows], total, kept_share
+                )
     return found
 
 

@@ -11,6 +11,10 @@ from stepscope.store.schema import Array
 MIN_REPEATS = 3
 # A series that stops before the run does needs this many repeats, to be no accident.
 MIN_REPEATS_IF_STOPPED = 5
+# So does a series of which only the longest waits were kept.
+MIN_REPEATS_IF_THINNED = 50
+# A series begins where this many waits span at most this many times what they usually do.
+SERIES_START_WAITS, STRAY_FACTOR = 2, 20
 # Share of the periods at which there must be a wait.
 MIN_HIT_SHARE = 0.7
 # Intervals are sought between waits that have up to this many others between them.
@@ -20,17 +24,22 @@ MAX_PERIODS_TRIED = 8
 MAX_LENGTH_FACTOR = 5
 
 
-def exactly_periodic(counts: Array, seconds: Array, total: int) -> Array:
-    """Marks the waits that come every N calls or episodes, of `total`. There may be several N."""
+def exactly_periodic(counts: Array, seconds: Array, total: int, kept_share: float = 1.0) -> Array:
+    """Marks the waits that come every N calls or episodes, of `total`. There may be several N.
+
+    Of very many waits, only `kept_share` are given, so fewer periods show one.
+    """
     found = np.zeros(len(counts), bool)
     for period in _likely_periods(counts):
         offsets = counts % period
-        for offset, hits in Counter(offsets.tolist()).most_common(2):
-            members = np.flatnonzero(offsets == offset)
+        for offset, _ in Counter(offsets.tolist()).most_common(2):
+            members = _without_early_strays(np.flatnonzero(offsets == offset), counts)
+            hits = len(members)
             first, last = counts[members[0]], counts[members[-1]]
             to_the_end, to_the_last = (total - first) // period + 1, (last - first) / period + 1
-            goes_on = hits >= max(MIN_REPEATS, MIN_HIT_SHARE * to_the_end)
-            stops = hits >= max(MIN_REPEATS_IF_STOPPED, MIN_HIT_SHARE * to_the_last)
+            share = MIN_HIT_SHARE * (kept_share if hits >= MIN_REPEATS_IF_THINNED else 1)
+            goes_on = hits >= max(MIN_REPEATS, share * to_the_end)
+            stops = hits >= max(MIN_REPEATS_IF_STOPPED, share * to_the_last)
             if goes_on or stops:
                 found[members[_is_like_its_neighbours(seconds[members])]] = True
     return found
@@ -47,6 +56,14 @@ def roughly_periodic(positions: Array, tolerance: float) -> Array:
         return np.zeros(len(positions), bool)
     has_partner: Array = np.append(is_even, False) | np.append(False, is_even)
     return has_partner
+
+
+def _without_early_strays(members: Array, counts: Array) -> Array:
+    """Leaves out what fell on a long series' offset by chance, before that series began."""
+    if len(members) < MIN_REPEATS_IF_THINNED:
+        return members
+    spans = counts[members[SERIES_START_WAITS:]] - counts[members[:-SERIES_START_WAITS]]
+    return members[int(np.argmax(spans <= STRAY_FACTOR * np.median(spans))) :]
 
 
 def _likely_periods(counts: Array) -> list[int]:
