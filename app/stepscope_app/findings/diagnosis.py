@@ -14,7 +14,7 @@ from stepscope_app.data import imported
 from stepscope_app.data.contents import Has
 from stepscope_app.data.hosts import describe_silence
 from stepscope_app.data.run_data import RunData, cached_until_refresh
-from stepscope_app.findings import learning
+from stepscope_app.findings import learning, origins
 from stepscope_app.findings.associations.significance import associate
 from stepscope_app.findings.common import identity
 from stepscope_app.findings.common.model import SEVERITIES, Finding, is_fault, occurrence_table
@@ -106,6 +106,9 @@ def _detect(data: RunData, kind: str, limits: object) -> list[Finding]:
     if KINDS[kind].is_about_frames:
         for finding in findings:
             learning.add_scores(data, finding)
+    if KINDS[kind].spoils_episode:
+        for finding in findings:
+            origins.add_origin(data, finding)
     return findings
 
 

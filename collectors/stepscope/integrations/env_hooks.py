@@ -16,6 +16,7 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any, Protocol
 
+from stepscope.probes.envs.layers import listeners
 from stepscope.probes.process import session
 
 METHODS = (
@@ -53,7 +54,7 @@ class Hook:
         self.bind: Callable[..., Any] = method.__get__
 
     def __get__(self, env: Any, owner: type | None = None) -> Any:
-        if env is None or thread.is_in_call:
+        if env is None or (thread.is_in_call and id(env) not in listeners):
             return self.bind(env, owner)
         return MethodType(self, env)
 
@@ -62,7 +63,10 @@ class Hook:
             follower = followers.get(id(env)) or self._begin_to_follow(env)
             if follower is not None:
                 return follower.call(self, env, args, kwargs)
-        return self.bind(env, type(env))(*args, **kwargs)
+        result = self.bind(env, type(env))(*args, **kwargs)
+        if (listener := listeners.get(id(env))) is not None:
+            listener(self.name, result)
+        return result
 
     def __reduce__(self) -> tuple[Any, ...]:
         """cloudpickle saves a script's classes by value. They must load without stepscope."""

@@ -14,7 +14,7 @@ from stepscope.probes.envs import env_kinds, layers
 from stepscope.probes.envs.probe import Probe, enclosing_source
 from stepscope.probes.observations.source import Source
 from stepscope.probes.process import session
-from stepscope.probes.watch import MAX_RECORDED_COPIES, watch
+from stepscope.probes.watch import MAX_RECORDED_COPIES, can_truncate, watch
 
 _copies = itertools.count()
 
@@ -107,14 +107,13 @@ class FollowedEnv:
         is_copy = first_call.startswith("step") and not any(id(one) in followers for one in inner)
         if is_copy and next(_copies) >= MAX_RECORDED_COPIES:
             return
-        if truncates and (env_kinds.vector_size(env) or env_kinds.parallel_agents(env)):
-            options["on_anomaly"], self._hides_inner_calls = "warn", False
-        members = layers.members(env)
+        self._hides_inner_calls = not truncates or can_truncate(env)
+        members, name = layers.members(env), None
         if "name" not in options and members and not getattr(env, "spec", None):
-            options["name"] = env_kinds.default_name(members[0])
+            name = env_kinds.default_name(members[0])
         thread.is_in_call = True  # The probe is to see the env's own methods.
         try:
-            watched: Any = watch(self._env, **options)
+            watched: Any = watch(self._env, name)
         finally:
             thread.is_in_call = False
         if watched is not self._env:

@@ -78,7 +78,7 @@ def watch(
         given["copy_gpu"] = copy_gpu
     try:
         if not isinstance(env, Watched):
-            options = Options(name or env_kinds.default_name(env))
+            options = _default_options(env)
             return cast(Env, _wrap(env, dataclasses.replace(options, **given)))
         probe = env._stepscope_probe
         options = dataclasses.replace(probe.options, **given)
@@ -122,6 +122,18 @@ class Watched(Proxy):
 
     def __deepcopy__(self, memo: dict[int, object]) -> Any:
         return _wrap_copy(copy.deepcopy(self._stepscope_env, memo), self._stepscope_probe.options)
+
+
+def _default_options(env: Any) -> Options:
+    """Returns the options of a new watch, which are those of `stepscope run` if it gave any."""
+    options = Options(**{"name": env_kinds.default_name(env), **settings.watch_options()})
+    if options.on_anomaly == "truncate" and not can_truncate(env):
+        return dataclasses.replace(options, on_anomaly="warn")
+    return options
+
+
+def can_truncate(env: Any) -> bool:
+    return env_kinds.vector_size(env) is None and not env_kinds.parallel_agents(env)
 
 
 def _wrap(env: Any, options: Options) -> Any:

@@ -16,6 +16,8 @@ from stepscope.store.schema import MEMBER_BITS
 _EVALUATION = re.compile(
     r"(?<![A-Za-z])((?i:eval|evaluation|evaluator)|test|val|validation)(?![a-z])"
 )
+# The default name of a vector env whose own process does not know its envs. Their names are better.
+_UNNAMED_VECTOR_ENV = "AsyncVectorEnv"
 
 
 @dataclass(eq=False)
@@ -130,11 +132,14 @@ def _hide_inner_watches(
         for outer, pid in zip(by_source[event["source"]], event["workers"]):
             for source in by_process[process.host.folder, pid] if isinstance(pid, int) else ():
                 hide(source, event["time"], outer)
+                if event["name"] == _UNNAMED_VECTOR_ENV:
+                    for stream in by_source[event["source"]]:
+                        stream.group = by_source[source][0].group
     for process in processes:
         for event in process.all("covered"):
             if event["by"] in by_source:
                 outer = by_source[event["by"]][0]
-                hide(event["source"], outer.opened, outer)
+                hide(event["source"], 0.0 if event.get("all") else outer.opened, outer)
 
 
 def _hide_loaders_beside_envs(streams: list[Stream]) -> None:

@@ -81,6 +81,7 @@ _REQUIRED: dict[str, dict[str, Any]] = {
     "covered": {"source": int, "by": int},
     "image": {"source": int, "key": int, "name": str},
     "observation": {"stream": int, "problem": str, "key": str, "detail": str},
+    "origin": {"stream": int, "kind": str, "in_env": bool, "wrappers": list},
     "name": {"id": int, "text": str},
     "mark": {"text": str},
     "reader_memory": {"seconds": _NUMBER, "bytes": int},

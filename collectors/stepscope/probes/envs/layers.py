@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 _MAX_DEPTH = 100
 
+# By the id of an innermost env: what the launcher's hooks tell the name and result of its calls.
+listeners: dict[int, Callable[[str, Any], None]] = {}
+
 
 def is_watched(env: Any) -> bool:
     return _own(env, "_stepscope_probe") is not None
+
+
+def is_stand_in(env: Any) -> bool:
+    """Whether it is stepscope's own layer, and no wrapper of the program's."""
+    return _own(env, "_stepscope_env") is not None
 
 
 def chain(env: Any) -> list[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 import weakref
@@ -9,7 +10,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from stepscope.probes.envs import accelerator
+from stepscope import settings
+from stepscope.probes.envs import accelerator, origins
 from stepscope.probes.envs.anomalies import AnomalyGuard
 from stepscope.probes.observations.source import Options, Source
 from stepscope.probes.observations.track import Track
@@ -211,6 +213,8 @@ class Probe:
             other.calls.limit = 0
         source = self.source = self.open(recorder)
         weakref.finalize(self, source.close).atexit = False
+        if settings.WATCH_OPTIONS in os.environ:  # Only the launcher's hooks see inner envs.
+            origins.trace(source, self.env)
         while self._replaced:
             recorder.events.write("covered", source=self._replaced.pop().id, by=source.id, all=True)
         return source

@@ -151,6 +151,7 @@ class FrameRetention:
         if reason == "blank":
             self._faulty_frames = length
         if length >= self._milestone:
+            self.source.report_fault(self.member, reason, self.key, self._milestone)
             is_brief_repeat = reason == "frozen" and self._milestone == FIRST_FROZEN_MILESTONE
             limit = MAX_BRIEF_ONSETS if is_brief_repeat else MAX_ONSETS
             self._onset(reason, self._milestone, limit, speculative=is_brief_repeat)

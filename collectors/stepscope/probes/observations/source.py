@@ -49,8 +49,10 @@ class Source:
         self.action: object = None  # of the latest step; of a vector env, the batch
         self.is_open = True
         self.is_covered = False  # Another watch records the same calls.
-        self.on_close: list[Callable[[], None]] = []
+        self.on_close: list[Callable[[], object]] = []
         self.on_failure: list[Callable[[], None]] = []
+        # Takes this source, a member, a problem, its key and how long it has lasted.
+        self.on_fault: Callable[[Source, int, str, str, int], None] | None = None
         self._keys: dict[str, int] = {}
         self._rings: dict[int, FrameRing] = {}
         self._notes: set[tuple[object, ...]] = set()
@@ -118,11 +120,19 @@ class Source:
 
     def note(self, member: int, problem: str, key: str, detail: str) -> None:
         """Writes an event, once, that says what a flag on a row is about."""
+        if problem in ("non_finite", "reshaped"):
+            self.report_fault(member, problem, key)
         if (problem, key, detail) not in self._notes and len(self._notes) < MAX_NOTES:
             self._notes.add((problem, key, detail))
             self.recorder.events.write(
                 "observation", stream=self.id + member, problem=problem, key=key, detail=detail
             )
+
+    def report_fault(self, member: int, problem: str, key: str | int, length: int = 0) -> None:
+        """Tells `on_fault` of a fault in the call in flight. `key` may be an image's number."""
+        if self.on_fault is not None:
+            name = key if isinstance(key, str) else list(self._keys)[key]
+            self.on_fault(self, member, problem, name, length)
 
     def note_unchecked(self, reason: str, key: str | None = None, **facts: object) -> None:
         """Writes an event, once, that says what could not be looked at."""
@@ -152,6 +162,7 @@ class Source:
             for key in list(self._rings):
                 self._drop_ring(key)
         self.is_open = False
+        self.on_fault = None
         self.on_close.clear()
         self.on_failure.clear()
 
