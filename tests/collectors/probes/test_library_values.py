@@ -16,6 +16,7 @@ def logged():
 
 
 def test_a_value_that_several_loggers_pass_on_is_recorded_once():
+    stepscope.start()
     for value in (1, 1, math.nan, 2):
         signals.log_from("tensorboard", {"loss": value})
         signals.log_from("sb3", {"loss": value})
@@ -44,6 +45,7 @@ def test_a_value_on_a_gpu_is_taken_from_the_writers_own_copy():
                 module.scalar(main_tag, value)
 
     module = SimpleNamespace(SummaryWriter=SummaryWriter, scalar=lambda *_: summary)
+    stepscope.start()
     loggers.patch_summary_writer(module)
     SummaryWriter().add_scalars("q", {"host": 2, "device": OnDevice()})
     SummaryWriter().add_scalar("ray/tune/loss", 1, global_step=3)
