@@ -140,7 +140,7 @@ def test_dqn_has_sb3s_counts_and_pace_with_evaluation_apart(launch, vector):
     assert (totals.steps(data), totals.steps(data, evaluation=True)) == (8000, apart)
     assert json.loads(cli_in_process("ls", "--json").stdout)[0]["steps"] == 8000
     assert episodes[~episodes.evaluation].score.count() == ended
-    assert episodes[episodes.evaluation].stream.nunique() == 3
+    assert set(episodes[episodes.evaluation].stream) == {"eval/0", "eval2/0", "eval2/1"}
     assert 8000 / totals.stepping_seconds(data) == pytest.approx(fps, rel=0.1)
     phases = run.phases()
     assert len(phases) < updates / 2

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -78,5 +79,11 @@ def _watch_of(env: Any, venv: Any) -> Any:
     key = id(env)
     if key not in _watches:
         weakref.finalize(env, _watches.pop, key, None).atexit = False
-        _watches[key] = watch(_Lent(venv), NAME)
+        # Streams of one name are expected to be alike, which two envs to evaluate on need not be.
+        taken = {one._stepscope_probe.options.name for one in list(_watches.values())}
+        names = itertools.chain([NAME], (f"{NAME}{number}" for number in itertools.count(2)))
+        lent = watch(_Lent(venv), next(name for name in names if name not in taken))
+        if not isinstance(lent, Watched):  # Recording has stopped.
+            return None
+        _watches[key] = lent
     return _watches[key]
