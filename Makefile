@@ -68,7 +68,7 @@ $(BIN)/python:
 	@touch $@
 
 # The other loggers stay out of the environment of the tests.
-.venv-peers/.installed: pyproject.toml collectors/stepscope/probes/envs/_accelerator.c | $(BIN)/python
+.venv-peers/.installed: pyproject.toml $(wildcard collectors/stepscope/probes/envs/*.[ch]) | $(BIN)/python
 	$(BIN)/python -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet --editable ".[peers]"
 	@touch $@
@@ -77,6 +77,6 @@ $(BIN)/python:
 .venv/.test .venv/.sb3-tests: PIP_FLAGS := --no-compile
 
 # The stem is the extra to install.
-.venv/.%: pyproject.toml collectors/stepscope/probes/envs/_accelerator.c | $(BIN)/python
+.venv/.%: pyproject.toml $(wildcard collectors/stepscope/probes/envs/*.[ch]) | $(BIN)/python
 	$(BIN)/pip install --quiet $(PIP_FLAGS) --editable ".[$*]"
 	@touch $@

@@ -65,7 +65,10 @@ typedef struct {
 } Array;
 enum { C_CONTIGUOUS = 1 };
 
-enum { CALLBACKS, STATE, WRITER, TRACK, IMAGE, RETENTION, INDICES, INTEGER, TOBYTES, HASH, BOUND };
+enum {
+    CALLBACKS, STATE, WRITER, TRACK, IMAGE, RETENTION, VECTOR, /* classes with slots */
+    INDICES, INTEGER, TOBYTES, HASH, BOOL, INT64, FLOAT32, FLOAT64, BOUND
+};
 static PyObject *bound[BOUND], *step_name;
 static __thread int64_t start_in_flight;
 
@@ -79,7 +82,12 @@ static __thread int64_t start_in_flight;
     X(IMAGE, _tolerance) X(IMAGE, digest) X(IMAGE, dtype) X(IMAGE, flags) X(IMAGE, previous)     \
     X(IMAGE, repeats) X(IMAGE, shape) X(RETENTION, before) X(RETENTION, last)                    \
     X(RETENTION, max_level) X(RETENTION, min_level) X(RETENTION, next_check)                     \
-    X(RETENTION, repeats_to_report) X(STATE, array_dtype) X(STATE, array_shape)
+    X(RETENTION, repeats_to_report) X(STATE, array_dtype) X(STATE, array_shape)                  \
+    X(STATE, vector) X(VECTOR, after_reset) X(VECTOR, awaits_reset) X(VECTOR, batch_dtype)       \
+    X(VECTOR, batch_shape) X(VECTOR, batches) X(VECTOR, call_writer) X(VECTOR, episode_writer)   \
+    X(VECTOR, episodes) X(VECTOR, float_bytes) X(VECTOR, is_next_step) X(VECTOR, is_running)     \
+    X(VECTOR, is_same_step) X(VECTOR, last_end) X(VECTOR, member_bytes) X(VECTOR, on_ends)       \
+    X(VECTOR, resets) X(VECTOR, returns) X(VECTOR, scratch) X(VECTOR, starts) X(VECTOR, steps)
 #define DECLARE(type, name) Py_ssize_t name;
 static struct { SLOTS(DECLARE) } offsets;
 
@@ -376,15 +384,21 @@ static PyMethodDef step_method = {
     "step($self, /, action)\n--\n\n",
 };
 
-static PyObject *make_step(PyObject *module, PyObject *callbacks) {
+static PyObject *bind_method(PyMethodDef *method, PyObject *callbacks) {
     if (!IS(callbacks, CALLBACKS) || !IS(SLOT(callbacks, state), STATE))
         return PyErr_Format(PyExc_TypeError, "%R is no Callbacks with a State", callbacks);
-    return PyCFunction_NewEx(&step_method, callbacks, NULL);
+    return PyCFunction_NewEx(method, callbacks, NULL);
+}
+
+static PyObject *make_step(PyObject *module, PyObject *callbacks) {
+    return bind_method(&step_method, callbacks);
 }
 
 static PyObject *call_in_flight(PyObject *module, PyObject *nothing) {
     return PyLong_FromLongLong(start_in_flight);
 }
+
+#include "_vector_step.h"
 
 static int find_slot(PyObject *type, const char *name, Py_ssize_t *offset) {
     PyMemberDef *member = PyType_Check(type) ? PyType_GetSlot((void *)type, Py_tp_members) : NULL;
@@ -407,8 +421,8 @@ static PyObject *bind(PyObject *module, PyObject *const *args, Py_ssize_t count)
         Py_XDECREF(old);
     }
     const Array *sample = (Array *)bound[INDICES];
-    return Py_BuildValue("nniNN", (Py_ssize_t)sizeof(CallRow), (Py_ssize_t)sizeof(FrameRow),
-                         sample->ndim, PyLong_FromVoidPtr(sample->data),
+    return Py_BuildValue("iiiiNN", (int)sizeof(CallRow), (int)sizeof(FrameRow),
+                         (int)sizeof(EpisodeRow), sample->ndim, PyLong_FromVoidPtr(sample->data),
                          PyLong_FromVoidPtr(sample->dtype));
 }
 
@@ -416,6 +430,8 @@ static PyMethodDef functions[] = {
     {"bind", (PyCFunction)(void (*)(void))bind, METH_FASTCALL, NULL},
     {"call_in_flight", call_in_flight, METH_NOARGS, NULL},
     {"make_step", make_step, METH_O, NULL},
+    {"make_vector_step", make_vector_step, METH_O, NULL},
+    {"record_vector_step", (PyCFunction)(void (*)(void))record_vector_step, METH_FASTCALL, NULL},
     {NULL},
 };
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_accelerator", NULL, -1, functions};

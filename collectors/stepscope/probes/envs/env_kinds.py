@@ -198,6 +198,17 @@ def unpack_step(result: Any) -> tuple[Any, Any, Any, Any]:
     return result[0], result[1], result[2], False
 
 
+def is_time_limit(info: Any) -> bool:
+    """Whether one env's info says that its end was a truncation, as Stable-Baselines3's do."""
+    return isinstance(info, (dict, Mapping)) and bool(info.get("TimeLimit.truncated"))
+
+
+def time_outs(result: Any) -> Any:
+    """Returns which ends of a step with one end flag are truncations, as rsl_rl says; or None."""
+    has_one_flag = type(result) is tuple and len(result) == 4 and type(result[3]) is dict
+    return result[3].get("time_outs") if has_one_flag else None
+
+
 def as_truncated(result: Any) -> Any:
     """Returns a step's result with the episode cut short; None if its API cannot say so."""
     if type(result) is tuple and len(result) == 5:

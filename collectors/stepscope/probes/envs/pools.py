@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,10 @@ class PoolProbe(VectorProbe):
         self._everyone = np.arange(self._size)
         return super().open(recorder)
 
+    def methods(self) -> dict[str, Callable[..., Any]]:
+        # The C's own `step` would not look whose the rows are.
+        return {**super().methods(), "step": self.step}
+
     def async_reset(self, *args: Any, **kwargs: Any) -> Any:
         return self.call(schema.RESET, self.env.async_reset, args, kwargs, self._record_async_reset)
 
@@ -60,9 +64,25 @@ class PoolProbe(VectorProbe):
         ids = is_alive = None
         if type(result) is tuple and len(result) == _RESULTS_WITH_IDS:
             result, (ids, is_alive) = result[:5], result[5:]
-        batch, *values = env_kinds.unpack_step(result)
         info = result[-1] if type(result) is tuple else None
+        if self._rows.state.batch_shape is not None and self._is_of_all(info, ids, is_alive):
+            whole = (*result[:-1], info if type(info) is dict else {})
+            if self._record_natively(whole, start - self._sending_ns, end):
+                self._sending_ns = 0
+                return
+        batch, *values = env_kinds.unpack_step(result)
         self._record(start, end, info, batch, values, ids, is_alive)
+
+    def _is_of_all(self, info: Any, ids: Any, is_alive: Any) -> bool:
+        """Whether a step's result has a row for each env, in order."""
+        if info is None or (is_alive is not None and np.count_nonzero(is_alive) < self._size):
+            return False
+        ids = self._ids(info) if ids is None else ids
+        return ids is None or np.asarray(ids, np.intp).tobytes() == self._everyone.tobytes()
+
+    def _ids(self, info: Any) -> Any:
+        ids = info.get("env_id") if isinstance(info, (dict, Mapping)) else None
+        return env_kinds.latest_pool_ids(self.env) if ids is None else ids
 
     def _record_async_reset(self, result: Any, start: int, end: int) -> None:
         self._await_resets(True)
@@ -73,9 +93,7 @@ class PoolProbe(VectorProbe):
         self._rows.source.cancel()
 
     def _await_resets(self, chosen: Any) -> None:
-        awaited = self._transitions.awaits_reset
-        awaited = np.zeros(self._size, bool) if awaited is None else awaited
-        self._transitions.awaits_reset = awaited | np.asarray(chosen, bool)
+        self._transitions.awaits_reset |= np.asarray(chosen, bool)
 
     def _record(
         self, start: int, end: int, info: Any, batch: Any, values: Any, ids: Any, is_alive: Any
@@ -87,14 +105,12 @@ class PoolProbe(VectorProbe):
             batch = {key: part for key, part in batch._asdict().items() if key not in _ID_FIELDS}
             batch = batch["obs"] if list(batch) == ["obs"] else batch
         elif ids is None:
-            ids = info.get("env_id") if isinstance(info, Mapping) else None
-            ids = env_kinds.latest_pool_ids(self.env) if ids is None else ids
+            ids = self._ids(info)
         ids = self._everyone if ids is None else np.asarray(ids).reshape(-1)
         absent = np.ones(self._size, bool)
         absent[ids] = False if is_alive is None else np.logical_not(is_alive)
         # A reset may leave the last step's reward and flags in the buffers.
-        awaited = self._transitions.awaits_reset
-        unused = absent if awaited is None else absent | awaited
+        unused = absent | self._transitions.awaits_reset
         rewards, terminated, truncated = (self._by_env(one, ids, unused) for one in values)
         is_in_order = np.array_equal(ids, self._everyone)
         self._rows.places = None if is_in_order else self._by_env(np.arange(len(ids)), ids, absent)
@@ -103,6 +119,7 @@ class PoolProbe(VectorProbe):
         self._transitions.step(
             start, end, info, batch, rewards, terminated, truncated, None, absent
         )
+        self._transitions.allow_native(batch)
 
     def _by_env(self, values: Any, ids: Array, unused: Array) -> Array | None:
         if not isinstance(values, np.ndarray) or values.size != len(ids):

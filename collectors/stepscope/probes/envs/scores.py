@@ -8,14 +8,19 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from stepscope.probes.observations import arrays
 from stepscope.probes.observations.source import Source
 from stepscope.store import schema
+from stepscope.store.schema import Array
 
 # Gymnasium and Stable-Baselines3 use the first of each, ManiSkill the second.
 _RETURN_KEYS = ("r", "return")
 _LENGTH_KEYS = ("l", "episode_len")
 _MAX_LENGTH = 2**32 - 1
+# For more envs than this, numpy is quicker than a loop.
+MAX_SEPARATE_SCORES = 4
 
 
 def record_score(source: Source, info: Any, at: int, episode: int) -> None:
@@ -26,8 +31,37 @@ def record_score(source: Source, info: Any, at: int, episode: int) -> None:
     _write(source, statistics, None, at, episode, 0)
 
 
-def record_member_score(source: Source, info: Any, at: int, episode: int, member: int) -> None:
-    """The same for one env of a vector env, whose `info` is a list, or a dict of arrays."""
+def record_member_scores(
+    source: Source, info: Any, at: int, episodes: Array, members: list[int]
+) -> None:
+    """The same for some envs of a vector env, whose `info` is a list, or a dict of arrays."""
+    if len(members) <= MAX_SEPARATE_SCORES or not _write_all(source, info, at, episodes, members):
+        for member in members:
+            _record_member_score(source, info, at, max(episodes.item(member), 0), member)
+
+
+def _write_all(source: Source, info: Any, at: int, episodes: Array, members: list[int]) -> bool:
+    """Writes the scores at once if they are as Gymnasium's vector wrapper gives them."""
+    statistics = _get(info, "episode")
+    columns = _get(statistics, "r"), _get(statistics, "l"), _get(info, "_episode")
+    if _get(info, "final_info") is not None or not all(
+        type(one) is np.ndarray and one.shape == episodes.shape and one.dtype.kind in "fiub"
+        for one in columns
+    ):
+        return False
+    chosen = np.array(members)
+    chosen = chosen[columns[2][chosen] != 0]
+    if len(chosen):
+        rows, lengths = source.scores.next_rows(len(chosen)), columns[1][chosen]
+        rows["start"], rows["score"], rows["member"] = at, columns[0][chosen], chosen
+        rows["episode"] = np.maximum(episodes[chosen], 0)
+        rows["length"] = np.where((lengths > 0) & (lengths <= _MAX_LENGTH), lengths, 0)
+        rows["kind"] = schema.ROW
+        source.scores.commit(len(chosen))
+    return True
+
+
+def _record_member_score(source: Source, info: Any, at: int, episode: int, member: int) -> None:
     for holder in (_get(info, "final_info"), info):
         try:
             if isinstance(holder, Mapping):

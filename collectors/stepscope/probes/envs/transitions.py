@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from stepscope.probes.envs import scores
+from stepscope.probes.envs import env_kinds, scores
 from stepscope.probes.envs.env_kinds import DISABLED, NEXT_STEP, SAME_STEP
-from stepscope.probes.envs.vector_rows import Outcome, VectorRows
+from stepscope.probes.envs.vector_rows import MemberRows, Outcome, VectorRows
 from stepscope.probes.observations import arrays
 from stepscope.store.schema import Array
 
@@ -29,8 +30,10 @@ class Transitions:
         self._just_ended: Array | None = None
         # The first resets under a guess, which wait for the next call to bear it out.
         self._held: tuple[int, int, Any, Array] | None = None
-        self.awaits_reset: Array | None = None  # The next result of these envs is a reset's.
+        self.awaits_reset = rows.state.awaits_reset
         rows.ends_at_reset = mode == DISABLED
+        # Under a guess the ends are left to Python, which may learn better from them.
+        rows.state.on_ends = None if mode is None else self._on_native_ends
 
     def reset(self, start: int, end: int, batch: Any, mask: Any = None, ids: Any = None) -> None:
         """Writes a reset of the envs in `mask`, or with these `ids`, or else of all."""
@@ -41,9 +44,30 @@ class Transitions:
             self._mode, self._is_guess, self._held = DISABLED, False, None
             self._rows.ends_at_reset = True
         self._write_held(chosen)
-        if self.awaits_reset is not None:
-            self.awaits_reset = self.awaits_reset & ~chosen
+        self.awaits_reset[chosen] = False
         self._rows.record(start, end, batch, None, chosen)
+        self.allow_native(batch)
+
+    def allow_native(self, batch: Any) -> None:
+        """Lets the C take the next steps if their batch is like this, and no guess is at stake."""
+        state = self._rows.state
+        state.is_same_step, state.is_next_step = self._mode == SAME_STEP, self._mode == NEXT_STEP
+        is_undecided = self._is_guess and self._just_ended is not None
+        self._rows.allow_native(None if is_undecided else batch)
+
+    def _on_native_ends(
+        self, result: tuple[Any, ...], members: list[int], start: int, end: int
+    ) -> list[tuple[int, int, bool]]:
+        """Writes the scores of the envs that ended, for the C. Returns, if there is any to give,
+        each one's final hash, its flags and whether it timed out."""
+        info, rows = result[-1], self._rows
+        if scores.may_hold_scores(info):
+            rows.record_scores(info, end, members)
+        time_outs = env_kinds.time_outs(result)
+        is_cut = self._time_outs(info, members, time_outs)
+        if self._mode == SAME_STEP and type(rows) is MemberRows:
+            return [(*rows.observe_final(one, start, info), one in is_cut) for one in members]
+        return [(0, 0, one in is_cut) for one in members] if is_cut else []
 
     def step(
         self,
@@ -69,15 +93,24 @@ class Transitions:
         is_over = outcome.terminated | outcome.truncated
         any_is_over = bool(np.count_nonzero(is_over))
         if any_is_over:
-            self._mark_time_outs(outcome, is_over, time_outs)
+            members = is_over.nonzero()[0].tolist()
+            if is_cut := list(self._time_outs(info, members, time_outs)):
+                outcome.terminated, outcome.truncated = (
+                    outcome.terminated.copy(), outcome.truncated.copy()
+                )  # fmt: skip
+                outcome.terminated[is_cut], outcome.truncated[is_cut] = False, True
             if scores.may_hold_scores(info):
-                self._rows.record_scores(info, end, is_over)
-        self._just_ended = ended = is_over if any_is_over else None
-        resets, self.awaits_reset = self.awaits_reset, ended if self._mode == NEXT_STEP else None
-        outcome.skipped = resets
+                self._rows.record_scores(info, end, members)
+        self._just_ended = is_over if any_is_over else None
+        awaited = self.awaits_reset
+        outcome.skipped = resets = awaited.copy() if np.count_nonzero(awaited) else None
+        if any_is_over or resets is not None:
+            awaited[:] = is_over if self._mode == NEXT_STEP else False
         if absent is not None:
-            self.awaits_reset = _union(self.awaits_reset, _within(resets, absent))
-            resets = _within(resets, ~absent)
+            if resets is not None:
+                awaited |= resets & absent
+                resets &= ~absent
+                resets = resets if resets.any() else None
             outcome.skipped = skipped = absent if resets is None else absent | resets
             if skipped.all():
                 return self._rows.record(start, end, batch, None, resets)
@@ -86,7 +119,7 @@ class Transitions:
             if self._is_untried:
                 self._held = start, end, arrays.to_host(batch, copy=True), is_over
             else:
-                resets = _union(resets, is_over)
+                resets = is_over if resets is None else resets | is_over
         return self._rows.record(start, end, batch, outcome, resets)
 
     def _write_held(self, except_for: Array | None) -> None:
@@ -95,18 +128,11 @@ class Transitions:
             resets = resets if except_for is None else resets & ~except_for
             self._rows.record_late_resets(start, end, batch, resets)
 
-    def _mark_time_outs(self, outcome: Outcome, is_over: Array, time_outs: Any) -> None:
-        """Tells truncation from termination under the APIs that have one flag for both."""
-        info = outcome.info
+    def _time_outs(self, info: Any, members: list[int], time_outs: Any) -> Collection[int]:
+        """Returns those of the envs that ended which timed out, where the API has one flag."""
         if isinstance(info, (list, tuple)) and len(info) == self._size:
-            time_outs = np.zeros(self._size, bool)
-            for member in is_over.nonzero()[0].tolist():
-                if isinstance(info[member], Mapping) and info[member].get("TimeLimit.truncated"):
-                    time_outs[member] = True
-        if time_outs is not None:
-            is_cut = self._flags(time_outs) & is_over
-            outcome.terminated = outcome.terminated & ~is_cut
-            outcome.truncated = outcome.truncated | is_cut
+            return {one for one in members if env_kinds.is_time_limit(info[one])}
+        return () if time_outs is None else set(compress(members, self._flags(time_outs)[members]))
 
     def _chosen(self, mask: Any, ids: Any) -> Array | None:
         ids = None if ids is None else self._to_array(ids)
@@ -132,12 +158,3 @@ class Transitions:
         if isinstance(values, (list, tuple, range)):
             return None if any(map(arrays.is_on_device, values[:1])) else np.array(values)
         return arrays.to_array(values, self._rows.source.options.copy_gpu)
-
-
-def _union(one: Array | None, other: Array | None) -> Array | None:
-    return other if one is None else one if other is None else one | other
-
-
-def _within(mask: Array | None, other: Array) -> Array | None:
-    both = None if mask is None else mask & other
-    return both if both is not None and both.any() else None

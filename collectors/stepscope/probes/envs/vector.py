@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from stepscope.probes.envs import env_kinds
+from stepscope.probes.envs import accelerator, env_kinds
 from stepscope.probes.envs.probe import Probe
 from stepscope.probes.envs.transitions import Transitions
 from stepscope.probes.envs.vector_rows import BatchRows, MemberRows
@@ -39,6 +39,18 @@ class VectorProbe(Probe):
         self._reset_ids: Any = None
         self._is_batched = size > MAX_ENVS_WITH_STEP_ROWS
         self.rows_per_call = 1 if self._is_batched else 2 * size
+        self._native = None if self._has_privileged else accelerator.load()
+        self._fast = accelerator.State()
+        self._fast.size = self.rows_per_call * schema.CALL_BYTES
+
+    def methods(self) -> dict[str, Callable[..., Any]]:
+        """Returns the methods for the proxy. With the accelerator, `step` is its own."""
+        methods = {name: getattr(self, name) for name in self.intercepted}
+        if self._native is not None:
+            functions = self.step, self._finish_unusual, self.record_failure
+            callbacks = accelerator.Callbacks(self.env, self._fast, *functions)
+            methods["step"] = self._native.make_vector_step(callbacks)
+        return methods
 
     def open(self, recorder: Recorder) -> Source:
         workers = [getattr(worker, "pid", None) for worker in env_kinds.worker_processes(self.env)]
@@ -48,6 +60,7 @@ class VectorProbe(Probe):
         self._queue = DeviceQueue(source, self._size)  # first, so that it is the first to close
         self._rows = (BatchRows if self._is_batched else MemberRows)(source, self._size, self.guard)
         self._transitions = Transitions(self._rows, self._size, self._mode)
+        self._fast.vector = self._rows.state
         self.pending_start = 0
         return source
 
@@ -111,22 +124,41 @@ class VectorProbe(Probe):
     def record_reset(self, result: Any, start: int, end: int) -> None:
         batch = env_kinds.observation_of_reset(self.env, result, is_vector=True)
         write = functools.partial(self._transitions.reset, start, end)
+        self._rows.allow_native(None)
         if not self._queue.put(write, batch, self._reset_mask, self._reset_ids):
             write(arrays.to_host(batch, self.options.copy_gpu), self._reset_mask, self._reset_ids)
 
     def record_step(self, result: Any, start: int, end: int) -> None:
+        if not self._record_natively(result, start, end):
+            self._record_in_python(result, start, end)
+
+    def _record_natively(self, result: Any, start: int, end: int) -> bool:
+        """Has the C write a step that was timed here, and returns whether it did."""
+        self._fast.writer = None if self.outer else self._rows.source.calls
+        native = self._native
+        return native is not None and native.record_vector_step(
+            self._rows.state, result, start, end
+        )
+
+    def _finish_unusual(self, result: Any, start: int, end: int, error: Exception | None) -> Any:
+        """Takes a step that the C has timed, and could not write."""
+        if error is not None:
+            session.disable(error)
+        return self.finish_call(self._rows.source, self._record_in_python, result, start, end)
+
+    def _record_in_python(self, result: Any, start: int, end: int) -> None:
         if self._has_privileged and type(result) is tuple and len(result) == 5:
             result = result[0], *result[2:]
         batch, rewards, terminated, truncated = env_kinds.unpack_step(result)
         info = result[-1] if isinstance(result, tuple) and len(result) > 3 else None
-        time_outs = info.get("time_outs") if truncated is False and type(info) is dict else None
-        values = rewards, terminated, truncated, time_outs
+        values = rewards, terminated, truncated, env_kinds.time_outs(result)
         if type(batch) is not np.ndarray or type(rewards) is not np.ndarray or self._queue.pending:
             write = functools.partial(self._transitions.step, start, end, None)
             if self._queue.put(write, batch, *values):
-                return
+                return self._rows.allow_native(None)
             batch = arrays.to_host(batch, self.options.copy_gpu)
         self._transitions.step(start, end, info, batch, *values)
+        return None if self._native is None else self._transitions.allow_native(batch)
 
     def _save_selection(self, kwargs: dict[str, Any]) -> None:
         """Saves which envs a reset is for. It must precede the call, which may take that out."""

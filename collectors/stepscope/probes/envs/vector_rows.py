@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stepscope.probes.envs import env_kinds, scores
+from stepscope.probes.envs import accelerator, env_kinds, scores
 from stepscope.probes.envs.anomalies import AnomalyGuard
 from stepscope.probes.envs.env_kinds import UNKNOWN
 from stepscope.probes.observations import arrays
@@ -45,8 +45,8 @@ class VectorRows:
         self.ends_at_reset = False  # An env may be stepped on after its end.
         self._size = size
         self._guard = guard
-        self._episodes = np.full(size, -1, np.int64)
-        self._steps = np.zeros(size, np.int64)
+        self.state = accelerator.VectorState(source, size)
+        self._episodes, self._steps = self.state.episodes, self.state.steps
         self._everyone = np.arange(size)
         self._tracks: dict[int, Track] = {}
         self._slow_calls_left = SLOW_FIRST_CALLS
@@ -64,6 +64,19 @@ class VectorRows:
         """Writes resets that were within the last call."""
         raise NotImplementedError
 
+    def allow_native(self, batch: Any) -> None:
+        """Lets the C take the steps with a batch like this, if they need no more than it does."""
+        is_plain = self._has_plain_layout(batch) and not self._has_unstarted
+        is_possible = is_plain and self.places is None and self.source.calls.mapped
+        self.state.accept(batch if is_possible and len(batch) == self._size else None)
+
+    def observe_final(self, member: int, start: int, info: Any) -> tuple[int, int]:
+        """Returns the hash and flags of an episode's last observation, which is in `info`."""
+        track, final = self.track(member), env_kinds.final_observation(info, member)
+        # Wrappers that reshape the batch often leave the final observation as it was.
+        digest = track.observe(final if track.observation.fits(final) else UNKNOWN, start)
+        return digest, track.flags
+
     def track(self, member: int) -> Track:
         """Returns one env's track, at its current episode and step."""
         track = self._tracks.get(member)
@@ -72,11 +85,9 @@ class VectorRows:
         track.episode, track.step = self._episodes.item(member), self._steps.item(member)
         return track
 
-    def record_scores(self, info: Any, at: int, is_over: Array) -> None:
+    def record_scores(self, info: Any, at: int, members: list[int]) -> None:
         """Writes the scores of the episodes that end with a step, before that step is recorded."""
-        for member in is_over.nonzero()[0].tolist():
-            episode = max(self._episodes.item(member), 0)
-            scores.record_member_score(self.source, info, at, episode, member)
+        scores.record_member_scores(self.source, info, at, self._episodes, members)
 
     def _advance(self, outcome: Outcome) -> None:
         stepped = True if outcome.skipped is None else ~outcome.skipped
@@ -96,9 +107,7 @@ class VectorRows:
         """Returns the hash and flags of an env's observation. With no outcome, it is a reset's."""
         track = self.track(member)
         if outcome and outcome.replaced is not None and outcome.replaced[member]:
-            final = env_kinds.final_observation(outcome.info, member)
-            # Wrappers that reshape the batch often leave the final observation as it was.
-            digest = track.observe(final if track.observation.fits(final) else UNKNOWN, start)
+            digest, _ = self.observe_final(member, start, outcome.info)
         elif type(batch) is Sample:
             digest, track.flags, track.start = 0, 0, start
             if batch.frames and member < self.source.frame_members:
@@ -112,21 +121,16 @@ class VectorRows:
             self._guard.check(track, 0.0 if rewards is None else rewards.item(member))
         return digest, track.flags
 
-    def _is_plain(self, batch: Any) -> bool:
-        """Whether the batch is one array of finite numbers, with no image and no surprise."""
-        if (
-            self._slow_calls_left
-            or type(batch) is not np.ndarray
-            or batch.shape != self._plain_shape
-        ):
-            return False
-        return self._guard is None and not arrays.non_finite_flags(batch)
+    def _has_plain_layout(self, batch: Any) -> bool:
+        """Whether the batch is one array of numbers, with no image and no surprise."""
+        is_known = not self._slow_calls_left and self._guard is None
+        return is_known and type(batch) is np.ndarray and batch.shape == self._plain_shape
 
     def _learn_batch(self, batch: Any) -> None:
         if self._slow_calls_left:
             self._slow_calls_left -= 1
             self._plain_shape = None
-            is_matrix = type(batch) is np.ndarray and batch.dtype.kind in "fiub" and batch.ndim > 1
+            is_matrix = type(batch) is np.ndarray and batch.dtype.kind in "fiub" and batch.ndim > 0
             self._has_images = any(track.images for track in self._tracks.values())
             if is_matrix and self.places is not None:  # The envs with frames may be yet to come.
                 self._has_images |= ImageLayout.of(batch[0]) is not None
@@ -142,8 +146,9 @@ class MemberRows(VectorRows):
         self, start: int, end: int, batch: Any, outcome: Outcome | None, resets: Array | None
     ) -> None:
         hashes = None
-        if self._is_plain(batch):
-            hashes = np.fromiter(map(hash_of, np.ascontiguousarray(batch)), np.uint64, len(batch))
+        if self._has_plain_layout(batch) and not arrays.non_finite_flags(batch):
+            each = np.ascontiguousarray(batch if batch.ndim > 1 else batch[:, None])
+            hashes = np.fromiter(map(hash_of, each), np.uint64, len(batch))
             hashes = hashes if self.places is None else hashes[self.places]
         if outcome is not None:
             self._advance(outcome)
@@ -229,12 +234,10 @@ class BatchRows(VectorRows):
 
     def __init__(self, source: Source, size: int, guard: AnomalyGuard | None) -> None:
         super().__init__(source, size, guard)
-        self._returns = np.zeros(size)
-        self._starts = np.zeros(size, np.int64)
-        self._is_running = np.zeros(size, bool)
+        self.state.episode_writer = source.episodes
+        self._returns, self._starts = self.state.returns, self.state.starts
+        self._is_running = self.state.is_running
         self._flags = 0
-        self._resets, self._batches = -1, 0
-        self._last_end = 0
         self._last_flags = np.zeros((2, size), bool)  # terminated and truncated, if `ends_at_reset`
         source.on_close.append(lambda: self._end_episodes(self._is_running.nonzero()[0], None))
 
@@ -245,12 +248,12 @@ class BatchRows(VectorRows):
         reward, transitions = math.nan, 0
         starting = None if resets is None else resets.nonzero()[0]
         if outcome is None:
-            self._resets, self._batches = self._resets + 1, 0
+            self.state.resets, self.state.batches = self.state.resets + 1, 0
             if starting is not None:
                 self._end_episodes(starting[self._is_running[starting]], None)
         else:
             flags |= self._step(start, end, batch, outcome)
-            skipped = 0 if outcome.skipped is None else np.count_nonzero(outcome.skipped)
+            skipped = 0 if outcome.skipped is None else int(np.count_nonzero(outcome.skipped))
             transitions = self._size - skipped
             if outcome.rewards is not None:
                 reward = float(outcome.rewards.sum())
@@ -260,15 +263,18 @@ class BatchRows(VectorRows):
         flags |= _batch_flags(batch)
         flags |= schema.NO_REWARD if outcome is None or outcome.rewards is None else 0
         self.source.calls.append(
-            start, end, reward, 0, self._resets, self._batches, transitions, flags, False, False,
-            schema.RESET if outcome is None else schema.STEP,
+            start, end, reward, 0, self.state.resets, self.state.batches, transitions, flags,
+            False, False, schema.RESET if outcome is None else schema.STEP,
         )  # fmt: skip
-        self._last_end = end
+        self.state.last_end = end
         self._learn_batch(batch)
 
     def record_late_resets(self, start: int, end: int, batch: Any, resets: Array) -> None:
         self._begin_episodes(resets.nonzero()[0], start, end)
         self._check_frames(start, batch, None, resets, True)
+
+    def allow_native(self, batch: Any) -> None:
+        super().allow_native(None if self.ends_at_reset or self._flags else batch)
 
     def _begin_episodes(self, members: Array, start: int, end: int) -> None:
         self._restart(members, end)
@@ -279,10 +285,10 @@ class BatchRows(VectorRows):
 
     def _step(self, start: int, end: int, batch: Any, outcome: Outcome) -> int:
         """Moves every episode on, and returns the flags of the observations."""
-        if self._resets < 0:  # watched after its first reset
-            self._resets, self._starts[:], self._is_running[:] = 0, start, True
-        self._batches += 1
-        self._last_end = end
+        if self.state.resets < 0:  # watched after its first reset
+            self.state.resets, self._starts[:], self._is_running[:] = 0, start, True
+        self.state.batches += 1
+        self.state.last_end = end
         self._advance(outcome)
         if outcome.rewards is not None:
             self._returns += outcome.rewards
@@ -310,7 +316,7 @@ class BatchRows(VectorRows):
             return
         rows = self.source.episodes.next_rows(len(members))
         rows["start"] = starts = self._starts[members]
-        rows["end"] = self._last_end if outcome else np.maximum(starts, self._last_end)
+        rows["end"] = self.state.last_end if outcome else np.maximum(starts, self.state.last_end)
         rows["reward"] = self._returns[members]
         rows["episode"] = self._episodes[members]
         rows["length"] = self._steps[members]
