@@ -60,6 +60,12 @@ def _patch_sb3(module: ModuleType) -> None:
     sb3_launched.patch(module)
 
 
+def _patch_torchrl(module: ModuleType) -> None:
+    from stepscope.probes.envs import torchrl  # It imports numpy.
+
+    torchrl.watch_all(settings.watch_options(), env_hooks.thread)
+
+
 def _patch_loader(module: ModuleType) -> None:
     from stepscope.integrations import torch_loader  # It imports numpy.
 
@@ -75,6 +81,7 @@ _PATCHES: dict[str, Callable[[ModuleType], None]] = {
     "ray": ray_teardown.announce,
     "ray.tune": ray_tune.patch,
     "torch.utils.data.dataloader": _patch_loader,
+    "torchrl.envs.common": _patch_torchrl,
     "torch.utils.tensorboard.writer": loggers.patch_summary_writer,
     "tensorboardX.writer": loggers.patch_summary_writer,
     "wandb": loggers.patch_wandb,

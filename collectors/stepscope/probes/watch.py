@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 from stepscope import settings
 from stepscope.errors import UsageError, warn_once
-from stepscope.probes.envs import env_kinds, fast_path
+from stepscope.probes.envs import env_kinds, fast_path, gymnax, torchrl
 from stepscope.probes.envs.agents import AgentsProbe
 from stepscope.probes.envs.anomalies import ACTIONS, Reaction
 from stepscope.probes.envs.manual import Stream
@@ -77,6 +77,9 @@ def watch(
     if copy_gpu is not _COPY_GPU:
         given["copy_gpu"] = copy_gpu
     try:
+        if torchrl.is_torchrl(env):
+            torchrl.watch(env, given)
+            return env
         if not isinstance(env, Watched):
             options = _default_options(env)
             return cast(Env, _wrap(env, dataclasses.replace(options, **given)))
@@ -137,6 +140,9 @@ def can_truncate(env: Any) -> bool:
 
 
 def _wrap(env: Any, options: Options) -> Any:
+    if gymnax.is_functional(env):
+        functional = gymnax.GymnaxProbe(env, options)
+        return make_proxy(Watched, functional, {"reset": functional.reset, "step": functional.step})
     size, agents = env_kinds.vector_size(env), env_kinds.parallel_agents(env)
     if size is None and not agents:
         single = SingleProbe(env, options)

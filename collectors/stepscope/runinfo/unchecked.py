@@ -28,7 +28,7 @@ _SENTENCES = {
     "too_deep": "Observations of {envs}{keys} hold themselves or are nested too deeply, so they"
     f" were not hashed or checked. {_AS_ARRAYS}",
     "traced": "Calls of {envs} ran inside code that JAX compiled, and were not recorded or checked."
-    " Step the env outside `jit`, `vmap` and `scan`, or pass their results to `stepscope.stream`.",
+    " Step the env outside `jit` and `scan`, or pass their results to `stepscope.stream`.",
     "frame_envs": "Frames were checked in only the first {checked} of the {members} envs of {envs}."
     " Pass `frame_envs={members}` to `watch`, or `--frame-envs {members}` to `stepscope run`.",
     "batched": "The {members} envs of {envs} are recorded as one batch, so each env's observations"

@@ -52,6 +52,16 @@ def _class_names(env: Any) -> set[str]:
 
 def default_name(env: Any) -> str:
     innermost = _layers(env)[-1]
+    for _ in range(_MAX_WRAPPER_DEPTH):  # The wrappers of dm_env and gymnax hide what they wrap.
+        inner = _own(innermost, "_env")
+        inner = _own(innermost, "_environment") if inner is None else inner
+        if not hasattr(type(inner), "step") or hasattr(_own(innermost, "spec"), "id"):
+            break
+        innermost = _layers(inner)[-1]
+    task = _own(innermost, "_task")
+    if task is not None and _own(innermost, "_physics") is not None:  # dm_control
+        package, _, domain = type(task).__module__.rpartition(".")
+        return domain if package == "dm_control.suite" else type(task).__name__
     identifier = getattr(_own(innermost, "spec"), "id", None)
     if isinstance(identifier, str):
         return identifier.rpartition("/")[2]

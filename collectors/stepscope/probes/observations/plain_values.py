@@ -13,6 +13,7 @@ from stepscope.store.schema import Array
 
 UNKNOWN = object()  # an observation that was not given
 TYPES = frozenset((dict, tuple, list, float, int, bool, str, bytes, type(None), np.ndarray))
+_BUILT_IN: tuple[Any, ...] = (tuple, list, float, int, bytes)  # whose subclasses are converted
 
 # A mapping may be endless, and a dict whose keys keep changing must not make the recorder grow.
 MAX_ENTRIES = 512
@@ -26,7 +27,7 @@ def convert(value: Any, copy_gpu: bool) -> Any:
     try:
         if isinstance(value, Mapping):
             return dict(itertools.islice(value.items(), MAX_ENTRIES + 1))
-        for kind in (tuple, list, float, int, bytes):
+        for kind in _BUILT_IN:
             if isinstance(value, kind):
                 return kind(value)
         if isinstance(value, str):

@@ -1,0 +1,173 @@
+"""Records a functional JAX env, as gymnax's: its calls take a key and a state, and return one."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import sys
+import threading
+from typing import Any
+
+from stepscope.probes.envs import env_kinds
+from stepscope.probes.envs.probe import Probe
+from stepscope.probes.envs.translated import MAX_BATCH_SIZES, Batch, One, Step
+from stepscope.probes.observations import arrays
+from stepscope.probes.observations.source import Options
+from stepscope.probes.process import session
+from stepscope.store import schema
+from stepscope.system import now
+
+
+class _Thread(threading.local):
+    is_in_call = False
+
+
+_thread = _Thread()
+
+
+def is_functional(env: Any) -> bool:
+    """Whether `step` is `step(key, state, action, params)`, under whatever names."""
+    if "jax" not in sys.modules:
+        return False
+    try:
+        names = list(inspect.signature(env.step).parameters)
+    except (AttributeError, TypeError, ValueError):
+        return False
+    return len(names) >= 3 and "state" in names[1]
+
+
+class _TracedError(Exception):
+    """A value is a placeholder, for which JAX is compiling or differentiating."""
+
+
+class GymnaxProbe(Probe):
+    """Records calls after they return, since only the result tells whether it holds values.
+
+    Each size of batch that `vmap` gives has its own streams.
+    """
+
+    intercepted = ("reset", "step")
+
+    def __init__(self, env: Any, options: Options) -> None:
+        self._probes: dict[int | None, One | Batch] = {}
+        super().__init__(env, options)
+
+    def configure(self, options: Options) -> None:
+        self.options = options
+        for probe in self._probes.values():
+            probe.configure(options)
+
+    def reset(self, *args: Any, **kwargs: Any) -> Any:
+        return self._call(schema.RESET, self.env.reset, args, kwargs)
+
+    def step(self, *args: Any, **kwargs: Any) -> Any:
+        return self._call(schema.STEP, self.env.step, args, kwargs)
+
+    def _call(self, kind: int, method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if _thread.is_in_call:  # Of two watches on an env, the outer counts.
+            return method(*args, **kwargs)
+        start, _thread.is_in_call = now(), True
+        try:
+            result = method(*args, **kwargs)
+        finally:
+            _thread.is_in_call = False
+        return self._record(kind, result, start, (args, kwargs))
+
+    def _record(self, kind: int, result: Any, start: int, given: Any) -> Any:
+        probe = None
+        with session.suppress_errors():
+            try:
+                size, step = _values_of(_unpack(kind, result), given, self.options.copy_gpu)
+            except _TracedError:
+                self._note_traced()
+            else:
+                probe = self._probe_for(size)
+        if probe is None:
+            return result
+        end = now()
+
+        def write(*_: object) -> None:
+            if kind == schema.RESET:
+                probe.put_reset(step.observation, None, start, end)
+            else:
+                probe.put_step(step, start, end)
+
+        return probe.call(kind, lambda: result, (), {}, write)
+
+    def _probe_for(self, size: int | None) -> One | Batch | None:
+        if size not in self._probes and len(self._probes) < MAX_BATCH_SIZES:
+            options, mode = self.options, env_kinds.SAME_STEP
+            self._probes[size] = One(options, mode) if size is None else Batch(options, mode, size)
+        return self._probes.get(size)
+
+    def _note_traced(self) -> None:
+        """Also ends the streams, so that the silence while compiled code runs is no stall."""
+        if not self._probes and (first := self._probe_for(None)):
+            first.call(schema.OTHER, lambda: None, (), {}, None)  # opens a source, to bear the note
+        for probe in self._probes.values():
+            if probe.source is not None and probe.source.is_open:
+                probe.source.note_unchecked("traced")
+                probe.source.close()
+
+
+def _unpack(kind: int, result: Any) -> Step:
+    if type(result) is not tuple or len(result) not in ((2,) if kind == schema.RESET else (5, 6)):
+        return Step(result, None, False, False)
+    if kind == schema.RESET:
+        return Step(result[0], None, False, False)
+    observation, _, reward, *flags, info = result
+    final = info.get("final_observation") if isinstance(info, dict) else None
+    return Step(observation, reward, flags[0], flags[1] if len(flags) == 2 else False, final)
+
+
+def _values_of(step: Step, given: Any, copy_gpu: bool) -> tuple[int | None, Step]:
+    """Returns the number of envs under `vmap`, else None, and the values with one axis for them."""
+    jax = sys.modules["jax"]
+    leaves, tree = jax.tree_util.tree_flatten(step)
+    sizes: dict[int, int] = {}
+    for leaf in jax.tree_util.tree_leaves(given):  # A result may be the same for a whole batch.
+        _without_tracers(leaf, sizes)
+    unwrapped = [_without_tracers(leaf, sizes) for leaf in leaves]
+    order = max((maps for _, maps, _ in unwrapped), key=len, default=[])
+    order = [*order, *(one for one in sizes if one not in order)]
+    size = math.prod(sizes.values()) if sizes else None
+    values = []
+    for value, maps, axes in unwrapped:
+        host = arrays.to_array(value, copy_gpu)
+        value = value if host is None else host
+        if size is not None and hasattr(value, "shape"):
+            numpy = sys.modules["numpy"] if host is not None else jax.numpy
+            value = numpy.moveaxis(value, axes, range(len(axes)))
+            shape = value.shape[len(maps) :]
+            # An axis is missing where a value is the same for all envs.
+            value = value.reshape([sizes[one] if one in maps else 1 for one in order] + list(shape))
+            value = numpy.broadcast_to(value, (*(sizes[one] for one in order), *shape))
+            value = value.reshape(size, *shape)
+        values.append(value)
+    step = tree.unflatten(values)
+    final = env_kinds.UNKNOWN if step.final_observation is None else step.final_observation
+    return size, Step(_as_parts(step.observation), *step[1:4], _as_parts(final))
+
+
+def _without_tracers(value: Any, sizes: dict[int, int]) -> tuple[Any, list[int], list[int]]:
+    """Returns the array under `vmap`'s tracers, and the maps over it, and the axis of each."""
+    tracer = sys.modules["jax"].core.Tracer
+    maps: list[int] = []
+    axes: list[int] = []
+    while isinstance(value, tracer):
+        if type(value).__name__ != "BatchTracer":
+            raise _TracedError
+        axis, trace, value = value.batch_dim, id(value._trace), value.val
+        if isinstance(axis, int):
+            axes = [axis, *(one + (one >= axis) for one in axes)]
+            maps.insert(0, trace)
+            sizes[trace] = value.shape[axis]
+    return value, maps, axes
+
+
+def _as_parts(observation: Any) -> Any:
+    """Returns a dataclass of arrays as a dict."""
+    fields = getattr(observation, "__dataclass_fields__", None)
+    if fields is None:
+        return observation
+    return {name: _as_parts(getattr(observation, name)) for name in fields}

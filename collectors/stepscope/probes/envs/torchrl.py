@@ -1,0 +1,294 @@
+"""Records TorchRL's envs by hooks in their classes.
+
+A proxy would see nothing: `rollout` calls the env's own `step`, a transformed env calls `_step` of
+the env inside it, and a collector may add such a layer.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+import operator
+import pickle
+import re
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from stepscope.probes.envs import env_kinds
+from stepscope.probes.envs.translated import MAX_BATCH_SIZES, Batch, One, Step
+from stepscope.probes.observations import arrays
+from stepscope.probes.observations.source import Options
+from stepscope.probes.process import session
+from stepscope.store import schema
+from stepscope.system import now
+
+MODULE = "torchrl.envs.common"
+# These may reset an inner env, which begins no episode that the learner sees.
+_SETUP_METHODS = ("set_seed", "_build_env")
+_METHODS = ("reset", "step", "step_and_maybe_reset", "close", *_SETUP_METHODS)
+_MARK = "_stepscope_watch"
+# Transforms add these counters to an observation. They would hide that the rest is frozen.
+_BOOKKEEPING = ("step_count", "episode_reward", "is_init", "traj_count")
+
+
+class _Thread(threading.local):
+    is_in_call = False  # of a recorded env, so that further calls are of its inner layers
+
+
+_thread: Any = _Thread()
+_probes: dict[int, dict[int | None, One | Batch]] = {}  # by the env's id and its batch's size
+_options_of_all: dict[str, Any] | None = None
+
+
+def is_torchrl(env: Any) -> bool:
+    return isinstance(env, getattr(sys.modules.get(MODULE), "EnvBase", ()))
+
+
+def watch(env: Any, given: dict[str, Any]) -> None:
+    """Records the env, or whichever transformed env around it the program calls."""
+    base = vars(_base(env))
+    base[_MARK] = _Mark({**base[_MARK].given, **given} if _MARK in base else given)
+    for probe in _probes.get(id(env), {}).values():
+        if (options := dataclasses.replace(probe.options, **given)) != probe.options:
+            probe.configure(options)
+
+
+def watch_all(given: dict[str, Any], thread: Any) -> None:
+    """Records every env. `thread.is_in_call` is shared with the hooks of other libraries' envs."""
+    global _options_of_all, _thread
+    _options_of_all, _thread = given, thread
+    _hook_classes()
+
+
+class _Mark:
+    """The options of a watched env. Its pickles and copies carry them, and are watched too."""
+
+    def __init__(self, given: dict[str, Any]) -> None:
+        self.given = given
+        _hook_classes()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        try:
+            pickle.dumps(self.given)
+        except Exception:  # An env that could be pickled stays so, even with a lambda.
+            return _Mark, ({**self.given, "on_anomaly": "warn"},)
+        return _Mark, (self.given,)
+
+
+@functools.cache
+def _hook_classes() -> None:
+    base = sys.modules[MODULE].EnvBase
+
+    def init_subclass(cls: type, /, **kwargs: Any) -> None:
+        super(base, cls).__init_subclass__(**kwargs)
+        _hook_class(cls)
+
+    base.__init_subclass__ = classmethod(init_subclass)
+    family = [base]
+    for cls in family:
+        _hook_class(cls)
+        family += type.__subclasses__(cls)
+
+
+def _hook_class(cls: type) -> None:
+    for name in _METHODS:
+        method = vars(cls).get(name)
+        if isinstance(method, type(_hook_class)) and not hasattr(method, _MARK):
+            setattr(cls, name, _hooked(method, name))
+
+
+def _hooked(method: Callable[..., Any], name: str) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def hook(env: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if sys.modules["torch"].compiler.is_compiling():
+            return method(env, *args, **kwargs)
+        return _call(method, name, env, args, kwargs)
+
+    setattr(hook, _MARK, True)
+    return hook
+
+
+def _call(
+    method: Callable[..., Any], name: str, env: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    call, is_setup = None, name in _SETUP_METHODS
+    if not (_thread.is_in_call or is_setup):
+        with session.suppress_errors():
+            if name == "close":
+                _close(env)
+            elif (given := _options_for(env)) is not None and not _calls_step_itself(env, name):
+                call = _Call(env, name, given, args[0] if args else kwargs.get("tensordict"))
+    if _thread.is_in_call or (call is None and not is_setup):
+        return method(env, *args, **kwargs)
+    _thread.is_in_call = True
+    try:
+        bound = functools.partial(method, env, *args, **kwargs)
+        return bound() if call is None else call.run(bound)
+    finally:
+        _thread.is_in_call = False
+
+
+def _close(env: Any) -> None:
+    for probe in _probes.get(id(env), {}).values():
+        if probe.source is not None:
+            probe.source.close()
+    _probes.get(id(env), {}).clear()
+
+
+def _options_for(env: Any) -> dict[str, Any] | None:
+    base = _base(env)
+    if hasattr(type(base), "async_step_send"):  # A pool's envs are stepped in threads of their own.
+        return None
+    mark: _Mark | None = vars(base).get(_MARK)
+    if mark is not None:
+        return mark.given
+    return None if _is_a(base, "ModelBasedEnvBase") else _options_of_all
+
+
+def _calls_step_itself(env: Any, name: str) -> bool:
+    """Whether the call is made of a `step` and a `reset`, which are better timed apart."""
+    return (
+        name == "step_and_maybe_reset"
+        and type(env).step_and_maybe_reset is sys.modules[MODULE].EnvBase.step_and_maybe_reset
+        and vars(env).get("_compiled_step_and_maybe_reset") is None
+    )
+
+
+class _Call:
+    """One call of an env. Its masks are read first, since the call takes them out of its input."""
+
+    def __init__(self, env: Any, name: str, given: dict[str, Any], data: Any) -> None:
+        self._env, self._name, self._given = env, name, given
+        has_data = hasattr(data, "batch_size")
+        self._shape = tuple((data if has_data and not env.batch_locked else env).batch_size)
+        self._size = math.prod(self._shape) if self._shape else None
+        keys = env.reset_keys if name == "reset" else ["_step"]
+        self._mask = self._flag(data, keys) if has_data else None
+
+    def run(self, method: Callable[[], Any]) -> Any:
+        kind = schema.RESET if self._name == "reset" else schema.STEP
+        base, span = _base(self._env), None
+        # Its first call starts its workers, which the recording must know when it opens.
+        if _is_a(base, "ParallelEnv") and vars(base).get("is_closed", True):
+            start, result = now(), method()
+            method, span = lambda: result, (start, now())
+        probe = None
+        with session.suppress_errors():
+            probe = self._probe(base)
+        if probe is None:
+            return method()
+
+        def record(result: Any, start: int, end: int) -> None:
+            self._record(probe, result, *(span or (start, end)))
+
+        return probe.call(kind, method, (), {}, record)
+
+    def _probe(self, base: Any) -> One | Batch | None:
+        key, size = id(self._env), self._size
+        if key not in _probes:
+            _probes[key] = {}
+            weakref.finalize(self._env, _probes.pop, key, None).atexit = False
+        probes = _probes[key]
+        if size not in probes and size != 0 and len(probes) < MAX_BATCH_SIZES:
+            options = Options(**{"name": _name(base), **self._given})
+            resets_itself = vars(self._env).get("_torchrl_native_autoreset")
+            mode = env_kinds.SAME_STEP if resets_itself else env_kinds.DISABLED
+            workers = vars(base).get("_workers") or ()
+            probes[size] = (
+                One(options, mode) if size is None else Batch(options, mode, size, workers)
+            )
+        return probes.get(size)
+
+    def _record(self, probe: One | Batch, result: Any, start: int, end: int) -> None:
+        if self._name == "reset":
+            return probe.put_reset(self._observation(result), self._mask, start, end)
+        data, following = (result, None) if self._name == "step" else result
+        data = data.get("next")
+        done, terminated = self._end(data, "done"), self._end(data, "terminated")
+        truncated = self._end(data, "truncated")
+        if done is not None and terminated is not None:
+            truncated = done & ~terminated if truncated is None else truncated | done & ~terminated
+        rewards = [self._rows(data, key) for key in self._env.reward_keys]
+        sums = [one.sum(-1) for one in rewards if one is not None]
+        reward = functools.reduce(operator.add, sums) if sums else None
+        observation = self._observation(data)
+        # A collector may ask a parallel env to give each observation only once, as the next input.
+        is_shared = following is not None and not observation
+        observation = self._observation(following) if is_shared else observation
+        probe.put_step(
+            Step(observation, reward, terminated, truncated, stepped=self._mask), start, end
+        )
+        if following is not None and done is not None and done.any():
+            first = env_kinds.UNKNOWN if is_shared else self._observation(following)
+            probe.put_reset(first, done if self._mask is None else done & self._mask, end, end)
+        return None
+
+    def _observation(self, data: Any) -> dict[str, Any]:
+        parts = {}
+        for key in self._env.observation_keys:
+            if _leaf(key) not in _BOOKKEEPING and (value := _get(data, key)) is not None:
+                if len(self._shape) > 1 and hasattr(value, "flatten"):
+                    value = value.flatten(0, len(self._shape) - 1)
+                parts[key if isinstance(key, str) else "/".join(key)] = value
+        return parts
+
+    def _end(self, data: Any, name: str) -> Any:
+        return self._flag(data, [key for key in self._env.done_keys if _leaf(key) == name])
+
+    def _flag(self, data: Any, keys: list[Any]) -> Any:
+        """Returns a flag for each env: its own, or else whether all its agents have theirs."""
+        own = [key for key in keys if isinstance(key, str)]
+        found = [self._rows(data, key) for key in own or keys]
+        flags = [(one != 0).all(-1) for one in found if one is not None]
+        return functools.reduce(operator.and_, flags) if flags else None
+
+    def _rows(self, data: Any, key: Any) -> Any:
+        """Returns an entry with one row for each env; None if it has none such."""
+        value = _get(data, key)
+        if not hasattr(value, "dtype") or tuple(value.shape[: len(self._shape)]) != self._shape:
+            return None
+        return value.reshape(self._size or 1, -1) if math.prod(value.shape) else None
+
+
+def _get(data: Any, key: Any) -> Any:
+    """Returns an entry, as an array if it is on the host."""
+    try:
+        value = data.get(key, None)
+    except Exception:  # Entries of several shapes cannot be stacked. The stack is then unhashable.
+        return _Ragged()
+    array = None if value is None or len(data.batch_size) > 1 else arrays.to_array(value)
+    return value if array is None else array
+
+
+class _Ragged:
+    pass
+
+
+def _leaf(key: Any) -> Any:
+    return key if isinstance(key, str) else key[-1]
+
+
+def _base(env: Any) -> Any:
+    """Returns the env inside all transforms. `getattr` would send a question to each worker."""
+    while True:
+        inner = vars(env).get("base_env", vars(env).get("_modules", {}).get("base_env"))
+        if inner is None or not is_torchrl(inner):
+            return env
+        env = inner
+
+
+def _is_a(env: Any, name: str) -> bool:
+    return any(cls.__name__ == name for cls in type(env).__mro__)
+
+
+def _name(base: Any) -> str:
+    if (inner := vars(base).get("_env")) is not None:
+        return env_kinds.default_name(inner)
+    # A batched env keeps the `repr` of one of its envs: "GymEnv(env=CartPole-v1, ...".
+    described = str(vars(base).get("_dummy_env_str", ""))
+    names = re.match(r"(?:\s*\w+\(\s*env=)*(?:\w+/)?([\w.-]+)", described)
+    return names[1] if names else type(base).__name__
