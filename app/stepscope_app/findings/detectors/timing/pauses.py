@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.store.schema import Array
-from stepscope_app.data import digests, time_split
+from stepscope_app.data import digests, returns, time_split
 from stepscope_app.data.contents import Has
 from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData, cached_until_refresh
@@ -56,6 +56,10 @@ def pauses(data: RunData) -> pd.DataFrame:
     is_open_gap = slow["timer"].isin(timing.GAPS) & (slow["category"] == IRREGULAR)
     for source, gaps in slow[is_open_gap].groupby("source"):
         slow.loc[gaps.index[_is_explained(data, int(source), gaps)], "category"] = EXPLAINED
+    is_open = slow["name"].map(timing.is_between_calls) & (slow["category"] == IRREGULAR)
+    for source, waits_of_source in slow[is_open].groupby("source"):
+        is_evaluation = _holds_evaluation(data, int(source), waits_of_source)
+        slow.loc[waits_of_source.index[is_evaluation], "category"] = EXPLAINED
     for frozen in data.record.events("frozen"):  # The whole machine stood still.
         # A pause that ended sooner was the program's own: then only the monitor stood still.
         thaw = frozen["host"].unix_seconds(frozen["end"])
@@ -164,6 +168,24 @@ def _is_explained(data: RunData, source: int, gaps: pd.DataFrame) -> Array:
     if process.is_interactive:
         explained |= ends - starts >= IDLE_SECONDS
     return explained
+
+
+def _holds_evaluation(data: RunData, source: int, waits: pd.DataFrame) -> Array:
+    """Returns whether evaluation fills each gap or phase. It lasts longer as the agent learns."""
+    episodes = data.episodes()[returns.is_evaluation(data)].sort_values("start")
+    process = data.process_of(source)
+    own = [one.id for one in data.record.streams.values() if one.process is process]
+    episodes = episodes[episodes["stream"].isin(own)]
+    begins, stops = episodes["start"].to_numpy(), episodes["end"].to_numpy()
+    filled = np.zeros(len(waits))
+    for row, (start, end) in enumerate(waits[["start", "end"]].to_numpy()):
+        inside = slice(*np.searchsorted(begins, [start - 1e-6, end]))
+        # The envs of a vector env play at the same time, which must count once.
+        reached = np.maximum.accumulate(np.minimum(stops[inside], end))
+        since = np.maximum(begins[inside], np.concatenate([[start], reached])[:-1])
+        filled[row] = np.maximum(reached - since, 0).sum()
+    is_filled: Array = filled >= EXPLAINED_SHARE * (waits["seconds"] - waits["usual"]).to_numpy()
+    return is_filled & (filled > 0)
 
 
 def _seconds_within(waits: pd.DataFrame, starts: Array, ends: Array) -> Array:
