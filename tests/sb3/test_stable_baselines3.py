@@ -92,3 +92,38 @@ def test_the_recipe_records_each_thing_once(programs, launcher):
     assert (run.steps().step > 0).sum() == 1024
     assert run.phases().name.tolist() == ["rollout", "update"] * 2
     assert (run.metrics().name == "time/total_timesteps").sum() == 2
+
+
+def test_a_fault_in_a_wrapper_of_the_vec_env_is_found(programs):
+    done = programs.run(
+        """
+        from stable_baselines3 import PPO
+        from stable_baselines3.common.env_util import make_vec_env
+        from stable_baselines3.common.vec_env import VecEnvWrapper
+
+        class Spoil(VecEnvWrapper):
+            calls = 0
+
+            def reset(self):
+                return self.venv.reset()
+
+            def step_wait(self):
+                self.calls += 1
+                observations, *rest = self.venv.step_wait()
+                return observations * (float("nan") if self.calls == 5 else 1), *rest
+
+        env = Spoil(make_vec_env("CartPole-v1", 2, seed=0))
+        env.reset()
+        PPO("MlpPolicy", env).learn(100)
+        """,
+        launcher=True,
+    )
+    assert "nan" in done.stderr
+    run = stepscope.open_run()
+    (finding,) = of_kind(run, "non_finite")
+    assert {(one.stream, one.first_step) for one in finding.occurrences} == {
+        ("train/0", 5),
+        ("train/1", 5),
+    }
+    assert finding.evidence["origin"] == "wrappers"
+    assert set(run.steps().stream) == {"train/0", "train/1"}

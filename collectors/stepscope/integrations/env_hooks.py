@@ -50,7 +50,8 @@ class Hook:
 
     def __init__(self, method: Any, name: str, base: type) -> None:
         functools.update_wrapper(self, method)
-        self.method, self.name, self._base = method, name, base
+        self.method, self.name, self.base = method, name, base
+        self.is_needed = False  # The program itself calls it on some env.
         self.bind: Callable[..., Any] = method.__get__
 
     def __get__(self, env: Any, owner: type | None = None) -> Any:
@@ -70,7 +71,7 @@ class Hook:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """cloudpickle saves a script's classes by value. They must load without stepscope."""
-        return _Rehook(self._base), ((self.method, self.name),)
+        return _Rehook(self.base), ((self.method, self.name),)
 
     def _begin_to_follow(self, env: Any) -> Follower | None:
         methods = _hooked.get(type(env))
@@ -79,7 +80,7 @@ class Hook:
         with session.suppress_errors():
             from stepscope.integrations.followed_env import follower_of  # It imports numpy.
 
-            hook_class(type(env), self._base, methods)  # The program may have replaced some.
+            hook_class(type(env), self.base, methods)  # The program may have replaced some.
             return follower_of(env)
         return None
 
@@ -122,18 +123,40 @@ def hook_class(cls: type, base: type, methods: tuple[str, ...] = METHODS) -> Non
     """Hooks each method where the class gets it from, which may be a mixin."""
     _hooked[cls] = tuple(dict.fromkeys((*_hooked.get(cls, ()), *methods)))
     for name in methods:
-        owner = _owner(cls, name)
-        method = None if owner is None else vars(owner)[name]
+        method = _found(cls, name)
         is_method = callable(method) and hasattr(method, "__get__")
         if is_method and not isinstance(method, (Hook, staticmethod)):
             with contextlib.suppress(TypeError, AttributeError):  # a class that is written in C
-                setattr(owner, name, Hook(method, name, base))
+                setattr(_owner(cls, name), name, Hook(method, name, base))
+
+
+def keep_step(cls: type) -> None:
+    """Hooks `step` for good, in a class of which the program itself uses an env."""
+    if isinstance(reset := _found(cls, "reset"), Hook):
+        hook_class(cls, reset.base, ("step",))
+    if isinstance(step := _found(cls, "step"), Hook):
+        step.is_needed = True
+
+
+def spare_step(cls: type) -> None:
+    """Unhooks `step` in the class of an inner wrapper, where it only costs time.
+
+    Its `reset` stays hooked, and tells when the program uses such a wrapper itself.
+    """
+    step = _found(cls, "step")
+    if isinstance(step, Hook) and not step.is_needed and isinstance(_found(cls, "reset"), Hook):
+        setattr(_owner(cls, "step"), step.name, step.method)
 
 
 def is_outermost(hook: Hook, cls: type) -> bool:
     """Whether the hook is the class's own method, and not one that it reaches by `super()`."""
-    owner = _owner(cls, hook.name)
-    return owner is not None and vars(owner)[hook.name] is hook
+    found = _found(cls, hook.name)
+    return (found.method if isinstance(found, Hook) else found) is hook.method
+
+
+def _found(cls: type, name: str) -> Any:
+    owner = _owner(cls, name)
+    return None if owner is None else vars(owner)[name]
 
 
 def _owner(cls: type, name: str) -> type | None:

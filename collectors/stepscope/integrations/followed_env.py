@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import weakref
 from collections.abc import Callable
@@ -51,6 +52,7 @@ class FollowedEnv:
         self._routes: dict[Hook, Callable[..., Any] | None] = {}
         self._outer: Source | None = None  # of a watch that was seen to call this env
         self._wrapper: FollowedEnv | None = None  # the followed env that holds this one
+        self._name: str | None = None
         self._is_decided = self._is_busy = False
         self._hides_inner_calls = True
 
@@ -92,40 +94,59 @@ class FollowedEnv:
 
     def _decide(self, env: Any, first_call: str) -> None:
         """Gives the env a probe, unless the program has a watch of its own around or inside it."""
-        options = settings.watch_options()
-        truncates = options.get("on_anomaly") == "truncate"
-        outer = enclosing_source()
+        env_hooks.keep_step(type(env))
+        truncates = settings.watch_options().get("on_anomaly") == "truncate"
+        outer, inner = enclosing_source(), layers.inside(env)
         # A vector env cannot truncate, so each env inside it keeps a probe that does.
+        self._hides_inner_calls = not truncates or can_truncate(env)
         if outer is not None and not (truncates and outer.members is not None):
             self._outer = outer
+            for probe in self._take_over(inner):
+                probe.give_way_to(outer)
             return
         self._is_decided = True
-        inner = layers.inside(env)
+        if outer is not None and not self._hides_inner_calls:
+            return
         if any(map(layers.is_watched, inner)):
             self._hides_inner_calls = False
             return
         is_copy = first_call.startswith("step") and not any(id(one) in followers for one in inner)
         if is_copy and next(_copies) >= MAX_RECORDED_COPIES:
             return
-        self._hides_inner_calls = not truncates or can_truncate(env)
-        members, name = layers.members(env), None
-        if "name" not in options and members and not getattr(env, "spec", None):
-            name = env_kinds.default_name(members[0])
         thread.is_in_call = True  # The probe is to see the env's own methods.
         try:
-            watched: Any = watch(self._env, name)
+            watched: Any = watch(self._env, self._stream_name(env))
         finally:
             thread.is_in_call = False
         if watched is not self._env:
             self._probe, self._methods = watched._stepscope_probe, watched._stepscope_methods
-            for layer in inner:
-                if (follower := follower_of(layer)) is not None:
-                    follower._give_way_to(self)
+            for probe in self._take_over(inner):
+                watched._stepscope_probe.take_over_from(probe)
 
-    def _give_way_to(self, wrapper: FollowedEnv) -> None:
-        self._wrapper = wrapper
-        if self._probe is not None and wrapper._probe is not None:
-            wrapper._probe.take_over_from(self._probe)
+    def _stream_name(self, env: Any) -> str | None:
+        if "name" in settings.watch_options():
+            return None
+        members = layers.members(env)
+        is_unnamed = members and not getattr(env, "spec", None)
+        return self._name or (env_kinds.default_name(members[0]) if is_unnamed else None)
+
+    def _take_over(self, inner: list[Any]) -> list[Probe]:
+        """Tells the layers beneath that they are inside this env. Returns the probes they had."""
+        probes = []
+        for layer in inner:
+            if (follower := follower_of(layer)) is not None:
+                follower._wrapper = self
+                probes += [] if follower._probe is None else [follower._probe]
+            if self._hides_inner_calls and len(layers.chain(layer)) > 1:
+                env_hooks.spare_step(type(layer))
+        return probes
+
+    def rename(self, name: str) -> None:
+        """Names the env's stream from now on, unless the launcher was given a name."""
+        self._name, probe = name, self._probe
+        if probe and probe.options.name != name and "name" not in settings.watch_options():
+            probe.take_over_from(probe)
+            probe.configure(dataclasses.replace(probe.options, name=name))
 
 
 def follower_of(env: Any) -> FollowedEnv | None:

@@ -1,4 +1,4 @@
-"""Under `stepscope run`: gives each Stable-Baselines3 model a watched VecEnv and the callback.
+"""Under `stepscope run`: names each Stable-Baselines3 model's VecEnv, and gives it the callback.
 
 It also records the model's config, and sets evaluation apart.
 """
@@ -9,22 +9,27 @@ import functools
 from types import ModuleType
 from typing import Any
 
-from stepscope.integrations import sb3_config, sb3_evaluation
+from stepscope.integrations import env_hooks, sb3_config, sb3_evaluation
+from stepscope.integrations.followed_env import follower_of
 from stepscope.integrations.sb3 import StepscopeCallback
 from stepscope.probes.process import session
-from stepscope.probes.watch import Watched, watch
 
 __all__: list[str] = []  # None of it is for users.
 
 
 def patch(module: ModuleType) -> None:
     """Patches `BaseAlgorithm` in SB3's `base_class` module."""
+    env_hooks.hook_family(module.VecEnv)
     algorithm = module.BaseAlgorithm
     wrap_env, init_callback = algorithm._wrap_env, algorithm._init_callback
 
     @functools.wraps(wrap_env)
-    def wrap_and_watch(*args: Any, **kwargs: Any) -> Any:
-        return _watch_innermost(wrap_env(*args, **kwargs))
+    def wrap_and_name(*args: Any, **kwargs: Any) -> Any:
+        env = wrap_env(*args, **kwargs)
+        with session.suppress_errors():
+            if (follower := follower_of(env)) is not None:
+                follower.rename("train")
+        return env
 
     @functools.wraps(init_callback)
     def init_with_ours(self: Any, callback: Any, *args: Any, **kwargs: Any) -> Any:
@@ -38,19 +43,9 @@ def patch(module: ModuleType) -> None:
         ours = [] if any(map(_has_our_callback, callbacks)) else [StepscopeCallback()]
         return init_callback(self, [*callbacks, *ours], *args, **kwargs)
 
-    algorithm._wrap_env = staticmethod(wrap_and_watch)
+    algorithm._wrap_env = staticmethod(wrap_and_name)
     algorithm._init_callback = init_with_ours
     sb3_evaluation.patch()
-
-
-def _watch_innermost(env: Any) -> Any:
-    """Watches the VecEnv below its wrappers, so that a saved VecNormalize holds nothing of ours."""
-    if isinstance(env, Watched):
-        return env
-    if not hasattr(env, "venv"):
-        return watch(env, "train")
-    env.venv = _watch_innermost(env.venv)
-    return env
 
 
 def _has_our_callback(callback: Any) -> bool:

@@ -16,8 +16,8 @@ from stepscope.store.schema import MEMBER_BITS
 _EVALUATION = re.compile(
     r"(?<![A-Za-z])((?i:eval|evaluation|evaluator)|test|val|validation)(?![a-z])"
 )
-# The default name of a vector env whose own process does not know its envs. Their names are better.
-_UNNAMED_VECTOR_ENV = "AsyncVectorEnv"
+# The default names of vector envs whose own process does not know their envs, which name them.
+_UNNAMED_VECTOR_ENVS = ("AsyncVectorEnv", "SubprocVecEnv")
 
 
 @dataclass(eq=False)
@@ -132,7 +132,7 @@ def _hide_inner_watches(
         for outer, pid in zip(by_source[event["source"]], event["workers"]):
             for source in by_process[process.host.folder, pid] if isinstance(pid, int) else ():
                 hide(source, event["time"], outer)
-                if event["name"] == _UNNAMED_VECTOR_ENV:
+                if event["name"] in _UNNAMED_VECTOR_ENVS:
                     for stream in by_source[event["source"]]:
                         stream.group = by_source[source][0].group
     for process in processes:

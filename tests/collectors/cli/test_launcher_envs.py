@@ -83,6 +83,16 @@ play(gym.wrappers.vector.ClipReward(gym.vector.SyncVectorEnv(
 
 play(Skip(stepscope.watch(gym.make("Acrobot-v1"), name="mine")), 4)
 
+seeded = gym.make("CartPole-v1")
+seeded.reset(seed=1)
+play(stepscope.watch(seeded), 2)
+
+seeded = gym.make("Taxi-v4" if "Taxi-v4" in gym.registry else "Taxi-v3")
+seeded.reset(seed=1)
+play(stepscope.watch(Skip(seeded), name="taxi"), 2)
+
+play(gym.make("FrozenLake-v1"), 1)  # Its outermost wrapper was an inner one until now.
+
 class Stepping:
     def step(self, action):
         with concurrent.futures.ThreadPoolExecutor(1) as pool:
@@ -95,7 +105,7 @@ play(Threaded(gym.make("MountainCarContinuous-v0")), 3)
     assert done.returncode == 0, done.stderr
     assert steps_by_stream(run) == {
         "Dots": 30, "Pendulum-v1": 7, "MountainCar-v0/0": 5, "MountainCar-v0/1": 5, "mine": 8,
-        "MountainCarContinuous-v0": 3,
+        "MountainCarContinuous-v0": 3, "CartPole-v1": 2, "taxi": 2, "FrozenLake-v1": 1,
     }  # fmt: skip
 
 
@@ -197,6 +207,9 @@ for spoil in black, frozen, not_finite, cropped:
     [
         ("Spoil(Dots(), spoil)", "wrappers"),
         ("Spoil(Dots(spoil), copied)", "env"),
+        pytest.param(
+            "gym.wrappers.RecordEpisodeStatistics(Dots(spoil))", "env", marks=pytest.mark.slow
+        ),
         pytest.param("stepscope.watch(Spoil(Dots(), spoil))", "wrappers", marks=pytest.mark.slow),
     ],
 )

@@ -20,6 +20,8 @@ from stepscope.system import now
 
 # `gym.make` adds these by itself, and they change no observation.
 _PLAIN_WRAPPERS = ("OrderEnforcing", "PassiveEnvChecker", "TimeLimit")
+# Nor do these, so a fault that is seen through them alone is the env's, with no need to look.
+_MONITORS = ("RecordEpisodeStatistics", "Monitor", "VecMonitor")
 # A wrapper may write into what the env returned. This many values are copied, to tell.
 SAMPLED_VALUES = 1024
 SAMPLED_VALUES_OF_LARGE = 64
@@ -45,6 +47,7 @@ class InnerEnv:
 
     def __init__(self, wrappers: list[str]) -> None:
         self.wrappers = wrappers
+        self.is_only_monitored = all(name in _MONITORS for name in wrappers)
         self._latest: dict[str, tuple[int, list[tuple[str, Array, bytes]]]] = {}
         self._first_shapes: dict[str, tuple[int, ...]] | None = None
         self._still: tuple[int, list[int]] = 0, []  # at the last check: repeats, and hashes
@@ -65,6 +68,8 @@ class InnerEnv:
 
     def has_fault(self, kind: str, key: str, repeats: int, since: int) -> bool | None:
         """Whether a result from `since` on has this kind of fault; None if that is unknown."""
+        if self.is_only_monitored:
+            return True
         since = since or max(at for at, _ in self._latest.values())
         methods = ("reset", "step") if kind == "reshaped" else ("reset", "step", "render")
         results = (self._latest[name] for name in methods if name in self._latest)
@@ -120,11 +125,13 @@ def trace(source: Source, env: Any) -> None:
     for member, (*outer, innermost) in enumerate(chains):
         names = [one.__class__.__name__ for one in outer if not layers.is_stand_in(one)]
         wrappers = [name for name in names if name not in _PLAIN_WRAPPERS]
-        if wrappers and id(innermost) not in layers.listeners:
+        if wrappers:
+            inner[member] = InnerEnv(wrappers)
+        is_taken = id(innermost) in layers.listeners  # by the stream that trains on it
+        if wrappers and not (inner[member].is_only_monitored or is_taken):
             with contextlib.suppress(TypeError):  # a class with `__slots__`
                 forget = weakref.finalize(innermost, layers.listeners.pop, id(innermost), None)
                 source.on_close.append(forget)
-                inner[member] = InnerEnv(wrappers)
                 layers.listeners[id(innermost)] = inner[member].returned
     if inner:
         source.on_fault = _Recorder(inner).note

@@ -56,12 +56,24 @@ class Probe:
 
     def take_over_from(self, inner: Probe) -> None:
         """Ends the recording of an env that has been wrapped since, and is now inside this one."""
-        source = inner.source
-        if source is not None and source.is_open:
-            track = inner.main_track()
-            if track.episode <= 0 and not track.step:  # It was only reset, as for its seed.
-                self._replaced.append(source)
-            source.close(env_closed=False)
+        self._replaced += inner._end()
+
+    def give_way_to(self, outer: Source) -> None:
+        """Ends the recording, because a watch has been put around the env since it began."""
+        _cover_whole(self._end(), outer)
+
+    def _end(self) -> list[Source]:
+        """Closes the source. Returns it if the env was only reset, as for its seed."""
+        source = self.source
+        if source is None or not source.is_open:
+            return []
+        has_stepped = self._has_stepped()
+        source.close(env_closed=False)
+        return [] if has_stepped else [source]
+
+    def _has_stepped(self) -> bool:
+        track = self.main_track()
+        return track.episode > 0 or track.step > 0
 
     def open(self, recorder: Recorder) -> Source:
         """Returns a new source, with the probe's streams at their beginning."""
@@ -192,6 +204,8 @@ class Probe:
             self.outer = None
         covering = self.outer if self.outer is not None and self.outer.call_start else None
         if covering is not None and self.guard is None:
+            if self.source is not None and self.source.is_open and not self._has_stepped():
+                self.give_way_to(covering)
             return None
         source = self.source
         if source is not None and source.is_covered and self.outer is None:
@@ -215,9 +229,14 @@ class Probe:
         weakref.finalize(self, source.close).atexit = False
         if settings.WATCH_OPTIONS in os.environ:  # Only the launcher's hooks see inner envs.
             origins.trace(source, self.env)
-        while self._replaced:
-            recorder.events.write("covered", source=self._replaced.pop().id, by=source.id, all=True)
+        _cover_whole(self._replaced, source)
+        self._replaced = []
         return source
+
+
+def _cover_whole(sources: list[Source], outer: Source) -> None:
+    for source in sources:
+        outer.recorder.events.write("covered", source=source.id, by=outer.id, all=True)
 
 
 def enclosing_source() -> Source | None:
