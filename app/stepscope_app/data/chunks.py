@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_64_hexdigest
 
 from stepscope.runinfo.processes import Process
 from stepscope.runinfo.record import RunRecord
@@ -25,12 +26,15 @@ from stepscope.store.segments import (
     read_sealed,
     verified_bytes,
 )
+from stepscope_app.data.cache import RunCache, Stamp, stamp_of
 from stepscope_app.data.digests import Digest
 
 # Live segments this large are sealed into a temporary folder once complete, instead of being held
 # in memory: a run recorded without pyarrow has nothing but live segments.
 MIN_ROWS_TO_SEAL = 20_000
 MAX_CACHED_CHUNKS = 8
+# Bytes of complete segments. A smaller run is digested in a moment, and leaves nothing on disk.
+MIN_BYTES_TO_CACHE = 1 << 20
 _MISSING = "it is missing"
 
 
@@ -47,7 +51,9 @@ class Chunk:
     next_row: int = 0
     is_complete: bool = False
     live_columns: Columns | None = None
-    digest: Digest | None = None
+    checksum: str | None = None  # of its rows, once it is complete
+    key: int | None = None  # of its digest, once the source's chunks up to this one are complete
+    digest: Digest | None = None  # until it is rolled up
     time_range: tuple[float, float] = (np.inf, -np.inf)  # Unix seconds, known once it is digested
     hidden_from: float | None = None
     derived: dict[str, Any] = dataclasses.field(default_factory=dict)  # from the digest
@@ -57,13 +63,22 @@ class Chunks:
     """The segments of a run, each read once."""
 
     def __init__(self, record: RunRecord) -> None:
-        self._record = record
+        self.record = record
         self._chunks: dict[tuple[str, int, int], Chunk] = {}
-        self._cache: OrderedDict[Path, Columns] = OrderedDict()
+        self.cache = RunCache(record.path)
+        # The stamps and checksums of files that were read whole, so that they need not be again.
+        self._intact: dict[str, tuple[Stamp, str]] = self.cache.load("intact") or {}
+        self._unsaved = self._bytes = 0
+        self.cache.mark_used()
+        self._columns: OrderedDict[Path, Columns] = OrderedDict()
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
         self._unreadable: set[Path] = set()
         self._has_checked_frames = False
         self.versions: dict[str, int] = defaultdict(int)
+
+    @property
+    def is_worth_caching(self) -> bool:
+        return self._bytes >= MIN_BYTES_TO_CACHE
 
     def of(self, table: str) -> list[Chunk]:
         """Returns a table's chunks in order of source and sequence."""
@@ -72,31 +87,46 @@ class Chunks:
     def refresh(self) -> None:
         while True:
             try:
-                for host, process, segment in self._record.segments():
+                for host, process, segment in self.record.segments():
                     self._update(host, process, segment)
                 break
             except FileNotFoundError:  # It was sealed just now: list again.
                 continue
+        if self.is_worth_caching and self._unsaved > len(self._intact) // 32:
+            self.cache.save("intact", self._intact)
+            self._unsaved = 0
         self._note_missing_segments()
         self._adopt_undescribed_sources()
-        if not self._has_checked_frames and self._record.status != "running":
+        if not self._has_checked_frames and self.record.status != "running":
             self._has_checked_frames = True
-            for host in self._record.hosts.values():
+            for host in self.record.hosts.values():
                 for path in damaged_frame_files(host):
-                    self._record.damage[path] = "it is damaged"
+                    self.record.damage[path] = "it is damaged"
+
+    def load(self, chunk: Chunk) -> None:
+        """Reads a complete live segment that was known from the cache, and so was left unread."""
+        if chunk.parquet is None and chunk.live_columns is None:
+            known = chunk.checksum
+            self._read_live(chunk, chunk.segment)
+            chunk.checksum = known
 
     def columns(self, chunk: Chunk) -> Columns:
+        self.load(chunk)
         if chunk.parquet is None:
             assert chunk.live_columns is not None
             return chunk.live_columns
         path = chunk.parquet.path
-        columns = self._cache.pop(path, None)
+        columns = self._columns.pop(path, None)
         if columns is None:
-            columns = read_sealed(chunk.parquet)
+            try:
+                columns = read_sealed(chunk.parquet)
+            except DamagedSegmentError:
+                self.cache.save("intact", {})  # It decayed unstamped: the next reader checks all.
+                raise
             columns["time"] = columns["time"] + chunk.shift
-        self._cache[path] = columns
-        if len(self._cache) > MAX_CACHED_CHUNKS:
-            self._cache.popitem(last=False)
+        self._columns[path] = columns
+        if len(self._columns) > MAX_CACHED_CHUNKS:
+            self._columns.popitem(last=False)
         return columns
 
     def _update(self, host: Host, process: Process | None, segment: Segment) -> None:
@@ -108,22 +138,39 @@ class Chunks:
             has_changed = self._read(chunk, segment)
         except (DamagedSegmentError, PermissionError, IsADirectoryError) as error:
             self._unreadable.add(segment.path)
-            self._record.damage[segment.path] = getattr(error, "strerror", None) or str(error)
+            self.record.damage[segment.path] = getattr(error, "strerror", None) or str(error)
             return
         if has_changed:
-            chunk.digest = None
+            chunk.digest, chunk.derived = None, {}
             self._chunks[segment.key] = chunk
             self.versions[segment.table] += 1
 
     def _read(self, chunk: Chunk, segment: Segment) -> bool:
+        """Reads what is new in a segment, and returns whether there was anything."""
+        # Live rows are decoded with the host's offset, which a later reader may know better.
+        name, stamp = f"{segment.path.name} {chunk.host.clock_offset}", stamp_of(segment.path)
+        known_stamp, checksum = self._intact.get(name, (None, None))
+        is_known = known_stamp == stamp and chunk.rows is None
         if segment.checksum is not None:
-            verified_bytes(segment)
+            if not is_known:
+                verified_bytes(segment)
             self._use_parquet(chunk, segment)
             chunk.shift = chunk.host.correction
-            return True
+        elif is_known:
+            chunk.checksum, chunk.is_complete = checksum, True
+        elif not self._read_live(chunk, segment) and not chunk.is_complete:
+            return False
+        if chunk.checksum is not None:
+            self._bytes += stamp[0]
+            if not is_known and segment.path not in self.record.damage:
+                self._intact[name] = stamp, chunk.checksum
+                self._unsaved += 1
+        return True
+
+    def _read_live(self, chunk: Chunk, segment: Segment) -> bool:
         live = read_live(segment, chunk.next_row)
-        if live.damage is not None and (live.closed or self._record.status != "running"):
-            self._record.damage[segment.path] = live.damage
+        if live.damage is not None and (live.closed or self.record.status != "running"):
+            self.record.damage[segment.path] = live.damage
         has_changed = chunk.rows is None or len(live.rows) > 0
         if has_changed:
             rows = live.rows if chunk.rows is None else np.concatenate([chunk.rows, live.rows])
@@ -134,11 +181,12 @@ class Chunks:
             self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="stepscope-")
             copy = dataclasses.replace(segment, path=Path(self._scratch.name, segment.path.name))
             self._use_parquet(chunk, sealing.write_sealed(copy, chunk.live_columns))
-            return True
+        elif live.closed and chunk.rows is not None:
+            chunk.checksum = xxh3_64_hexdigest(chunk.rows.tobytes(), chunk.host.clock_offset)
         return has_changed
 
     def _use_parquet(self, chunk: Chunk, parquet: Segment) -> None:
-        chunk.parquet, chunk.is_complete = parquet, True
+        chunk.parquet, chunk.checksum, chunk.is_complete = parquet, parquet.checksum, True
         chunk.rows = chunk.live_columns = None
 
     def _note_missing_segments(self) -> None:
@@ -146,25 +194,25 @@ class Chunks:
         expected = {(table, source, number - 1) for table, source, number in self._chunks if number}
         expected.update(
             (key[0], key[1], key[2])
-            for event in self._record.events("segments")
+            for event in self.record.events("segments")
             for key in event["last"]
             if isinstance(key, list) and list(map(type, key)) == [str, int, int]
         )
         # A listing can miss a segment that is just being sealed, so earlier gaps are not kept.
-        for path in [path for path, what in self._record.damage.items() if what == _MISSING]:
-            del self._record.damage[path]
+        for path in [path for path, what in self.record.damage.items() if what == _MISSING]:
+            del self.record.damage[path]
         for table, source, number in expected.difference(self._chunks):
             stem = f"{table}-{source:x}-{number:06d}"
-            if not any(path.name.startswith(stem) for path in self._record.damage):
-                self._record.damage[self._record.path / stem] = _MISSING
+            if not any(path.name.startswith(stem) for path in self.record.damage):
+                self.record.damage[self.record.path / stem] = _MISSING
 
     def _adopt_undescribed_sources(self) -> None:
         for (table, source, _), chunk in self._chunks.items():
-            if table == "calls" and source not in self._record.streams:
+            if table == "calls" and source not in self.record.streams:
                 # Its description is written first, so a refresh finds it unless it is damaged.
-                self._record.refresh()
-                if source not in self._record.streams:
+                self.record.refresh()
+                if source not in self.record.streams:
                     members = self.columns(chunk)["stream"] - source
                     last = int(members[members < (1 << schema.MEMBER_BITS) - 1].max(initial=0))
                     folder = chunk.segment.path.parent
-                    self._record.adopt_source(folder, source, last + 1 if last else None)
+                    self.record.adopt_source(folder, source, last + 1 if last else None)

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import functools
 import math
+import os
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 import pandas as pd
+from xxhash import xxh3_64_intdigest
 
 from stepscope.remote import mirror
 from stepscope.runinfo.processes import Process
@@ -21,29 +25,15 @@ from stepscope.store.events import Event
 from stepscope.store.layout import Host
 from stepscope.store.schema import Columns
 from stepscope.store.segments import empty_columns
-from stepscope_app.data import digests
+from stepscope_app.data import cache, digests
 from stepscope_app.data.chunks import Chunk, Chunks
 from stepscope_app.data.contents import Has, contents_of
-from stepscope_app.data.digests import Digest, Part, merging, signals_digest, timing
-from stepscope_app.data.digests.calls_digest import digest_calls
-from stepscope_app.data.digests.frames_digest import digest_frames
+from stepscope_app.data.digests import Digest, Part, merging, timing
 from stepscope_app.data.grouping import concatenate, select
+from stepscope_app.data.table_digests import TableDigests
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-
-DIGESTERS: dict[str, Callable[[Columns, int, Digest | None], Digest]] = {
-    "calls": digest_calls,
-    "frames": digest_frames,
-    "signals": signals_digest.digest_signals,
-    "episodes": signals_digest.digest_episodes,
-    "scores": lambda rows, source, before: {digests.SCORES: rows},
-    "iterations": lambda rows, source, before: {digests.ITERATIONS: rows},
-    **{
-        table: functools.partial(signals_digest.digest_samples, part)
-        for table, part in digests.SAMPLES.items()
-    },
-}
 
 
 def cached_until_refresh(
@@ -62,6 +52,28 @@ def cached_until_refresh(
     return cached
 
 
+def cached_on_disk(
+    function: Callable[Concatenate[RunData, Arguments], Result],
+) -> Callable[Concatenate[RunData, Arguments], Result]:
+    """As `cached_until_refresh`, and keeps the result of a long run that has ended in its cache.
+
+    The result must be plain data and depend on the run alone. The arguments' `repr` is its name.
+    """
+
+    @functools.wraps(function)
+    def cached(data: RunData, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        if data.fingerprint is None:
+            return function(data, *args, **kwargs)
+        slot = repr((function.__module__, function.__qualname__, args, kwargs))
+        found: list[Result] | None = data.chunks.cache.load(slot, data.fingerprint)
+        if found is None:
+            found = [function(data, *args, **kwargs)]
+            data.chunks.cache.save(slot, found, data.fingerprint)
+        return found[0]
+
+    return cached_until_refresh(cached)
+
+
 class RunData:
     """One run, read lazily. Threads that share it hold `lock` from `refresh` to the last read."""
 
@@ -73,7 +85,11 @@ class RunData:
         self.memo: dict[object, Any] = {}
         self.version = 0
         self._state: object = None
+        self._digests: dict[str, TableDigests] = {}
+        # Taken before the rows are read, so that no result is kept under newer files than its own.
+        fingerprint = self._fingerprint_files() if self.record.is_complete else None
         self.refresh()
+        self.fingerprint: int | None = fingerprint if self.chunks.is_worth_caching else None
 
     def refresh(self) -> bool:
         """Reads what is new, and returns whether anything has changed."""
@@ -93,7 +109,7 @@ class RunData:
             )
             has_changed, self._state = state != self._state, state
             if has_changed:
-                self.memo = {}
+                self.memo, self.fingerprint = {}, None
                 self.version += 1
             return has_changed
 
@@ -107,26 +123,30 @@ class RunData:
         `hidden` gives the chunks of inner watches, whose transitions an outer one counts.
         """
         chosen: list[Chunk] = []
+        keys: dict[int, int | None] = {}  # by source, that of its latest chunk
         for chunk in self.chunks.of(table):
-            stream = self.record.streams.get(chunk.segment.source)
+            source = chunk.segment.source
+            stream = self.record.streams.get(source)
             needs_stream = table in ("calls", "frames", "episodes", "scores")
             if needs_stream and (not stream or stream.is_hidden != hidden):
                 continue
             hidden_from = stream.hidden_from if stream and not hidden else None
-            if chunk.digest is None or chunk.hidden_from != hidden_from:
-                chunk.hidden_from, chunk.derived = hidden_from, {}
-                columns, before = self.columns(chunk), self.digest_before(chunk, chosen)
-                chunk.digest = DIGESTERS[table](columns, chunk.segment.source, before)
-                ends = columns["time"] + columns.get("duration", 0)
-                if len(ends):
-                    chunk.time_range = columns["time"].min() / 1e9, ends.max() / 1e9
+            # A digest goes on from the one before, so its key stands for all earlier rows too.
+            key = keys.get(source, source)
+            if key is not None and chunk.checksum is not None:
+                facts = chunk.checksum, chunk.shift, hidden_from, self.stream_counts()[source]
+                key = xxh3_64_intdigest(repr(facts).encode(), key)
+            keys[source] = key = key if chunk.checksum else None
+            if (key, hidden_from) != (chunk.key, chunk.hidden_from):
+                chunk.key, chunk.hidden_from = key, hidden_from
+                chunk.digest, chunk.derived = None, {}
             chosen.append(chunk)
+        self._table_digests(table, hidden).update(chosen)
         return chosen
 
-    @staticmethod
-    def digest_before(chunk: Chunk, earlier: list[Chunk]) -> Digest | None:
-        is_same_source = earlier and earlier[-1].segment.source == chunk.segment.source
-        return earlier[-1].digest if is_same_source else None
+    def digest_before(self, chunk: Chunk) -> Digest | None:
+        """Returns the last rows and counts before one of the chunks that `digested` gives."""
+        return self._table_digests(chunk.segment.table, False).before(chunk, self.digest_of)
 
     def columns(self, chunk: Chunk) -> Columns:
         columns = self.chunks.columns(chunk)
@@ -143,12 +163,21 @@ class RunData:
         self, part: Part, start: float = -math.inf, end: float = math.inf, hidden: bool = False
     ) -> Columns:
         """Returns one part of the digests of the chunks that reach into a range of time."""
-        found = [
-            chunk.digest[part]
-            for chunk in self._overlapping(part.table, start, end, hidden)
-            if chunk.digest is not None
-        ]
-        return concatenate(found or [part.empty()])
+        return self.digest_of(part, self.overlapping(part.table, start, end, hidden), hidden)
+
+    def digest_of(self, part: Part, chunks: list[Chunk], hidden: bool = False) -> Columns:
+        """Returns one part of the digests of some of the chunks that `digested` gives."""
+        return self._table_digests(part.table, hidden).part(part, chunks)
+
+    def overlapping(
+        self, table: str, start: float, end: float, hidden: bool = False
+    ) -> list[Chunk]:
+        """Returns the digested chunks that reach into a range of time."""
+        chunks = self.digested(table, hidden=True) if hidden else self.digested(table)
+        if start == -math.inf and end == math.inf:
+            return chunks
+        start, end = start - 1e-6, end + 1e-6
+        return [one for one in chunks if one.time_range[0] <= end and one.time_range[1] >= start]
 
     @cached_until_refresh
     def table(self, part: Part, hidden: bool = False) -> pd.DataFrame:
@@ -158,7 +187,7 @@ class RunData:
     def rows(self, table: str, start: float, end: float, source: int | None = None) -> Columns:
         """Returns the raw rows of a short range of time. Their own times are in nanoseconds."""
         found = []
-        for chunk in self._overlapping(table, start, end):
+        for chunk in self.overlapping(table, start, end):
             if source in (None, chunk.segment.source):
                 columns = self.columns(chunk)
                 begins = columns["time"] / 1e9
@@ -252,6 +281,11 @@ class RunData:
     def stream(self, stream_id: int) -> Stream:
         return self.record.streams[stream_id]
 
+    @cached_until_refresh
+    def stream_counts(self) -> Counter[int]:
+        """Returns the number of streams of each source."""
+        return Counter(stream.source for stream in self.record.streams.values())
+
     def streams_of(self, process: Process | None) -> list[Stream]:
         return [stream for stream in self.record.streams.values() if stream.process is process]
 
@@ -277,12 +311,17 @@ class RunData:
     def _stream_ids(self) -> np.ndarray[Any, Any]:
         return np.array(list(self.record.streams), np.int64)
 
-    def _overlapping(
-        self, table: str, start: float, end: float, hidden: bool = False
-    ) -> Iterator[Chunk]:
-        chunks = self.digested(table, hidden=True) if hidden else self.digested(table)
-        is_whole = start == -math.inf and end == math.inf
-        for chunk in chunks:
-            first, last = chunk.time_range
-            if is_whole or (first <= end + 1e-6 and last >= start - 1e-6):
-                yield chunk
+    def _table_digests(self, table: str, hidden: bool) -> TableDigests:
+        slot = f"hidden {table}" if hidden else table
+        if slot not in self._digests:
+            self._digests[slot] = TableDigests(table, slot, self.chunks, self.columns)
+        return self._digests[slot]
+
+    def _fingerprint_files(self) -> int | None:
+        """Returns a hash of what results depend on: the run's files, and the user's settings."""
+        ours = sorted(item for item in os.environ.items() if item[0].startswith("STEPSCOPE_"))
+        try:
+            files = sorted(cache.stamps_below(str(self.record.path)))
+        except OSError:
+            return None
+        return xxh3_64_intdigest(repr((files, self.record.state, ours, time.tzname)).encode())

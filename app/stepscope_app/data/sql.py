@@ -143,6 +143,8 @@ class Database:
 
     def _define_rows(self, table: str) -> None:
         chunks = self._data.chunks.of(table)
+        for chunk in chunks:
+            self._data.chunks.load(chunk)
         live = [chunk.live_columns for chunk in chunks if chunk.live_columns is not None]
         live_rows = to_arrow(concatenate([empty_columns(table), *live]))
         self._connection.register(f"_{table}_live", live_rows)

@@ -43,6 +43,16 @@ def folder_name(store: str) -> str:
     return f"{layout.safe_name(display_name(store))[-40:].lstrip('._')}-{digest}"
 
 
+def cache_root() -> Path:
+    """Returns the folder for what the reader can make again: copies of stores, and digests."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "stepscope"
+
+
+def run_cache(run: Path) -> Path:
+    """Returns the folder in which the reader keeps what it has worked out from a run."""
+    return cache_root() / "digests" / folder_name(os.path.abspath(run))
+
+
 def local_root() -> Path:
     """Returns the folder of the outboxes. The default avoids home, seldom local on a cluster."""
     if os.environ.get(settings.LOCAL_DIR):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 import time
 from collections.abc import Callable, Iterable
@@ -109,8 +108,7 @@ class Mirror:
 
 
 def open_mirror(url: str) -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    folder = cache.absolute() / "stepscope" / locations.folder_name(url)
+    folder = locations.cache_root() / locations.folder_name(url)
     if folder not in _mirrors:
         try:
             layout.create_store(folder)

@@ -4,7 +4,8 @@ import numpy as np
 
 from stepscope.store.segments import empty_columns
 from stepscope_app.data import digests
-from stepscope_app.data.run_data import DIGESTERS, RunData
+from stepscope_app.data.run_data import RunData
+from stepscope_app.data.table_digests import DIGESTERS
 from support import ROOT
 
 

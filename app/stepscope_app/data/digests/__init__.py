@@ -6,6 +6,8 @@ A digest is a few small tables, its parts. Times are Unix seconds and durations 
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
 from stepscope.store.schema import Columns
@@ -15,8 +17,11 @@ from stepscope.store.segments import empty_columns
 class Part:
     """One table of a digest: the store's table that it sums up, and its columns' numpy types."""
 
+    _numbers = itertools.count()
+
     def __init__(self, table: str, **columns: str) -> None:
         self.table, self.columns = table, columns
+        self.number = next(self._numbers)  # names it in the cache
 
     def empty(self) -> Columns:
         return {name: np.zeros(0, dtype) for name, dtype in self.columns.items()}
@@ -37,6 +42,8 @@ _BINS = dict(
     _TIMER, start="f8", end="f8", count="i8", total="f8", low="f8", high="f8", typical="f8"
 )
 CALL_BINS = Part("calls", **_BINS)
+# The same, merged into a few for each segment.
+COARSE_CALL_BINS = Part("calls", **_TIMER, start="f8", end="f8", total="f8", low="f8", high="f8")
 PHASE_BINS = Part("signals", **_BINS, depth="u2")
 # How many waits fall into each bucket of a log scale.
 CALL_HISTOGRAM = Part("calls", **_TIMER, bucket="i8", count="i8")
@@ -100,3 +107,4 @@ CALL_TOTALS = Part("calls", steps="i8", calls="i8", waits="i8")
 PHASE_TOTALS = Part("signals", timer="i8", count="i8")
 LAST_HASHES = Part("calls", stream="i8", hash="u8")
 LAST_FRAMES = _like_rows("frames", index="i8")
+CARRIED = (CALL_TOTALS, PHASE_TOTALS, LAST_HASHES, LAST_FRAMES)

@@ -23,6 +23,7 @@ from stepscope_app.data.grouping import (
 # The problem that a span of steps has.
 NAN, INFINITY, REWARD, RESHAPED, ALIASED, STILL = range(6)
 MIN_CALLS_PER_BIN = 8
+COARSE_BINS_PER_SEGMENT = 8
 
 
 def digest_calls(calls: Columns, source: int, before: Digest | None) -> Digest:
@@ -66,10 +67,23 @@ def _digest_timing(calls: Columns, source: int, before: Digest | None) -> Digest
     totals = {name: totals[name] + counts.sum() for name, counts in counted.items()}
     return {
         digests.CALL_BINS: joined.bins,
+        digests.COARSE_CALL_BINS: _coarse(joined.bins),
         digests.CALL_HISTOGRAM: joined.histogram,
         digests.SLOW_CALLS: joined.slow,
         digests.PROGRESS: _progress(calls, source, first, np.flatnonzero(is_breakpoint)),
         digests.CALL_TOTALS: {**totals, "waits": waits},
+    }
+
+
+def _coarse(bins: Columns) -> Columns:
+    nth = np.arange(len(bins["timer"])) // (timing.BINS_PER_SEGMENT // COARSE_BINS_PER_SEGMENT)
+    first, last = bounds(begins_group(bins["timer"], nth))
+    return {
+        **{name: bins[name][first] for name in ("source", "timer", "start")},
+        "end": bins["end"][last],
+        "total": reduce_groups(np.add, bins["total"], first),
+        "low": reduce_groups(np.minimum, bins["low"], first),
+        "high": reduce_groups(np.maximum, bins["high"], first),
     }
 
 

@@ -13,9 +13,8 @@ from stepscope.runinfo.streams import Stream
 from stepscope.store.decode import batch_stream
 from stepscope.store.schema import Array, Columns
 from stepscope_app.data import digests
-from stepscope_app.data.chunks import Chunk
-from stepscope_app.data.digests.timing import BINS_PER_SEGMENT
-from stepscope_app.data.grouping import begins_group, bounds, concatenate, reduce_groups, select
+from stepscope_app.data.digests.calls_digest import COARSE_BINS_PER_SEGMENT
+from stepscope_app.data.grouping import begins_group, concatenate, reduce_groups, select
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common.model import Finding, occurrence_table
 from stepscope_app.plots.binning.axis import Axis, axis_of
@@ -24,8 +23,6 @@ from stepscope_app.plots.binning.streams import env_process
 COLUMNS = 600
 # A range with more steps than this is drawn from the digests' bins instead of from the rows.
 MAX_STEPS_READ = 150_000
-# A segment that is narrower than this many columns has its bins merged into this many.
-NARROW_COLUMNS = 8
 Lines = dict[str, tuple[Array, Array]]  # the xs and ys of each line, by its name
 
 
@@ -57,15 +54,13 @@ class Viewport:
     @functools.cached_property
     def call_bins(self) -> Columns:
         """The visible bins of the calls' durations, merged where a segment is narrow."""
-        narrow = NARROW_COLUMNS * (self.end - self.start) / self.columns
-        parts = [
-            _merged_bins(chunk)
-            if chunk.time_range[1] - chunk.time_range[0] < narrow
-            else chunk.digest[digests.CALL_BINS]
-            for chunk in self.data.digested("calls")
-            if chunk.digest and self.overlaps(*chunk.time_range)
-        ]
-        return self.visible(stacked(parts) or digests.CALL_BINS.empty())
+        narrow = COARSE_BINS_PER_SEGMENT * (self.end - self.start) / self.columns
+        chunks = self.data.overlapping("calls", self.start, self.end)
+        wide = [one for one in chunks if one.time_range[1] - one.time_range[0] >= narrow]
+        fine = self.data.digest_of(digests.CALL_BINS, wide)
+        others = sorted(set(chunks) - set(wide), key=lambda one: one.segment.key)
+        coarse = self.data.digest_of(digests.COARSE_CALL_BINS, others)
+        return self.visible(concatenate([coarse, fine]))
 
     @functools.cached_property
     def is_zoomed_in(self) -> bool:
@@ -129,22 +124,6 @@ class Viewport:
         pairs = ((band["left"], band["right"]), (band["bottom"], band["top"]))
         xs, ys = (np.stack(pair, axis=1).ravel() for pair in pairs)
         return xs, ys
-
-
-def _merged_bins(chunk: Chunk) -> Columns:
-    if "merged_bins" not in chunk.derived and chunk.digest is not None:
-        bins = chunk.digest[digests.CALL_BINS]
-        nth = np.arange(len(bins["timer"])) // (BINS_PER_SEGMENT // NARROW_COLUMNS)
-        first, last = bounds(begins_group(bins["timer"], nth))
-        chunk.derived["merged_bins"] = {
-            **select(bins, first),
-            "end": bins["end"][last],
-            "total": reduce_groups(np.add, bins["total"], first),
-            "low": reduce_groups(np.minimum, bins["low"], first),
-            "high": reduce_groups(np.maximum, bins["high"], first),
-        }
-    merged: Columns = chunk.derived["merged_bins"]
-    return merged
 
 
 def stacked(parts: list[Columns]) -> Columns:

@@ -104,17 +104,26 @@ def _row(viewport: Viewport, stream: Stream, row: int) -> list[Boxes]:
 def _visible_episodes(viewport: Viewport, stream: Stream) -> pd.DataFrame | None:
     """Returns a stream's visible episodes, or None if they are too many to tell apart."""
     part = digests.CALL_EPISODES if stream.has_step_rows else digests.STORED_EPISODES
-    found, count = [], 0
-    for chunk in viewport.data.digested(part.table):
-        is_visible = viewport.overlaps(*chunk.time_range)
-        if chunk.digest is not None and chunk.segment.source == stream.source and is_visible:
-            own = select(chunk.digest[part], chunk.digest[part]["stream"] == stream.id)
-            found.append(own)
-            count += len(viewport.visible(own)["start"])
+    data, found, count = viewport.data, [], 0
+    if _has_too_many_resets(viewport, stream):
+        return None
+    for chunk in data.overlapping(part.table, viewport.start, viewport.end):
+        if chunk.segment.source == stream.source:
+            rows = data.digest_of(part, [chunk])
+            found.append(select(rows, rows["stream"] == stream.id))
+            count += len(viewport.visible(found[-1])["start"])
             if count > MAX_BOXES:
                 return None
     episodes = merging.merge_episodes(concatenate(found or [part.empty()]), ["stream"])
     return episodes[viewport.overlaps(episodes["start"], episodes["end"])]
+
+
+def _has_too_many_resets(viewport: Viewport, stream: Stream) -> bool:
+    """Whether its source's envs have far too many episodes. That is known without loading them."""
+    progress = viewport.data.digest(digests.PROGRESS, viewport.start, viewport.end)
+    is_visible = viewport.overlaps(progress["time"], progress["time"])
+    resets = progress["resets"][is_visible & (progress["source"] == stream.source)].sum()
+    return bool(resets > 10 * MAX_BOXES * viewport.data.stream_counts()[stream.source])
 
 
 def _activity(viewport: Viewport, sources: set[int], row: int) -> Boxes:

@@ -30,7 +30,7 @@ from stepscope_app.findings.detectors.failures import catalogue as known_errors
 from stepscope_app.findings.detectors.failures.catalogue import Catalogue, KnownError
 
 KIND = Kind(
-    "known_error", "Known error", rank=130,
+    "known_error", "Known error", rank=130, reads_store=True,
     controls=Controls(first_onset_only=True, ignored=("console",)),
 )  # fmt: skip
 UNKNOWN_ADVICE = f"The catalogue does not know this line. To add it, see {known_errors.HELP}."

@@ -93,14 +93,12 @@ def suspicious_frames(
     data: RunData, may_be_bad: Callable[[pd.DataFrame], bool]
 ) -> Iterator[Columns]:
     """Yields the measured frames of each segment whose maxima look bad. Others are not read."""
-    chunks = data.digested("frames")
-    for position, chunk in enumerate(chunks):
-        assert chunk.digest is not None
+    for chunk in data.digested("frames"):
         if "maxima" not in chunk.derived:
-            histogram = pd.DataFrame(chunk.digest[digests.FRAME_HISTOGRAM])
+            histogram = pd.DataFrame(data.digest_of(digests.FRAME_HISTOGRAM, [chunk]))
             chunk.derived["maxima"] = _by_measure(histogram, "max")
         if may_be_bad(chunk.derived["maxima"]):
-            before = data.digest_before(chunk, chunks[:position])
+            before = data.digest_before(chunk)
             yield frames_digest.measure(data.columns(chunk), before)[0]
 
 
