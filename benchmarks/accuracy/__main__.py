@@ -3,6 +3,7 @@
 import argparse
 import functools
 import itertools
+import os
 import tempfile
 from pathlib import Path
 
@@ -106,11 +107,15 @@ def main():
     parser.add_argument("--set", choices=envs.SETS, default="report")
     parser.add_argument("--no-baselines", action="store_true")
     parser.add_argument("--misses", action="store_true", help="list each case that went wrong")
+    parser.add_argument("--check-cache", action="store_true", help="compare with cached findings")
     options = parser.parse_args()
+    if options.check_cache:
+        diagnosing.findings = diagnosing.findings_checking_cache
     for unknown in set(options.parts).difference(PARTS):
         parser.error(f"There is no part {unknown!r}. Choose from: {', '.join(PARTS)}.")
     for part in options.parts or PARTS:
         with tempfile.TemporaryDirectory() as store:
+            os.environ["XDG_CACHE_HOME"] = os.path.join(store, ".cache")
             show(pd.DataFrame(PARTS[part](options, Path(store))), options.misses)
 
 

@@ -1,9 +1,15 @@
 """Records a small run, and diagnoses it with no detector failing."""
 
+import math
+import os
+from unittest import mock
+
 import numpy as np
 
 import stepscope
 from stepscope.runinfo import catalog
+from stepscope_app.commands.diagnose import as_json
+from stepscope_app.data import chunks
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.diagnosis import diagnose
 from support import SceneEnv, play
@@ -11,6 +17,20 @@ from support import SceneEnv, play
 
 def findings(kind=None, run="latest", store=None):
     result = diagnose(RunData(catalog.find_run(run, store)))
+    assert result.problems == [], result.problems
+    return [finding for finding in result.findings if kind in (None, finding.kind)]
+
+
+def findings_checking_cache(kind=None, run="latest", store=None):
+    """As `findings`, and asserts that a cache changes nothing, whether it is new, whole or part."""
+    path = catalog.find_run(run, store)
+    with mock.patch.object(chunks, "MIN_BYTES_TO_CACHE", math.inf):
+        uncached = as_json(data := RunData(path), result := diagnose(data))
+    with mock.patch.object(chunks, "MIN_BYTES_TO_CACHE", 0):
+        # Another setting leaves the digests valid, and no result.
+        for setting in ("", "", "other"):
+            with mock.patch.dict(os.environ, STEPSCOPE_ANY_SETTING=setting):
+                assert as_json(data := RunData(path), diagnose(data)) == uncached
     assert result.problems == [], result.problems
     return [finding for finding in result.findings if kind in (None, finding.kind)]
 
