@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from stepscope.runinfo.streams import Stream
 from stepscope.store.schema import Array
 from stepscope_app.data import digests, imported
 from stepscope_app.data.contents import Has
-from stepscope_app.data.run_data import RunData, cached_until_refresh
+from stepscope_app.data.run_data import RunData, cached_on_disk, cached_until_refresh
 
 # Episodes. A curve is the mean of the latest tenth of the run, or of this many, as in most loggers.
 MAX_WINDOW = 100
@@ -29,6 +30,9 @@ class Curve(NamedTuple):
     low: Array  # NaN for a single env
     high: Array
     window: int
+
+
+Curves = dict[str, tuple[Curve, Curve]]  # of the return and the length, by name
 
 
 @cached_until_refresh
@@ -118,7 +122,20 @@ def curve(episodes: pd.DataFrame, column: str) -> Curve:
     return Curve(times, mean, np.clip(low, *extremes), np.clip(high, *extremes), window)
 
 
-@cached_until_refresh
+def curves(data: RunData, stream: Stream | None, limit: int) -> tuple[Curves, int]:
+    """Returns the curves of the first few of `by_group`, and how many more there are."""
+    return _curves(data, None if stream is None else stream.id, limit)
+
+
+@cached_on_disk
+def _curves(data: RunData, stream_id: int | None, limit: int) -> tuple[Curves, int]:
+    groups = by_group(data, None if stream_id is None else data.stream(stream_id))
+    first = itertools.islice(groups.items(), limit)
+    found = {name: (curve(rows, "reward"), curve(rows, "length")) for name, rows in first}
+    return found, len(groups) - len(found)
+
+
+@cached_on_disk
 def main_curve(data: RunData) -> tuple[Array, Array]:
     """Returns Unix times and the smoothed return of the envs with most steps, or a logged one."""
     for episodes in by_group(data).values():

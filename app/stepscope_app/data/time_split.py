@@ -12,7 +12,7 @@ from stepscope.runinfo.processes import Process
 from stepscope_app.data import digests
 from stepscope_app.data.contents import Has
 from stepscope_app.data.digests import timing
-from stepscope_app.data.run_data import RunData, cached_until_refresh
+from stepscope_app.data.run_data import RunData, cached_on_disk, cached_until_refresh
 
 OTHER = "other"
 IN_THE_ENV = ("step", "reset", "render")
@@ -53,7 +53,7 @@ def quantile(histogram: pd.DataFrame, share: float) -> float:
     return float(timing.bucket_seconds(np.searchsorted(counts, share * counts[-1])))
 
 
-@cached_until_refresh
+@cached_on_disk
 def percentiles(data: RunData) -> pd.DataFrame:
     """Returns the count, total, median, p90, p99, p99.9 and longest (s) of each kind of wait."""
     bins, counts = gaps_once(data, wait_bins(data)), gaps_once(data, histograms(data))
@@ -70,7 +70,7 @@ def percentiles(data: RunData) -> pd.DataFrame:
     return sums[["wait", "count", "total", *shares, "longest"]]
 
 
-@cached_until_refresh
+@cached_on_disk
 def phases_between_calls(data: RunData) -> list[int]:
     """Returns the timers of the outermost phases without env calls. They add up with the calls."""
     bins = data.table(digests.PHASE_BINS)
@@ -104,9 +104,14 @@ def _holds_calls(data: RunData, timer: int, sample: pd.Series) -> bool | None:
 
 def time_split(data: RunData, process: Process | None = None) -> dict[str, float]:
     """Returns the seconds in "step", "reset", "render", each phase and "other", largest first."""
+    return _split(data, tuple(data.sources_of(process)) if process else None)
+
+
+@cached_on_disk
+def _split(data: RunData, sources: tuple[int, ...] | None) -> dict[str, float]:
     if data.has(Has.ITERATIONS):
         return _split_of_iterations(data)
-    own = data.sources_of(process) if process else list(data.source_owners())
+    own = list(data.source_owners()) if sources is None else sources
     calls, phases = (data.table(part) for part in (digests.CALL_BINS, digests.PHASE_BINS))
     calls = calls[calls["source"].isin(own)]
     phases = phases[phases["source"].isin(own) & phases["timer"].isin(phases_between_calls(data))]

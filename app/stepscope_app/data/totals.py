@@ -7,7 +7,7 @@ import numpy as np
 from stepscope_app.data import digests, returns
 from stepscope_app.data.contents import Has
 from stepscope_app.data.digests import timing
-from stepscope_app.data.run_data import RunData, cached_until_refresh
+from stepscope_app.data.run_data import RunData, cached_on_disk, cached_until_refresh
 
 
 @cached_until_refresh
@@ -19,14 +19,14 @@ def steps(data: RunData, evaluation: bool = False) -> int:
     return apart if evaluation else data.step_count() - apart
 
 
-@cached_until_refresh
+@cached_on_disk
 def episodes(data: RunData, evaluation: bool = False) -> int:
     """Returns the episodes with at least one step, ended or not."""
     is_played = data.episodes()["length"] > 0
     return int((is_played & (returns.is_evaluation(data) == evaluation)).sum())
 
 
-@cached_until_refresh
+@cached_on_disk
 def stepping_seconds(data: RunData) -> float:
     """Returns the time from the first step to the last, which leaves out start-up and exit."""
     progress, bins = data.digest(digests.PROGRESS), data.digest(digests.CALL_BINS)

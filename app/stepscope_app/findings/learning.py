@@ -8,7 +8,7 @@ import pandas as pd
 from stepscope import words
 from stepscope.store.schema import Array
 from stepscope_app.data import imported, returns
-from stepscope_app.data.run_data import RunData
+from stepscope_app.data.run_data import RunData, cached_on_disk
 from stepscope_app.findings.common.model import Finding, occurrence_table
 
 # The run is compared in up to this many parts, each of at least this many episodes.
@@ -19,6 +19,7 @@ MIN_STANDARD_ERRORS, MIN_EFFECT = 4.0, 0.2
 CENSORING_QUANTILE = 0.95
 
 
+@cached_on_disk
 def trend(data: RunData) -> str:
     """Returns a sentence on how the return has changed, or "" if too few episodes have ended."""
     groups = returns.by_group(data)

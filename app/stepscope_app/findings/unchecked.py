@@ -12,14 +12,14 @@ from stepscope.store.decode import source_of
 from stepscope.store.events import Event
 from stepscope_app.data import digests, imported
 from stepscope_app.data.contents import Has
-from stepscope_app.data.run_data import RunData, cached_until_refresh
+from stepscope_app.data.run_data import RunData, cached_on_disk
 from stepscope_app.findings.common import gpus
 
 # Runs of release 1 do not say what their `frame_envs` was.
 DEFAULT_FRAME_ENVS = 64
 
 
-@cached_until_refresh
+@cached_on_disk
 def unchecked(data: RunData) -> list[str]:
     """Returns a sentence for each thing that was not checked, with the way to get it checked."""
     if not data.has(Has.STEPS):

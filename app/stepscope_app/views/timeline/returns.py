@@ -25,7 +25,7 @@ class ReturnLane(Lane):
     """A curve of returns and one of lengths for each stream name, or for the picked stream."""
 
     def __init__(self) -> None:
-        self._curves: dict[str, tuple[Curve, Curve]] = {}
+        self._curves: returns.Curves = {}
         self._left_out = 0
         self._findings: object = None
         self._only: Stream | None = None
@@ -55,12 +55,8 @@ class ReturnLane(Lane):
 
     def _compute(self, viewport: Viewport) -> None:
         self._findings, self._only = viewport.findings, viewport.only
-        groups = returns.by_group(viewport.data, viewport.only)
-        self._curves = {
-            name: (returns.curve(episodes, "reward"), returns.curve(episodes, "length"))
-            for name, episodes in itertools.islice(groups.items(), len(SERIES_COLOURS))
-        }
-        self._left_out = len(groups) - len(self._curves)
+        limit = len(SERIES_COLOURS)
+        self._curves, self._left_out = returns.curves(viewport.data, viewport.only, limit)
 
     def _note(self, has_spread: bool) -> str:
         windows = sorted({one.window for one, _ in self._curves.values() if len(one.times)})
