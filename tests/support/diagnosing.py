@@ -30,7 +30,8 @@ def findings_checking_cache(kind=None, run="latest", store=None):
         # Another setting leaves the digests valid, and no result.
         for setting in ("", "", "other"):
             with mock.patch.dict(os.environ, STEPSCOPE_ANY_SETTING=setting):
-                assert as_json(data := RunData(path), diagnose(data)) == uncached
+                data = RunData(path)
+                assert as_json(data, diagnose(data)) == uncached
     assert result.problems == [], result.problems
     return [finding for finding in result.findings if kind in (None, finding.kind)]
 

@@ -98,7 +98,7 @@ def _hash_of_key(slot: str, key: object) -> bytes:
 def _hash_of_value(file: IO[bytes]) -> bytes:
     """Hashes what follows the header, and leaves the file at its start."""
     file.seek(2 * _HASH_BYTES)
-    digest: bytes = hashlib.file_digest(file, xxh3_64).digest()  # type: ignore[arg-type]
+    digest: bytes = hashlib.file_digest(file, xxh3_64).digest()  # type: ignore[call-overload]
     file.seek(2 * _HASH_BYTES)
     return digest
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import pandas as pd
 
@@ -13,14 +13,22 @@ from stepscope.errors import StepscopeError, UsageError, describe
 from stepscope_app.data import imported
 from stepscope_app.data.contents import Has
 from stepscope_app.data.hosts import describe_silence
-from stepscope_app.data.run_data import RunData, cached_until_refresh
+from stepscope_app.data.run_data import RunData, cached_on_disk, cached_until_refresh
 from stepscope_app.findings import learning, origins
 from stepscope_app.findings.associations.significance import associate
 from stepscope_app.findings.common import identity
-from stepscope_app.findings.common.model import SEVERITIES, Finding, is_fault, occurrence_table
+from stepscope_app.findings.common.model import (
+    SEVERITIES,
+    Association,
+    Finding,
+    is_fault,
+    occurrence_table,
+)
 from stepscope_app.findings.detectors import DETECTORS, KINDS
 from stepscope_app.findings.unchecked import unchecked
 
+Result = TypeVar("Result")
+ByKind = Callable[[RunData, str, object], Result]
 Thresholds = tuple[tuple[str, Any], ...]
 _DROPPED_LINES = "Console lines from the middle of the run were dropped, to keep to the budget."
 
@@ -48,11 +56,11 @@ def diagnose(data: RunData, thresholds: Thresholds = ()) -> Diagnosis:
         try:
             found = _detect(data, kind, limits.get(kind))
             findings.extend(found)
-            controls = KINDS[kind].controls
             # Logs are too loosely aligned to say what follows what.
-            if controls and data.has(Has.STEPS):
-                for finding in found:
-                    finding.associations = associate(data, finding, controls)
+            if found and KINDS[kind].controls and data.has(Has.STEPS):
+                associations = _associations(data, kind, limits.get(kind))
+                for finding, own in zip(found, associations, strict=True):
+                    finding.associations = own
         except StepscopeError:
             raise
         except Exception as error:
@@ -100,7 +108,24 @@ def spoilt_episodes(data: RunData) -> pd.Series:
     return kinds.str.lstrip(",")
 
 
-@cached_until_refresh
+def _cached_by_kind(function: ByKind[Result]) -> ByKind[Result]:
+    """Caches on disk, except for the kinds that read more than the run."""
+    on_disk, in_memory = cached_on_disk(function), cached_until_refresh(function)
+
+    def cached(data: RunData, kind: str, limits: object) -> Result:
+        return (in_memory if KINDS[kind].reads_store else on_disk)(data, kind, limits)
+
+    return cached
+
+
+@_cached_by_kind
+def _associations(data: RunData, kind: str, limits: object) -> list[list[Association]]:
+    controls = KINDS[kind].controls
+    assert controls is not None
+    return [associate(data, finding, controls) for finding in _detect(data, kind, limits)]
+
+
+@_cached_by_kind
 def _detect(data: RunData, kind: str, limits: object) -> list[Finding]:
     findings = list(DETECTORS[kind].detect(data, limits))
     if KINDS[kind].is_about_frames:

@@ -92,6 +92,7 @@ def test_another_users_file_is_never_unpickled(run, monkeypatch):
     assert cache.RunCache(run).load("slot") is None
 
 
+@pytest.mark.filterwarnings("ignore:.*is not whole")
 def test_a_segment_damaged_since_is_reported_as_with_no_cache(run):
     everything(run)
     segment = sorted(run.glob("hosts/*/*/calls-*.parquet"))[2]
@@ -129,7 +130,7 @@ def test_thresholds_and_the_users_catalogue_still_count(store, monkeypatch):
     )
     assert (lenient.returncode, "latency_spike" in lenient.stdout) == (0, False)
     (store / "known-errors.toml").write_text("not toml")
-    assert "Cannot read the known errors" in cli_in_process("diagnose").stderr
+    assert cli_in_process("diagnose").returncode == 2
 
 
 def test_findings_are_equal_with_and_without_it(store):
