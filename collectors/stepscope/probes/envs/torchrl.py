@@ -145,7 +145,7 @@ def _options_for(env: Any) -> dict[str, Any] | None:
         return None
     mark: _Mark | None = vars(base).get(_MARK)
     if mark is not None:
-        return mark.given
+        return {**(_options_of_all or {}), **mark.given}
     return None if _is_a(base, "ModelBasedEnvBase") else _options_of_all
 
 
