@@ -127,3 +127,26 @@ def test_a_fault_in_a_wrapper_of_the_vec_env_is_found(programs):
     }
     assert finding.evidence["origin"] == "wrappers"
     assert set(run.steps().stream) == {"train/0", "train/1"}
+
+
+def test_evaluation_is_set_apart_and_gives_what_it_would_have(programs):
+    source = """
+        import torch
+        from stable_baselines3 import A2C
+        from stable_baselines3.common.callbacks import EvalCallback
+        from stable_baselines3.common.env_util import make_vec_env
+        from stable_baselines3.common.evaluation import evaluate_policy
+        from stable_baselines3.common.vec_env import VecNormalize
+
+        torch.set_num_threads(1)
+        env, held_out = (VecNormalize(make_vec_env("CartPole-v1", 2, seed=n)) for n in (0, 9))
+        model = A2C("MlpPolicy", env, seed=0)
+        model.learn(200, callback=EvalCallback(held_out, eval_freq=50, n_eval_episodes=2))
+        print(evaluate_policy(model, env, 2, return_episode_rewards=True), held_out.obs_rms.mean)
+        """
+    plain, recorded = programs.run(source), programs.run(source, launcher=True)
+    assert recorded.returncode == 0, recorded.stderr
+    assert recorded.stdout == plain.stdout
+    episodes = stepscope.open_run().episodes()
+    assert episodes.length[~episodes.evaluation].sum() == 200
+    assert set(episodes.stream[episodes.evaluation]) == {"eval/0", "eval/1", "eval2/0", "eval2/1"}

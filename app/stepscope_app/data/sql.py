@@ -57,7 +57,7 @@ VIEWS = {
         "signals",
         f"""SELECT n.name, r.time / 1e9 AS start, (r.time + r.duration) / 1e9 AS "end",
             r.duration / 1e9 AS duration, r.depth::INTEGER AS depth, w.host, w.pid,
-            CASE WHEN isfinite(r.value) THEN r.value::BIGINT ELSE 1 END AS count
+            if(isfinite(r.value) AND r.value > 1, r.value::BIGINT, 1) AS count
         FROM _signals r JOIN _writers w USING (source) LEFT JOIN _names n ON n.id = r.name::BIGINT
         WHERE r.kind = {schema.PHASE}""",
     ),
