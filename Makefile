@@ -39,6 +39,7 @@ lint: .venv/.dev
 
 bench: .venv/.dev
 	$(BIN)/python benchmarks/overhead.py
+	$(BIN)/python benchmarks/launcher_overhead.py
 	$(BIN)/python benchmarks/footprint.py
 	$(BIN)/python benchmarks/monitor_cpu.py
 	$(BIN)/python benchmarks/import_speed.py

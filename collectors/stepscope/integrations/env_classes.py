@@ -11,6 +11,8 @@ ENV_CLASSES: dict[str, tuple[str, ...]] = {
     "gymnasium.vector.vector_env": ("VectorEnv",),
     "gymnax.environments.environment": ("Environment",),
     "gymnax.wrappers.purerl": ("GymnaxWrapper",),
+    "pettingzoo.utils.env": ("ParallelEnv",),
     "robosuite.environments.base": ("MujocoEnv",),
     "robosuite.wrappers.wrapper": ("Wrapper",),
+    "stable_baselines3.common.vec_env.base_vec_env": ("VecEnv",),
 }

@@ -87,7 +87,7 @@ class _Hook:
         if runner.config.is_multi_agent:
             runner.env.envs[:] = [watch(env, name) for env in runner.env.envs]
         else:
-            # Below RLlib's wrapper, where `stepscope run` has its watch already.
+            # Below RLlib's wrapper, which turns the infos into a list.
             runner.env.env = watch(runner.env.env, name)
 
     def _record_algorithm(self, algorithm: Any) -> None:

@@ -9,7 +9,7 @@ import functools
 from types import ModuleType
 from typing import Any
 
-from stepscope.integrations import env_hooks, sb3_config, sb3_evaluation
+from stepscope.integrations import sb3_config, sb3_evaluation
 from stepscope.integrations.followed_env import follower_of
 from stepscope.integrations.sb3 import StepscopeCallback
 from stepscope.probes.process import session
@@ -19,7 +19,6 @@ __all__: list[str] = []  # None of it is for users.
 
 def patch(module: ModuleType) -> None:
     """Patches `BaseAlgorithm` in SB3's `base_class` module."""
-    env_hooks.hook_family(module.VecEnv)
     algorithm = module.BaseAlgorithm
     wrap_env, init_callback = algorithm._wrap_env, algorithm._init_callback
 

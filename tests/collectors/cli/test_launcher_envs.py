@@ -220,3 +220,27 @@ def test_a_finding_says_on_which_side_of_the_wrappers_it_arose(programs, store, 
         (finding,) = of_kind(run, kind)
         assert finding.evidence.get("origin") == origin, finding
         assert ("the wrappers (Spoil)" in finding.summary) == (origin == "wrappers")
+
+
+def test_each_agent_of_a_parallel_env_is_a_stream(programs, store):
+    source = """
+import pettingzoo
+
+class Pair(pettingzoo.ParallelEnv):
+    possible_agents = agents = ["left", "right"]
+
+    def reset(self, seed=None, options=None):
+        return self.each(np.zeros(2)), self.each({})
+
+    def step(self, actions):
+        return tuple(map(self.each, (np.ones(2), 1.0, False, False, {})))
+
+    def each(self, value):
+        return dict.fromkeys(self.agents, value)
+
+env = pettingzoo.utils.BaseParallelWrapper(Pair())
+env.reset()
+env.step({})
+"""
+    done, run = launch(programs, store, source)
+    assert steps_by_stream(run) == {"Pair/left": 1, "Pair/right": 1}, done.stderr
