@@ -12,7 +12,7 @@ from stepscope.probes.envs import env_kinds
 from stepscope.probes.envs.probe import Probe
 from stepscope.probes.envs.translated import MAX_BATCH_SIZES, Batch, One, Step
 from stepscope.probes.observations import arrays
-from stepscope.probes.observations.source import Options
+from stepscope.probes.observations.source import Options, Source
 from stepscope.probes.process import session
 from stepscope.store import schema
 from stepscope.system import now
@@ -62,6 +62,12 @@ class GymnaxProbe(Probe):
 
     def step(self, *args: Any, **kwargs: Any) -> Any:
         return self._call(schema.STEP, self.env.step, args, kwargs)
+
+    def _end(self) -> list[Source]:
+        """Also gives up a source that only bears the note, which the outer env makes untrue."""
+        probes = self._probes.values()
+        noted = [one.source for one in probes if one.source and one.main_track().episode < 0]
+        return list({*noted, *(source for one in probes for source in one._end())})
 
     def _call(self, kind: int, method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if _thread.is_in_call:  # Of two watches on an env, the outer counts.
@@ -146,7 +152,9 @@ def _values_of(step: Step, given: Any, copy_gpu: bool) -> tuple[int | None, Step
         values.append(value)
     step = tree.unflatten(values)
     final = env_kinds.UNKNOWN if step.final_observation is None else step.final_observation
-    return size, Step(_as_parts(step.observation), *step[1:4], _as_parts(final))
+    return size, step._replace(
+        observation=_as_parts(step.observation), final_observation=_as_parts(final)
+    )
 
 
 def _without_tracers(value: Any, sizes: dict[int, int]) -> tuple[Any, list[int], list[int]]:

@@ -27,8 +27,8 @@ from stepscope.store import schema
 from stepscope.system import now
 
 MODULE = "torchrl.envs.common"
-# These may reset an inner env, which begins no episode that the learner sees.
-_SETUP_METHODS = ("set_seed", "_build_env")
+# These may reset or step an env, in episodes that the learner does not see.
+_SETUP_METHODS = ("set_seed", "_build_env", "auto_register_info_dict")
 _METHODS = ("reset", "step", "step_and_maybe_reset", "close", *_SETUP_METHODS)
 _MARK = "_stepscope_watch"
 # Transforms add these counters to an observation. They would hide that the rest is frozen.
@@ -41,6 +41,7 @@ class _Thread(threading.local):
 
 _thread: Any = _Thread()
 _probes: dict[int, dict[int | None, One | Batch]] = {}  # by the env's id and its batch's size
+_layouts: weakref.WeakKeyDictionary[One | Batch, object] = weakref.WeakKeyDictionary()
 _options_of_all: dict[str, Any] | None = None
 
 
@@ -201,7 +202,15 @@ class _Call:
             probes[size] = (
                 One(options, mode) if size is None else Batch(options, mode, size, workers)
             )
-        return probes.get(size)
+        probe = probes.get(size)
+        if probe is not None and self._name == "reset" and self._mask is None:
+            # A transform that was added since changes the observation on purpose.
+            specs = self._env.full_observation_spec.items(True, True)
+            layout = {key: spec.shape for key, spec in specs if _leaf(key) not in _BOOKKEEPING}
+            if _layouts.setdefault(probe, layout) != layout:
+                _layouts[probe] = layout
+                probe.configure(probe.options)  # The next call begins new streams.
+        return probe
 
     def _record(self, probe: One | Batch, result: Any, start: int, end: int) -> None:
         if self._name == "reset":
@@ -215,7 +224,9 @@ class _Call:
         rewards = [self._rows(data, key) for key in self._env.reward_keys]
         sums = [one.sum(-1) for one in rewards if one is not None]
         reward = functools.reduce(operator.add, sums) if sums else None
-        observation = self._observation(data)
+        observation: Any = self._observation(data)
+        if self._size is None and _is_a(self._env, "AutoResetEnv") and arrays.to_number(done):
+            observation = env_kinds.UNKNOWN  # TorchRL has filled it with NaN.
         # A collector may ask a parallel env to give each observation only once, as the next input.
         is_shared = following is not None and not observation
         observation = self._observation(following) if is_shared else observation
