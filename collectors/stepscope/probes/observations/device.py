@@ -6,9 +6,12 @@ GPU, which is copied to pinned memory in the background. The call is written onc
 
 from __future__ import annotations
 
+import atexit
+import contextlib
 import functools
 import sys
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -71,7 +74,7 @@ class DeviceQueue:
         self._is_usable = not source.options.copy_gpu
         self._first_shapes: dict[str, tuple[int, ...]] = {}
         self._sampled: int | None = None
-        source.on_close.append(functools.partial(self.drain, True))
+        source.on_close.append(self.finish)
 
     def put(self, write: Callable[..., None], batch: Any, *values: Any) -> bool:
         """Has `write` called with a `Sample` of the batch and the values, once they are here.
@@ -88,6 +91,7 @@ class DeviceQueue:
         if pending is None:
             self.drain(wait=True)
             return False
+        _unfinished().add(self)
         self.pending.append(pending)
         self.drain()
         self._source.cancel()
@@ -115,6 +119,11 @@ class DeviceQueue:
         if self.pending:
             self.pending.clear()
             self._source.note_unchecked("on_device", "last steps", detail="the last steps")
+
+    def finish(self) -> None:
+        """Writes the last calls, when the env is closed or the program ends."""
+        if self._source.is_open:
+            self.drain(wait=True)
 
     def _start_copy(
         self, torch: Any, write: Callable[..., None], parts: dict[str, Any], values: tuple[Any, ...]
@@ -198,6 +207,20 @@ class DeviceQueue:
                 flags = own.astype(np.uint8) | (0 if flags is None else flags)
                 self._source.note(int(own.argmax()), "non_finite", key or "observation", "")
         call.write(Sample(dict(reversed(frames.items())), flags), *items)
+
+
+@functools.cache
+def _unfinished() -> weakref.WeakSet[DeviceQueue]:
+    """Returns the queues to finish at exit. Many programs never close their env."""
+    queues: weakref.WeakSet[DeviceQueue] = weakref.WeakSet()
+
+    @atexit.register
+    def finish_all() -> None:
+        for queue in list(queues):
+            with contextlib.suppress(Exception):
+                queue.finish()
+
+    return queues
 
 
 def _is_capturing() -> bool:
