@@ -29,9 +29,10 @@ def install() -> None:
 
 
 def _patch_env_class(module: ModuleType) -> None:
-    name, *more_methods = ENV_CLASSES[module.__name__]
-    if hasattr(module, name):  # Another version of the library may not have it.
-        env_hooks.hook_family(getattr(module, name), tuple(more_methods))
+    names, *more_methods = ENV_CLASSES[module.__name__]
+    for name in names.split():
+        if hasattr(module, name):  # Another version of the library may not have it.
+            env_hooks.hook_family(getattr(module, name), tuple(more_methods))
 
 
 def _patch_gym(module: ModuleType) -> None:

@@ -147,8 +147,10 @@ def _wrap(env: Any, options: Options) -> Any:
     if size is None and not agents:
         single = SingleProbe(env, options)
         return make_proxy(Watched, single, fast_path.methods(single))
-    vector = PoolProbe if env_kinds.is_pool(env) else VectorProbe
-    probe = AgentsProbe(env, options, agents) if size is None else vector(env, options, size)
+    if size is not None:
+        vector = (PoolProbe if env_kinds.is_pool(env) else VectorProbe)(env, options, size)
+        return make_proxy(Watched, vector, vector.methods())
+    probe = AgentsProbe(env, options, agents)
     return make_proxy(Watched, probe, {name: getattr(probe, name) for name in probe.intercepted})
 
 
