@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-# By the module that defines it: the class, then any methods that its probe records beyond
-# `env_hooks.METHODS`.
+_POOL_METHODS = ("async_reset", "send", "recv")
+
+# By the module that defines it: the class, or several with spaces between, then any methods that
+# its probe records beyond `env_hooks.METHODS`.
 ENV_CLASSES: dict[str, tuple[str, ...]] = {
     "dm_env._environment": ("Environment",),
+    "envpool.python.envpool": ("EnvPoolMixin", *_POOL_METHODS),
     "gym.core": ("Env",),
     "gymnasium.core": ("Env",),
     "gymnasium.vector.vector_env": ("VectorEnv",),
     "gymnax.environments.environment": ("Environment",),
     "gymnax.wrappers.purerl": ("GymnaxWrapper",),
     "pettingzoo.utils.env": ("ParallelEnv",),
+    "pufferlib.environment": ("PufferEnv", *_POOL_METHODS),  # before version 3
+    "pufferlib.pufferlib": ("PufferEnv", *_POOL_METHODS),
+    "pufferlib.vector": ("Serial Multiprocessing Ray", *_POOL_METHODS),
     "robosuite.environments.base": ("MujocoEnv",),
     "robosuite.wrappers.wrapper": ("Wrapper",),
+    "rsl_rl.env.vec_env": ("VecEnv",),
     "stable_baselines3.common.vec_env.base_vec_env": ("VecEnv",),
 }

@@ -29,7 +29,7 @@ class Event:
         self.looks_left -= 1
         if self.looks_left < 0:
             for target, values in self.copies:
-                target.copy_(values)
+                target.numpy()[:] = values.numpy()  # also outside of `inference_mode`
         return self.looks_left < 0
 
 
