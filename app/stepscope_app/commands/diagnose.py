@@ -15,6 +15,7 @@ from stepscope import words
 from stepscope.errors import UsageError
 from stepscope.runinfo import catalog
 from stepscope.runinfo.stack_text import innermost_frames
+from stepscope_app import progress
 from stepscope_app.data import imported, time_split
 from stepscope_app.data.contents import Has
 from stepscope_app.data.hosts import describe_clocks
@@ -32,10 +33,13 @@ SHOWN_LINES = 4
 
 def main(options: argparse.Namespace) -> int:
     thresholds = _thresholds(options.thresholds)
-    data = RunData(catalog.find_run(options.run, options.store))
+    path = catalog.find_run(options.run, options.store)
+    with progress.on_terminal():
+        data = RunData(path)
+        result = diagnose(data, thresholds)
     if options.follow:
         _follow(data, thresholds, options)
-    result = diagnose(data, thresholds)
+        result = diagnose(data, thresholds)
     if not thresholds:
         save_verdict(data, result.findings)
     if options.json:

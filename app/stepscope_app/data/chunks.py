@@ -26,6 +26,7 @@ from stepscope.store.segments import (
     read_sealed,
     verified_bytes,
 )
+from stepscope_app import progress
 from stepscope_app.data.cache import RunCache, Stamp, stamp_of
 from stepscope_app.data.digests import Digest
 
@@ -87,7 +88,9 @@ class Chunks:
     def refresh(self) -> None:
         while True:
             try:
-                for host, process, segment in self.record.segments():
+                segments = self.record.segments()
+                for index, (host, process, segment) in enumerate(segments):
+                    progress.report("Checking the files", index / len(segments))
                     self._update(host, process, segment)
                 break
             except FileNotFoundError:  # It was sealed just now: list again.

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from stepscope.store.schema import Columns
+from stepscope_app import progress
 from stepscope_app.data import digests
 from stepscope_app.data.chunks import Chunk, Chunks
 from stepscope_app.data.digests import Digest, Part, signals_digest
@@ -65,10 +66,11 @@ class TableDigests:
             if earlier.segment.source == later.segment.source
         }
         try:
-            for chunk in chunks:
+            for index, chunk in enumerate(chunks):
                 if chunk.key in self._time_ranges:
                     chunk.time_range = self._time_ranges[chunk.key]
                 elif chunk.digest is None:
+                    progress.report(f"Summing up the {self._table}", index / len(chunks))
                     self._digest(chunk)
             self._roll_up()
         except _PartMissingError:

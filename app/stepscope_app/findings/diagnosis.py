@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from stepscope.errors import StepscopeError, UsageError, describe
+from stepscope_app import progress
 from stepscope_app.data import imported
 from stepscope_app.data.contents import Has
 from stepscope_app.data.hosts import describe_silence
@@ -51,7 +52,8 @@ def diagnose(data: RunData, thresholds: Thresholds = ()) -> Diagnosis:
     limits = _limits(dict(thresholds))
     findings: list[Finding] = []
     problems = []
-    for kind in DETECTORS:
+    for index, kind in enumerate(DETECTORS):
+        progress.report("Looking for faults", index / len(DETECTORS))
         # One detector's fault, or rows that are garbage, must not hide what the others find.
         try:
             found = _detect(data, kind, limits.get(kind))

@@ -5,15 +5,12 @@ from __future__ import annotations
 import functools
 import os
 import shutil
-import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tqdm import tqdm
 from xxhash import xxh3_64, xxh3_64_hexdigest
 
-from stepscope import words
 from stepscope.errors import StepscopeError, UsageError
 from stepscope.remote import locations
 from stepscope.store import layout
@@ -22,10 +19,8 @@ from stepscope_app.importing.assembly import assemble
 from stepscope_app.importing.discovery import Progress, common_folder, scan_paths
 from stepscope_app.importing.grouping import group_into_runs
 from stepscope_app.importing.scan import Scan
+from stepscope_app.progress import on_terminal, report
 
-# A shorter import shows no progress.
-PROGRESS_DELAY_SECONDS = 1.0
-PROGRESS_INTERVAL_SECONDS = 0.2
 # Names that frameworks give to the files of every run.
 _USUAL_NAMES = ("progress", "monitor", "result", "events", "debug", "stdout", "stderr")
 
@@ -33,16 +28,6 @@ _USUAL_NAMES = ("progress", "monitor", "result", "events", "debug", "stdout", "s
 class Outcome(NamedTuple):
     runs: list[tuple[Path, bool]]  # each with whether it is new
     left_out: list[str]  # files in the folders that are of no known format
-
-
-class _ProgressBar(tqdm):  # type: ignore[type-arg]
-    # By default tqdm leaves a thread behind, and its lock fixes multiprocessing's start method.
-    monitor_interval, _lock = 0, threading.RLock()
-
-    def show(self, task: str, share: float) -> None:
-        if not self.disable:
-            self.desc = words.printable(" ".join(task[:70].split()))
-            self.update(share - self.n)
 
 
 def import_paths(
@@ -55,20 +40,12 @@ def import_paths(
     _check_arguments(paths, store, name)
     root, runs = Path(locations.location(store)), list[tuple[Path, bool]]()
     try:
-        with _ProgressBar(
-            total=1,
-            bar_format="{l_bar}{bar}|",
-            delay=PROGRESS_DELAY_SECONDS,
-            mininterval=PROGRESS_INTERVAL_SECONDS,
-            miniters=0,
-            leave=False,
-            disable=None,  # unless stderr is a terminal
-        ) as bar:
-            scans, left_out = scan_paths([Path(path).expanduser() for path in paths], bar.show)
+        with on_terminal():
+            scans, left_out = scan_paths([Path(path).expanduser() for path in paths], report)
             for group in [scans] if one_run else group_into_runs(scans):
-                run = root / _run_id(group, bar.show)
+                run = root / _run_id(group, report)
                 if is_new := not run.exists():
-                    _create(run, name, group, bar.show)
+                    _create(run, name, group, report)
                 elif name is not None:
                     manifest = {**layout.read_manifest(run), "name": name}
                     layout.write_json(run / layout.MANIFEST_FILE, manifest)

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from stepscope_app.importing import importer
+from stepscope_app import progress
 from support.importing import import_one, monitor, write
 
 
@@ -21,8 +21,8 @@ def test_only_a_long_import_on_a_terminal_shows_progress(
 ):
     path = write(tmp_path / "a\x1b[2J\n{b}.csv", monitor([1] * 4000))
     monkeypatch.setattr("sys.stderr", stderr := stream())
-    monkeypatch.setattr(importer, "PROGRESS_DELAY_SECONDS", delay)
-    monkeypatch.setattr(importer, "PROGRESS_INTERVAL_SECONDS", 0)
+    monkeypatch.setattr(progress, "DELAY_SECONDS", delay)
+    monkeypatch.setattr(progress, "INTERVAL_SECONDS", 0)
     threads = set(threading.enumerate())
     import_one(path)
     shown = stderr.getvalue()
