@@ -9,6 +9,7 @@ from typing import Any
 from stepscope import words
 from stepscope.runinfo.monitor_gaps import monitor_gaps
 from stepscope.runinfo.record import RunRecord
+from stepscope.runinfo.trials import describe_trials
 from stepscope.store.events import Event
 
 _COPY_GPU = "`copy_gpu=True` to `watch`, or `--copy-gpu` to `stepscope run`"
@@ -53,7 +54,9 @@ def unchecked(record: RunRecord, derived: Iterable[Mapping[str, Any]] = ()) -> l
 
 
 def _missing_env(record: RunRecord) -> Iterator[str]:
-    if not (record.streams or record.imported):
+    if trials := describe_trials(record):
+        yield trials
+    elif not (record.streams or record.imported):
         is_launched = any(event["role"] == "command" for event in record.events("started"))
         searched = " No env was found by `stepscope run` either." if is_launched else ""
         yield (

@@ -240,3 +240,14 @@ def test_a_job_that_is_killed_whole_and_requeued_has_no_gap(programs, store):
     assert stepscope.open_run().unchecked == []
     programs.run(program("play(watched(), 3)"), env=job)
     assert ended_run(store).unchecked == []
+
+
+def test_a_driver_of_trials_says_where_their_steps_are(store):
+    script = scripted.Script(store)
+    for number in range(2):
+        script.event("trial", name=f"PPO_{number}", run=f"trial-{number}", status="TERMINATED")
+    script.finish()
+    printed = " ".join(cli_in_process("diagnose").stdout.split())
+    assert "No fault found in this driver of 2 trials." in printed
+    assert "The steps of its 2 trials of Ray Tune were not checked here." in printed
+    assert "No env was watched" not in printed
