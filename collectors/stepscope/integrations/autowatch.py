@@ -22,10 +22,17 @@ def install() -> None:
         return
     session.ensure_run()
     console.flush_each_line()
+    env_hooks.make_follower = _follower_of
     for name, patch in _PATCHES.items():
         if name in sys.modules:
             patch(sys.modules[name])
     sys.meta_path.insert(0, _AfterImport())
+
+
+def _follower_of(env: Any) -> env_hooks.Follower | None:
+    from stepscope.integrations.followed_env import follower_of  # It imports numpy.
+
+    return follower_of(env)
 
 
 def _patch_env_class(module: ModuleType) -> None:

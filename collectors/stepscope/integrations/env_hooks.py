@@ -39,6 +39,7 @@ class _Thread(threading.local):
 
 thread = _Thread()
 followers: dict[int, Follower] = {}  # by the id of the env, which may be unhashable
+make_follower: Callable[[Any], Follower | None] | None = None  # set by `autowatch.install`
 _hooked: weakref.WeakKeyDictionary[type, tuple[str, ...]] = weakref.WeakKeyDictionary()
 
 if hasattr(os, "register_at_fork"):  # An env may start its workers within a call.
@@ -75,13 +76,13 @@ class Hook:
 
     def _begin_to_follow(self, env: Any) -> Follower | None:
         methods = _hooked.get(type(env))
-        if methods is None or self.name in PASSIVE_METHODS:
+        if methods is None and isinstance(env, self.base):  # Its own `__init_subclass__` hid it.
+            methods = _hooked.get(self.base)
+        if methods is None or make_follower is None or self.name in PASSIVE_METHODS:
             return None
         with session.suppress_errors():
-            from stepscope.integrations.followed_env import follower_of  # It imports numpy.
-
             hook_class(type(env), self.base, methods)  # The program may have replaced some.
-            return follower_of(env)
+            return make_follower(env)
         return None
 
 
