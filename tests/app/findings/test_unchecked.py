@@ -246,6 +246,7 @@ def test_a_driver_of_trials_says_where_their_steps_are(store):
     script = scripted.Script(store)
     for number in range(2):
         script.event("trial", name=f"PPO_{number}", run=f"trial-{number}", status="TERMINATED")
+        script.wait(1)
     script.finish()
     printed = " ".join(cli_in_process("diagnose").stdout.split())
     assert "No fault found in this driver of 2 trials." in printed
