@@ -20,7 +20,7 @@ SLOW_STEP_SECONDS = 0.5
 class SyntheticRun:
     """One stream of 10 µs steps. It counts as running until `finish`, since this process lives."""
 
-    def __init__(self, store, name):
+    def __init__(self, store, name, members=None):
         run_id = layout.new_run_id()
         layout.create_run(store, run_id, {"name": name})
         self.path = store / run_id
@@ -34,7 +34,7 @@ class SyntheticRun:
         pid = os.getpid()
         self._events.write("started", pid=pid, birth=system.process_birth(pid), role="leader")
         self._events.write(
-            "source", source=self._calls.source, name="train", members=None, workers=[]
+            "source", source=self._calls.source, name="train", members=members, workers=[]
         )
 
     def add(self, steps, slow_step=None):
