@@ -8,6 +8,8 @@ from stepscope.store.schema import Array, Columns
 
 
 def select(columns: Columns, rows: Array | slice) -> Columns:
+    if isinstance(rows, np.ndarray) and rows.dtype == bool:
+        rows = np.flatnonzero(rows)  # Once, and not for each column.
     return {name: values[rows] for name, values in columns.items()}
 
 
@@ -24,7 +26,14 @@ def as_dict(columns: Columns, keys: str, values: str) -> dict[int, int]:
 def sorted_by(columns: Columns, *keys: str) -> Columns:
     """Returns the rows in order of the keys. It is stable, and free if no key varies."""
     varied = [columns[key] for key in reversed(keys) if (columns[key] != columns[key][:1]).any()]
-    return select(columns, np.lexsort(varied)) if varied else columns
+    return select(columns, np.lexsort([_narrowed(key) for key in varied])) if varied else columns
+
+
+def _narrowed(key: Array) -> Array:
+    """Returns a key of the same order, in 16 bits if it fits: those sort several times faster."""
+    if key.dtype.kind in "iu" and key.itemsize > 2 and int(key.max()) - int(key.min()) < 1 << 16:
+        return np.asarray(key - key.min(), np.uint16)
+    return key
 
 
 def begins_group(*keys: Array) -> Array:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from stepscope.store import schema
-from stepscope.store.schema import SKETCH_POINTS, Array, Columns
+from stepscope.store.schema import Array, Columns
 from stepscope_app.data import digests
-from stepscope_app.data.digests import Digest
+from stepscope_app.data.digests import Digest, sketches
 from stepscope_app.data.digests.calls_digest import fingerprints
 from stepscope_app.data.grouping import (
     begins_group,
@@ -24,25 +24,28 @@ from stepscope_app.data.grouping import (
 BLANK, STILL, FLAT = range(3)
 BINS_PER_SEGMENT = 128
 MAX_JUMP_ROWS = 64
-# Levels of 255. One sharp edge then counts no more than a patch of noise.
-MAX_ROUGHNESS_LEVELS = 32
 # A jump changes a sketch by this many levels, and this many times more than each frame before it.
 JUMP_LEVELS = 4
 JUMP_FACTOR = 3
 JUMP_HISTORY_FRAMES = 4
-# Levels. A point of a sketch is a detail if it is this far from the background's colour.
-DETAIL_LEVELS = 16
 # Points of a flat sketch that may be details: a counter or a cursor can fall on a few.
 MAX_DETAILS_WHEN_FLAT = 3
 # What `measure` gives for each frame, as whole numbers from 0 to 255. The change comes last.
-MEASURES = ("rough_across", "rough_down", "unpainted", "black", "detail", "change")
+MEASURES = (*sketches.MEASURES, "change")
+_NO_TAIL = {**digests.LAST_FRAMES.empty(), "sketch": np.zeros((0, schema.SKETCH_BYTES), np.uint8)}
 
 
 def measure(frames: Columns, before: Digest | None) -> tuple[Columns, Columns]:
-    """Returns the frames by image and time with their `MEASURES`, and each image's last frame."""
-    tail = before[digests.LAST_FRAMES] if before else None
-    fresh = {**frames, "index": np.full(len(frames["time"]), -1)}
-    rows = sorted_by(concatenate([tail, fresh]) if tail else fresh, "stream", "key")
+    """Returns the frames by image and time with their `MEASURES`, and each image's last frame.
+
+    The sketches are too large to sort along: `row` tells where in `frames` each one is.
+    """
+    tail = before[digests.LAST_FRAMES] if before else _NO_TAIL
+    parts = [{**tail}, {**frames, "index": np.full(len(frames["time"]), -1)}]
+    for part in parts:
+        part.update(sketches.measure(part.pop("sketch")))
+    rows = {**concatenate(parts), "row": np.arange(-len(tail["time"]), len(frames["time"]))}
+    rows = sorted_by(rows, "stream", "key")
     begins = begins_group(rows["stream"], rows["key"])
     # Rendering twice without a step in between says nothing new.
     is_new = begins | begins_group(rows["episode"], rows["step"], rows["hash"])
@@ -52,19 +55,14 @@ def measure(frames: Columns, before: Digest | None) -> tuple[Columns, Columns]:
     is_fresh = rows["index"] < 0
     offsets = np.repeat(np.maximum(rows["index"][first], 0) - first, last - first + 1)
     rows = {**rows, "index": np.arange(len(begins)) + offsets}
-    new_tail = select(rows, last)
+    new_tail = {name: rows[name][last] for name in tail if name != "sketch"}
+    new_tail["sketch"] = _sketches_at(rows["row"][last], tail, frames)
 
-    sketch = rows["sketch"]
-    pixels = sketch[:, :SKETCH_POINTS]
-    rows["rough_across"] = _roughness(pixels, sketch[:, SKETCH_POINTS : 2 * SKETCH_POINTS])
-    rows["rough_down"] = _roughness(pixels, sketch[:, 2 * SKETCH_POINTS :])
     rows["rough_down_before"] = np.roll(rows["rough_down"], 1)
-    rows["unpainted"] = _unpainted(pixels)
-    rows["black"] = (pixels == 0).sum(axis=1, dtype=np.uint8)
-    rows["detail"] = _detail(pixels)
     change = rows["change"].copy()
     seams = first[~is_fresh[first] & (last > first)] + 1
-    change[seams] = np.ceil(_distance(pixels[seams], pixels[seams - 1]).mean(axis=1))
+    pairs = (_sketches_at(rows["row"][at], tail, frames) for at in (seams, seams - 1))
+    change[seams] = sketches.change(*pairs)
     rows["change"] = change
     rows["is_repeat"] = ~begins & ~begins_group(rows["hash"])
     rows["previous_time"] = np.where(begins, rows["time"], np.roll(rows["time"], 1))
@@ -73,7 +71,14 @@ def measure(frames: Columns, before: Digest | None) -> tuple[Columns, Columns]:
     rows["previous_jump"] = np.roll(np.where(rows["is_jump"], change, 0), 1) * ~begins
     rows["is_blank"] = rows["flags"] & schema.BLANK != 0
     rows["shows_nothing"] = rows["flags"] & (schema.BLANK | schema.HAS_NAN) != 0
-    return (rows if is_fresh.all() else select(rows, is_fresh)), new_tail
+    return select(rows, is_fresh), new_tail
+
+
+def _sketches_at(rows: Array, tail: Columns, frames: Columns) -> Array:
+    """Returns the sketches at these rows of `frames`. Those below 0 are of the tail before it."""
+    found, is_old = np.empty((len(rows), schema.SKETCH_BYTES), np.uint8), rows < 0
+    found[is_old], found[~is_old] = tail["sketch"][rows[is_old]], frames["sketch"][rows[~is_old]]
+    return found
 
 
 def digest_frames(frames: Columns, source: int, before: Digest | None) -> Digest:
@@ -82,8 +87,8 @@ def digest_frames(frames: Columns, source: int, before: Digest | None) -> Digest
     is_still = rows["is_repeat"] & is_picture & ~rows["begins_episode"]
     is_flat = (rows["detail"] <= MAX_DETAILS_WHEN_FLAT) & is_picture
     is_flat &= rows["flags"] & schema.HAS_INF == 0
-    masks = {BLANK: is_blank, STILL: is_still, FLAT: is_flat}
-    state_spans = [spans(state, rows, mask) for state, mask in masks.items()]
+    state_spans = [spans(BLANK, rows, is_blank), spans(STILL, rows, is_still)]
+    state_spans.append(spans(FLAT, rows, is_flat, frames["sketch"]))
     return {
         digests.LAST_FRAMES: tail,
         digests.FRAME_SPANS: concatenate(state_spans),
@@ -94,9 +99,15 @@ def digest_frames(frames: Columns, source: int, before: Digest | None) -> Digest
     }
 
 
-def spans(state: int, rows: Columns, mask: Array) -> Columns:
-    """Returns the runs of measured frames in which the mask holds, as rows of FRAME_SPANS."""
+def spans(state: int, rows: Columns, mask: Array, sketch: Array | None = None) -> Columns:
+    """Returns the runs of measured frames in which the mask holds, as rows of FRAME_SPANS.
+
+    Grain matters only in flat frames, and is looked for only given the segment's `sketch` column.
+    """
     first, last = runs(mask, begins_group(rows["stream"], rows["key"], rows["episode"]))
+    is_grainy = np.zeros(len(first), bool)
+    if sketch is not None and len(first):
+        is_grainy = sketches.is_grainy(sketch[rows["row"][first]])
     return {
         "state": np.full(len(first), state, np.int8),
         **_span_columns(rows, first, last),
@@ -104,7 +115,7 @@ def spans(state: int, rows: Columns, mask: Array) -> Columns:
         "brightness": rows["brightness"][first],
         "is_sudden": rows["is_jump"][first],
         "previous_jump": rows["previous_jump"][first],
-        "is_grainy": _is_grainy(rows["sketch"][first]),
+        "is_grainy": is_grainy,
         "previous_time": seconds(rows["previous_time"][first]),
     }
 
@@ -155,14 +166,18 @@ def _bins(rows: Columns) -> Columns:
 
 def _histogram(frames: Columns, mask: Array) -> Columns:
     """Counts the values of MEASURES. One more measure is the change at an episode's start."""
-    rows = {name: frames[name][mask] for name in ("stream", "key", "begins_episode", *MEASURES)}
-    begins = begins_group(rows["stream"], rows["key"])
-    first, image = np.flatnonzero(begins), np.cumsum(begins) - 1
+    rows = select(
+        {name: frames[name] for name in ("stream", "key", "begins_episode", *MEASURES)}, mask
+    )
+    first, last = bounds(begins_group(rows["stream"], rows["key"]))
     slots = (len(MEASURES) + 1) * 256
-    cells = [image * slots + number * 256 + rows[name] for number, name in enumerate(MEASURES)]
-    cells[-1] = cells[-1] + 256 * rows["begins_episode"]
-    counts = np.bincount(np.concatenate(cells))
-    filled = np.flatnonzero(counts)
+    cells = np.empty((len(MEASURES), len(rows["key"])), np.intp)
+    offsets = np.repeat(np.arange(len(first)) * slots, last - first + 1)
+    for number, name in enumerate(MEASURES):
+        np.add(offsets, rows[name].astype(np.uint16) + 256 * number, out=cells[number])
+    cells[-1, rows["begins_episode"]] += 256
+    counts = np.bincount(cells.ravel())
+    filled = np.flatnonzero(counts != 0)
     return {
         "stream": rows["stream"][first][filled // slots],
         "key": rows["key"][first][filled // slots].astype(np.int64),
@@ -199,44 +214,3 @@ def _is_jump(change: Array, begins_episode: Array) -> Array:
         np.maximum(recent[distance:], within[:-distance], out=recent[distance:])
     is_jump: Array = within >= np.maximum(JUMP_LEVELS, JUMP_FACTOR * recent)
     return is_jump
-
-
-def _distance(one: Array, other: Array) -> Array:
-    distance: Array = np.maximum(one, other) - np.minimum(one, other)
-    return distance
-
-
-def _roughness(pixels: Array, neighbours: Array) -> Array:
-    """Returns the mean clipped distance between neighbours, in quarter levels."""
-    total = np.minimum(_distance(pixels, neighbours), MAX_ROUGHNESS_LEVELS).sum(
-        axis=1, dtype=np.uint16
-    )
-    quarters: Array = (total * 4 // SKETCH_POINTS).astype(np.uint8)
-    return quarters
-
-
-def _detail(pixels: Array) -> Array:
-    """Returns how many points stand out from the background. Points cycle through 3 channels."""
-    channels = np.ascontiguousarray(pixels.T).reshape(SKETCH_POINTS // 3, 3, -1)
-    one, two, three = channels[4], channels[8], channels[12]
-    median = np.maximum(np.minimum(one, two), np.minimum(np.maximum(one, two), three))
-    points: Array = (_distance(channels, median) > DETAIL_LEVELS).sum(axis=(0, 1), dtype=np.uint8)
-    return points
-
-
-def _is_grainy(sketches: Array) -> Array:
-    """Returns whether most points differ from their neighbours, about as much as from far ones."""
-    pixels = sketches[:, :SKETCH_POINTS]
-    near = _distance(pixels, sketches[:, SKETCH_POINTS : 2 * SKETCH_POINTS])
-    far = _distance(pixels, np.roll(pixels, 3, axis=1))  # the same channel
-    most_differ = np.count_nonzero(near, axis=1) > SKETCH_POINTS // 2
-    is_grainy: Array = most_differ & (2 * near.sum(axis=1) >= far.sum(axis=1))
-    return is_grainy
-
-
-def _unpainted(pixels: Array) -> Array:
-    """Returns how many points at the top or at the bottom of the frame are black."""
-    is_painted = pixels != 0
-    longest = np.maximum(is_painted.argmax(axis=1), is_painted[:, ::-1].argmax(axis=1))
-    points: Array = np.where(is_painted.any(axis=1), longest, SKETCH_POINTS).astype(np.uint8)
-    return points

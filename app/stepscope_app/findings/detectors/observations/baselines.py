@@ -14,6 +14,7 @@ from stepscope.store.schema import SKETCH_POINTS, Array, Columns
 from stepscope_app.data import digests
 from stepscope_app.data.digests import frames_digest
 from stepscope_app.data.digests.frames_digest import MEASURES
+from stepscope_app.data.grouping import begins_group, bounds, select
 from stepscope_app.data.run_data import RunData, cached_until_refresh
 from stepscope_app.findings.detectors.observations import span_tables
 
@@ -38,7 +39,10 @@ def _histogram(data: RunData) -> pd.DataFrame:
 def quantiles(data: RunData, share: float) -> pd.DataFrame:
     """Returns a quantile of each of the MEASURES (columns) for each image (rows)."""
     histogram = _histogram(data)
-    return _by_measure(histogram[histogram["share"] >= share], "min")
+    above = histogram[histogram["share"] >= share]
+    values = above.groupby([*_IMAGE, "measure"])["value"].min().unstack("measure")
+    values = values.reindex(columns=np.arange(len(MEASURES)))
+    return values.set_axis(list(MEASURES), axis=1).astype(float)
 
 
 @cached_until_refresh
@@ -89,17 +93,35 @@ def usual_change(data: RunData, stream: int, key: int, at_reset: bool, suspect: 
     return float(rest["value"][rest["count"].cumsum() >= 0.99 * rest["count"].sum()].iloc[0])
 
 
-def suspicious_frames(
-    data: RunData, may_be_bad: Callable[[pd.DataFrame], bool]
-) -> Iterator[Columns]:
-    """Yields the measured frames of each segment whose maxima look bad. Others are not read."""
+def suspicious_frames(data: RunData, ceilings: pd.DataFrame) -> Iterator[Columns]:
+    """Yields the measured frames of each segment that exceeds a ceiling. Others are not read.
+
+    `ceilings` has images as rows, and some of the MEASURES as columns.
+    """
+    of_images = per_row(ceilings.reindex(columns=list(MEASURES)))
     for chunk in data.digested("frames"):
-        if "maxima" not in chunk.derived:
-            histogram = pd.DataFrame(data.digest_of(digests.FRAME_HISTOGRAM, [chunk]))
-            chunk.derived["maxima"] = _by_measure(histogram, "max")
-        if may_be_bad(chunk.derived["maxima"]):
-            before = data.digest_before(chunk)
-            yield frames_digest.measure(data.columns(chunk), before)[0]
+        counted = data.digest_of(digests.FRAME_HISTOGRAM, [chunk])
+        _, last = bounds(begins_group(counted["stream"], counted["key"], counted["measure"]))
+        maxima = select(counted, last[counted["measure"][last] < len(MEASURES)])
+        own = of_images(maxima)[maxima["measure"], np.arange(len(maxima["measure"]))]
+        if (maxima["value"] > own).any():
+            yield frames_digest.measure(data.columns(chunk), data.digest_before(chunk))[0]
+
+
+def per_row(table: pd.DataFrame) -> Callable[[Columns], Array]:
+    """Returns a function that gives each of the table's columns for rows in order of image.
+
+    The table has images as rows. An image that it lacks gets NaN.
+    """
+    places = {image: place for place, image in enumerate(table.index)}
+    values = np.vstack([table.to_numpy(float), np.full(table.shape[1], np.nan)]).T
+
+    def look_up(rows: Columns) -> Array:
+        first, last = bounds(begins_group(rows["stream"], rows["key"]))
+        images = zip(rows["stream"][first].tolist(), rows["key"][first].tolist(), strict=True)
+        return np.repeat(values[:, [places.get(one, -1) for one in images]], last - first + 1, 1)
+
+    return look_up
 
 
 def until_next_jump(data: RunData, onsets: pd.DataFrame) -> pd.DataFrame:
@@ -115,9 +137,3 @@ def until_next_jump(data: RunData, onsets: pd.DataFrame) -> pd.DataFrame:
     ends.loc[jumps.index, "last_step"] = jumps["first_step"] - 1
     ends.loc[jumps.index, "end"] = jumps["previous_time"]
     return onsets.assign(last_step=ends["last_step"], end=ends["end"])
-
-
-def _by_measure(histogram: pd.DataFrame, how: str) -> pd.DataFrame:
-    values = histogram.groupby([*_IMAGE, "measure"])["value"].agg(how).unstack("measure")
-    values = values.reindex(columns=np.arange(len(MEASURES)))
-    return values.set_axis(list(MEASURES), axis=1).astype(float)

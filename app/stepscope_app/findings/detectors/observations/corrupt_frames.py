@@ -102,10 +102,14 @@ def _suspect_spans(data: RunData, limits: Limits) -> pd.DataFrame:
     if not data.digested("frames"):
         return data.frame_spans()
     bounds = _bounds(data, limits)
+    bounds_of = baselines.per_row(bounds)
+    roughest = bounds[["rough_down", "sheared_down"]].min(axis=1)
     found = [
         frames_digest.spans(state, rows, mask)
-        for rows in baselines.suspicious_frames(data, lambda maxima: _may_be_bad(maxima, bounds))
-        for state, mask in _states(rows, bounds).items()
+        for rows in baselines.suspicious_frames(
+            data, bounds[["unpainted"]].assign(rough_down=roughest)
+        )
+        for state, mask in _states(rows, dict(zip(bounds, bounds_of(rows), strict=True))).items()
     ]
     if not found:
         return data.frame_spans().iloc[:0]
@@ -143,15 +147,7 @@ def _bounds(data: RunData, limits: Limits) -> pd.DataFrame:
     return bounds.where(baselines.is_picture(data).reindex(bounds.index), np.inf, axis=0)
 
 
-def _may_be_bad(maxima: pd.DataFrame, bounds: pd.DataFrame) -> bool:
-    own = bounds.reindex(maxima.index)
-    is_rough = maxima["rough_down"] > own[["rough_down", "sheared_down"]].min(axis=1)
-    return bool((is_rough | (maxima["unpainted"] > own["unpainted"])).any())
-
-
-def _states(rows: Columns, bounds: pd.DataFrame) -> dict[int, Array]:
-    images = pd.MultiIndex.from_arrays([rows["stream"], rows["key"].astype(np.int64)])
-    bound = {name: column.to_numpy() for name, column in bounds.reindex(images).items()}
+def _states(rows: Columns, bound: Columns) -> dict[int, Array]:
     across, down, unpainted = (
         np.where(rows["shows_nothing"], 0.0, rows[name])
         for name in ("rough_across", "rough_down", "unpainted")
@@ -169,6 +165,8 @@ def _states(rows: Columns, bounds: pd.DataFrame) -> dict[int, Array]:
 
 def _bridged(sure: Array, likely: Array) -> Array:
     """Marks each run of likely frames of which enough are sure."""
+    if not sure.any():
+        return sure
     run = np.cumsum(np.diff(likely, prepend=False) != 0)
     bridged: Array = likely & (np.bincount(run, sure) >= SURE_SHARE * np.bincount(run))[run]
     return bridged
