@@ -202,7 +202,8 @@ def _episodes(data: RunData) -> pd.DataFrame:
     kinds = diagnosis.spoilt_episodes(data)
     episodes = event_tables.episodes(data).assign(spoilt=kinds != "", spoilt_by=kinds)
     episodes = episodes.assign(
-        score=returns.scores(data)["score"], evaluation=returns.is_evaluation(data)
+        score=returns.scores(data, data.episodes())["score"],
+        evaluation=returns.is_evaluation(data, data.episodes()),
     )
     return episodes.sort_values(["start", "stream"], kind="stable", ignore_index=True)
 

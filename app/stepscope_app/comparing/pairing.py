@@ -64,6 +64,6 @@ def _spread_families(streams: list[Stream]) -> set[Hashable]:
 
 
 def _first_hashes(data: RunData) -> dict[Stream, int]:
-    rows = data.episodes().drop_duplicates("stream")
+    rows = data.episode_sample().drop_duplicates("stream")
     hashes = zip(rows["stream"].tolist(), rows["first_hash"].tolist(), strict=True)
     return {data.stream(stream): digest for stream, digest in hashes if digest}

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from xxhash import xxh3_64_intdigest
 
 from stepscope.runinfo.streams import Stream
-from stepscope.store.schema import Array
+from stepscope.store.clocks import ROUNDING_SECONDS
+from stepscope.store.decode import batch_stream
+from stepscope.store.schema import Array, Columns
 from stepscope_app.data import digests, imported
 from stepscope_app.data.contents import Has
+from stepscope_app.data.grouping import concatenate, select
 from stepscope_app.data.run_data import RunData, cached_on_disk, cached_until_refresh
 
 # Episodes. A curve is the mean of the latest tenth of the run, or of this many, as in most loggers.
@@ -20,6 +25,9 @@ MAX_WINDOW = 100
 MAX_POINTS = 1000
 # The spread across envs runs between these quantiles of their means.
 SPREAD = (0.1, 0.9)
+# Seconds after an episode's end by which its score has been written.
+SCORE_DELAY_SECONDS = 1.0
+_KEYS = ["stream", "episode"]
 
 
 class Curve(NamedTuple):
@@ -35,45 +43,73 @@ class Curve(NamedTuple):
 Curves = dict[str, tuple[Curve, Curve]]  # of the return and the length, by name
 
 
-@cached_until_refresh
-def is_over(data: RunData) -> pd.Series:
-    """Returns whether each of `data.episodes()` has ended, by its flags or by a reset."""
-    episodes = data.episodes()
-    has_successor = episodes["stream"].duplicated(keep="last")
-    return episodes["terminated"] | episodes["truncated"] | has_successor
-
-
-@cached_until_refresh
-def is_evaluation(data: RunData) -> pd.Series:
-    """Returns whether each of `data.episodes()` is one of evaluation."""
+def is_evaluation(data: RunData, episodes: pd.DataFrame) -> pd.Series:
     streams = [one.id for one in data.record.streams.values() if one.is_evaluation]
-    return data.episodes()["stream"].isin(streams)
+    return episodes["stream"].isin(streams)
 
 
-@cached_until_refresh
-def scores(data: RunData) -> pd.DataFrame:
-    """Returns the framework's own `score` and `length` of each of `data.episodes()`, or NaN."""
-    keys, stored = ["stream", "episode"], data.table(digests.SCORES)
-    if stored.empty:
-        return pd.DataFrame(np.nan, data.episodes().index, ["score", "length"])
-    stored = stored.astype({"episode": "int64"}).drop_duplicates(keys)
-    found = data.episodes()[keys].merge(stored, "left", keys)
+def scores(data: RunData, episodes: pd.DataFrame) -> pd.DataFrame:
+    """Returns the framework's own `score` and `length` of each of these episodes, or NaN."""
+    if not data.digested("scores") or episodes.empty:
+        return pd.DataFrame(np.nan, episodes.index, ["score", "length"])
+    stored = pd.DataFrame(concatenate([data.digest(digests.SCORES), *_read_scores(data, episodes)]))
+    stored = stored.astype({"episode": "int64"}).drop_duplicates(_KEYS)
+    found = episodes[_KEYS].merge(stored, "left", _KEYS).set_axis(episodes.index)
     return found[["score"]].assign(length=found["length"].where(found["length"] > 0))
 
 
-@cached_until_refresh
-def finished_episodes(data: RunData) -> pd.DataFrame:
-    """Returns the episodes that have ended, in order of `end`, with their scores."""
-    episodes, own = data.episodes(), scores(data)
+def _read_scores(data: RunData, episodes: pd.DataFrame) -> Iterator[Columns]:
+    """Yields these episodes' scores from the segments whose digests leave them out."""
+    streams, numbers = episodes["stream"].to_numpy(), episodes["episode"].to_numpy()
+    starts, ends = episodes["start"].to_numpy(), episodes["end"].to_numpy() + SCORE_DELAY_SECONDS
+    for chunk in data.overlapping("scores", starts.min(), ends.max()):
+        if len(data.digest_of(digests.SCORES, [chunk])["score"]):
+            continue
+        source, (first, last) = chunk.segment.source, chunk.time_range
+        is_own = (streams >= source) & (streams <= batch_stream(source))
+        is_near = is_own & (starts <= last + ROUNDING_SECONDS) & (ends >= first)
+        wanted = (streams[is_near] - source) << 32 | numbers[is_near]
+        if not len(wanted):
+            continue
+        key = xxh3_64_intdigest(wanted.tobytes())
+        known_key, rows = chunk.derived.get("scores", (None, None))
+        if key != known_key:
+            rows = data.columns(chunk)
+            keys = pd.Series((rows["stream"] - source) << 32 | rows["episode"])
+            rows = select(rows, keys.isin(wanted).to_numpy())
+            chunk.derived["scores"] = key, rows
+        yield rows
+
+
+def finished(data: RunData, episodes: pd.DataFrame) -> pd.DataFrame:
+    """Returns those of the episodes that have ended, in order of `end`, with their scores.
+
+    Each stands for `weight` episodes, whose means are `mean_reward` and `mean_length`.
+    """
+    # A log holds only episodes that have ended.
+    has_ended = (episodes["is_over"] | (not data.has(Has.STEPS))) & (episodes["length"] > 0)
+    own, weight = scores(data, episodes), episodes["others"] + 1
     is_known = ~episodes["lacks_reward"] & np.isfinite(episodes["reward"])
-    rows = episodes[["stream", "episode", "start", "end", "length"]].assign(
-        reward=episodes["reward"].where(is_known),
+    reward = episodes["reward"].where(is_known)
+    rows = episodes[["stream", "episode", "start", "end", "length", "env_offset"]].assign(
+        reward=reward,
         score=own["score"].where(np.isfinite(own["score"])),
         scored_length=own["length"].fillna(episodes["length"]),
+        weight=weight,
+        mean_reward=(reward + episodes["others_reward"]) / weight,
+        mean_length=(episodes["length"] + episodes["others_length"]) / weight,
     )
-    # A log holds only episodes that have ended.
-    rows = rows[(is_over(data) | (not data.has(Has.STEPS))) & (episodes["length"] > 0)]
-    return rows.sort_values("end", kind="stable", ignore_index=True)
+    ended = np.flatnonzero(has_ended)
+    order = ended[np.argsort(rows["end"].to_numpy()[ended], kind="stable")]
+    return rows.take(order).reset_index(drop=True)
+
+
+def episodes_of(data: RunData, stream: Stream) -> pd.DataFrame:
+    """Returns a stream's episodes or, if they are very many, a sample of them."""
+    if stream.source in data.sampled_sources() and not stream.has_step_rows:
+        return data.episodes([stream.id])  # The sample holds too few of each of so many envs.
+    sample = data.episode_sample()
+    return sample[sample["stream"] == stream.id]
 
 
 @cached_until_refresh
@@ -82,41 +118,58 @@ def by_group(data: RunData, stream: Stream | None = None) -> dict[str, pd.DataFr
 
     Where the framework gives scores, they are the `reward`, and episodes without one are left out.
     """
-    episodes = finished_episodes(data)
     if stream is not None:
-        own = episodes[episodes["stream"] == stream.id]
+        own = finished(data, episodes_of(data, stream))
+        if data.stream_counts()[stream.source] > 1:  # The others are of any env of the source.
+            own = own.assign(weight=1, mean_reward=own["reward"], mean_length=own["length"])
         return {stream.name: _as_scored(own)} if len(own) else {}
+    episodes = finished(data, data.episode_sample())
     names = episodes["stream"].map({one.id: one.group for one in data.record.streams.values()})
     evaluation = {one.group for one in data.record.streams.values() if one.is_evaluation}
-    groups = sorted(
-        episodes.groupby(names), key=lambda one: (one[0] in evaluation, -one[1]["length"].sum())
-    )
-    return {name: _as_scored(rows) for name, rows in groups}
+    steps = (episodes["mean_length"] * episodes["weight"]).groupby(names).sum()
+    groups = episodes.groupby(names) if len(steps) > 1 else [(one, episodes) for one in steps.index]
+    ordered = sorted(groups, key=lambda one: (one[0] in evaluation, -steps[one[0]]))
+    return {name: _as_scored(rows) for name, rows in ordered}
 
 
 def _as_scored(episodes: pd.DataFrame) -> pd.DataFrame:
     scored = episodes[episodes["score"].notna()]
     if scored.empty:
         return episodes
-    return scored.assign(reward=scored["score"], length=scored["scored_length"])
+    for column, own in ("reward", scored["score"]), ("length", scored["scored_length"]):
+        # Where the framework counts as the env does, the sums of the other episodes hold too.
+        is_summed = (scored["weight"] > 1) & np.allclose(own, scored[column])
+        means = scored[f"mean_{column}"].where(is_summed, own)
+        scored = scored.assign(**{column: own, f"mean_{column}": means})
+        if column == "reward":
+            scored = scored.assign(env_offset=scored["env_offset"] * is_summed)
+    return scored
 
 
 def curve(episodes: pd.DataFrame, column: str) -> Curve:
     """Returns the smoothed `reward` or `length` of finished episodes."""
-    rows = episodes[episodes[column].notna()].reset_index(drop=True)
-    stride = 1 + len(rows) // MAX_POINTS
-    window = max(stride, min(len(rows) // 10, MAX_WINDOW), 1)
-    picked = np.arange(len(rows) - 1, -1, -stride)[::-1]
+    rows = episodes[["stream", "end", "weight", "env_offset", column, f"mean_{column}"]]
+    rows = rows[rows[column].notna()].reset_index(drop=True)
+    weights = rows["weight"].to_numpy()
+    counts, total = np.cumsum(weights), int(weights.sum())
+    stride = 1 + total // MAX_POINTS
+    window = max(stride, min(total // 10, MAX_WINDOW), 1)
+    picked = np.unique(np.searchsorted(counts, np.arange(total, 0, -stride)))
     times = rows["end"].to_numpy()[picked]
-    mean = rows[column].rolling(window, min_periods=1).mean().to_numpy()[picked]
+    first = np.searchsorted(counts, counts[picked] - window, "right")
+    sums = rows[f"mean_{column}"].to_numpy() * weights
+    mean = np.array([sums[one].sum() / weights[one].sum() for one in map(slice, first, picked + 1)])
     envs = rows["stream"].nunique()
     if envs < 2:
         unknown = np.full(len(times), np.nan)
         return Curve(times, mean, unknown, unknown, window)
     # Blocks are long enough for most envs to finish an episode in each.
-    block = pd.Series(np.arange(len(rows)) // max(window, 2 * envs))
-    env_means = rows[column].groupby([block, rows["stream"]]).mean().groupby(level=0)
-    ends, middles = rows["end"].groupby(block).max(), rows[column].groupby(block).mean()
+    block = pd.Series((counts - 1) // max(window, 2 * envs))
+    # Episodes that were kept because they stand out are no fair sample.
+    is_fair = (weights > 1) | (rows["weight"].groupby(block).transform("max") == 1)
+    values = (rows[column] + rows["env_offset"] * (column == "reward")).where(is_fair)
+    env_means = values.groupby([block, rows["stream"]]).mean().groupby(level=0)
+    ends, middles = rows["end"].groupby(block).max(), values.groupby(block).mean()
     low, high = (mean + np.interp(times, ends, env_means.quantile(q) - middles) for q in SPREAD)
     extremes = rows[column].min(), rows[column].max()
     return Curve(times, mean, np.clip(low, *extremes), np.clip(high, *extremes), window)

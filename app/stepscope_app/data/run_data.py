@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import os
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -28,12 +29,14 @@ from stepscope.store.segments import empty_columns
 from stepscope_app.data import cache, digests
 from stepscope_app.data.chunks import Chunk, Chunks
 from stepscope_app.data.contents import Has, contents_of
-from stepscope_app.data.digests import Digest, Part, merging, timing
+from stepscope_app.data.digests import Digest, Part, calls_digest, episodes_digest, merging, timing
 from stepscope_app.data.grouping import concatenate, select
 from stepscope_app.data.table_digests import TableDigests
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+# A chunk whose episodes are sampled holds those that were read for this many choices of streams.
+MAX_EPISODE_CHOICES = 4
 
 
 def cached_until_refresh(
@@ -72,6 +75,10 @@ def cached_on_disk(
         return found[0]
 
     return cached_until_refresh(cached)
+
+
+def _of_streams(rows: Columns, streams: frozenset[int] | None) -> Columns:
+    return rows if streams is None else select(rows, np.isin(rows["stream"], list(streams)))
 
 
 class RunData:
@@ -196,13 +203,24 @@ class RunData:
         return concatenate(found or [empty_columns(table)])
 
     @cached_until_refresh
-    def episodes(self) -> pd.DataFrame:
-        counted = self.digest(digests.CALL_EPISODES)
-        batches = [stream.id for stream in self.record.streams.values() if stream.is_batch]
-        if batches:
-            counted = select(counted, ~np.isin(counted["stream"], batches))
-        parts = concatenate([counted, self.digest(digests.STORED_EPISODES)])
-        return merging.merge_episodes(parts, ["stream"])
+    def episode_sample(self) -> pd.DataFrame:
+        """Returns the episodes or, of very many, those that stand out or stand for `others`."""
+        return self._merge_episodes([self.digest(part) for part in digests.EPISODES])
+
+    @cached_until_refresh
+    def sampled_sources(self) -> set[int]:
+        """Returns the sources that have more episodes than `episode_sample` holds."""
+        parts = [self.digest(part) for part in digests.EPISODES]
+        streams = np.concatenate([part["stream"][part["others"] > 0] for part in parts])
+        return set(map(source_of, np.unique(streams).tolist()))
+
+    def episodes(self, streams: Collection[int] | None = None) -> pd.DataFrame:
+        """Returns every episode, or those of some streams. Very many are read from the rows."""
+        return self._episodes(None if streams is None else frozenset(streams))
+
+    def episodes_around(self, streams: Collection[int], start: float, end: float) -> pd.DataFrame:
+        """Returns the streams' every episode in a range of time, and a sample of their others."""
+        return self._read_episodes(frozenset(streams), start, end)
 
     @cached_until_refresh
     def frame_episodes(self) -> pd.DataFrame:
@@ -226,7 +244,7 @@ class RunData:
         if self.record.imported is not None:
             return self.record.imported.steps or 0
         steps = int(self.digest(digests.PROGRESS)["steps"].sum())
-        return steps if self.digested("calls") else int(self.episodes()["length"].sum())
+        return steps if self.digested("calls") else self._stored_steps()
 
     @cached_until_refresh
     def time_range(self) -> tuple[float, float]:
@@ -306,6 +324,64 @@ class RunData:
         """Returns "step", "reset", "render", "gap", "gc" or "phase:NAME"."""
         name = self.record.names.get(timer, "?")
         return timing.TIMER_NAMES.get(timer) or f"{timing.PHASE}{name}"
+
+    def _stored_steps(self) -> int:
+        stored = self.digest(digests.STORED_EPISODES)
+        return int(stored["length"].sum() + stored["others_length"].sum())
+
+    @cached_until_refresh
+    def _episodes(self, streams: frozenset[int] | None) -> pd.DataFrame:
+        if streams is None and not self.sampled_sources():
+            return self.episode_sample()
+        return self._read_episodes(streams, -math.inf, math.inf)
+
+    def _read_episodes(
+        self, streams: frozenset[int] | None, start: float, end: float
+    ) -> pd.DataFrame:
+        sources = self.stream_counts() if streams is None else set(map(source_of, streams))
+        pieces = []
+        for part in digests.EPISODES:
+            own = [one for one in self.digested(part.table) if one.segment.source in sources]
+            near = self.overlapping(part.table, start, end) if own else []
+            to_read = {one for one in near if one.segment.source in self.sampled_sources()}
+            for is_read, chunks in itertools.groupby(own, to_read.__contains__):
+                if is_read:
+                    pieces += [self._episodes_in(part, chunk, streams) for chunk in chunks]
+                else:
+                    pieces.append(_of_streams(self.digest_of(part, list(chunks)), streams))
+        return self._merge_episodes(pieces)
+
+    def _episodes_in(self, part: Part, chunk: Chunk, streams: frozenset[int] | None) -> Columns:
+        sample = self.digest_of(part, [chunk])
+        if not sample["others"].any():
+            return _of_streams(sample, streams)
+        held: dict[object, Columns] = chunk.derived.setdefault("episodes", {})
+        if streams in held:
+            return held[streams]
+        rows = _of_streams(self.columns(chunk), streams)
+        if not len(rows["time"]):
+            return _of_streams(sample, streams)
+        if part is digests.STORED_EPISODES:
+            found = episodes_digest.stored_episodes(rows)
+        else:
+            found = calls_digest.all_episodes(rows, self.digest_before(chunk))
+        if streams is not None:  # So that a live run reads only what is new.
+            held[streams] = found
+            if len(held) > MAX_EPISODE_CHOICES:
+                del held[next(iter(held))]
+        return found
+
+    def _merge_episodes(self, pieces: list[Columns]) -> pd.DataFrame:
+        batches = [stream.id for stream in self.record.streams.values() if stream.is_batch]
+        filled = []
+        for piece in pieces:
+            is_batch = np.isin(piece["stream"], batches)
+            if not is_batch.all():
+                filled.append(select(piece, ~is_batch) if is_batch.any() else piece)
+        parts = concatenate(filled or [digests.CALL_EPISODES.empty()])
+        episodes = merging.merge_episodes(parts, ["stream"])
+        has_successor = episodes["stream"].duplicated(keep="last")
+        return episodes.assign(is_over=episodes["is_over"] | has_successor)
 
     @cached_until_refresh
     def _stream_ids(self) -> np.ndarray[Any, Any]:

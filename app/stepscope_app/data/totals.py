@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+import pandas as pd
 
 from stepscope_app.data import digests, returns
 from stepscope_app.data.contents import Has
@@ -22,8 +23,13 @@ def steps(data: RunData, evaluation: bool = False) -> int:
 @cached_on_disk
 def episodes(data: RunData, evaluation: bool = False) -> int:
     """Returns the episodes with at least one step, ended or not."""
-    is_played = data.episodes()["length"] > 0
-    return int((is_played & (returns.is_evaluation(data) == evaluation)).sum())
+    sample = data.episode_sample()
+    return count(sample, returns.is_evaluation(data, sample) == evaluation)
+
+
+def count(sample: pd.DataFrame, is_chosen: pd.Series) -> int:
+    """Returns how many episodes with a step the chosen ones of `episode_sample` stand for."""
+    return int((sample["others"][is_chosen & (sample["length"] > 0)] + 1).sum())
 
 
 @cached_on_disk

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
@@ -26,18 +28,24 @@ def trend(data: RunData) -> str:
     if groups:
         name, episodes = next(iter(groups.items()))
         subject = f"The return of {name}" if len(groups) > 1 else "The return"
-        return _describe(subject, _in_order_of_start(episodes))
+        return _describe(subject, *_in_order_of_start(episodes))
     name, _, values = imported.logged_reward(data)
-    return _describe(f"The logged {name}", values)
+    return _describe(f"The logged {name}", values, values, np.ones(len(values), int))
 
 
 def add_scores(data: RunData, finding: Finding) -> None:
     """Adds to a finding's summary the mean return of its episodes, and that of the others."""
     places = occurrence_table(finding)[["stream_id", "episode"]].dropna().astype("int64")
     names = {data.stream(stream).group for stream in places["stream_id"].unique().tolist()}
-    peers = [one.id for one in data.record.streams.values() if one.group in names]
-    episodes = returns.finished_episodes(data)
-    episodes = episodes[episodes["stream"].isin(peers)]
+    # Of a large vector env with very many episodes, only the envs with frames are read.
+    seen = {*places["stream_id"].tolist(), *data.frame_episodes()["stream"].unique().tolist()}
+    peers = [
+        one.id
+        for one in data.record.streams.values()
+        if one.group in names
+        and (one.has_step_rows or one.id in seen or one.source not in data.sampled_sources())
+    ]
+    episodes = returns.finished(data, data.episodes(peers))
     # Where each life is an episode, only the last has a score, and it is that of them all.
     column = "score" if episodes["score"].notna().all() else "reward"
     episodes = episodes.dropna(subset=column)
@@ -56,36 +64,58 @@ def add_scores(data: RunData, finding: Finding) -> None:
         finding.evidence |= {"mean_return": own, "mean_return_of_others": others}
 
 
-def _in_order_of_start(episodes: pd.DataFrame) -> Array:
-    """Returns the returns. By their ends, parallel envs would seem to begin with short episodes."""
+class _Returns(NamedTuple):
+    """The returns of a part of the run."""
+
+    mean: float
+    variance: float
+    episodes: int
+
+
+def _in_order_of_start(episodes: pd.DataFrame) -> tuple[Array, Array, Array]:
+    """Returns each return, and the mean and number of those that it stands for.
+
+    By their ends, parallel envs would seem to begin with short episodes.
+    """
+    episodes = episodes[["stream", "start", "end", "reward", "mean_reward", "weight"]]
     if episodes["stream"].nunique() > 1:
         long = (episodes["end"] - episodes["start"]).quantile(CENSORING_QUANTILE)
         episodes = episodes[episodes["start"] <= episodes["end"].max() - long]
         # Envs that reset in one call start together, so their order must not go by length.
         episodes = episodes.sort_values(["start", "stream"])
-    values: Array = episodes["reward"].dropna().to_numpy()
-    return values
+    known = episodes.dropna(subset="reward")
+    return known["reward"].to_numpy(), known["mean_reward"].to_numpy(), known["weight"].to_numpy()
 
 
-def _describe(subject: str, values: Array) -> str:
+def _describe(subject: str, values: Array, means: Array, weights: Array) -> str:
     count = min(MAX_PARTS, len(values) // MIN_EPISODES_PER_PART)
     if count < 2:
         return ""
-    parts = np.array_split(values, count)
-    first, best, last = parts[0], max(parts, key=np.mean), parts[-1]
-    start, peak, end = (words.number(part.mean()) for part in (first, best, last))
+    size, longer = divmod(int(weights.sum()), count)
+    edges = np.cumsum([size + (part < longer) for part in range(count - 1)])
+    cuts = np.searchsorted(np.cumsum(weights), edges, "right")
+    parts = list(map(_sum_up, *(np.split(one, cuts) for one in (values, means, weights))))
+    first, best, last = parts[0], max(parts, key=lambda part: part.mean), parts[-1]
+    start, peak, end = (words.number(part.mean) for part in (first, best, last))
     if _exceeds(best, first) and _exceeds(best, last):
         return f"{subject} rose from {start} to {peak}, then fell to {end}."
     if _exceeds(last, first) or _exceeds(first, last):
-        verb = "rose" if last.mean() > first.mean() else "fell"
+        verb = "rose" if last.mean > first.mean else "fell"
         return f"{subject} {verb} from {start} to {end}."
-    return f"{subject} shows no clear trend, at about {words.number(values.mean())}."
+    level = words.number(_sum_up(values, means, weights).mean)
+    return f"{subject} shows no clear trend, at about {level}."
 
 
-def _exceeds(high: Array, low: Array) -> bool:
-    """Whether the first mean is the higher by more than chance, and by enough to be printed."""
+def _sum_up(values: Array, means: Array, weights: Array) -> _Returns:
     with np.errstate(over="ignore", invalid="ignore"):
-        error = np.sqrt(high.var(ddof=1) / len(high) + low.var(ddof=1) / len(low))
-        least = max(MIN_STANDARD_ERRORS * error, MIN_EFFECT * max(high.std(), low.std()))
-    is_visible = words.number(high.mean()) != words.number(low.mean())
-    return bool(high.mean() - low.mean() > least) and is_visible
+        mean = np.average(means, weights=weights)
+        variance = np.average((values - mean) ** 2, weights=weights)
+    return _Returns(float(mean), float(variance), int(weights.sum()))
+
+
+def _exceeds(high: _Returns, low: _Returns) -> bool:
+    """Whether the first mean is the higher by more than chance, and by enough to be printed."""
+    error = sum(part.variance / (part.episodes - 1) for part in (high, low)) ** 0.5
+    least = max(MIN_STANDARD_ERRORS * error, MIN_EFFECT * max(high.variance, low.variance) ** 0.5)
+    is_visible = words.number(high.mean) != words.number(low.mean)
+    return bool(high.mean - low.mean > least) and is_visible

@@ -68,7 +68,7 @@ def test_a_curve_has_the_spread_across_envs():
         env.reset(seed=0)
         for _ in range(60):
             env.step([0, 0])
-    curve = returns.curve(returns.finished_episodes(latest()), "reward")
+    curve = returns.curve(*returns.by_group(latest()).values(), "reward")
     assert (curve.low[-1], curve.mean[-1], curve.high[-1]) == pytest.approx((1, 5, 9))
 
 

@@ -61,12 +61,16 @@ PROGRESS = Part("calls", source="i8", time="f8", steps="i8", resets="i8")
 # before, `is_stale` says that the first is such, and `fingerprint` is a hash of all their hashes.
 _EPISODE = {"stream": "i8", "episode": "i8", "start": "f8", "end": "f8", "last_step": "i8"}
 _HASHES = {"repeats": "i8", "is_stale": "?", "first_hash": "u8", "fingerprint": "u8"}
+# Of very many episodes only a sample is kept. One of those may stand for `others`, whose lengths
+# and rewards are summed up. `env_offset` is its env's mean reward about then, less its own.
+OTHERS = {"others": "i4", "others_length": "i8", "others_reward": "f8", "env_offset": "f4"}
 CALL_EPISODES = Part(
     "calls", **_EPISODE, **_HASHES, length="i8", reward="f8", lacks_reward="?", terminated="?",
-    truncated="?",
+    truncated="?", is_over="?", **OTHERS,
 )  # fmt: skip
 # The same, for streams that have no row for each step: large vector envs and imported logs.
 STORED_EPISODES = Part("episodes", **CALL_EPISODES.columns)
+EPISODES = (CALL_EPISODES, STORED_EPISODES)
 # A span is `count` steps or frames in a row in one episode. `calls_digest` has the problems.
 _SPAN = dict(_EPISODE, first_step="i8", count="i8")
 CALL_SPANS = Part("calls", **_SPAN, problem="i1", is_render="?")
@@ -95,7 +99,7 @@ METRIC_BINS = Part("signals", name="i8", start="f8", end="f8", low="f8", high="f
 NON_FINITE_METRICS = Part(
     "signals", source="i8", name="i8", start="f8", end="f8", count="i8", value="f8"
 )
-# The monitor's samples by their table, thinned; and scores and iterations, as stored.
+# The monitor's samples by their table, thinned; scores, unless very many; iterations, as stored.
 SAMPLES = {
     table: _like_rows(table, time="f8") for table in ("resources", "hosts", "gpus", "gpu_processes")
 }

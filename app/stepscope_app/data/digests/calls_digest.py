@@ -7,7 +7,7 @@ import numpy as np
 from stepscope.store import schema
 from stepscope.store.schema import Array, Columns
 from stepscope_app.data import digests
-from stepscope_app.data.digests import Digest, timing
+from stepscope_app.data.digests import Digest, episodes_digest, timing
 from stepscope_app.data.grouping import (
     as_dict,
     begins_group,
@@ -29,12 +29,24 @@ COARSE_BINS_PER_SEGMENT = 8
 def digest_calls(calls: Columns, source: int, before: Digest | None) -> Digest:
     digest = _digest_timing(calls, source, before)
     ordered = sorted_by(calls, "stream")
-    is_transition = (ordered["kind"] == schema.STEP) | (ordered["kind"] == schema.RESET)
-    steps = ordered if is_transition.all() else select(ordered, is_transition)
+    steps = _transitions(ordered)
     is_repeat, digest[digests.LAST_HASHES] = _repeats(steps, before)
-    digest[digests.CALL_EPISODES] = _episodes(steps, is_repeat)
+    digest[digests.CALL_EPISODES] = episodes_digest.sampled(
+        _episodes(steps, is_repeat), has_parts=True
+    )
     digest[digests.CALL_SPANS] = concatenate([_flagged(ordered), _spans(STILL, steps, is_repeat)])
     return digest
+
+
+def all_episodes(calls: Columns, before: Digest | None) -> Columns:
+    """Returns the segment's episodes, also those that its digest only sums up."""
+    steps = _transitions(sorted_by(calls, "stream"))
+    return _episodes(steps, _repeats(steps, before)[0])
+
+
+def _transitions(calls: Columns) -> Columns:
+    is_transition = (calls["kind"] == schema.STEP) | (calls["kind"] == schema.RESET)
+    return calls if is_transition.all() else select(calls, is_transition)
 
 
 def _digest_timing(calls: Columns, source: int, before: Digest | None) -> Digest:
@@ -161,6 +173,7 @@ def _episodes(steps: Columns, is_repeat: Array) -> Columns:
         "is_stale": is_repeat[first] & begins_with_reset,
         "first_hash": np.where(begins_with_reset, steps["hash"][first], np.uint64(0)),
         "fingerprint": fingerprints(steps["hash"], steps["step"], first),
+        **episodes_digest.standing_alone(steps["terminated"][last] | steps["truncated"][last]),
     }
 
 

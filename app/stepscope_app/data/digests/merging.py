@@ -12,7 +12,7 @@ from stepscope_app.data.grouping import begins_group, bounds, reduce_groups, sor
 
 _SUMMED = ("length", "reward", "repeats", "blanks", "count", "fingerprint")
 _LARGEST = ("lacks_reward", "widest")
-_OF_THE_LAST_PART = ("end", "last_step", "terminated", "truncated")
+_OF_THE_LAST_PART = ("end", "last_step", "terminated", "truncated", "is_over")
 
 
 def merge_episodes(parts: Columns, keys: Sequence[str]) -> pd.DataFrame:
@@ -31,6 +31,8 @@ def merge_spans(parts: Columns, keys: Sequence[str]) -> pd.DataFrame:
 
 
 def _merge(parts: Columns, begins: Array) -> pd.DataFrame:
+    if begins.all():
+        return pd.DataFrame(parts, copy=False)
     first, last = bounds(begins)
 
     def merged(name: str, values: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from stepscope.store import schema
 from stepscope.store.schema import Columns
 from stepscope_app.data import digests
-from stepscope_app.data.digests import Digest, timing
+from stepscope_app.data.digests import Digest, episodes_digest, timing
 from stepscope_app.data.grouping import (
     as_dict,
     begins_group,
@@ -107,25 +107,4 @@ def digest_samples(
     return {part: rows}
 
 
-def digest_episodes(episodes: Columns, source: int, before: Digest | None) -> Digest:
-    """Returns a large vector env's episodes, in the shape of those counted from steps."""
-    size = len(episodes["time"])
-    lengths = episodes["length"].astype(np.int64)
-    return {
-        digests.STORED_EPISODES: {
-            "stream": episodes["stream"],
-            "episode": episodes["episode"].astype(np.int64),
-            "start": seconds(episodes["time"]),
-            "end": seconds(episodes["time"] + episodes["duration"]),
-            "length": lengths,
-            "last_step": lengths,
-            "reward": episodes["reward"],
-            "lacks_reward": episodes["flags"] & schema.NO_REWARD != 0,
-            "terminated": episodes["terminated"],
-            "truncated": episodes["truncated"],
-            "repeats": np.zeros(size, np.int64),
-            "is_stale": np.zeros(size, bool),
-            "first_hash": np.zeros(size, np.uint64),
-            "fingerprint": np.zeros(size, np.uint64),
-        }
-    }
+digest_episodes = episodes_digest.digest_episodes

@@ -6,6 +6,7 @@ its controls and not at their top. Only the last onset of a run may have nothing
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -119,13 +120,13 @@ def _calls_around(data: RunData, stream: Stream, case: pd.Series, is_single: boo
 def episodes(data: RunData, occurrences: pd.DataFrame) -> list[Matched]:
     """Matches affected episodes with healthy ones. Of several in a row, the first is the case."""
     found = []
-    for stream_id, own in occurrences.groupby("stream_id"):
-        table = data.episodes()
-        table = table[(table["stream"] == stream_id) & (table["length"] > 0)]
-        is_affected = table["episode"].isin(own["episode"].dropna()).to_numpy()
+    for stream_id, own, table, sought in _episode_tables(data, occurrences):
+        table = table[table["length"] > 0]
+        is_affected = table["episode"].isin(own).to_numpy()
         starts, ends = table["start"].to_numpy(), table["end"].to_numpy()
         healthy = np.flatnonzero(~is_affected)
-        for case in np.flatnonzero(is_affected & ~np.roll(is_affected, 1)):
+        is_sought = table["episode"].isin(sought).to_numpy()
+        for case in np.flatnonzero(is_sought & ~np.roll(is_affected, 1)):
             split = int(np.searchsorted(healthy, case))
             count = min(CONTROL_EPISODES_PER_SIDE, split, len(healthy) - split)
             if count:
@@ -134,16 +135,51 @@ def episodes(data: RunData, occurrences: pd.DataFrame) -> list[Matched]:
     return [found[position] for position in _even_sample(len(found))]
 
 
+def _episode_tables(
+    data: RunData, occurrences: pd.DataFrame
+) -> Iterator[tuple[int, pd.Series, pd.DataFrame, pd.Series]]:
+    """Yields a stream, its affected episodes, a table of its episodes, and the cases to seek in it.
+
+    Of very many episodes, only those around a sample of the cases are read.
+    """
+    places = occurrences.dropna(subset="episode").drop_duplicates(["stream_id", "episode"])
+    if not data.sampled_sources():
+        episodes = data.episodes()
+        for stream_id, own in places.groupby("stream_id")["episode"]:
+            yield stream_id, own, episodes[episodes["stream"] == stream_id], own
+        return
+    places = places.sort_values(["stream_id", "episode"])
+    follows = places.groupby("stream_id")["episode"].diff().fillna(0) == 1
+    cases = places[~follows].sort_values("start")
+    for case in cases.iloc[_even_sample(len(cases))].itertuples():
+        seconds_a_step, length = _pace(data, data.stream(case.stream_id))
+        reach = 2 * CONTROL_EPISODES_PER_SIDE * seconds_a_step * length
+        table = data.episodes_around([case.stream_id], case.start - reach, case.start + reach)
+        own = places["episode"][places["stream_id"] == case.stream_id]
+        yield case.stream_id, own, table, pd.Series([case.episode])
+
+
 def _even_sample(count: int) -> list[int]:
     """Returns the positions of at most MAX_CASES of this many cases, evenly spread."""
     return [int(position) for position in np.linspace(0, count - 1, min(count, MAX_CASES)).round()]
 
 
-@cached_until_refresh
 def _reach_seconds(data: RunData, stream: Stream, is_single: bool) -> float:
-    table = data.episodes()
-    own = table[table["stream"].to_numpy() == stream.id]
-    seconds_a_step = (own["end"].max() - own["start"].min()) / max(1, own["length"].sum())
-    near = np.clip(REACH_EPISODES * own["length"].mean(), *REACH_STEPS)
-    steps = SINGLE_ONSET_CONTROL_STEPS if is_single else near
-    return float(seconds_a_step * steps) if len(own) else 0.0
+    seconds_a_step, length = _pace(data, stream)
+    near = np.clip(REACH_EPISODES * length, *REACH_STEPS)
+    return float(seconds_a_step * (SINGLE_ONSET_CONTROL_STEPS if is_single else near))
+
+
+@cached_until_refresh
+def _pace(data: RunData, stream: Stream) -> tuple[float, float]:
+    """Returns the seconds that a step of the stream takes, and the mean length of its episodes."""
+    table = data.episode_sample()[["stream", "start", "end", "length", "others", "others_length"]]
+    is_pooled = stream.source in data.sampled_sources() and not stream.is_batch
+    envs = data.stream_counts()[stream.source] if is_pooled else 1
+    first = stream.source if is_pooled else stream.id
+    own = table[table["stream"].between(first, first + envs - 1)]
+    if own.empty:
+        return 0.0, 0.0
+    steps = own["length"].sum() + own["others_length"].sum()
+    seconds = own["end"].max() - own["start"].min()
+    return seconds / max(1, steps / envs), steps / (len(own) + own["others"].sum())

@@ -11,7 +11,7 @@ from stepscope import words
 from stepscope.runinfo.processes import Process
 from stepscope.runinfo.streams import Stream
 from stepscope.store.schema import Array
-from stepscope_app.data import imported, places
+from stepscope_app.data import imported, places, totals
 from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 
@@ -48,9 +48,9 @@ def episode_share(data: RunData, spans: pd.DataFrame, names: bool = True) -> str
     streams = data.streams_in(spans)
     groups = {stream.group for stream in streams}
     peers = [stream.id for stream in data.record.streams.values() if stream.group in groups]
-    episodes = data.episodes()[data.episodes()["stream"].isin(peers)]
+    episodes = data.episode_sample()
     affected = len(spans.drop_duplicates(["stream", "episode"]))
-    total = max(affected, int((episodes["length"] > 0).sum()))
+    total = max(affected, totals.count(episodes, episodes["stream"].isin(peers)))
     earliest = spans[spans["start"] == spans["start"].min()]
     episode, step = int(earliest["episode"].iloc[0]), int(earliest["first_step"].iloc[0])
     text = f"in {affected:,} of {words.count(total, 'episode')}"
@@ -96,7 +96,7 @@ def _is_carried_over(spans: pd.DataFrame) -> pd.Series:
 
 def _is_cured_by_reset(data: RunData, spans: pd.DataFrame) -> Array:
     """Returns, for each span that lasted until a reset, whether the next episode began well."""
-    latest = data.episodes().groupby("stream")["episode"].max()
+    latest = data.episodes(spans["stream"].unique().tolist()).groupby("stream")["episode"].max()
     followed = spans[spans["to_end"] & (spans["episode"] < spans["stream"].map(latest))]
     successors = pd.MultiIndex.from_arrays([followed["stream"], followed["episode"] + 1])
     begun_badly = pd.MultiIndex.from_frame(spans.loc[spans["from_reset"], ["stream", "episode"]])

@@ -30,6 +30,8 @@ JUMP_SHARE = 0.5
 LOADING_SECONDS = 10
 # With fewer resets, a rate is given for each step.
 MIN_RESETS = 3
+# This many are far more than a process has samples, so more would tell nothing.
+MAX_RESET_TIMES = 1_000_000
 # A pace is judged in this many blocks. One counts as slow from this factor on.
 PACE_BLOCKS = 10
 SLOW_FACTOR = 1.5
@@ -127,10 +129,16 @@ def work_during(
     data: RunData, process: Process, start: float, end: float
 ) -> tuple[int, int, Array]:
     """Returns the steps, resets and reset times of a process, or of the run if it has no env."""
-    episodes = data.episodes()
+    columns = ["stream", "start", "end", "length", "others", "others_length"]
+    episodes = data.episode_sample()[columns]
     if own := data.streams_of(process):
         episodes = episodes[episodes["stream"].isin([stream.counted_as.id for stream in own])]
     overlap = episodes["end"].clip(upper=end) - episodes["start"].clip(lower=start)
     share = (overlap / (episodes["end"] - episodes["start"]).clip(lower=1e-9)).clip(0, 1)
-    resets = np.sort(episodes["start"][episodes["start"].between(start, end)].to_numpy())
-    return int((episodes["length"] * share).sum()), len(resets), resets
+    steps = int(((episodes["length"] + episodes["others_length"]) * share).sum())
+    begun = episodes[episodes["start"].between(start, end)].sort_values("start")
+    times, counts = begun["start"].to_numpy(), np.cumsum(begun["others"].to_numpy() + 1)
+    resets = int(counts.max(initial=0))
+    if resets > len(times):  # Those that the sample leaves out lie between its own.
+        times = np.interp(np.linspace(1, resets, min(resets, MAX_RESET_TIMES)), counts, times)
+    return steps, resets, times

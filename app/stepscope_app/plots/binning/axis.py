@@ -44,6 +44,11 @@ def units_of(data: RunData) -> list[str]:
     return [unit for unit, is_known in known.items() if is_known and data.has(Has.CLOCK)]
 
 
+def _has_few_episodes(data: RunData) -> bool:
+    """Whether all can be placed. A large vector env has far more than it has calls that reset."""
+    return bool(data.episode_sample()["others"].sum() <= MAX_EXACT_EPISODES)
+
+
 def _imported_progress(data: RunData) -> Columns:
     """Returns an imported run's steps and resets over time, from its episodes or iterations."""
     episodes = data.episodes()
@@ -70,7 +75,7 @@ def axis_of(data: RunData, unit: str) -> Axis:
         return Axis(
             np.array([start - margin, end + margin]), np.array([-margin, end - start + margin])
         )
-    if unit == "episode" and counts[-1] <= MAX_EXACT_EPISODES:
+    if unit == "episode" and counts[-1] <= MAX_EXACT_EPISODES and _has_few_episodes(data):
         times = np.append(np.sort(data.episodes()["start"].to_numpy()), times[-1])
         counts = np.arange(len(times))
     times = np.concatenate([[start], times, [end]])

@@ -71,8 +71,12 @@ def _episode_numbers(
     data: RunData, stream: Stream, number: int | None, moment: float
 ) -> dict[str, str]:
     """Returns the return and length of an episode; with no `number`, of the last one begun."""
-    episodes = data.episodes()
-    own = episodes[episodes["stream"] == stream.id]
+    start = moment
+    if number is None:  # The last one begun may have ended in the segment before.
+        chunks = [one for one in data.digested("episodes") if one.segment.source == stream.source]
+        ends = [one.time_range[1] for one in chunks]
+        start = max((end for end in ends if end < moment), default=moment)
+    own = data.episodes_around([stream.id], start, moment + ROUNDING_SECONDS)
     if number is None:
         found = own[own["start"] <= moment + ROUNDING_SECONDS]
     else:
@@ -80,10 +84,7 @@ def _episode_numbers(
     if found.empty:
         return {}
     episode = found.iloc[-1]
-    is_over, score = (
-        returns.is_over(data)[episode.name],
-        returns.scores(data)["score"][episode.name],
-    )
+    is_over, score = episode["is_over"], returns.scores(data, found.tail(1))["score"].item()
     so_far = "" if is_over or not data.has(Has.STEPS) else " so far"
     is_past = number is None and is_over and episode["end"] < moment - ROUNDING_SECONDS
     numbers = {"After episode" if is_past else "Episode": f"{episode['episode']:,}"}

@@ -9,10 +9,10 @@ import pandas as pd
 
 from stepscope import words
 from stepscope.runinfo.streams import Stream
+from stepscope.store.decode import batch_stream
 from stepscope_app.colours import GREY, VERMILION
 from stepscope_app.data import digests
-from stepscope_app.data.digests import merging
-from stepscope_app.data.grouping import concatenate, select
+from stepscope_app.data.grouping import select
 from stepscope_app.findings.common.model import is_fault, occurrence_table
 from stepscope_app.findings.detectors import KINDS
 from stepscope_app.plots import style
@@ -58,8 +58,8 @@ class EpisodesLane(Lane):
         self._streams, folded = streams[:shown], streams[shown:]
         names = [one.name for one in self._streams] + [f"{len(folded):,} others"] * bool(folded)
         drawing = Drawing("Episodes", ROW_HEIGHT * len(names), Scale.rows(names))
-        for row, stream in enumerate(self._streams):
-            drawing.boxes += _row(viewport, stream, row)
+        for row in range(shown):
+            drawing.boxes += _row(viewport, self._streams, row)
         if folded:
             drawing.boxes.append(_activity(viewport, {one.source for one in folded}, shown))
             drawing.note = f"the stream picker at the top has all {len(streams):,}"
@@ -77,8 +77,9 @@ class EpisodesLane(Lane):
         return drawing
 
 
-def _row(viewport: Viewport, stream: Stream, row: int) -> list[Boxes]:
-    episodes = _visible_episodes(viewport, stream)
+def _row(viewport: Viewport, shown: list[Stream], row: int) -> list[Boxes]:
+    stream = shown[row]
+    episodes = _visible_episodes(viewport, stream, shown)
     if episodes is None:
         return [_activity(viewport, {stream.source}, row)]
     columns = {name: episodes[name].to_numpy() for name in episodes}
@@ -101,25 +102,27 @@ def _row(viewport: Viewport, stream: Stream, row: int) -> list[Boxes]:
     return parts
 
 
-def _visible_episodes(viewport: Viewport, stream: Stream) -> pd.DataFrame | None:
+def _visible_episodes(
+    viewport: Viewport, stream: Stream, shown: list[Stream]
+) -> pd.DataFrame | None:
     """Returns a stream's visible episodes, or None if they are too many to tell apart."""
-    part = digests.CALL_EPISODES if stream.has_step_rows else digests.STORED_EPISODES
-    data, found, count = viewport.data, [], 0
     if _has_too_many_resets(viewport, stream):
         return None
-    for chunk in data.overlapping(part.table, viewport.start, viewport.end):
-        if chunk.segment.source == stream.source:
-            rows = data.digest_of(part, [chunk])
-            found.append(select(rows, rows["stream"] == stream.id))
-            count += len(viewport.visible(found[-1])["start"])
-            if count > MAX_BOXES:
-                return None
-    episodes = merging.merge_episodes(concatenate(found or [part.empty()]), ["stream"])
-    return episodes[viewport.overlaps(episodes["start"], episodes["end"])]
+    # Those of several envs lie in the same rows, which are then read once.
+    together = [one.id for one in shown if one.source == stream.source]
+    episodes = viewport.data.episodes_around(together, viewport.start, viewport.end)
+    episodes = episodes[episodes["stream"] == stream.id]
+    episodes = episodes[viewport.overlaps(episodes["start"], episodes["end"])]
+    return episodes if len(episodes) <= MAX_BOXES else None
 
 
 def _has_too_many_resets(viewport: Viewport, stream: Stream) -> bool:
     """Whether its source's envs have far too many episodes. That is known without loading them."""
+    if not stream.has_step_rows:
+        rows = viewport.data.digest(digests.STORED_EPISODES, viewport.start, viewport.end)
+        is_own = (rows["stream"] >= stream.source) & (rows["stream"] <= batch_stream(stream.source))
+        others = rows["others"][is_own & viewport.overlaps(rows["start"], rows["end"])].sum()
+        return bool(others > 2 * MAX_BOXES * viewport.data.stream_counts()[stream.source])
     progress = viewport.data.digest(digests.PROGRESS, viewport.start, viewport.end)
     is_visible = viewport.overlaps(progress["time"], progress["time"])
     resets = progress["resets"][is_visible & (progress["source"] == stream.source)].sum()

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from stepscope import words
+from stepscope_app.data.digests import episodes_digest
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import clip_names, locate, phrases
 from stepscope_app.findings.common.kind import Kind
 from stepscope_app.findings.common.model import INFO, WARNING, Finding
+from stepscope_app.findings.detectors.observations import span_tables
 
 KIND = Kind("duplicate_streams", "Duplicate streams", rank=120)
 ENV_ADVICE = (
@@ -37,8 +39,8 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         yield from _cameras(data, limits)
 
 
-def _envs(data: RunData, limits: Limits) -> Iterator[Finding]:
-    episodes = data.episodes()
+def _duplicate_episodes(data: RunData, episodes: pd.DataFrame, limits: Limits) -> pd.DataFrame:
+    episodes = episodes[episodes["fingerprint"] != 0]
     # The agents of one env may well see the same, so the first stands for them all.
     other_agents = [one.id for one in data.record.streams.values() if one.agent and one.member]
     # Folders of clips are no envs, and often hold copies.
@@ -46,8 +48,20 @@ def _envs(data: RunData, limits: Limits) -> Iterator[Finding]:
         ~episodes["stream"].isin(other_agents) & ~clip_names.is_clip(data, episodes)
     ]
     changes = episodes["length"] - episodes["repeats"]
-    eventful = episodes[(changes >= limits.fewest_changes) & (episodes["fingerprint"] != 0)]
-    duplicates = _duplicates(eventful, ["episode", "length", "fingerprint"], ["stream"], limits)
+    eventful = episodes[changes >= limits.fewest_changes]
+    return _duplicates(eventful, ["episode", "length", "fingerprint"], ["stream"], limits)
+
+
+def _envs(data: RunData, limits: Limits) -> Iterator[Finding]:
+    if data.sampled_sources():  # All episodes are read only if the sample comes near to a finding.
+        sample = data.episode_sample()
+        is_whole = ~sample["stream"].isin(
+            [one.id for one in data.record.streams.values() if one.source in data.sampled_sources()]
+        )
+        aligned = sample[is_whole | (sample["episode"] % episodes_digest.ALIGNED_EVERY == 0)]
+        if _duplicate_episodes(data, aligned, replace(limits, share=limits.share / 2)).empty:
+            return
+    duplicates = _duplicate_episodes(data, span_tables.state_episodes(data), limits)
     if duplicates.empty:
         return
     streams = data.streams_in(duplicates)

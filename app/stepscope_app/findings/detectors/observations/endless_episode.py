@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from stepscope_app.data import returns
 from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import locate
@@ -18,6 +17,7 @@ from stepscope_app.findings.detectors.observations import span_tables
 
 KIND = Kind("endless_episode", "Endless episode", rank=180)
 ADVICE = "Check that the env can still reach its end from this state, and wrap it in a time limit."
+_COLUMNS = ["stream", "episode", "start", "end", "length", "last_step", "terminated", "truncated"]
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,10 @@ class Limits:
 
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
-    episodes = data.episodes()
-    is_over = returns.is_over(data) | (not data.has(Has.STEPS))
-    episodes = episodes.assign(is_over=is_over)[episodes["length"] > 0]
+    # The sample holds each episode that is longer than all before it.
+    episodes = data.episode_sample()
+    is_over = episodes["is_over"] | (not data.has(Has.STEPS))
+    episodes = episodes[_COLUMNS].assign(is_over=is_over)[episodes["length"] > 0]
     if episodes.empty or episodes["length"].max() < limits.fewest_steps:
         return
     found = []

@@ -75,7 +75,8 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     still = data.call_spans()
     has_images = still["stream"].isin(images["stream"].unique())
     still = still[(still["problem"] == calls_digest.STILL) & ~has_images]
-    yield from _findings(data, still, span_tables.state_episodes(data), limits)
+    if (still["count"] >= limits.frames).any():
+        yield from _findings(data, still, span_tables.state_episodes(data), limits)
 
 
 def _findings(

@@ -59,7 +59,8 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
 
 
 def _is_by_design(data: RunData, spans: pd.DataFrame, changes: list[str], limits: Limits) -> bool:
-    episodes = int(data.episodes()["stream"].isin(spans["stream"].unique()).sum())
+    sample = data.episode_sample()
+    episodes = int((sample["others"][sample["stream"].isin(spans["stream"].unique())] + 1).sum())
     only_entries = bool(changes) and all(change.count("entries") == 2 for change in changes)
     return (
         len(changes) > limits.most_shapes

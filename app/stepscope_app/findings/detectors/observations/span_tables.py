@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from stepscope.store.schema import Array
-from stepscope_app.data.returns import is_over
 from stepscope_app.data.run_data import RunData, cached_until_refresh
 
 
@@ -28,14 +27,19 @@ def by_group(data: RunData, rows: pd.DataFrame) -> Iterator[tuple[tuple[str, str
 @cached_until_refresh
 def image_episodes(data: RunData) -> pd.DataFrame:
     """Returns each image's episodes, with how the episode ended."""
-    ends = data.episodes()[["stream", "episode", "terminated"]].assign(is_over=is_over(data))
+    streams = data.frame_episodes()["stream"].unique().tolist()
+    ends = data.episodes(streams)[["stream", "episode", "terminated", "is_over"]]
     merged = data.frame_episodes().merge(ends, how="left", on=["stream", "episode"])
     return merged.assign(**{flag: merged[flag].eq(True) for flag in ("terminated", "is_over")})
 
 
 def state_episodes(data: RunData) -> pd.DataFrame:
-    """Returns the episodes with `is_over` and their `count` of observations, the reset's too."""
-    return data.episodes().assign(is_over=is_over(data), count=data.episodes()["length"] + 1)
+    """Returns the episodes with their `count` of observations, the reset's too.
+
+    They may be very many, so look at `data.episode_sample()` first.
+    """
+    episodes = data.episodes([one.id for one in data.record.streams.values() if one.has_step_rows])
+    return episodes.assign(count=episodes["length"] + 1)
 
 
 def within_episodes(spans: pd.DataFrame, episodes: pd.DataFrame, lead: int = 0) -> pd.DataFrame:

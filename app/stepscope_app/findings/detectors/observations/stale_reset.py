@@ -38,9 +38,12 @@ class Limits:
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     images = span_tables.image_episodes(data)
-    states = span_tables.state_episodes(data)
-    states = states[~states["stream"].isin(images["stream"].unique())]
-    for episodes in (images[images["first_step"] == 0], states):
+    tables = [images[images["first_step"] == 0]]
+    sample, with_images = data.episode_sample(), images["stream"].unique()
+    if not sample["stream"][sample["is_stale"]].isin(with_images).all():
+        states = span_tables.state_episodes(data)
+        tables.append(states[~states["stream"].isin(with_images)])
+    for episodes in tables:
         # Clips are cut from a run anywhere, so one may well begin where another ends.
         episodes = episodes[~clip_names.is_clip(data, episodes)]
         if not episodes["is_stale"].any():

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.store.schema import Array
-from stepscope_app.data import digests, returns, time_split
+from stepscope_app.data import digests, time_split
 from stepscope_app.data.contents import Has
 from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData, cached_until_refresh
@@ -172,10 +172,9 @@ def _is_explained(data: RunData, source: int, gaps: pd.DataFrame) -> Array:
 
 def _holds_evaluation(data: RunData, source: int, waits: pd.DataFrame) -> Array:
     """Returns whether evaluation fills each gap or phase. It lasts longer as the agent learns."""
-    episodes = data.episodes()[returns.is_evaluation(data)].sort_values("start")
     process = data.process_of(source)
-    own = [one.id for one in data.record.streams.values() if one.process is process]
-    episodes = episodes[episodes["stream"].isin(own)]
+    own = [one.id for one in data.streams_of(process) if one.is_evaluation]
+    episodes = data.episodes(own).sort_values("start")
     begins, stops = episodes["start"].to_numpy(), episodes["end"].to_numpy()
     filled = np.zeros(len(waits))
     for row, (start, end) in enumerate(waits[["start", "end"]].to_numpy()):
