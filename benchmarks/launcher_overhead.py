@@ -1,56 +1,82 @@
-"""What `stepscope run` adds to a step: the same loops, in turn with and without the launcher."""
+"""What `stepscope run` adds to a step: `python benchmarks/launcher_overhead.py [WORD]`.
 
-import json
+Two processes, one of them launched, take turns on one core to play the same seeded actions in short
+blocks. Processes differ in speed by themselves, so several pairs play. The figures are CPU time:
+that added in the median block, and in all of them. WORD picks the cases whose names hold it.
+"""
+
+import os
 import subprocess
 import sys
 import tempfile
-import time
 
-ROUNDS, BLOCKS = 3, 15
+import gymnasium as gym
+import numpy as np
 
+import overhead
+from overhead import VECTOR_ENVS, play, play_vector
 
-def fastest_step(env, action, steps):
-    """Returns the CPU seconds of a step, in the fastest block."""
-    env.reset(seed=0)
-    blocks = []
-    for _ in range(BLOCKS):
-        start = time.thread_time()
-        for _ in range(steps):
-            if env.step(action)[2] is True:
-                env.reset()
-        blocks.append((time.thread_time() - start) / steps)
-    return min(blocks)
+PAIRS, BLOCKS, WARM_UP = 3, 60, 5
 
 
-def play():
-    import ale_py
-    import gymnasium as gym
-    import numpy as np
-
-    gym.register_envs(ale_py)
-    doubled = gym.wrappers.TransformObservation(gym.make("CartPole-v1"), lambda one: 2 * one, None)
-    cases = {
-        "CartPole": (gym.make("CartPole-v1"), 0, 2000),
-        "CartPole in an observation wrapper": (doubled, 0, 2000),
-        "16 CartPoles": (gym.make_vec("CartPole-v1", 16, "sync"), np.zeros(16, int), 200),
-        "Pong": (gym.make("ALE/Pong-v5"), 0, 40),
-    }
-    print(json.dumps({name: fastest_step(*case) for name, case in cases.items()}))
+def doubled():
+    return gym.wrappers.TransformObservation(gym.make("CartPole-v1"), lambda one: 2 * one, None)
 
 
-def measure(*prefix):
-    command = [*prefix, sys.executable, __file__, "--play"]
-    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+def vector_case(size, kind):
+    shape = 5 * overhead.vector_steps(size), size
+    return lambda: overhead.make_vector(size, kind), shape, play_vector
 
 
-def main():
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as store:
-        launcher = sys.executable, "-m", "stepscope", "run", "--store", store, "--"
-        rounds = [(measure(), measure(*launcher)) for _ in range(ROUNDS)]
-    for name in rounds[0][0]:
-        plain, launched = (min(pair[side][name] for pair in rounds) for side in (0, 1))
-        print(f"{name}: {1e6 * (launched - plain):.1f} µs more, {launched / plain - 1:.0%}")
+# How the env is made, the shape of a block's actions, and the loop.
+CASES = {
+    "CartPole-v1": (lambda: gym.make("CartPole-v1"), 1500, play),
+    "CartPole-v1 in an observation wrapper": (doubled, 1500, play),
+    "ALE Pong": (lambda: gym.make("ALE/Pong-v5"), 30, play),
+    **{f"{size:,} CartPoles, {kind}": vector_case(size, kind) for size, kind, _ in VECTOR_ENVS},
+}
+
+
+def serve():
+    """Plays a block of each case that is named on a line, and answers with its time a step."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    random, envs = np.random.default_rng(0), {}
+    for name in map(str.strip, sys.stdin):
+        make, shape, player = CASES[name]
+        if name not in envs:
+            envs[name] = make()
+            overhead.reset(envs[name])
+        print(overhead.timed(player, envs[name], random.integers(2, size=shape))[1], flush=True)
+
+
+def ask(process, name):
+    print(name, file=process.stdin, flush=True)
+    return float(process.stdout.readline())
+
+
+def play_pair(store, name):
+    """Returns the times of each block: without the launcher, and with it."""
+    command = [sys.executable, __file__, "--serve"]
+    launcher = [sys.executable, "-m", "stepscope", "run", "--store", store, "--"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with (
+        subprocess.Popen(command, text=True, **pipes) as plain,
+        subprocess.Popen([*launcher, *command], text=True, **pipes) as launched,
+    ):
+        return [(ask(plain, name), ask(launched, name)) for _ in range(WARM_UP + BLOCKS)][WARM_UP:]
+
+
+def main(word=""):
+    print(f"{'':40}{'base µs':>9}{'added µs':>9}{'median':>8}{'total':>8}   lowest, highest pair")
+    for name in (name for name in CASES if word in name):
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as store:
+            plain, launched = np.transpose([play_pair(store, name) for _ in range(PAIRS)])
+        shares = np.median(launched / plain - 1, axis=0)
+        base, share, total = np.median(plain) * 1e6, np.median(shares), launched.sum() / plain.sum()
+        figures = f"{base:9.1f}{base * share:9.1f}{share:8.1%}{total - 1:8.1%}"
+        print(f"{name:40}{figures}   {shares.min():.1%}, {shares.max():.1%}", flush=True)
 
 
 if __name__ == "__main__":
-    play() if "--play" in sys.argv else main()
+    serve() if "--serve" in sys.argv else main(*sys.argv[1:])

@@ -11,6 +11,7 @@ new segment and kept frame.
 import itertools
 import tempfile
 import time
+from importlib.util import find_spec
 from typing import NamedTuple
 
 import ale_py
@@ -22,6 +23,14 @@ import stepscope
 
 gym.register_envs(ale_py)
 SEALING_SECONDS = 30
+# Size, kind and target. Stable-Baselines3's is measured where that is installed.
+VECTOR_ENVS = [
+    *((size, "SyncVectorEnv", "10%") for size in (4, 16, 64)),
+    (16, "native", ""),
+    (1024, "native", ""),
+    (4096, "native", "15%"),
+    *((size, "DummyVecEnv", "") for size in (4, 16) if find_spec("stable_baselines3")),
+]
 
 
 class Cost(NamedTuple):
@@ -48,6 +57,27 @@ def play_vector(env, actions):
         env.step(action)
 
 
+def make_vector(size, kind):
+    if kind == "DummyVecEnv":
+        from stable_baselines3.common.env_util import make_vec_env
+
+        return make_vec_env("CartPole-v1", size)
+    return gym.make_vec("CartPole-v1", size, "vector_entry_point" if kind == "native" else "sync")
+
+
+def vector_steps(size):
+    """Steps in a block of a few milliseconds."""
+    return 10 + 200 // size
+
+
+def reset(env):
+    if hasattr(env, "env_method"):  # Stable-Baselines3's
+        env.seed(0)
+        env.reset()
+    else:
+        env.reset(seed=0)
+
+
 def timed(player, env, actions):
     """Wall time and CPU time a step."""
     cpu, wall = time.process_time(), time.perf_counter()
@@ -66,8 +96,8 @@ def compare(make, draw_actions, blocks, player=play):
 
 
 def take_turns(plain, watched, draw_actions, blocks, player=play):
-    plain.reset(seed=0)
-    watched.reset(seed=0)
+    reset(plain)
+    reset(watched)
     random = np.random.default_rng(0)
     bare, added = [], []
     for block in range(blocks):
@@ -117,15 +147,17 @@ def print_times():
     cameras = HashedCamera(), stepscope.watch(Camera())
     base, beyond = take_turns(*cameras, lambda random: range(100), 200)
     print_row("640x480 frame, against hashing it", Cost(base, base + beyond), "200%")
-    for size in (16, 1024):
+    for size, mode, target in VECTOR_ENVS:
         batch = compare(
-            lambda size=size: gym.make_vec("CartPole-v1", num_envs=size),
-            lambda random, size=size: random.integers(2, size=(200, size)),
-            40,
+            lambda size=size, mode=mode: make_vector(size, mode),
+            lambda random, size=size: random.integers(2, size=(vector_steps(size), size)),
+            600,
             play_vector,
         )
-        each = Cost(cartpole.base, batch.added / size)
-        print_row(f"each of {size:,} CartPoles, against a single step", each)
+        print_row(f"step of {size:,} CartPoles, {mode}", batch, target)
+        if size == 1024:
+            each = Cost(cartpole.base, batch.added / size)
+            print_row("each of them, against a single step", each, "1%")
 
 
 def print_size(store, env_id, steps):

@@ -8,14 +8,16 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import operator
 import os
 import threading
 import weakref
 from collections.abc import Callable
-from types import MethodType
-from typing import Any, Protocol
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, Protocol
 
+from stepscope import system
 from stepscope.probes.envs.layers import listeners
 from stepscope.probes.process import session
 
@@ -37,35 +39,54 @@ class _Thread(threading.local):
     is_in_call = False  # of a followed env, so that further calls are those of its inner layers
 
 
-thread = _Thread()
+class _Dispatch:
+    """How a hook is looked up and called. Within an env's call, it gives the method itself."""
+
+    method: Any
+    name: str
+    route: Callable[..., Any]
+
+    def __get__(self, env: Any, owner: type | None = None) -> Any:
+        if env is None or (thread.is_in_call and id(env) not in listeners):
+            return self.method.__get__(env, owner)
+        return MethodType(self, env)
+
+    def __call__(self, env: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return self.route(env, args, kwargs)
+
+
 followers: dict[int, Follower] = {}  # by the id of the env, which may be unhashable
 make_follower: Callable[[Any], Follower | None] | None = None  # set by `autowatch.install`
+# By the id of an env and a hook: the probe's method, and the dict that holds the env's meanwhile.
+# The accelerator takes such a call past the follower.
+shortcuts: dict[int, dict[Hook, tuple[Callable[..., Any], dict[str, Any]]]] = {}
 _hooked: weakref.WeakKeyDictionary[type, tuple[str, ...]] = weakref.WeakKeyDictionary()
+
+if not TYPE_CHECKING and system.LINUX:
+    with contextlib.suppress(ImportError, AttributeError):  # It is not built, or stale.
+        _native = importlib.import_module("stepscope.probes.envs._accelerator")
+        _Dispatch, _Thread = _native.hook_classes(FunctionType, listeners, shortcuts)
+thread = _Thread()
 
 if hasattr(os, "register_at_fork"):  # An env may start its workers within a call.
     os.register_at_fork(after_in_child=lambda: setattr(thread, "is_in_call", False))
 
 
-class Hook:
-    """Stands in a class for one of its methods. Within an env's call, it gives that method."""
+class Hook(_Dispatch):
+    """Stands in a class for one of its methods."""
 
     def __init__(self, method: Any, name: str, base: type) -> None:
         functools.update_wrapper(self, method)
         self.method, self.name, self.base = method, name, base
         self.is_needed = False  # The program itself calls it on some env.
-        self.bind: Callable[..., Any] = method.__get__
 
-    def __get__(self, env: Any, owner: type | None = None) -> Any:
-        if env is None or (thread.is_in_call and id(env) not in listeners):
-            return self.bind(env, owner)
-        return MethodType(self, env)
-
-    def __call__(self, env: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def route(self, env: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Takes a call to the env's follower, or if it is an inner one, to the method."""
         if not thread.is_in_call:
             follower = followers.get(id(env)) or self._begin_to_follow(env)
             if follower is not None:
                 return follower.call(self, env, args, kwargs)
-        result = self.bind(env, type(env))(*args, **kwargs)
+        result = self.method.__get__(env, type(env))(*args, **kwargs)
         if (listener := listeners.get(id(env))) is not None:
             listener(self.name, result)
         return result
@@ -140,13 +161,15 @@ def keep_step(cls: type) -> None:
 
 
 def spare_step(cls: type) -> None:
-    """Unhooks `step` in the class of an inner wrapper, where it only costs time.
+    """Unhooks `step` in the class of an inner layer, where it only costs time.
 
-    Its `reset` stays hooked, and tells when the program uses such a wrapper itself.
+    Its `reset` stays hooked, and tells when the program uses such a layer itself.
     """
-    step = _found(cls, "step")
-    if isinstance(step, Hook) and not step.is_needed and isinstance(_found(cls, "reset"), Hook):
-        setattr(_owner(cls, "step"), step.name, step.method)
+    if isinstance(_found(cls, "reset"), Hook):
+        for owner in cls.__mro__:  # It may reach the others by `super()`.
+            step = vars(owner).get("step")
+            if isinstance(step, Hook) and not step.is_needed:
+                setattr(owner, step.name, step.method)
 
 
 def is_outermost(hook: Hook, cls: type) -> bool:

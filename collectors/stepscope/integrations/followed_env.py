@@ -10,8 +10,8 @@ from typing import Any
 
 from stepscope import settings
 from stepscope.integrations import env_hooks
-from stepscope.integrations.env_hooks import Hook, followers, thread
-from stepscope.probes.envs import env_kinds, layers
+from stepscope.integrations.env_hooks import Hook, followers, shortcuts, thread
+from stepscope.probes.envs import env_kinds, layers, origins
 from stepscope.probes.envs.probe import Probe, enclosing_source
 from stepscope.probes.observations.source import Source
 from stepscope.probes.process import session
@@ -51,18 +51,21 @@ class FollowedEnv:
         self._methods: dict[str, Callable[..., Any]] = {}
         self._routes: dict[Hook, Callable[..., Any] | None] = {}
         self._outer: Source | None = None  # of a watch that was seen to call this env
+        self._shortcuts = shortcuts[id(env)] = {}
         self._wrapper: FollowedEnv | None = None  # the followed env that holds this one
         self._name: str | None = None
         self._is_decided = self._is_busy = False
         self._hides_inner_calls = True
 
     def call(self, hook: Hook, env: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        method, name = hook.bind(env, type(env)), hook.name
+        method, name = hook.method.__get__(env, type(env)), hook.name
         if self._is_busy and not self._hides_inner_calls:  # as `step` calls `step_async`
             return method(*args, **kwargs)
         record = self._routes.get(hook)
         if record is None or self._wrapper is not None:
             record = self._route(hook, env)
+            if record is not None and self._wrapper is None and self._hides_inner_calls:
+                self._shortcuts[hook] = record, self._in_flight
         thread.is_in_call, self._is_busy = self._hides_inner_calls, True
         try:
             if record is None:
@@ -77,11 +80,7 @@ class FollowedEnv:
         """Returns the probe's method for this call; None if it is not this env's to record."""
         if self._outer is not None and self._outer.call_start:
             return None
-        if (
-            self._wrapper is not None
-            and self._wrapper._is_busy
-            and self._wrapper._hides_inner_calls
-        ):
+        if self._wrapper is not None and self._wrapper._is_hiding_a_call():
             return None  # The wrapper calls it from a thread of its own.
         if hook not in self._routes:
             with session.suppress_errors():
@@ -92,6 +91,10 @@ class FollowedEnv:
                     self._routes[hook] = self._methods.get(hook.name) if is_own else None
         return self._routes.get(hook)
 
+    def _is_hiding_a_call(self) -> bool:
+        is_in_shortcut = any(hook.name in self._in_flight for hook in list(self._shortcuts))
+        return self._hides_inner_calls and (self._is_busy or is_in_shortcut)
+
     def _decide(self, env: Any, first_call: str) -> None:
         """Gives the env a probe, unless the program has a watch of its own around or inside it."""
         env_hooks.keep_step(type(env))
@@ -99,6 +102,7 @@ class FollowedEnv:
         outer, inner = enclosing_source(), layers.inside(env)
         # A vector env cannot truncate, so each env inside it keeps a probe that does.
         self._hides_inner_calls = not truncates or can_truncate(env)
+        self._hook_innermost(env)
         if outer is not None and not (truncates and outer.members is not None):
             self._outer = outer
             for probe in self._take_over(inner):
@@ -123,6 +127,13 @@ class FollowedEnv:
             for probe in self._take_over(inner):
                 watched._stepscope_probe.take_over_from(probe)
 
+    def _hook_innermost(self, env: Any) -> None:
+        """Keeps the innermost envs hooked, unless they are in a vector env that needs none."""
+        members = layers.members(env)
+        is_spared = members and self._hides_inner_calls and not origins.needs_inner_results(env)
+        for cls in {type(layers.chain(one)[-1]) for one in members or [env]}:
+            (env_hooks.spare_step if is_spared else env_hooks.keep_step)(cls)
+
     def _stream_name(self, env: Any) -> str | None:
         if "name" in settings.watch_options():
             return None
@@ -136,6 +147,7 @@ class FollowedEnv:
         for layer in inner:
             if (follower := follower_of(layer)) is not None:
                 follower._wrapper = self
+                follower._shortcuts.clear()
                 probes += [] if follower._probe is None else [follower._probe]
             if self._hides_inner_calls and len(layers.chain(layer)) > 1:
                 env_hooks.spare_step(type(layer))
@@ -149,12 +161,17 @@ class FollowedEnv:
             probe.configure(dataclasses.replace(probe.options, name=name))
 
 
+def _forget(key: int) -> None:
+    shortcuts.pop(key, None)
+    followers.pop(key, None)
+
+
 def follower_of(env: Any) -> FollowedEnv | None:
     """Returns the env's follower, which lives as long as the env; None if it can have none."""
     key = id(env)
     if key not in followers:
         try:
-            weakref.finalize(env, followers.pop, key, None).atexit = False
+            weakref.finalize(env, _forget, key).atexit = False
         except TypeError:  # a class with `__slots__`
             return None
         followers[key] = FollowedEnv(env)

@@ -6,6 +6,7 @@
  */
 #define Py_LIMITED_API 0x030B0000 /* for the buffer protocol; Python 3.9 has all that is used */
 #include <Python.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <string.h>
 #include <structmember.h>
@@ -398,6 +399,7 @@ static PyObject *call_in_flight(PyObject *module, PyObject *nothing) {
     return PyLong_FromLongLong(start_in_flight);
 }
 
+#include "_hook.h"
 #include "_vector_step.h"
 
 static int find_slot(PyObject *type, const char *name, Py_ssize_t *offset) {
@@ -429,6 +431,7 @@ static PyObject *bind(PyObject *module, PyObject *const *args, Py_ssize_t count)
 static PyMethodDef functions[] = {
     {"bind", (PyCFunction)(void (*)(void))bind, METH_FASTCALL, NULL},
     {"call_in_flight", call_in_flight, METH_NOARGS, NULL},
+    {"hook_classes", hook_classes, METH_VARARGS, NULL},
     {"make_step", make_step, METH_O, NULL},
     {"make_vector_step", make_vector_step, METH_O, NULL},
     {"record_vector_step", (PyCFunction)(void (*)(void))record_vector_step, METH_FASTCALL, NULL},

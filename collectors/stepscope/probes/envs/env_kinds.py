@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -232,12 +231,13 @@ def as_truncated(result: Any) -> Any:
 
 def final_observation(info: Any, member: int) -> Any:
     """Returns the last observation of an episode, whose place the next one's first has taken."""
-    with contextlib.suppress(LookupError, TypeError, RecursionError):
-        if isinstance(info, Mapping):
+    try:
+        if type(info) is not list and isinstance(info, (dict, Mapping)):
             key = "final_obs" if "final_obs" in info else "final_observation"
             return _row(info[key], member)
         return info[member]["terminal_observation"]
-    return UNKNOWN
+    except (LookupError, TypeError, RecursionError):
+        return UNKNOWN
 
 
 def _row(batch: Any, member: int) -> Any:

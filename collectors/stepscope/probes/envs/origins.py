@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import weakref
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -113,18 +114,25 @@ def _is_not_finite(leaf: _Leaf) -> bool:
     return bool(arrays.non_finite_flags(values) & (schema.HAS_NAN | schema.HAS_INF))
 
 
+def _innermost_envs(env: Any, is_vector: bool) -> Iterator[tuple[Any, list[str]]]:
+    """Yields each stream's innermost env, with the names of the program's wrappers around it."""
+    around = layers.chain(env)
+    chains = [[*around[:-1], *layers.chain(member)] for member in layers.members(env)]
+    for *outer, innermost in chains or ([] if is_vector else [around]):
+        names = [one.__class__.__name__ for one in outer if not layers.is_stand_in(one)]
+        yield innermost, [name for name in names if name not in _PLAIN_WRAPPERS]
+
+
+def needs_inner_results(env: Any) -> bool:
+    """Whether a wrapper may change an observation, so that `trace` will listen to the envs."""
+    return any(name not in _MONITORS for _, names in _innermost_envs(env, False) for name in names)
+
+
 def trace(source: Source, env: Any) -> None:
     """Has each fault of the source's observations compared with its innermost envs."""
-    around = layers.chain(env)
-    members = layers.members(env)
-    if members:
-        chains = [[*around[:-1], *layers.chain(member)] for member in members]
-    else:
-        chains = [around] if source.members is None else []
     inner: dict[int, InnerEnv] = {}
-    for member, (*outer, innermost) in enumerate(chains):
-        names = [one.__class__.__name__ for one in outer if not layers.is_stand_in(one)]
-        wrappers = [name for name in names if name not in _PLAIN_WRAPPERS]
+    found = _innermost_envs(env, source.members is not None)
+    for member, (innermost, wrappers) in enumerate(found):
         if wrappers:
             inner[member] = InnerEnv(wrappers)
         is_taken = id(innermost) in layers.listeners  # by the stream that trains on it

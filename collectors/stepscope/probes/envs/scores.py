@@ -62,9 +62,9 @@ def _write_all(source: Source, info: Any, at: int, episodes: Array, members: lis
 
 
 def _record_member_score(source: Source, info: Any, at: int, episode: int, member: int) -> None:
-    for holder in (_get(info, "final_info"), info):
+    for holder in (info,) if type(info) is list else (_get(info, "final_info"), info):
         try:
-            if isinstance(holder, Mapping):
+            if type(holder) is not list and isinstance(holder, Mapping):
                 mask = holder.get("_episode")
                 is_own = mask is None or arrays.to_number(mask[member], source.options.copy_gpu)
                 statistics, index = holder.get("episode") if is_own else None, member
@@ -79,17 +79,19 @@ def _record_member_score(source: Source, info: Any, at: int, episode: int, membe
 def may_hold_scores(info: Any) -> bool:
     """A quick check that spares a loop over the envs of a large vector env."""
     return isinstance(info, (list, tuple)) or (
-        isinstance(info, Mapping) and ("episode" in info or "final_info" in info)
+        isinstance(info, (dict, Mapping)) and ("episode" in info or "final_info" in info)
     )
 
 
 def _write(
     source: Source, statistics: Any, index: int | None, at: int, episode: int, member: int
 ) -> bool:
-    score = _number(source, statistics, _RETURN_KEYS, index)
-    if score is None:
-        return False
-    length = _number(source, statistics, _LENGTH_KEYS, index) or 0
+    score, length = _get(statistics, "r"), _get(statistics, "l")
+    if index is not None or type(score) is not float or type(length) is not int:
+        score = _number(source, statistics, _RETURN_KEYS, index)
+        if score is None:
+            return False
+        length = _number(source, statistics, _LENGTH_KEYS, index) or 0
     length = int(length) if 0 < length <= _MAX_LENGTH else 0
     source.scores.append(at, score, episode, length, member, schema.ROW)
     return True
