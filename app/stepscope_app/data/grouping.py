@@ -8,9 +8,18 @@ from stepscope.store.schema import Array, Columns
 
 
 def select(columns: Columns, rows: Array | slice) -> Columns:
-    if isinstance(rows, np.ndarray) and rows.dtype == bool:
-        rows = np.flatnonzero(rows)  # Once, and not for each column.
-    return {name: values[rows] for name, values in columns.items()}
+    if isinstance(rows, slice):
+        return {name: values[rows] for name, values in columns.items()}
+    rows = np.asarray(rows)
+    positions = np.flatnonzero(rows) if rows.dtype == bool else rows  # once, not for each column
+    return {name: values.take(positions, axis=0) for name, values in columns.items()}
+
+
+def positions_of(mask: Array) -> Array | slice:
+    """Returns where a mask holds: as a slice, which copies nothing, if that is in one piece."""
+    found = np.flatnonzero(mask)
+    is_one_piece = len(found) and found[-1] - found[0] == len(found) - 1
+    return slice(found[0], found[-1] + 1) if is_one_piece else found
 
 
 def concatenate(parts: list[Columns]) -> Columns:

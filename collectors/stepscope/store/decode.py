@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import numpy as np
 
-from stepscope.store import schema
+from stepscope.store import schema, sketches
 from stepscope.store.schema import Array, Columns
 
 UNKNOWN_GAP = -1
 _MEMBER_MASK = (1 << schema.MEMBER_BITS) - 1
 
 
-def decode(table: str, rows: Array, source: int, clock_offset: int) -> Columns:
-    """Returns the columns. `clock_offset` takes the monotonic clock to Unix nanoseconds."""
+def decode(
+    table: str, rows: Array, source: int, clock_offset: int, *, to_seal: bool = False
+) -> Columns:
+    """Returns the columns. `clock_offset` takes the monotonic clock to Unix nanoseconds.
+
+    Frames have the measures of their sketches, and only those `to_seal` the sketches too.
+    """
     extra: Columns = {}
     if table == "calls":
         is_call = rows["kind"] != schema.ANCHOR
@@ -40,7 +45,9 @@ def decode(table: str, rows: Array, source: int, clock_offset: int) -> Columns:
             columns[name] = np.ascontiguousarray(rows[name])
     if table == "frames":
         columns["sketch"] = columns["sketch"].view(np.uint8).reshape(-1, schema.SKETCH_BYTES)
-        extra = _brightness_and_change(columns)
+        extra = {**_brightness_and_change(columns), **sketches.measured(columns)}
+        if not to_seal:
+            del columns["sketch"]
     return {**columns, **extra}
 
 
@@ -97,14 +104,7 @@ def _brightness_and_change(columns: Columns) -> Columns:
     order = np.lexsort((columns["key"], columns["stream"]))
     ordered = pixels[order]
     same_image = (np.diff(columns["stream"][order]) == 0) & (np.diff(columns["key"][order]) == 0)
-    # All in bytes: wider copies of the sketches take longer to allocate than to fill.
-    distances = np.maximum(ordered[1:], ordered[:-1])
-    distances -= np.minimum(ordered[1:], ordered[:-1])
     change = np.zeros(len(order), np.uint8)
-    change[order[1:]] = np.ceil(_row_means(distances)) * same_image
-    return {"brightness": _row_means(pixels).round().astype(np.uint8), "change": change}
-
-
-def _row_means(pixels: Array) -> Array:
-    means: Array = pixels.sum(axis=1, dtype=np.uint16) / schema.SKETCH_POINTS
-    return means
+    change[order[1:]] = sketches.change(ordered[1:], ordered[:-1]) * same_image
+    brightness = pixels.sum(axis=1, dtype=np.uint16) / schema.SKETCH_POINTS
+    return {"brightness": brightness.round().astype(np.uint8), "change": change}

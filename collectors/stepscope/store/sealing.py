@@ -55,7 +55,7 @@ def write_sealed(segment: Segment, columns: Columns) -> Segment:
         compression="zstd",
         use_dictionary=repetitive if len(columns["time"]) >= _MIN_DICTIONARY_ROWS else False,
         column_encoding=dict.fromkeys(delta, "DELTA_BINARY_PACKED"),
-        write_statistics=[name for name in columns if name != "sketch"],
+        write_statistics=[name for name in columns if columns[name].ndim == 1],
         store_schema=False,
     )
     data = sink.getvalue().to_pybytes()
@@ -72,6 +72,7 @@ def seal(segment: Segment, clock_offset: int, writer_has_ended: bool) -> bool:
         return False
     # The call in flight at a death, like damage, is evidence that only the live file holds.
     if live.in_flight is None and live.damage is None:
-        write_sealed(segment, decode(segment.table, live.rows, segment.source, clock_offset))
+        columns = decode(segment.table, live.rows, segment.source, clock_offset, to_seal=True)
+        write_sealed(segment, columns)
         segment.path.unlink()
     return True

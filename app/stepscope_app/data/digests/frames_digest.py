@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from stepscope.store import schema
+from stepscope.store import schema, sketches
 from stepscope.store.schema import Array, Columns
 from stepscope_app.data import digests
-from stepscope_app.data.digests import Digest, sketches
+from stepscope_app.data.digests import Digest
 from stepscope_app.data.digests.calls_digest import fingerprints
 from stepscope_app.data.grouping import (
     begins_group,
     bounds,
     concatenate,
+    positions_of,
     reduce_groups,
     runs,
     seconds,
@@ -28,56 +29,51 @@ MAX_JUMP_ROWS = 64
 JUMP_LEVELS = 4
 JUMP_FACTOR = 3
 JUMP_HISTORY_FRAMES = 4
-# Points of a flat sketch that may be details: a counter or a cursor can fall on a few.
-MAX_DETAILS_WHEN_FLAT = 3
 # What `measure` gives for each frame, as whole numbers from 0 to 255. The change comes last.
 MEASURES = (*sketches.MEASURES, "change")
-_NO_TAIL = {**digests.LAST_FRAMES.empty(), "sketch": np.zeros((0, schema.SKETCH_BYTES), np.uint8)}
+_NO_TAIL = {**digests.LAST_FRAMES.empty(), "edge": np.zeros((0, schema.SKETCH_POINTS), np.uint8)}
 
 
 def measure(frames: Columns, before: Digest | None) -> tuple[Columns, Columns]:
-    """Returns the frames by image and time with their `MEASURES`, and each image's last frame.
-
-    The sketches are too large to sort along: `row` tells where in `frames` each one is.
-    """
+    """Returns the frames by image and time with their `MEASURES`, and each image's last frame."""
     tail = before[digests.LAST_FRAMES] if before else _NO_TAIL
-    parts = [{**tail}, {**frames, "index": np.full(len(frames["time"]), -1)}]
-    for part in parts:
-        part.update(sketches.measure(part.pop("sketch")))
-    rows = {**concatenate(parts), "row": np.arange(-len(tail["time"]), len(frames["time"]))}
+    fresh = {**frames, "index": np.full(len(frames["time"]), -1)}
+    # `edge` is too wide to sort along. Rows below 0 are those of the tail.
+    rows = {name: np.concatenate([tail[name], fresh[name]]) for name in tail if name != "edge"}
+    rows["row"] = np.arange(-len(tail["time"]), len(frames["time"]))
     rows = sorted_by(rows, "stream", "key")
     begins = begins_group(rows["stream"], rows["key"])
+    first, last = bounds(begins)
+    seams = first[(rows["row"][first] < 0) & (last > first)]
+    pixels, earlier = frames["edge"][rows["row"][seams + 1]], tail["edge"][rows["row"][seams]]
+    rows["change"][seams + 1] = sketches.change(pixels, earlier)
+    last_edges = _edges_at(rows["row"][last], tail, frames)
     # Rendering twice without a step in between says nothing new.
     is_new = begins | begins_group(rows["episode"], rows["step"], rows["hash"])
     if not is_new.all():
         rows, begins = select(rows, is_new), begins[is_new]
-    first, last = bounds(begins)
-    is_fresh = rows["index"] < 0
+        first, last = bounds(begins)
+    is_fresh = rows.pop("row") >= 0
     offsets = np.repeat(np.maximum(rows["index"][first], 0) - first, last - first + 1)
-    rows = {**rows, "index": np.arange(len(begins)) + offsets}
-    new_tail = {name: rows[name][last] for name in tail if name != "sketch"}
-    new_tail["sketch"] = _sketches_at(rows["row"][last], tail, frames)
+    rows["index"] = np.arange(len(begins)) + offsets
+    new_tail = {**select(rows, last), "edge": last_edges}
 
+    change = rows["change"]
     rows["rough_down_before"] = np.roll(rows["rough_down"], 1)
-    change = rows["change"].copy()
-    seams = first[~is_fresh[first] & (last > first)] + 1
-    pairs = (_sketches_at(rows["row"][at], tail, frames) for at in (seams, seams - 1))
-    change[seams] = sketches.change(*pairs)
-    rows["change"] = change
     rows["is_repeat"] = ~begins & ~begins_group(rows["hash"])
-    rows["previous_time"] = np.where(begins, rows["time"], np.roll(rows["time"], 1))
+    rows["previous_time"] = np.roll(rows["time"], 1)
+    rows["previous_time"][first] = rows["time"][first]
     rows["begins_episode"] = begins | begins_group(rows["episode"])
     rows["is_jump"] = _is_jump(change, rows["begins_episode"])
-    rows["previous_jump"] = np.roll(np.where(rows["is_jump"], change, 0), 1) * ~begins
+    rows["previous_jump"] = np.roll(change * rows["is_jump"], 1) * ~begins
     rows["is_blank"] = rows["flags"] & schema.BLANK != 0
     rows["shows_nothing"] = rows["flags"] & (schema.BLANK | schema.HAS_NAN) != 0
-    return select(rows, is_fresh), new_tail
+    return select(rows, positions_of(is_fresh)), new_tail
 
 
-def _sketches_at(rows: Array, tail: Columns, frames: Columns) -> Array:
-    """Returns the sketches at these rows of `frames`. Those below 0 are of the tail before it."""
-    found, is_old = np.empty((len(rows), schema.SKETCH_BYTES), np.uint8), rows < 0
-    found[is_old], found[~is_old] = tail["sketch"][rows[is_old]], frames["sketch"][rows[~is_old]]
+def _edges_at(rows: Array, tail: Columns, frames: Columns) -> Array:
+    found, is_old = np.empty((len(rows), schema.SKETCH_POINTS), np.uint8), rows < 0
+    found[is_old], found[~is_old] = tail["edge"][rows[is_old]], frames["edge"][rows[~is_old]]
     return found
 
 
@@ -85,10 +81,10 @@ def digest_frames(frames: Columns, source: int, before: Digest | None) -> Digest
     rows, tail = measure(frames, before)
     is_blank, is_picture = rows["is_blank"], ~rows["shows_nothing"]
     is_still = rows["is_repeat"] & is_picture & ~rows["begins_episode"]
-    is_flat = (rows["detail"] <= MAX_DETAILS_WHEN_FLAT) & is_picture
+    is_flat = (rows["detail"] <= sketches.MAX_DETAILS_WHEN_FLAT) & is_picture
     is_flat &= rows["flags"] & schema.HAS_INF == 0
-    state_spans = [spans(BLANK, rows, is_blank), spans(STILL, rows, is_still)]
-    state_spans.append(spans(FLAT, rows, is_flat, frames["sketch"]))
+    masks = {BLANK: is_blank, STILL: is_still, FLAT: is_flat}
+    state_spans = [spans(state, rows, mask) for state, mask in masks.items()]
     return {
         digests.LAST_FRAMES: tail,
         digests.FRAME_SPANS: concatenate(state_spans),
@@ -99,15 +95,11 @@ def digest_frames(frames: Columns, source: int, before: Digest | None) -> Digest
     }
 
 
-def spans(state: int, rows: Columns, mask: Array, sketch: Array | None = None) -> Columns:
-    """Returns the runs of measured frames in which the mask holds, as rows of FRAME_SPANS.
-
-    Grain matters only in flat frames, and is looked for only given the segment's `sketch` column.
-    """
-    first, last = runs(mask, begins_group(rows["stream"], rows["key"], rows["episode"]))
-    is_grainy = np.zeros(len(first), bool)
-    if sketch is not None and len(first):
-        is_grainy = sketches.is_grainy(sketch[rows["row"][first]])
+def spans(state: int, rows: Columns, mask: Array) -> Columns:
+    """Returns the runs of measured frames in which the mask holds, as rows of FRAME_SPANS."""
+    first = last = np.zeros(0, np.intp)
+    if mask.any():
+        first, last = runs(mask, begins_group(rows["stream"], rows["key"], rows["episode"]))
     return {
         "state": np.full(len(first), state, np.int8),
         **_span_columns(rows, first, last),
@@ -115,7 +107,7 @@ def spans(state: int, rows: Columns, mask: Array, sketch: Array | None = None) -
         "brightness": rows["brightness"][first],
         "is_sudden": rows["is_jump"][first],
         "previous_jump": rows["previous_jump"][first],
-        "is_grainy": is_grainy,
+        "is_grainy": rows["grainy"][first],
         "previous_time": seconds(rows["previous_time"][first]),
     }
 
@@ -189,12 +181,11 @@ def _histogram(frames: Columns, mask: Array) -> Columns:
 
 def _largest_jumps(rows: Columns) -> Columns:
     """Returns the largest changes within episodes, and apart from them those between episodes."""
-    change = np.where(rows["shows_nothing"] | np.roll(rows["shows_nothing"], 1), 0, rows["change"])
+    change = rows["change"] * ~(rows["shows_nothing"] | np.roll(rows["shows_nothing"], 1))
     chosen = []
     for mask in (rows["begins_episode"], ~rows["begins_episode"]):
-        candidates = np.flatnonzero(mask)
-        largest = candidates[np.argsort(change[candidates], kind="stable")[-MAX_JUMP_ROWS:]]
-        chosen.append(largest[change[largest] > 0])
+        candidates = np.flatnonzero(mask & (change > 0))
+        chosen.append(candidates[np.argsort(change[candidates], kind="stable")[-MAX_JUMP_ROWS:]])
     picked = np.sort(np.concatenate(chosen))
     return {
         **_span_columns(rows, picked, picked),
@@ -208,7 +199,7 @@ def _largest_jumps(rows: Columns) -> Columns:
 
 def _is_jump(change: Array, begins_episode: Array) -> Array:
     """Returns whether a frame changes far more than any of the few before it did."""
-    within = np.where(begins_episode, 0, change).astype(np.int16)
+    within = (change * ~begins_episode).astype(np.int16)
     recent = np.zeros(len(change), np.int16)
     for distance in range(1, JUMP_HISTORY_FRAMES + 1):
         np.maximum(recent[distance:], within[:-distance], out=recent[distance:])

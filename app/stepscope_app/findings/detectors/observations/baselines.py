@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope import rules
+from stepscope.store import sketches
 from stepscope.store.decode import source_of
 from stepscope.store.schema import SKETCH_POINTS, Array, Columns
 from stepscope_app.data import digests
@@ -58,7 +59,7 @@ def rich_images(data: RunData, points: float) -> pd.Index:
     histogram = _histogram(data)
     details = histogram[
         (histogram["measure"] == MEASURES.index("detail"))
-        & (histogram["value"] > frames_digest.MAX_DETAILS_WHEN_FLAT)
+        & (histogram["value"] > sketches.MAX_DETAILS_WHEN_FLAT)
     ]
     counts = details.assign(poor=details["count"] * (details["value"] < points))
     sums = counts.groupby(_IMAGE)[["poor", "count"]].sum()

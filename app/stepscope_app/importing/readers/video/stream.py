@@ -77,9 +77,8 @@ class ClipStream:
         source.close(env_closed=False)
         for segment in list_segments(self._recorder.folder):
             if segment.source == source.id and segment.checksum is None:
-                columns = decode(
-                    segment.table, read_live(segment).rows, source.id, -_TIME_OFFSET_NS
-                )
+                rows = read_live(segment).rows
+                columns = decode(segment.table, rows, source.id, -_TIME_OFFSET_NS, to_seal=True)
                 if "gap" in columns:
                     columns["gap"][:] = UNKNOWN_GAP
                 sealing.write_sealed(segment, columns)

@@ -1,4 +1,4 @@
-"""Measures of a frame's sketch. Each is a whole number from 0 to 255."""
+"""Measures of frames' sketches. They are sealed with the frames, and readers need only them."""
 
 from __future__ import annotations
 
@@ -10,6 +10,9 @@ from stepscope.store.schema import SKETCH_BYTES, SKETCH_POINTS, Array, Columns
 MAX_ROUGHNESS_LEVELS = 32
 # Levels. A point of a sketch is a detail if it is this far from the background's colour.
 DETAIL_LEVELS = 16
+# Points of a flat sketch that may be details: a counter or a cursor can fall on a few.
+MAX_DETAILS_WHEN_FLAT = 3
+# Whole numbers from 0 to 255.
 MEASURES = ("rough_across", "rough_down", "unpainted", "black", "detail")
 # Sketches that are measured at once, and transposed at once, to stay within the CPU's caches.
 _BLOCK_FRAMES = 4096
@@ -17,9 +20,11 @@ _TILE_FRAMES = 256
 _RANKS = np.arange(1, SKETCH_POINTS + 1, dtype=np.uint8)[:, None]
 
 
-def measure(sketches: Array) -> Columns:
-    """Returns the `MEASURES` of each sketch."""
-    found = {name: np.empty(len(sketches), np.uint8) for name in MEASURES}
+def measured(frames: Columns) -> Columns:
+    """Returns the columns that stand in for `sketch`: the `MEASURES`, `grainy` and `edge`."""
+    sketches = frames["sketch"]
+    found: Columns = {name: np.empty(len(sketches), np.uint8) for name in MEASURES}
+    found["grainy"] = np.zeros(len(sketches), bool)
     for start in range(0, len(sketches), _BLOCK_FRAMES):
         block = slice(start, start + _BLOCK_FRAMES)
         pixels, right, below = _by_point(sketches[block])
@@ -28,21 +33,36 @@ def measure(sketches: Array) -> Columns:
         found["unpainted"][block] = _unpainted(pixels)
         found["black"][block] = _count(pixels == 0)
         found["detail"][block] = _detail(pixels)
+        is_flat = found["detail"][block] <= MAX_DETAILS_WHEN_FLAT
+        if is_flat.any():
+            found["grainy"][block] = is_flat & _is_grainy(pixels, right)
+    # With these, a reader finds the change from one segment to the next.
+    edges = _first_and_last(frames)
+    found["edge"] = np.zeros((len(sketches), SKETCH_POINTS), np.uint8)
+    found["edge"][edges] = sketches[edges, :SKETCH_POINTS]
     return found
 
 
-def change(sketches: Array, earlier: Array) -> Array:
-    """Returns the mean distance of each sketch's pixels from those of an earlier one."""
-    levels: Array = np.ceil(_distance(sketches, earlier)[:, :SKETCH_POINTS].mean(axis=1))
+def change(pixels: Array, earlier: Array) -> Array:
+    """Returns the mean distance of each row of pixels from an earlier one, rounded up."""
+    levels: Array = np.ceil(_distance(pixels, earlier).sum(1, np.uint16) / SKETCH_POINTS)
     return levels
 
 
-def is_grainy(sketches: Array) -> Array:
+def _first_and_last(frames: Columns) -> Array:
+    """Returns the rows of each image's first and last frame."""
+    order = np.lexsort((frames["key"], frames["stream"]))
+    is_new = (np.diff(frames["stream"][order]) != 0) | (np.diff(frames["key"][order]) != 0)
+    return np.concatenate([order[:1], order[1:][is_new], order[:-1][is_new], order[-1:]])
+
+
+def _is_grainy(pixels: Array, right: Array) -> Array:
     """Returns whether most points differ from their neighbours, about as much as from far ones."""
-    pixels, right, _ = _by_point(sketches)
     near = _distance(pixels, right)
-    far = _distance(pixels, np.roll(pixels, 3, axis=0))  # the same channel
     most_differ = _count(near != 0) > SKETCH_POINTS // 2
+    if not most_differ.any():
+        return np.asarray(most_differ)
+    far = _distance(pixels, np.roll(pixels, 3, axis=0))  # the same channel
     grainy: Array = most_differ & (2 * near.sum(0, np.uint16) >= far.sum(0, np.uint16))
     return grainy
 
