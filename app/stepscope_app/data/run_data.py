@@ -29,14 +29,25 @@ from stepscope.store.segments import empty_columns
 from stepscope_app.data import cache, digests
 from stepscope_app.data.chunks import Chunk, Chunks
 from stepscope_app.data.contents import Has, contents_of
-from stepscope_app.data.digests import Digest, Part, calls_digest, episodes_digest, merging, timing
+from stepscope_app.data.digests import (
+    Digest,
+    Part,
+    calls_digest,
+    episodes_digest,
+    merging,
+    samples_digest,
+    timing,
+)
 from stepscope_app.data.grouping import concatenate, select
 from stepscope_app.data.table_digests import TableDigests
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+Ranges = list[tuple[float, float]] | None
 # A chunk whose episodes are sampled holds those that were read for this many choices of streams.
 MAX_EPISODE_CHOICES = 4
+# Seconds on each side of a range within which every process has a sample.
+SAMPLE_REACH_SECONDS = 2.0
 
 
 def cached_until_refresh(
@@ -273,23 +284,70 @@ class RunData:
     def sources_of(self, process: Process) -> list[int]:
         return [source for source, (_, owner) in self.source_owners().items() if owner is process]
 
+    def samples(self, table: str, ranges: Ranges = None) -> pd.DataFrame:
+        """Returns a monitor's table by time, with each row's `host`. Long runs are thinned.
+
+        With `ranges` of time, those ranges have more detail, and others may be left out.
+        """
+        if ranges is None or not self.has_coarse_samples(table):
+            return self._all_samples(table)
+        return self._with_hosts(self.detailed_samples(table, ranges, self.digested(table)))
+
     @cached_until_refresh
-    def samples(self, table: str) -> pd.DataFrame:
-        """Returns a monitor's table by time, with each row's `host`. Long runs are thinned."""
-        samples = self.table(digests.SAMPLES[table])
+    def has_coarse_samples(self, table: str) -> bool:
+        counts = self.digest(digests.SAMPLE_TOTALS[table])["count"]
+        return bool(counts.max(initial=0) > samples_digest.MAX_FINE_SAMPLES)
+
+    def detailed_samples(
+        self, table: str, ranges: list[tuple[float, float]], chunks: list[Chunk]
+    ) -> Columns:
+        """Returns the chunks' samples in and just around these ranges of time, from the rows."""
+        part, found = digests.SAMPLES[table], []
+        starts, ends = (np.array(sorted(ranges)) + [-SAMPLE_REACH_SECONDS, SAMPLE_REACH_SECONDS]).T
+        for chunk in chunks:
+            if not ((starts <= chunk.time_range[1]) & (ends >= chunk.time_range[0])).any():
+                continue
+            rows = self.columns(chunk)
+            times = rows["time"] / 1e9
+            is_inside = np.searchsorted(starts, times) > np.searchsorted(np.sort(ends), times)
+            if is_inside.any():
+                slots = samples_digest.SAMPLES_PER_SEGMENT
+                found.append(samples_digest.thinned(select(rows, is_inside), slots, True))
+            else:
+                found.append(self.digest_of(part, [chunk]))
+        return concatenate(found or [part.empty()])
+
+    def host_samples(self, table: str, host: Host, ranges: Ranges = None) -> pd.DataFrame:
+        samples = self.samples(table, ranges)
+        return samples[samples["host"] == host.name]
+
+    def process_samples(self, ranges: Ranges = None) -> dict[Process, pd.DataFrame]:
+        if ranges is None or not self.has_coarse_samples("resources"):
+            return self._all_process_samples()
+        return self._by_process(self.samples("resources", ranges))
+
+    @cached_until_refresh
+    def _all_samples(self, table: str) -> pd.DataFrame:
+        return self._with_hosts(self.digest(digests.SAMPLES[table]))
+
+    @cached_until_refresh
+    def _all_process_samples(self) -> dict[Process, pd.DataFrame]:
+        return self._by_process(self._with_hosts(self.digest(digests.SAMPLES["resources"])))
+
+    def _with_hosts(self, columns: Columns) -> pd.DataFrame:
+        samples = pd.DataFrame(
+            select(columns, np.argsort(columns["time"], kind="stable")), copy=False
+        )
         hosts = {source: host.name for source, (host, _) in self.source_owners().items()}
-        samples = samples.assign(host=samples["source"].map(hosts).astype("category"))
-        return samples.sort_values("time", kind="stable", ignore_index=True)
+        return samples.assign(
+            host=samples["source"].astype("category").map(hosts).astype("category")
+        )
 
-    def host_samples(self, table: str, host: Host) -> pd.DataFrame:
-        return self.samples(table)[self.samples(table)["host"] == host.name]
-
-    @cached_until_refresh
-    def process_samples(self) -> dict[Process, pd.DataFrame]:
+    def _by_process(self, samples: pd.DataFrame) -> dict[Process, pd.DataFrame]:
         found = {}
-        groups = self.samples("resources").groupby(["host", "pid"], observed=True).indices
+        groups = samples.groupby(["host", "pid"], observed=True).indices
         for process in self.record.processes:
-            rows = self.samples("resources").iloc[groups.get((process.host.name, process.pid), [])]
+            rows = samples.iloc[groups.get((process.host.name, process.pid), [])]
             until = process.end.time if process.last("ended") else None
             rows = rows[rows["time"].between(process.start - 1, (until or math.inf) + 1)]
             if len(rows):

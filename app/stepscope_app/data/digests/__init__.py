@@ -111,4 +111,5 @@ CALL_TOTALS = Part("calls", steps="i8", calls="i8", waits="i8")
 PHASE_TOTALS = Part("signals", timer="i8", count="i8")
 LAST_HASHES = Part("calls", stream="i8", hash="u8")
 LAST_FRAMES = _like_rows("frames", index="i8")
-CARRIED = (CALL_TOTALS, PHASE_TOTALS, LAST_HASHES, LAST_FRAMES)
+SAMPLE_TOTALS = {table: Part(table, count="i8") for table in SAMPLES}
+CARRIED = (CALL_TOTALS, PHASE_TOTALS, LAST_HASHES, LAST_FRAMES, *SAMPLE_TOTALS.values())

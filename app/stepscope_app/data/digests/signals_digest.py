@@ -1,4 +1,4 @@
-"""Sums up one segment of phases, logged scalars and garbage collections, or of samples."""
+"""Sums up one segment of phases, logged scalars and garbage collections."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import numpy as np
 from stepscope.store import schema
 from stepscope.store.schema import Columns
 from stepscope_app.data import digests
-from stepscope_app.data.digests import Digest, episodes_digest, timing
+from stepscope_app.data.digests import Digest, episodes_digest, samples_digest, timing
 from stepscope_app.data.grouping import (
     as_dict,
     begins_group,
@@ -21,10 +21,6 @@ from stepscope_app.data.grouping import (
 
 # Up to this many phases or values of one name in a segment are each a bin of their own.
 MAX_BINS = 1024
-# Samples are thinned to about this many a segment, and to those around each jump.
-SAMPLES_PER_SEGMENT = 4000
-# Bytes by which a column must change to count as a jump. Any change of `throttle` is one.
-MIN_JUMPS = {"rss": 2e6, "memory": 2e6, "memory_used": 2e6, "available": 50e6, "throttle": 0}
 
 
 def digest_signals(signals: Columns, source: int, before: Digest | None) -> Digest:
@@ -84,27 +80,5 @@ def _metrics(rows: Columns) -> Digest:
     }
 
 
-def digest_samples(
-    part: digests.Part, samples: Columns, source: int, before: Digest | None
-) -> Digest:
-    """Thins a segment of the monitor's samples. The columns stay, with time in seconds."""
-    keys = [key for key in ("pid", "gpu", "graphics") if key in samples]
-    rows = sorted_by(samples, *keys)
-    rows = {**rows, "time": seconds(rows["time"])}
-    if len(rows["time"]) > SAMPLES_PER_SEGMENT:
-        series = begins_group(rows["source"], *(rows[key] for key in keys))
-        width = max(1e-3, np.ptp(rows["time"]) * series.sum() / SAMPLES_PER_SEGMENT)
-        slot = (rows["time"] // width).astype(np.int64)
-        keep = series | begins_group(slot) | np.roll(series, -1)
-        for name, min_jump in MIN_JUMPS.items():
-            if name in rows:
-                jumps = np.abs(np.diff(rows[name].astype(float), prepend=np.nan)) > min_jump
-                keep |= jumps | np.roll(jumps, -1)
-        if "threads" in rows:  # Only some samples have the slow figures.
-            complete = np.flatnonzero(~np.isnan(rows["threads"]))
-            keep[complete[begins_group(rows["pid"][complete], slot[complete])]] = True
-        rows = select(rows, keep)
-    return {part: rows}
-
-
+digest_samples = samples_digest.digest_samples
 digest_episodes = episodes_digest.digest_episodes

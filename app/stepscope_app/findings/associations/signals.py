@@ -60,7 +60,11 @@ def signals_around(
 ) -> list[Signal]:
     """Returns the signals of a stream's host. Those with a row a step are read in `ranges` only."""
     host = stream.process.host
-    found = [*_recorded(data, stream, ranges), *_events(data, stream), *_sampled(data, host)]
+    found = [
+        *_recorded(data, stream, ranges),
+        *_events(data, stream),
+        *_sampled(data, host, ranges),
+    ]
     return [signal for signal in found if len(signal.times)]
 
 
@@ -122,21 +126,21 @@ def _instants(name: str, noun: str, times: pd.Series) -> Signal:
     return Signal(name, noun, COUNT, times.to_numpy(float), np.ones(len(times)))
 
 
-@cached_until_refresh
-def _sampled(data: RunData, host: Host) -> list[Signal]:
+def _sampled(data: RunData, host: Host, ranges: list[tuple[float, float]]) -> list[Signal]:
     found = []
-    for process, rows in data.process_samples().items():
+    for process, rows in data.process_samples(ranges).items():
         if process.host == host and len(rows) > 2:
             found.append(_memory(process.title, rows, "rss", MIN_PROCESS_BYTES))
             found.append(_cpu(process.title, rows))
-    hosts = data.host_samples("hosts", host)
+    hosts = data.host_samples("hosts", host, ranges)
     hosts = hosts.assign(used=hosts["total"] - hosts["available"])
     found += [_memory(host.name, hosts, "used", MIN_HOST_BYTES), _cpu(host.name, hosts)]
-    return found + [
-        _memory(f"GPU {gpu.number}", gpu.samples, "memory_used", MIN_GPU_BYTES, "gpu_memory")
-        for gpu in used_gpus(data)
-        if gpu.host == host
-    ]
+    gpus = [gpu for gpu in used_gpus(data) if gpu.host == host]
+    samples = data.host_samples("gpus", host, ranges)
+    for gpu in gpus:
+        rows = samples[samples["gpu"] == gpu.number]
+        found.append(_memory(f"GPU {gpu.number}", rows, "memory_used", MIN_GPU_BYTES, "gpu_memory"))
+    return found
 
 
 def _memory(

@@ -9,12 +9,14 @@ import pandas as pd
 
 from stepscope.store.schema import Columns
 from stepscope_app.data import digests
-from stepscope_app.data.grouping import select, sorted_by
+from stepscope_app.data.grouping import concatenate, select, sorted_by
 from stepscope_app.plots.binning.streams import env_process
 from stepscope_app.plots.binning.viewport import Lines, Viewport
 from stepscope_app.plots.style import SERIES_COLOURS
 
 MAX_PROCESSES = len(SERIES_COLOURS)
+# In a view of this few segments, a long run's digests have too few samples for its width.
+MAX_SEGMENTS_READ = 3
 
 
 def sample_series(
@@ -28,13 +30,23 @@ def sample_series(
     process = viewport.only and env_process(data, viewport.only)
     for host in [process.host] if process else data.record.hosts.values():
         sources = [source for source, (at, _) in data.source_owners().items() if at == host]
-        samples = data.digest(digests.SAMPLES[table], *_with_neighbours(viewport, table, sources))
+        samples = _samples(viewport, table, sources)
         own = select(samples, np.isin(samples["source"], sources))
         if process and key == "pid":
             own = select(own, own["pid"] == process.pid)
         values = own[key] if key else np.zeros(len(own["time"]), int)
         for value, rows in pd.Series(values).groupby(values).indices.items():
             yield host.name, int(value), sorted_by(select(own, rows), "time")
+
+
+def _samples(viewport: Viewport, table: str, sources: list[int]) -> Columns:
+    data, visible = viewport.data, (viewport.start, viewport.end)
+    chunks = data.overlapping(table, *_with_neighbours(viewport, table, sources))
+    own = [one for one in chunks if one.segment.source in sources]
+    samples = data.digest_of(digests.SAMPLES[table], own)
+    if len(own) <= MAX_SEGMENTS_READ and data.has_coarse_samples(table):
+        return concatenate([samples, data.detailed_samples(table, [visible], own)])
+    return samples
 
 
 def _with_neighbours(viewport: Viewport, table: str, sources: list[int]) -> tuple[float, float]:
