@@ -1,13 +1,14 @@
-"""The dashboard's speed: `python benchmarks/dashboard_speed.py [--first-paint]`.
+"""The dashboard's speed: `python benchmarks/dashboard_speed.py [PART ...]`.
 
-Painting is timed in a real browser, from the request to lanes and verdict on the page. First paint
+Painting is timed in a real browser, from the request to lanes and verdict on the page. `first`
 compares a short run with a bare Panel page, each time with a new server and a new browser cache.
-A long run is compared with a short one on a warm server. Zooms and live updates are timed on the
-server.
+`long` compares a long run that was seen before with a short one. `reloads` follows the server's
+memory, and `live` its CPU time with a page open. Zooms and updates are timed on the server.
 """
 
 import argparse
 import contextlib
+import os
 import shutil
 import statistics
 import subprocess
@@ -34,6 +35,12 @@ from support.synthetic import SLOW_STEP_SECONDS, SyntheticRun
 
 SHORT, LONG = 10_000, 10_000_000
 RUNS_IN_A_STORE = 500
+PARTS = "first", "long", "reloads", "live", "zooms", "updates", "listing"
+STEPS_PER_SECOND = 25_000  # of the synthetic run
+LIVE_SECONDS = 60
+RELOADS, RELOAD_ROUNDS = 22, 3
+# Bokeh keeps a closed page's session for up to 32 s, and Panel collects it 5 s later.
+SESSION_EXPIRY_SECONDS = 45
 BARE_PAGE = f"""
 import numpy as np
 import panel as pn
@@ -88,11 +95,13 @@ def report(name, measured, reference, target):
 
 
 @contextlib.contextmanager
-def serving(*arguments):
+def serving(*arguments, checkout=None):
     """Runs `python -m` with these arguments, and gives its process and address once it listens."""
     port = free_port()
     command = [sys.executable, "-m", *arguments[:2], "--port", str(port), *arguments[2:]]
-    server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    other = {"PYTHONPATH": f"{checkout}/app:{checkout}/collectors"} if checkout else {}
+    quiet = subprocess.DEVNULL
+    server = subprocess.Popen(command, stdout=quiet, stderr=quiet, env=os.environ | other)
     try:
         wait_until_listening(server, port)
         yield psutil.Process(server.pid), f"http://127.0.0.1:{port}/"
@@ -163,22 +172,93 @@ def first_paint(store, repeats):
         print(f"  {name}: {one['models']:,.0f} models and {one['styles']:,.0f} style tags by then")
 
 
-def painting(store):
-    command = "stepscope", "serve", "--no-browser", "--store", store
-    with serving(*command) as (server, address), chromium() as browser:
-        page = new_page(browser)
-        paint(page, f"{address}?run=short")
-        times = {"short": [], "long": []}
-        peak = 0
-        for name in [*times] * 3:
-            times[name].append(paint(page, f"{address}?run={name}")["all"])
-            peak = max(peak, server.memory_info().rss)
-        tooltips = drawn(page, "LatencyLane", "text")
-    medians = [statistics.median(times[name]) for name in ("long", "short")]
-    report("paint: ten million steps, against ten thousand", *medians, "3x")
-    print(f"server's memory after 7 sessions: {peak / 1e6:.0f} MB (target: under 1,000)")
-    slow = words.duration(SLOW_STEP_SECONDS)
-    print(f"the one step of {slow} is drawn, zoomed out: {f'step: {slow}' in tooltips}")
+def stepscope_serve(store, checkout=None):
+    return serving("stepscope", "serve", "--no-browser", "--store", store, checkout=checkout)
+
+
+def wait_for_tab(page):
+    page.locator(".part-details canvas").first.wait_for()
+
+
+def painting(store, steps, repeats):
+    """Each paint has a new page. On the warm server no other visitor has that run open."""
+    times = {(kind, name): [] for kind in ("new", "warm") for name in ("short", "long")}
+    with chromium() as browser:
+        with stepscope_serve(store) as (_, address), new_page(browser) as page:
+            page.goto(f"{address}?run=long", wait_until="commit")
+            html = page.evaluate("performance.getEntriesByType('navigation')[0].responseStart")
+            page.wait_for_function("window.painted?.plot", timeout=600_000)
+            lanes = page.evaluate("painted.plot") / 1000
+            print(f"first opening: HTML after {html / 1000:.1f} s, lanes after {lanes:.1f} s")
+            wait_for_tab(page)
+            slow = words.duration(SLOW_STEP_SECONDS)
+            is_drawn = f"step: {slow}" in drawn(page, "LatencyLane", "text")
+            print(f"the one step of {slow} is drawn, zoomed out: {is_drawn}")
+        for names in [("short", "long"), ("long", "short")] * repeats:
+            with stepscope_serve(store) as (_, address):
+                for kind, name in zip(("new", "warm"), names, strict=True):
+                    with new_page(browser) as page:
+                        times[kind, name].append(paint(page, f"{address}?run={name}")["all"])
+                        wait_for_tab(page)
+    for kind in ("new", "warm"):
+        medians = [statistics.median(times[kind, name]) for name in ("long", "short")]
+        target = "1.3x" if steps <= LONG else "1.5x"
+        report(f"paint of {steps:,} steps, against {SHORT:,}: {kind} server", *medians, target)
+
+
+def reloading(store, checkout=None):
+    """A leak would raise the memory that is left after each round."""
+    with stepscope_serve(store, checkout) as (server, address), chromium() as browser:
+        for count in [1, *[RELOADS] * RELOAD_ROUNDS]:
+            peak = 0
+            with new_page(browser) as page:
+                for _ in range(count):
+                    paint(page, f"{address}?run=long")
+                    wait_for_tab(page)
+                    peak = max(peak, server.memory_info().rss)
+            time.sleep(SESSION_EXPIRY_SECONDS)
+            left = server.memory_info().rss
+            print(f"{count} more loads: at most {peak / 1e6:.0f} MB, then {left / 1e6:.0f} MB")
+
+
+def watching(store, checkout):
+    """This version and that of `checkout` each serve a page of the same live run, at once."""
+    run = SyntheticRun(store, "live").add(LONG)
+    names = {"this version": None} | ({str(checkout): checkout} if checkout else {})
+    with chromium() as browser, contextlib.ExitStack() as stack:
+        servers, pages = {}, {}
+        for name, path in names.items():
+            servers[name], address = stack.enter_context(stepscope_serve(store, path))
+            pages[name] = new_page(browser)
+            paint(pages[name], address)
+            wait_for_tab(pages[name])
+
+        def add_a_second(**options):
+            run.add(STEPS_PER_SECOND, **options)
+            time.sleep(1 - time.monotonic() % 1)
+
+        began = time.monotonic()
+        before = {name: sum(one.cpu_times()[:2]) for name, one in servers.items()}
+        figures = {name: set() for name in names}
+        while (elapsed := time.monotonic() - began) < LIVE_SECONDS:
+            add_a_second()
+            for name, page in pages.items():
+                figures[name].add(page.locator(".figures").inner_text())
+        used = {name: sum(one.cpu_times()[:2]) - before[name] for name, one in servers.items()}
+        began, delays = time.monotonic(), {}
+        add_a_second(slow_step=run.steps + 1)
+        while len(delays) < len(names):
+            for name, page in pages.items():
+                if page.locator(".finding-card").count():
+                    delays.setdefault(name, time.monotonic() - began)
+            add_a_second()
+    for name in names:
+        print(
+            f"a live page, {name}: {used[name] / elapsed:.1%} of a core, new figures every"
+            f" {elapsed / len(figures[name]):.1f} s, a slow step shown within {delays[name]:.0f} s"
+        )
+    if checkout:
+        report("  its CPU time, against the other version's", *used.values(), "0.33x")
 
 
 def opened(path):
@@ -223,14 +303,14 @@ def updating(store):
     rows, findings = ([], []), ([], [])
     for _ in range(15):
         for index, (run, selection) in enumerate(zip(runs, selections, strict=True)):
-            run.add(25_000)
+            run.add(STEPS_PER_SECOND)
             rows[index].append(timed(selection.refresh_rows))
             findings[index].append(timed(selection.refresh_findings))
     report(
         "live update: after ten million steps, against early", *map(statistics.median, rows), "1x"
     )
     report(
-        "  its findings, which take at most a sixth of the time",
+        "  its findings",
         *map(statistics.median, findings),
         "",
     )
@@ -254,20 +334,37 @@ def listing(store):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--first-paint", action="store_true", help="measure only the first paint")
-    parser.add_argument("--repeats", type=int, default=5, help="of each first paint")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
+    parser.add_argument("--repeats", type=int, default=5, help="of each paint")
+    parser.add_argument("--steps", type=int, default=LONG, help="of the long run that has ended")
+    parser.add_argument("--against", type=Path, help="a checkout for `live` and `reloads`")
     options = parser.parse_args()
+    parts = set(options.parts or PARTS)
+    if not parts.issubset(PARTS):
+        parser.error(f"The parts are {', '.join(PARTS)}.")
     with tempfile.TemporaryDirectory() as folder:
-        store = Path(folder, "store")
+        store, steps = Path(folder, "store"), options.steps
+        os.environ["XDG_CACHE_HOME"] = os.path.join(folder, "cache")
         SyntheticRun(store, "short").add(SHORT, slow_step=SHORT // 3).finish()
-        first_paint(store, options.repeats)
-        if options.first_paint:
-            return
-        long = SyntheticRun(store, "long").add(LONG, slow_step=LONG // 3).finish()
-        painting(store)
-        zooming(long.path)
-        updating(Path(folder, "live"))
-        listing(Path(folder, "many"))
+        if "first" in parts:
+            first_paint(store, options.repeats)
+        if parts & {"long", "reloads", "zooms"}:
+            long = SyntheticRun(store, "long").add(steps, slow_step=steps // 3).finish()
+        if "long" in parts:
+            painting(store, steps, options.repeats)
+        if "reloads" in parts:
+            reloading(store)
+            if options.against:
+                print(f"the same for {options.against}:")
+                reloading(store, options.against)
+        if "live" in parts:
+            watching(Path(folder, "watched"), options.against)
+        if "zooms" in parts:
+            zooming(long.path)
+        if "updates" in parts:
+            updating(Path(folder, "live"))
+        if "listing" in parts:
+            listing(Path(folder, "many"))
 
 
 if __name__ == "__main__":

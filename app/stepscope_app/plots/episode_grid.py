@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from stepscope.store.schema import Array
 from stepscope_app.colours import SKY
 from stepscope_app.data import digests
 from stepscope_app.data.digests import timing
-from stepscope_app.data.run_data import RunData
+from stepscope_app.data.run_data import RunData, cached_on_disk
 from stepscope_app.findings.common.model import Finding, is_fault, occurrence_table
 from stepscope_app.findings.detectors import KINDS
 
@@ -31,6 +32,29 @@ def episodes_of(data: RunData, stream: Stream | None) -> pd.DataFrame:
     return episodes[episodes["stream"] == (stream.id if stream else -1)]
 
 
+class Outline(NamedTuple):
+    """The size of a stream's map, and the last step of the longest episode in each of its rows."""
+
+    episodes: int
+    last_steps: Array  # -1 in a row without episodes
+
+
+@cached_on_disk
+def outline_of(data: RunData, stream_id: int) -> Outline:
+    rows = episodes_of(data, data.stream(stream_id))
+    numbers = rows["episode"].to_numpy()
+    count = int(numbers.max(initial=-1)) + 1
+    last_steps = np.full(min(count, MAX_CELLS_PER_SIDE), -1)
+    np.maximum.at(last_steps, _cell(numbers, count), rows["last_step"].to_numpy())
+    return Outline(count, last_steps)
+
+
+def _cell(positions: Array, count: int) -> Array:
+    """Returns the cell of each episode or step, along a side that has this many of them."""
+    cells = min(count, MAX_CELLS_PER_SIDE)
+    return np.minimum((positions * (cells / max(count, 1))).astype(np.intp), cells - 1)
+
+
 class EpisodeGrid:
     """An image of a stream's episodes, shrunk so that it can be sent. A cell keeps its maximum.
 
@@ -38,12 +62,12 @@ class EpisodeGrid:
     """
 
     def __init__(self, data: RunData, stream: Stream) -> None:
-        self._data, self._stream, self._rows = data, stream, episodes_of(data, stream)
-        numbers, last_steps = self._rows["episode"].to_numpy(), self._rows["last_step"].to_numpy()
-        self.episodes, self.steps = int(numbers.max()) + 1, int(last_steps.max()) + 1
-        shape = min(self.episodes, MAX_CELLS_PER_SIDE), min(self.steps, MAX_CELLS_PER_SIDE)
-        self.cells = np.full(shape, np.nan, np.float32)
-        self._paint(numbers, np.zeros(len(numbers)), last_steps, 0)
+        self._data, self._stream = data, stream
+        self.episodes, last_steps = outline_of(data, stream.id)
+        self.steps = int(last_steps.max()) + 1
+        ends = np.where(last_steps < 0, -1, _cell(last_steps, self.steps))
+        is_step = np.arange(min(self.steps, MAX_CELLS_PER_SIDE)) <= ends[:, None]
+        self.cells = np.where(is_step, np.float32(0), np.float32(np.nan))
 
     def paint_states(self, findings: Iterable[Finding]) -> dict[str, str]:
         """Paints each occurrence as its index in STATES, and returns the states that it used."""
@@ -60,7 +84,8 @@ class EpisodeGrid:
 
     def paint_latency(self) -> tuple[float, float]:
         """Paints each call's seconds plus the gap before it, and returns the range of colours."""
-        data, stream, rows = self._data, self._stream, self._rows
+        data, stream = self._data, self._stream
+        rows = episodes_of(data, stream)
         if rows["length"].sum() <= MAX_STEPS_READ:
             calls = data.rows("calls", rows["start"].min(), rows["end"].max(), stream.source)
             own = (calls["stream"] == stream.id) & (calls["kind"] <= schema.STEP)
@@ -84,9 +109,7 @@ class EpisodeGrid:
         return self.episodes, self.steps, self.cells.tobytes()
 
     def _cell_of(self, episodes: Array, steps: Array) -> tuple[Array, Array]:
-        height, width = self.cells.shape
-        rows = np.minimum((episodes * (height / self.episodes)).astype(np.intp), height - 1)
-        return rows, np.minimum((steps * (width / self.steps)).astype(np.intp), width - 1)
+        return _cell(episodes, self.episodes), _cell(steps, self.steps)
 
     def _paint(self, episodes: Array, first_steps: Array, last_steps: Array, value: float) -> None:
         rows, first = self._cell_of(episodes, first_steps)

@@ -15,7 +15,7 @@ from stepscope_app.findings.common.model import occurrence_table
 from stepscope_app.findings.detectors import KINDS
 from stepscope_app.plots import theme
 from stepscope_app.plots.binning.viewport import Viewport
-from stepscope_app.plots.episode_grid import STATES, EpisodeGrid, episodes_of
+from stepscope_app.plots.episode_grid import STATES, EpisodeGrid, outline_of
 
 HEIGHT_PIXELS = 350
 STEP = hv.Dimension("step", label="step of the episode")
@@ -37,7 +37,9 @@ def episode_map(viewport: Viewport) -> Any:
 def mapped_stream(viewport: Viewport) -> Stream | None:
     """Returns the stream that `episode_map` shows, or None if it has no episodes."""
     streams = [viewport.only] if viewport.only else _worst_first(viewport)
-    return next((one for one in streams if one and len(episodes_of(viewport.data, one))), None)
+    return next(
+        (one for one in streams if one and outline_of(viewport.data, one.id).episodes), None
+    )
 
 
 def state_map(grid: EpisodeGrid, title: str = "", legend: Mapping[str, str] | None = None) -> Any:

@@ -39,6 +39,19 @@ PONG_LOOP = """
             camera.is_black = step >= int(black_from)
             env.step(step % 6)
 """
+# The server's digest of a large segment, other than a run's first, waits for a file.
+HELD_DIGEST = """
+from stepscope_app.data.table_digests import DIGESTERS
+
+def held(rows, source, before, digest=DIGESTERS["calls"]):
+    import os, time
+
+    while before and len(rows["time"]) > 1000 and not os.path.exists({gate!r}):
+        time.sleep(0.02)
+    return digest(rows, source, before)
+
+DIGESTERS["calls"] = held
+"""
 
 
 def play_episode(loop, black_from=1000):
@@ -88,6 +101,25 @@ def test_steps_arrive_and_black_frames_are_reported_at_their_step(programs, serv
 
     loop.stdin.close()
     expect(page.locator(".verdict .badge")).to_have_text("finished")
+
+
+@pytest.mark.slow
+def test_a_long_run_shows_progress_and_holds_up_no_other_visitor(store, serve, visit, tmp_path):
+    SyntheticRun(store, "<b>long").add(200_000, slow_step=100_000).finish()
+    SyntheticRun(store, "short").add(400).finish()
+    gate, setup = tmp_path / "gate", tmp_path / "setup.py"
+    setup.write_text(HELD_DIGEST.format(gate=str(gate)))
+    address = serve("--setup", setup)
+    page = visit(f"{address}?run=<b>long")
+    expect(page.get_by_role("heading", name="Opening <b>long")).to_be_visible()
+    expect(page.get_by_role("status")).to_have_text(re.compile("Summing up the calls: [1-9]"))
+    assert 0 < page.locator("progress").evaluate("bar => bar.position") < 1
+    expect(visit(f"{address}?run=short").locator(".figures")).to_contain_text("597 steps")
+    gate.touch()
+    expect(page.locator(".finding-card")).to_have_count(1)
+    wait_for(lambda: "step: 500 ms" in drawn(page, "LatencyLane", "text"))
+    expect(page.locator("progress")).to_have_count(0)
+    expect(page.locator(".bk-tab.bk-active")).to_have_text("Episode map")
 
 
 @pytest.mark.slow

@@ -12,10 +12,11 @@ from bokeh.document import Document
 import stepscope
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.diagnosis import diagnose
+from stepscope_app.views.base import pacing
 from stepscope_app.views.base.cards import verdict_card
 from stepscope_app.views.dashboard import TABS, Dashboard
 from stepscope_app.views.server.page import Page
-from support import SceneEnv, play
+from support import SceneEnv, play, wait_for
 from support.synthetic import SyntheticRun
 
 
@@ -135,6 +136,79 @@ def test_a_new_diagnosis_keeps_the_findings_buttons(store):
     cards[0][1].clicks += 1
     assert page.run.selection.window is not None
     assert page.browser.reveals == 1
+
+
+def test_visitors_share_a_live_run_and_each_sees_all_of_it(store):
+    run = SyntheticRun(store, "run").add(400)
+    first, second = opened(store), opened(store)
+    data = first.run.selection.data
+    assert second.run.selection.data is data
+    first.refresh()
+    run.add(400)
+    first.refresh()
+    run.add(4000, slow_step=3000).finish()
+    second.refresh()  # It takes what the first has read.
+    assert "1,194 steps" in second.slots["verdict"][0].object
+    for page in first, second:
+        page.refresh()
+        assert page.run.selection.is_settled
+        assert "5,373 steps" in page.slots["verdict"][0].object
+    assert first.run.selection.diagnosis is second.run.selection.diagnosis
+    assert first.run.selection.findings
+
+
+def test_a_run_is_let_go_with_its_last_visitor(store):
+    SyntheticRun(store, "run").add(400).finish()
+    first, second = opened(store), opened(store)
+    data = weakref.ref(first.run.selection.data)
+    first.close()
+    third = opened(store)
+    assert third.run.selection.data is data()
+    second.close()
+    third.close()
+    gc.collect()
+    assert data() is None
+
+
+def test_a_new_visitor_sees_what_happened_to_a_run_that_another_has_open(store):
+    run = SyntheticRun(store, "run").add(400).finish()
+    first = opened(store)
+    next(run.path.glob("hosts/*/*/calls-*")).write_bytes(b"")
+    assert "This run is not whole" in opened(store).run.previews()["verdict"]
+    first.refresh()
+    assert "No fault found" in first.slots["verdict"][0].object
+
+
+@pytest.mark.slow
+def test_an_open_page_follows_a_run_that_is_requeued(store, programs):
+    def attempt():
+        script = "import stepscope, support; support.play(stepscope.watch(support.SceneEnv()), 2)"
+        assert programs.start(script, env={"STEPSCOPE_RUN_ID": "job"}).wait() == 0
+
+    attempt()
+    page = opened(store)
+    wait_for(lambda: page.refresh() or page.run.selection.is_settled)
+    steps = page.run.selection.data.step_count()
+    attempt()
+    page.relist()
+    page.refresh()
+    assert f"{2 * steps} steps" in page.slots["verdict"][0].object
+
+
+def test_a_healthy_live_run_is_diagnosed_seldom_and_a_new_fault_at_once(store, monkeypatch):
+    monkeypatch.setattr(pacing, "DIAGNOSIS_SHARE", 1e-9)
+    monkeypatch.setattr(pacing, "MAX_DIAGNOSIS_DELAY_SECONDS", 1e9)
+    monkeypatch.setattr(pacing, "MAX_SHARE", 1e9)
+    run = SyntheticRun(store, "run").add(4000)
+    page = opened(store)
+    run.add(400, slow_step=run.steps + 1)
+    page.refresh()
+    diagnosis = page.run.selection.diagnosis
+    assert diagnosis.findings
+    run.add(400)
+    page.refresh()
+    assert page.run.selection.diagnosis is diagnosis
+    assert f"{run.steps:,} steps" in page.slots["verdict"][0].object
 
 
 @pytest.mark.slow

@@ -2,29 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-import time
 from typing import Any
 
 import pandas as pd
 import param
 
-from stepscope.errors import StepscopeError
 from stepscope.runinfo.streams import Stream
 from stepscope_app.data import imported, places
 from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import identity
 from stepscope_app.findings.common.model import Finding, is_fault, occurrence_table
-from stepscope_app.findings.diagnosis import Diagnosis, diagnose
-from stepscope_app.findings.verdict_cache import save_verdict
 from stepscope_app.plots.filters import visible_streams
+from stepscope_app.views.base.pacing import Diagnoser, Pace
 
 AXES = ("time", "step", "episode")
 # The parameters of a Selection that the user sets, and that a link holds.
 USER_CHOICES = ("finding", "occurrence", "moment", "stream", "window", "axis", "scalars")
-# A live run is diagnosed again after this many times as long as that took the last time.
-DIAGNOSIS_BACKOFF_FACTOR = 5
+# A served page draws new rows with this share of one core, and at least this often.
+DRAWING_SHARE, MAX_DRAWING_DELAY_SECONDS = 0.025, 5.0
 # A close-up shows this many steps around a short occurrence.
 CLOSE_UP_STEPS = 60
 
@@ -53,7 +51,8 @@ def _is_about_others(finding: Finding, stream: Stream | None) -> bool:
 class Selection(param.Parameterized):
     """The state that a run's views share: its findings, what is inspected, and the zoom."""
 
-    version = param.Integer(0, doc="Rises when the run has new rows.")
+    latest_version = param.Integer(0, doc="Rises when the run has new rows. For cheap views.")
+    version = param.Integer(0, doc="The same for all other views, which may skip some.")
     diagnosis = param.Parameter(None, doc="None while the first one is being made.")
     finding = param.String("", doc="A key of `findings`, or empty where a moment is inspected.")
     occurrence = param.Integer(0, doc="An index into the finding's occurrences.")
@@ -64,12 +63,13 @@ class Selection(param.Parameterized):
     scalars = param.List([], doc="The logged values that have a lane.")
     inspections = param.Integer(0, doc="Rises each time the user asks to inspect something.")
 
-    def __init__(self, data: RunData) -> None:
+    def __init__(self, data: RunData, diagnoser: Diagnoser | None = None) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.data = data
         self.findings: dict[str, Finding] = {}
-        self._diagnosed_version: int | None = None
-        self._next_diagnosis = 0.0
+        self._diagnoser = diagnoser or Diagnoser(data)
+        self._drawing = Pace(DRAWING_SHARE, MAX_DRAWING_DELAY_SECONDS)
+        self.version = self.latest_version = data.version
         self._suggested = ""
         self.scalars = imported.default_metrics(data)
 
@@ -80,7 +80,8 @@ class Selection(param.Parameterized):
     @property
     def is_settled(self) -> bool:
         """Whether no refresh can bring anything new."""
-        return self.data.record.is_complete and self._diagnosed_version == self.data.version
+        is_diagnosed = self._diagnoser.is_current and self.diagnosis is self._diagnoser.latest
+        return self.data.record.is_complete and is_diagnosed and self.version == self.data.version
 
     @property
     def chosen(self) -> Finding | None:
@@ -127,30 +128,43 @@ class Selection(param.Parameterized):
 
     def refresh(self) -> None:
         """Reads the run's new rows, and diagnoses it again if that is due."""
-        self.refresh_rows()
-        if not self.is_live or time.monotonic() >= self._next_diagnosis:
-            self.refresh_findings()
+        with self.data.lock:
+            self.refresh_rows()
+            self.refresh_findings(only_if_due=True)
+
+    def keep_up(self) -> None:
+        """As `refresh`, for a timer: the figures follow at once, and plots as CPU time allows."""
+        with self.data.lock, contextlib.ExitStack() as stack:
+            if self.latest_version == self.data.version:  # Else another visitor has just read it.
+                self.data.refresh()
+            self.latest_version = self.data.version
+            if self._diagnoser.is_due:
+                stack.enter_context(self._diagnoser.pace.working())
+                self._diagnoser.update()
+            if self.diagnosis is not self._diagnoser.latest:
+                self._drawing.postpone()
+                self._show_diagnosis(version=self.data.version)
+            elif self.version != self.data.version and (self._drawing.is_due() or not self.is_live):
+                with self._drawing.working():
+                    self.version = self.data.version
 
     def refresh_rows(self) -> None:
         with self.data.lock:
             self.data.refresh()
-            self.version = self.data.version
+            self.change(version=self.data.version, latest_version=self.data.version)
 
-    def refresh_findings(self) -> None:
+    def refresh_findings(self, only_if_due: bool = False) -> None:
         with self.data.lock:
-            if self._diagnosed_version == self.data.version:
-                return
-            began = time.monotonic()
-            try:
-                diagnosis = diagnose(self.data)
-                save_verdict(self.data, diagnosis.findings)
-            except StepscopeError as error:
-                diagnosis = Diagnosis([], [str(error)])
-            self._diagnosed_version = self.data.version
-            ended = time.monotonic()
-            self._next_diagnosis = ended + DIAGNOSIS_BACKOFF_FACTOR * (ended - began)
+            if self._diagnoser.is_due if only_if_due else not self._diagnoser.is_current:
+                with self._diagnoser.pace.working():
+                    self._diagnoser.update()
+            self._show_diagnosis()
+
+    def _show_diagnosis(self, **values: Any) -> None:
+        diagnosis = self._diagnoser.latest
+        if diagnosis is not None and diagnosis is not self.diagnosis:
             self.findings = diagnosis.by_id
-            self.change(diagnosis=diagnosis, finding=self._finding_to_inspect())
+            self.change(diagnosis=diagnosis, finding=self._finding_to_inspect(), **values)
 
     def resolve_finding(self) -> None:
         """Replaces a finding that a link has set with the one that it means, or with the worst."""

@@ -11,7 +11,7 @@ from bokeh import palettes
 from stepscope import words
 from stepscope.runinfo.streams import Stream
 from stepscope_app.data.contents import Has
-from stepscope_app.plots.episode_grid import EpisodeGrid, episodes_of
+from stepscope_app.plots.episode_grid import EpisodeGrid, episodes_of, outline_of
 from stepscope_app.plots.filters import visible_streams
 from stepscope_app.views.base import markup, widgets
 from stepscope_app.views.base.markup import Html, tag
@@ -40,7 +40,7 @@ class EpisodeMap(View):
         if inputs == self._painted:  # As after a click on another finding of the same stream.
             return
         self._painted = inputs
-        if stream is None or episodes_of(self.data, stream).empty:
+        if stream is None or not outline_of(self.data, stream.id).episodes:
             self._colouring.visible = False
             subject = "this run" if stream is None else stream.name
             widgets.show(self._legend, markup.empty(f"No episode of {subject} is known."))

@@ -38,7 +38,7 @@ class StreamPicker(View):
 class Verdict(View):
     """The run's status, and its worst finding in one sentence."""
 
-    follows = ("version", "diagnosis")
+    follows = ("latest_version", "diagnosis")
 
     def build(self) -> Any:
         return widgets.text()

@@ -22,11 +22,14 @@ from stepscope_app.views.base.view import column, explain
 from stepscope_app.views.dashboard import PARTS
 from stepscope_app.views.server import access, link
 from stepscope_app.views.server.browser import Browser
+from stepscope_app.views.server.opening import Opening
 from stepscope_app.views.server.run_page import RunPage
+from stepscope_app.views.server.shared_runs import SharedRun
 
 REFRESH_MILLISECONDS = 1000
 # Building the timeline holds up the server, so the browser first gets this long to fetch scripts.
 FETCH_MILLISECONDS = 150
+PROGRESS_MILLISECONDS = 200
 RELIST_SECONDS = 3.0
 MAX_RUNS_IN_PICKER = 200
 
@@ -69,9 +72,12 @@ class Page:
         self._paths: dict[str, Path] = {}
         self._manifests: dict[str, Json] = {}
         self._listed_at = 0.0
-        self._wanted = ""
+        self._wanted = self._name = ""
         self._labels: dict[str, str] = {}
         self._awaited: link.Query | None = None  # A link that is opened once its run is there.
+        self._query: link.Query = {}
+        self._shared: SharedRun | None = None
+        self._opening: Opening | None = None  # In place of `run`, while that is being read.
         self.run: RunPage | None = None
         self.browser = Browser()  # type: ignore[no-untyped-call]
         self.picker = widgets.select("Run", {"": ""}, self._pick, max_width=300, visible=False)
@@ -85,7 +91,8 @@ class Page:
         template = pn.Template(_TEMPLATE, items={f"{name}_root": items[name] for name in items})
         template.add_variable("style", markup.STYLE + markup.LAYOUT_STYLE + _STYLE)
         template.add_variable("script", markup.BEHAVIOUR + _SCRIPT)
-        template.add_variable("previews", self.run.previews() if self.run else {})
+        previews = {"verdict": self._opening.heading} if self._opening else {}
+        template.add_variable("previews", self.run.previews() if self.run else previews)
         template.add_variable("brand", markup.brand())
         template.add_variable("theme_switch", markup.theme_switch())
         return template
@@ -107,9 +114,12 @@ class Page:
             self._list_runs()
             name = self._find(self._wanted)
             if name is not None:
-                self._wanted = name
-                self.run = RunPage(self._paths[name], query, self.slots, self.browser)
-                self.run.add_stage()
+                self._wanted, self._query = name, query
+                manifest = self._manifests[name]
+                self._name = str(manifest["name"])
+                self._shared = SharedRun.visit(self._paths[name], manifest.get("created"))
+                self._shared.wait(until_open=pn.state.curdoc is None)
+                self._show_run_or_progress()
             else:
                 self._awaited = query
                 self.show_message(self._no_such_run() if self._wanted else _welcome(self._store))
@@ -117,9 +127,17 @@ class Page:
 
     def add_stage(self) -> None:
         """Adds the run's next views, and leaves the rest for after these have been sent."""
-        if self.run is not None and not self.run.is_complete:
+        if self._opening is not None:
+            with self._showing_errors(), _as_one_change():
+                self._show_run_or_progress()
+        elif self.run is not None and not self.run.is_complete:
             with self._showing_errors(), _as_one_change():
                 self.run.add_stage()
+        else:
+            return
+        if self._opening is not None and (document := pn.state.curdoc) is not None:
+            document.add_timeout_callback(self.add_stage, PROGRESS_MILLISECONDS)
+        else:
             pn.state.execute(self.add_stage, schedule=True)
 
     def refresh(self) -> None:
@@ -133,8 +151,10 @@ class Page:
     def relist(self) -> None:
         """Reads the store's list of runs, to notice those that have come and gone."""
         self._list_runs()
-        if self.run is not None and self._wanted not in self._paths:
-            self._show_removed(self.run)
+        if self._shared is not None and self._wanted not in self._paths:
+            self._show_removed()
+        elif self.run is not None:
+            self.run.notice_requeue()
         elif self._awaited is not None and self._find(self._wanted):
             self.open(self._awaited)
             self.add_stage()
@@ -147,17 +167,41 @@ class Page:
 
     def close(self) -> None:
         """Takes the run's views off the page."""
+        if self._shared is not None:
+            self._shared.leave()
+            self._shared = None
+        self._hide_progress()
         if self.run is not None:
             self.run.close()
             self.run = None
+
+    def _show_run_or_progress(self) -> None:
+        assert self._shared is not None
+        if (run := self._shared.opened()) is not None:
+            self._hide_progress()
+            self.run = RunPage(run, self._query, self.slots, self.browser)
+            self.run.add_stage()
+            return
+        if self._opening is None:
+            self._opening = Opening(self._name)
+            widgets.show(self.slots["message"])
+            self.slots["verdict"].objects = [self._opening.layout]
+        self._opening.show(*self._shared.progress)
+
+    def _hide_progress(self) -> None:
+        if self._opening is not None:
+            self._opening, self.slots["verdict"].objects = None, []
 
     def _get_ahead(self) -> None:
         """Builds the timeline while the browser is busy starting Bokeh."""
         # Panel would drop a change between the browser's fetching the document and showing it.
         session = getattr(pn.state.curdoc and pn.state.curdoc.session_context, "session", None)
-        if self.run is not None and session is not None and not session.connection_count:
+        if session is not None and not session.connection_count:
             with self._showing_errors(), _as_one_change():
-                self.run.add_stage()
+                if self._opening is not None:
+                    self._show_run_or_progress()
+                if self.run is not None:
+                    self.run.add_stage()
 
     def _loaded(self) -> None:
         self.add_stage()
@@ -193,14 +237,13 @@ class Page:
         try:
             yield
         except Exception as error:
-            if self.run is not None and not self.run.selection.data.record.path.exists():
-                self._show_removed(self.run)
+            if self._shared is not None and not self._shared.path.exists():
+                self._show_removed()
             else:
                 self.show_message(_message("This cannot be shown", tag("p", explain(error))))
 
-    def _show_removed(self, run: RunPage) -> None:
-        name = link.quoted(run.selection.data.record.name)
-        text = f"The run {name} is no longer in the store. Choose another above."
+    def _show_removed(self) -> None:
+        text = f"The run {link.quoted(self._name)} is no longer in the store. Choose another above."
         self.show_message(_message("This run was removed", tag("p", text)))
 
     def _no_such_run(self) -> Html:

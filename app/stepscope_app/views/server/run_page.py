@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
-from stepscope_app.data.run_data import RunData
+from stepscope.store.layout import Host, host_folders
 from stepscope_app.views.base import widgets
 from stepscope_app.views.base.cards import unchecked_card, verdict_card
 from stepscope_app.views.base.markup import Html, tag
+from stepscope_app.views.base.pacing import Diagnoser
 from stepscope_app.views.base.selection import USER_CHOICES, Selection
 from stepscope_app.views.base.view import View
 from stepscope_app.views.dashboard import PARTS, TABS, Details, default_tab
@@ -26,9 +26,9 @@ class RunPage:
     """Fills the page's `slots` with a run's views, and keeps the address bar up to date."""
 
     def __init__(
-        self, path: Path, query: link.Query, slots: Mapping[str, Any], browser: Browser
+        self, run: Diagnoser, query: link.Query, slots: Mapping[str, Any], browser: Browser
     ) -> None:
-        self.selection = Selection(RunData(path))
+        self.selection = Selection(run.data, run)
         self._slots, self._browser = slots, browser
         self.views: dict[str, View] = {}
         self._stages = list(STAGES)
@@ -81,7 +81,15 @@ class RunPage:
     def refresh(self) -> None:
         if not self.selection.is_settled:
             with self._automatic():
-                self.selection.refresh()
+                self.selection.keep_up()
+
+    def notice_requeue(self) -> None:
+        """Follows a run that had ended once more, if a process has joined it since."""
+        record = self.selection.data.record
+        if record.is_complete:
+            writers = sum(len(Host.read(one).writer_folders()) for one in host_folders(record.path))
+            if writers != record.writer_count:
+                self.selection.data.refresh()
 
     def close(self) -> None:
         for watcher in self._watchers:

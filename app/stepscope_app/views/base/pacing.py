@@ -1,0 +1,98 @@
+"""When the dear parts of a live view are done again, so that an open page costs little CPU."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from stepscope.errors import StepscopeError
+from stepscope_app.data import digests
+from stepscope_app.data.run_data import RunData
+from stepscope_app.findings.diagnosis import Diagnosis, diagnose
+from stepscope_app.findings.verdict_cache import save_verdict
+
+# Of one core: for diagnosing a run in which nothing alarming happens, and for work that is overdue.
+DIAGNOSIS_SHARE, MAX_SHARE = 0.025, 1 / 6
+# Work is overdue after this long.
+MAX_DIAGNOSIS_DELAY_SECONDS = 15.0
+# The recorder or the monitor has seen something that may be a finding.
+_ALARMING_EVENTS = (
+    "stall", "exception", "observation", "frozen", "xid", "gpu_lost", "recorder_failed",
+)  # fmt: skip
+
+
+class Pace:
+    """Spaces out a piece of work, so that it takes a share of one core unless it is overdue."""
+
+    def __init__(self, share: float, max_delay_seconds: float) -> None:
+        self._share, self._max_delay = share, max_delay_seconds
+        self._began = self._cpu_seconds = 0.0
+
+    def is_due(self, is_urgent: bool = False) -> bool:
+        elapsed = time.monotonic() - self._began
+        share = MAX_SHARE if is_urgent or elapsed > self._max_delay else self._share
+        return self._cpu_seconds <= share * elapsed
+
+    def postpone(self) -> None:
+        """Notes that the work was just done as a part of other work."""
+        self._began = time.monotonic()
+
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        self._began, cpu_before = time.monotonic(), time.thread_time()
+        yield
+        self._cpu_seconds = time.thread_time() - cpu_before
+
+
+class Diagnoser:
+    """The latest diagnosis of a run, which all who look at it share. Callers hold its lock."""
+
+    def __init__(self, data: RunData) -> None:
+        self.data = data
+        self.latest: Diagnosis | None = None
+        self.pace = Pace(DIAGNOSIS_SHARE, MAX_DIAGNOSIS_DELAY_SECONDS)
+        self._version: int | None = None
+        self._alarms: object = None
+
+    @property
+    def is_current(self) -> bool:
+        return self._version == self.data.version
+
+    @property
+    def is_due(self) -> bool:
+        if self.is_current:
+            return False
+        if self.latest is None or self.data.record.status != "running":
+            return True
+        is_hung = any(one.evidence.get("ongoing") for one in self.latest.findings)
+        return self.pace.is_due(is_urgent=is_hung or _alarms(self.data) != self._alarms)
+
+    def update(self) -> None:
+        try:
+            self.latest = diagnose(self.data)
+            save_verdict(self.data, self.latest.findings)
+            self._alarms = _alarms(self.data) if self.data.record.status == "running" else None
+        except StepscopeError as error:
+            self.latest = Diagnosis([], [str(error)])
+        self._version = self.data.version
+
+
+def _alarms(data: RunData) -> object:
+    """Returns a cheap value that changes at the first sign of most faults, and seldom otherwise."""
+    record = data.record
+    slow = (data.digest(part)["seconds"] for part in (digests.SLOW_CALLS, digests.SLOW_PHASES))
+    kinds = (
+        data.digest(digests.CALL_SPANS)["problem"],
+        data.digest(digests.FRAME_SPANS)["state"],
+        data.digest(digests.NON_FINITE_METRICS)["name"],
+    )
+    return (
+        [len(record.events(kind)) for kind in _ALARMING_EVENTS],
+        sum(one.end.kind not in ("running", "clean") for one in record.processes if one.role),
+        [np.frexp(seconds.max(initial=0))[1] for seconds in slow],  # The longest wait has doubled.
+        # A kind of flaw is new, or its count has doubled.
+        [np.frexp(np.unique(one, return_counts=True)[1])[1].tolist() for one in kinds],
+    )
