@@ -33,7 +33,7 @@ class Run:
         self._data = RunData(catalog.find_run(run, store))
         self._database: Database | None = None
         self._selection: Any = None  # which all of this run's views share
-        if problems := self.problems:
+        if problems := self._read(diagnosis.recording_problems):
             more = f" See run.problems for {len(problems) - 1} more." if len(problems) > 1 else ""
             warn(f"The run {self.id} is not whole. {problems[0]}{more}")
 
@@ -67,8 +67,10 @@ class Run:
 
     @property
     def problems(self) -> list[str]:
-        """What is missing from the recording, such as files that are damaged."""
-        return self._read(diagnosis.recording_problems)
+        """What is missing from the recording, such as damaged files and thinned stretches."""
+        return self._read(
+            lambda data: [*diagnosis.recording_problems(data), *diagnosis.describe_cap(data)]
+        )
 
     @property
     def unchecked(self) -> list[str]:

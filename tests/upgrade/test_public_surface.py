@@ -49,7 +49,7 @@ COLUMNS = {
 }
 FINDING = "kind severity summary advice occurrences evidence associations"
 OCCURRENCE = "stream key host pid episode first_step last_step start end"
-LISTED = "id name status start end steps error path"
+LISTED = "id name status start end steps size error path"
 FUNCTIONS = {
     "watch": "(env, name=None, *, on_anomaly=None, frame_envs=64, copy_gpu=False)",
     "start": "(name=None, store=None, config=None, *, console=False, pids=(), stall_seconds=None)",
@@ -76,8 +76,10 @@ STREAM_METHODS = {"reset": "observation", "step": "observation reward terminated
 # Besides --store and --help.
 COMMANDS = {
     "demo": "--no-serve --port --no-browser",
-    "run": "--name --stall-seconds --pid --stream --on-anomaly --frame-envs --copy-gpu program",
+    "run": "--name --stall-seconds --pid --stream --on-anomaly --frame-envs --copy-gpu"
+    " --max-mb program",
     "ls": "--json",
+    "rm": "runs --older-than --yes",
     "serve": "--port --no-browser",
     "doctor": "",
     "sync": "run",
@@ -95,7 +97,8 @@ OUTCOMES = """running clean exception exit_code crash out_of_memory killed termi
     unknown"""
 VARIABLES = """STEPSCOPE_ALLOW_REMOTE STEPSCOPE_CONSOLE_MB STEPSCOPE_DIR STEPSCOPE_DISABLE
     STEPSCOPE_EVIDENCE_MB STEPSCOPE_HOST STEPSCOPE_KNOWN_ERRORS STEPSCOPE_LOCAL_DIR
-    STEPSCOPE_PORTABLE STEPSCOPE_RUN_ID STEPSCOPE_STALL_SECONDS STEPSCOPE_STALL_SIGNAL"""
+    STEPSCOPE_MAX_MB STEPSCOPE_PORTABLE STEPSCOPE_RUN_ID STEPSCOPE_STALL_SECONDS
+    STEPSCOPE_STALL_SIGNAL"""
 TAB_NAMES = "episodes associations latency processes logs runs compare about"
 VIEWS = f"dashboard findings timeline inspector {TAB_NAMES}"
 

@@ -58,7 +58,7 @@ def as_json(data: RunData, result: Diagnosis) -> dict[str, Any]:
     return {
         "run": {**run, **verdict.counts(data)},
         "findings": [finding.to_dict() for finding in result.findings],
-        "problems": result.problems,
+        "problems": [*result.problems, *result.cap],
         "evaluation": verdict.evaluation_counts(data),
         "unchecked": result.unchecked,
     }
@@ -81,6 +81,8 @@ def as_text(data: RunData, result: Diagnosis) -> str:
         parts += filter(None, [imported.describe_pace(data), limits])
     if result.unchecked:
         parts.append(_describe_unchecked(result.unchecked))
+    if result.cap:
+        parts.append("\n".join(result.cap))
     if result.problems:
         parts.append("\n  ".join(["This diagnosis is incomplete:", *result.problems]))
     return words.printable("\n\n".join(parts))

@@ -65,6 +65,11 @@ class _Tally:
     steps: int = 0
     unhashed: int = 0
     misaligned: list[str] = field(default_factory=list)
+    thinned: list[Pair] = field(default_factory=list)  # whose steps ran into a thinned stretch
+
+
+class _ThinnedError(Exception):
+    """The steps from here on are no longer there."""
 
 
 def find_divergence(a: RunData, b: RunData) -> Divergence:
@@ -83,7 +88,10 @@ def find_divergence(a: RunData, b: RunData) -> Divergence:
         if one.has_step_rows:
             by_sources[one.source, other.source].append(number)
     for numbers in by_sources.values():
-        _compare_steps(runs, pairs, numbers, tally)
+        try:
+            _compare_steps(runs, pairs, numbers, tally)
+        except _ThinnedError:
+            tally.thinned += [pairs[number] for number in numbers]
     _compare_episodes(runs, pairs, tally)
     first = None
     if tally.candidates:
@@ -97,14 +105,15 @@ def find_divergence(a: RunData, b: RunData) -> Divergence:
             sentence += " That is the first reset, so they likely had different seeds."
     else:
         sentence = _describe_agreement(runs, tally, is_whole=not (unpaired or tally.misaligned))
-    return Divergence(first, " ".join([sentence, *_limits(pairs, unpaired, tally)]))
+    by_sums = [_compare_sums(runs, tally.thinned)] if tally.thinned else []
+    return Divergence(first, " ".join([sentence, *by_sums, *_limits(pairs, unpaired, tally)]))
 
 
 def _describe_agreement(runs: tuple[RunData, RunData], tally: _Tally, is_whole: bool) -> str:
     steps, totals = words.count(tally.steps, "step"), [run.step_count() for run in runs]
     if not tally.steps:
         return "Where the runs part ways could not be checked: no steps could be paired."
-    if tally.unhashed or not is_whole or tally.steps < min(totals):
+    if tally.unhashed or tally.thinned or not is_whole or tally.steps < min(totals):
         return f"No difference was found in the {steps} that could be compared."
     if totals[0] == totals[1]:
         return f"The runs are identical over all {steps}."
@@ -175,6 +184,8 @@ def _segments(data: RunData, streams: list[Stream]) -> Iterator[Columns]:
     for chunk in data.digested("calls"):
         if chunk.segment.source == streams[0].source:
             calls = data.columns(chunk)
+            if chunk.sums is not None:
+                raise _ThinnedError
             rows = {name: calls[name] for name in (*_COLUMNS, "transitions")}
             rows["stream"] = ids.get_indexer(calls["stream"])
             yield select(rows, (calls["kind"] <= schema.STEP) & (rows["stream"] >= 0))
@@ -231,6 +242,29 @@ def _compare_episodes(runs: tuple[RunData, RunData], pairs: list[Pair], tally: _
                 tally.candidates.append(
                     _Candidate(int(row.pair), int(row.episode), int(row.length), what, times)
                 )
+
+
+def _compare_sums(runs: tuple[RunData, RunData], pairs: list[Pair]) -> str:
+    """Returns a sentence on the first episode that differs, by the sums that outlast thinning."""
+    lead = "Later steps were thinned, so from there whole episodes were compared"
+    tables = []
+    for side, run in enumerate(runs):
+        parts = run.digest(digests.CALL_EPISODES)
+        pair = pd.Index([one[side].id for one in pairs]).get_indexer(parts["stream"])
+        summed = {name: parts[name] for name in ("episode", "length", "reward", "fingerprint")}
+        rows = pd.DataFrame({**summed, "pair": pair, "end": parts["end"]})[pair >= 0]
+        groups = rows.groupby(["pair", "episode"])
+        table = groups[["length", "reward", "fingerprint"]].sum().assign(end=groups["end"].max())
+        tables.append(table.drop(table.groupby("pair").tail(1).index))  # It may be cut short.
+    a, b = tables[0].align(tables[1], join="inner", axis=0)
+    differs = (a["length"] != b["length"]) | ~np.isclose(a["reward"], b["reward"], equal_nan=True)
+    differs |= (
+        (a["fingerprint"] != b["fingerprint"]) & (a["fingerprint"] > 0) & (b["fingerprint"] > 0)
+    )
+    if not differs.any():
+        return f"{lead}: lengths, returns and hashes agree in all {len(a):,} that both completed."
+    pair, episode = a["end"][differs].idxmin()
+    return f"{lead}: the first that differs is {pairs[pair][0].name} episode {episode}."
 
 
 def _unequal(a: Array, b: Array) -> Array:

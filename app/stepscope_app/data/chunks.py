@@ -1,4 +1,4 @@
-"""Keeps up with a run's segments while they are written, sealed, or found damaged."""
+"""Keeps up with a run's segments while they are written, sealed, thinned, or found damaged."""
 
 from __future__ import annotations
 
@@ -22,10 +22,12 @@ from stepscope.store.schema import Array, Columns
 from stepscope.store.segments import (
     DamagedSegmentError,
     Segment,
+    empty_columns,
     read_live,
     read_sealed,
     verified_bytes,
 )
+from stepscope.store.sums import read_sums, sums_of
 from stepscope_app import progress
 from stepscope_app.data.cache import RunCache, Stamp, stamp_of
 from stepscope_app.data.digests import Digest
@@ -47,6 +49,7 @@ class Chunk:
     process: Process | None
     segment: Segment
     parquet: Segment | None = None
+    sums: Segment | None = None  # in place of its rows, once it is thinned
     shift: int = 0  # to add to the times in that file, which are by its host's own clock
     rows: Array | None = None  # while it is live
     next_row: int = 0
@@ -75,6 +78,7 @@ class Chunks:
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
         self._unreadable: set[Path] = set()
         self._has_checked_frames = False
+        self.was_read: set[Chunk] = set()  # Thinning spares the rows that a diagnosis reads.
         self.versions: dict[str, int] = defaultdict(int)
 
     @property
@@ -93,7 +97,7 @@ class Chunks:
                     progress.report("Checking the files", index / len(segments))
                     self._update(host, process, segment)
                 break
-            except FileNotFoundError:  # It was sealed just now: list again.
+            except FileNotFoundError:  # It was sealed or thinned just now: list again.
                 continue
         if self.is_worth_caching and self._unsaved > len(self._intact) // 32:
             self.cache.save("intact", self._intact)
@@ -108,13 +112,17 @@ class Chunks:
 
     def load(self, chunk: Chunk) -> None:
         """Reads a complete live segment that was known from the cache, and so was left unread."""
-        if chunk.parquet is None and chunk.live_columns is None:
+        if chunk.parquet is None and chunk.live_columns is None and chunk.sums is None:
             known = chunk.checksum
             self._read_live(chunk, chunk.segment)
             chunk.checksum = known
 
     def columns(self, chunk: Chunk) -> Columns:
+        """Returns a chunk's rows: none if it is thinned."""
+        self.was_read.add(chunk)
         self.load(chunk)
+        if chunk.sums is not None:
+            return empty_columns(chunk.segment.table)
         if chunk.parquet is None:
             assert chunk.live_columns is not None
             return chunk.live_columns
@@ -126,6 +134,12 @@ class Chunks:
             except DamagedSegmentError:
                 self.cache.save("intact", {})  # It decayed unstamped: the next reader checks all.
                 raise
+            except FileNotFoundError:
+                if not sums_of(chunk.parquet).path.exists():
+                    raise
+                self._use_sums(chunk, sums_of(chunk.parquet))  # since the last refresh
+                self.versions[chunk.segment.table] += 1
+                return empty_columns(chunk.segment.table)
             columns["time"] = columns["time"] + chunk.shift
         self._columns[path] = columns
         if len(self._columns) > MAX_CACHED_CHUNKS:
@@ -134,7 +148,12 @@ class Chunks:
 
     def _update(self, host: Host, process: Process | None, segment: Segment) -> None:
         chunk = self._chunks.get(segment.key)
-        if (chunk is not None and chunk.is_complete) or segment.path in self._unreadable:
+        if chunk is not None and chunk.is_complete:
+            # A kill can leave both files, and then the rows count.
+            is_news = chunk.sums is None and segment.is_thinned
+            if not is_news or segment.path.with_suffix(".parquet").exists():
+                return
+        if segment.path in self._unreadable:
             return
         chunk = chunk or Chunk(host, process, segment)
         try:
@@ -154,7 +173,11 @@ class Chunks:
         name, stamp = f"{segment.path.name} {chunk.host.clock_offset}", stamp_of(segment.path)
         known_stamp, checksum = self._intact.get(name, (None, None))
         is_known = known_stamp == stamp and chunk.rows is None
-        if segment.checksum is not None:
+        if segment.is_thinned:
+            if not is_known:
+                read_sums(segment)
+            self._use_sums(chunk, segment)
+        elif segment.checksum is not None:
             if not is_known:
                 verified_bytes(segment)
             self._use_parquet(chunk, segment)
@@ -191,6 +214,11 @@ class Chunks:
     def _use_parquet(self, chunk: Chunk, parquet: Segment) -> None:
         chunk.parquet, chunk.checksum, chunk.is_complete = parquet, parquet.checksum, True
         chunk.rows = chunk.live_columns = None
+
+    def _use_sums(self, chunk: Chunk, sums: Segment) -> None:
+        chunk.sums, chunk.checksum, chunk.is_complete = sums, sums.checksum, True
+        chunk.parquet = chunk.rows = chunk.live_columns = None
+        chunk.shift = chunk.host.correction
 
     def _note_missing_segments(self) -> None:
         """Notes as damage each absent segment that a later one follows, or that the monitor saw."""

@@ -11,7 +11,7 @@ from stepscope.runinfo.streams import Stream
 from stepscope.store.clocks import ROUNDING_SECONDS
 from stepscope.store.layout import Host
 from stepscope.store.schema import Columns
-from stepscope_app.data import digests
+from stepscope_app.data import digests, thinned
 from stepscope_app.data.grouping import select
 from stepscope_app.data.run_data import RunData, cached_until_refresh
 
@@ -50,12 +50,18 @@ def steps_until(data: RunData, moment: float) -> int:
 
 
 def call_at(data: RunData, stream: Stream, moment: float) -> Columns | None:
-    """Returns the stream's last call that began by then, else its first, as columns of one row."""
+    """Returns the stream's last call that began by then, else its first, as columns of one row.
+
+    It is None where the steps were thinned.
+    """
     progress = data.table(digests.PROGRESS)
     breakpoints = progress["time"].to_numpy()[progress["source"].to_numpy() == stream.source]
     if not len(breakpoints):
         return None
     position = int(np.searchsorted(breakpoints, moment))
+    before = breakpoints[max(0, position - 1)]
+    if thinned.lacks_rows(data, "calls", min(before, moment), moment, stream.source):
+        return None
     start = breakpoints[max(0, position - 2)]
     end = breakpoints[min(position, len(breakpoints) - 1)]
     rows = data.rows("calls", min(start, moment), end, stream.source)
@@ -64,6 +70,15 @@ def call_at(data: RunData, stream: Stream, moment: float) -> Columns | None:
         return None
     row = own[max(0, int(np.searchsorted(rows["time"][own] / 1e9, moment + ROUNDING_SECONDS)) - 1)]
     return select(rows, slice(row, row + 1))
+
+
+def thinned_episode_at(data: RunData, stream: Stream, moment: float) -> int | None:
+    """Returns the episode at a moment whose steps were thinned, or None at any other moment."""
+    if not thinned.lacks_rows(data, "calls", moment, moment, stream.source):
+        return None
+    parts = data.digest(digests.CALL_EPISODES, moment, moment)
+    has_begun = (parts["stream"] == stream.id) & (parts["start"] <= moment + ROUNDING_SECONDS)
+    return int(parts["episode"][has_begun].max()) if has_begun.any() else None
 
 
 def place_at(data: RunData, stream: Stream | None, moment: float) -> Place | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,11 +10,11 @@ from typing import Any
 import duckdb
 import pandas as pd
 
-from stepscope.errors import StepscopeError
+from stepscope.errors import StepscopeError, warn
 from stepscope.store import schema
 from stepscope.store.sealing import to_arrow
 from stepscope.store.segments import empty_columns
-from stepscope_app.data import event_tables
+from stepscope_app.data import event_tables, thinned
 from stepscope_app.data.grouping import concatenate
 from stepscope_app.data.run_data import RunData
 
@@ -110,6 +111,7 @@ class Database:
         config: Any = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
         self._connection = duckdb.connect(config=config)
         self._versions: dict[str, int] = {}
+        self._warned: set[str] = set()
 
     def query(self, sql: str, parameters: Sequence[Any] | None = None) -> pd.DataFrame:
         mentioned = sql.lower()
@@ -120,13 +122,29 @@ class Database:
         try:
             result: pd.DataFrame = self._connection.execute(sql, parameters).df()
         except duckdb.Error as error:
+            if isinstance(error, duckdb.IOException) and self._was_thinned_meanwhile():
+                return self.query(sql, parameters)
             tables = ", ".join(sorted((*VIEWS, *self._computed)))
             cause = " ".join(str(error).split("\n\nLINE")[0].split())
             cause += ' Write the column as "end".' if 'near "end"' in cause.lower() else ""
             raise StepscopeError(f"The query failed: {cause} The tables are: {tables}.") from None
+        self._warn_of_thinning(mentioned)
         if "frame_hash" in result and result["frame_hash"].dtype == "uint64":
             result["frame_hash"] = result["frame_hash"].astype("UInt64")
         return result
+
+    def _was_thinned_meanwhile(self) -> bool:
+        chunks = [chunk for table in thinned.NOUNS for chunk in self._data.chunks.of(table)]
+        whole = [chunk for chunk in chunks if chunk.sums is None]
+        self._data.refresh()
+        return any(chunk.sums for chunk in whole)
+
+    def _warn_of_thinning(self, sql: str) -> None:
+        for name, (table, _) in VIEWS.items():
+            if name not in self._warned and re.search(rf"\b{name}\b", sql):
+                for sentence in thinned.describe(self._data, [table]):
+                    self._warned.add(name)
+                    warn(f"The table {name} lacks rows. {sentence} Counts and episodes are whole.")
 
     def _define(self, name: str) -> None:
         if name in self._computed:

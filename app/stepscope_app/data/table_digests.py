@@ -8,8 +8,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from stepscope.store.schema import Columns
+from stepscope.store.sums import read_sums
 from stepscope_app import progress
-from stepscope_app.data import digests
+from stepscope_app.data import digests, stored_digests
 from stepscope_app.data.chunks import Chunk, Chunks
 from stepscope_app.data.digests import Digest, Part, signals_digest
 from stepscope_app.data.digests.calls_digest import digest_calls
@@ -92,7 +93,14 @@ class TableDigests:
         return {part: read(part, [self._previous[chunk]]) for part in carried}
 
     def _digest(self, chunk: Chunk) -> None:
-        rows, before = self._rows_of(chunk), self.before(chunk, self._gather)
+        rows = self._rows_of(chunk)  # first, since it may find that the chunk was just thinned
+        if chunk.sums is not None:
+            sums = read_sums(chunk.sums)
+            late = (chunk.shift - sums.shift) / 1e9
+            chunk.digest = stored_digests.digest_of(sums, self._table, chunk.shift)
+            chunk.time_range = sums.start + late, sums.end + late
+            return
+        before = self.before(chunk, self._gather)
         chunk.digest = DIGESTERS[self._table](rows, chunk.segment.source, before)
         ends = rows["time"] + rows.get("duration", 0)
         if len(ends):

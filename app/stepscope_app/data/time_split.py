@@ -9,7 +9,7 @@ import pandas as pd
 
 from stepscope import words
 from stepscope.runinfo.processes import Process
-from stepscope_app.data import digests
+from stepscope_app.data import digests, thinned
 from stepscope_app.data.contents import Has
 from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData, cached_on_disk, cached_until_refresh
@@ -88,6 +88,9 @@ def phases_between_calls(data: RunData) -> list[int]:
 
 def _holds_calls(data: RunData, timer: int, sample: pd.Series) -> bool | None:
     """Whether the phase at the start of a bin has env calls in it. None if it is in a sum."""
+    extent = sample["start"], sample["end"]
+    if any(thinned.lacks_rows(data, table, *extent) for table in ("signals", "calls")):
+        return None
     signals = data.rows("signals", sample["start"], sample["start"] + 1e-5)
     instances = np.flatnonzero(signals["name"] == timer)
     if not len(instances):

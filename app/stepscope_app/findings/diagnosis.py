@@ -11,7 +11,7 @@ import pandas as pd
 
 from stepscope.errors import StepscopeError, UsageError, describe
 from stepscope_app import progress
-from stepscope_app.data import imported
+from stepscope_app.data import imported, thinned
 from stepscope_app.data.contents import Has
 from stepscope_app.data.hosts import describe_silence
 from stepscope_app.data.run_data import RunData, cached_on_disk, cached_until_refresh
@@ -40,6 +40,7 @@ class Diagnosis:
     problems: list[str]  # why it may be incomplete
     trend: str = ""  # a sentence on whether the agent is learning
     unchecked: list[str] = dataclasses.field(default_factory=list)  # what it could not look at
+    cap: list[str] = dataclasses.field(default_factory=list)  # what a cap on the size has done
 
     @functools.cached_property
     def by_id(self) -> dict[str, Finding]:
@@ -68,7 +69,14 @@ def diagnose(data: RunData, thresholds: Thresholds = ()) -> Diagnosis:
         except Exception as error:
             problems.append(f"The check for {kind} failed ({describe(error)}).")
     problems = [*recording_problems(data), *problems]
-    return Diagnosis(worst_first(findings), problems, learning.trend(data), unchecked(data))
+    trend = learning.trend(data)
+    return Diagnosis(worst_first(findings), problems, trend, unchecked(data), describe_cap(data))
+
+
+def findings_of_each_kind(data: RunData) -> list[Finding]:
+    """Returns the findings without their associations. A detector's failure is raised."""
+    limits = _limits({})
+    return [finding for kind in DETECTORS for finding in _detect(data, kind, limits.get(kind))]
 
 
 def worst_first(findings: list[Finding]) -> list[Finding]:
@@ -91,6 +99,12 @@ def recording_problems(data: RunData) -> list[str]:
     if record.has_dropped_console_lines:
         problems.append(_DROPPED_LINES)
     return problems
+
+
+def describe_cap(data: RunData) -> list[str]:
+    """Returns sentences on the stretches that were thinned, and on a cap that was not kept."""
+    latest = [event.get("text") for event in data.record.events("over_cap")[-1:]]
+    return [*thinned.describe(data), *(text for text in latest if isinstance(text, str))]
 
 
 def spoilt_episodes(data: RunData) -> pd.Series:

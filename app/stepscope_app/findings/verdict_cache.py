@@ -16,7 +16,6 @@ from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import verdict
 from stepscope_app.findings.common.model import Finding, occurrence_table
 
-FOLDER = ".diagnosed"
 SPARKLINE_POINTS = 32
 
 
@@ -37,14 +36,15 @@ def save_verdict(data: RunData, findings: list[Finding]) -> None:
     store = data.record.path.parent
     if data.record.is_complete and (store / ".gitignore").exists():
         with contextlib.suppress(OSError):
-            (store / FOLDER).mkdir(exist_ok=True)
-            layout.write_json(_path(data.record.path), summarize_verdict(data, findings))
+            path = layout.verdict_file(data.record.path)
+            path.parent.mkdir(exist_ok=True)
+            layout.write_json(path, summarize_verdict(data, findings))
 
 
 def load_verdict(run: Path) -> Json | None:
     """Returns the saved verdict, or None if this version has not diagnosed the run as it is now."""
     with contextlib.suppress(OSError):
-        known = layout.read_json(_path(run)) or {}
+        known = layout.read_json(layout.verdict_file(run)) or {}
         points = known.get("returns")
         is_whole = isinstance(known.get("headline"), str) and isinstance(points, list)
         is_whole = is_whole and all(isinstance(point, float) for point in known["returns"])
@@ -64,7 +64,3 @@ def _sparkline(times: Array, values: Array) -> list[float]:
     if len(times) > SPARKLINE_POINTS:
         values = np.interp(np.linspace(times[0], times[-1], SPARKLINE_POINTS), times, values)
     return [float(f"{value:.6g}") for value in values[np.isfinite(values)]]
-
-
-def _path(run: Path) -> Path:
-    return run.parent / FOLDER / f"{run.name}.json"

@@ -20,18 +20,22 @@ def main(options: argparse.Namespace) -> int:
     elif not runs:
         print(f"There is no run in {mirror.name_of(store)} yet. {catalog.HOW_TO_RECORD}.")
     else:
-        table = [("ID", "NAME", "STATUS", "STARTED", "DURATION", "STEPS"), *map(_as_row, runs)]
-        widths = [max(map(len, column)) for column in zip(*table)]
-        for row in table:
-            print("  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip())
+        print_table(runs)
         for run in runs:
             if run.error:
                 print(words.printable(run.error))
     return 0
 
 
+def print_table(runs: list[Overview]) -> None:
+    table = [("ID", "NAME", "STATUS", "STARTED", "DURATION", "STEPS", "SIZE"), *map(_as_row, runs)]
+    widths = [max(map(len, column)) for column in zip(*table)]
+    for row in table:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip())
+
+
 def _as_json(run: Overview) -> dict[str, object]:
-    fields = ("id", "name", "status", "start", "end", "steps", "error")
+    fields = ("id", "name", "status", "start", "end", "steps", "size", "error")
     return {**{field: getattr(run, field) for field in fields}, "path": str(run.path)}
 
 
@@ -43,4 +47,5 @@ def _as_row(run: Overview) -> tuple[str, ...]:
         time.strftime("%Y-%m-%d %H:%M", time.localtime(run.start)),
         "?" if run.end is None else words.duration(run.end - run.start),
         "?" if run.steps is None else f"{run.steps:,}",
+        "?" if run.size is None else words.size(run.size),
     )

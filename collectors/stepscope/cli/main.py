@@ -13,7 +13,7 @@ from stepscope.reading import import_reader
 from stepscope.words import printable
 
 WRONG_CALL = 2
-_IN_COLLECTORS = ("run", "ls", "doctor", "sync")
+_IN_COLLECTORS = ("run", "ls", "rm", "doctor", "sync")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -65,9 +65,21 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--copy-gpu", action="store_true", help="copy GPU tensors to the host, to check them whole"
     )
+    run.add_argument(
+        "--max-mb",
+        type=float,
+        metavar="N",
+        help="past this size, old healthy stretches keep only their sums (default: no cap)",
+    )
     run.add_argument("program", nargs=argparse.REMAINDER, metavar="-- COMMAND")
 
     add("ls", "list the runs").add_argument("--json", action="store_true", help="print JSON")
+    rm = add("rm", "remove runs that have ended; it lists them and asks first")
+    rm.add_argument("runs", nargs="*", metavar="RUN", help="a name, id or path")
+    rm.add_argument(
+        "--older-than", metavar="AGE", help="all that ended this long ago, such as 12h or 30d"
+    )
+    rm.add_argument("--yes", action="store_true", help="do not ask")
     add_server_options(add("serve", "open the dashboard, on 127.0.0.1"))
     add("doctor", "check the store, NVML, the GL back end and the limits")
     sync = add("sync", "ship what a death or an outage has left on this machine")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import json
+import math
 import os
 import shutil
 import signal
@@ -29,6 +30,7 @@ COMMAND_NOT_EXECUTABLE = 126
 # From the program's end, for its last lines and the monitor's last heartbeat.
 MAX_CLOSING_SECONDS = 0.7
 MAX_FINAL_UPLOAD_SECONDS = 30.0
+MAX_FINAL_THINNING_SECONDS = 30.0
 _FORWARDED_SIGNALS = ("SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 _BOOTSTRAP = Path(__file__).parents[1] / "bootstrap"
 
@@ -43,6 +45,8 @@ class _Recording:
         if shared_id:
             self.run = store / layout.safe_name(shared_id)
             layout.create_run(store, self.run.name, description)
+            if "max_mb" in description and layout.max_bytes(self.run) is None:
+                warn_once("cap", f"The run {self.run.name} began with no cap, and so has none.")
         else:
             self.run = membership.create_run(store, description)
         self._host, self._is_first = Host.join(self.run)
@@ -73,6 +77,8 @@ class _Recording:
         self.console.keep_flowing()
         if self._monitor is not None and self.run.exists() and (problem := self._monitor.problem()):
             warn_once("recorder", problem)
+        if self._monitor is not None:
+            self._monitor.warn_if_over_cap()
         if problem := outbox.take_problem(self._host):
             warn_once("store", problem)
 
@@ -87,6 +93,11 @@ class _Recording:
         if self._monitor is not None:
             self._monitor.wait(max(0.0, deadline - time.monotonic()))
         print(words.printable("\n".join(verdict(self.run))), file=sys.stderr)
+        cap = layout.max_bytes(self.run)
+        # A scheduler kills the monitor with the job. After a failure the user is not kept waiting.
+        if self._monitor is not None and code == 0 and cap and layout.total_bytes(self.run) > cap:
+            self._monitor.wait(MAX_FINAL_THINNING_SECONDS)
+            self._monitor.warn_if_over_cap()
         if outbox.destination(self._host) is not None:
             outbox.wait_for_flush(self._host, MAX_FINAL_UPLOAD_SECONDS)
             self.check_health()
@@ -100,6 +111,10 @@ def main(options: argparse.Namespace) -> int:
         raise StepscopeError("--stall-seconds must be a positive number.")
     if options.frame_envs is not None and options.frame_envs < 0:
         raise StepscopeError("--frame-envs is a number of envs. Pass 0 or more.")
+    if options.max_mb is not None:
+        if not 0 < options.max_mb < math.inf:
+            raise StepscopeError("--max-mb must be a positive number of megabytes.")
+        os.environ[settings.MAX_MB] = repr(options.max_mb)
     if shutil.which(command[0]) is None:
         exists = os.path.isfile(command[0])
         remedy = f"Try: stepscope run -- python {command[0]}" if exists else "Check its name."

@@ -26,6 +26,7 @@ from stepscope.store.segments import (
     read_live,
     read_sealed,
 )
+from stepscope.store.sums import read_sums
 
 # A pause that was long once and ended may recur, so a stall outlasts it by this factor.
 LONGEST_PAUSE_FACTOR = 1.5
@@ -152,6 +153,11 @@ class Activity:
                 columns = decode(segment.table, live.rows, segment.source, offset)
             has_anchor = segment.table == "calls" and schema.ANCHOR in live.rows["kind"][:1]
             seen = int(row > 0 and not has_anchor)
+        elif segment.is_thinned:  # before this monitor was started
+            if segment.table == "calls" and not row:
+                self.steps[segment.source] += read_sums(segment).transitions
+            self._cursors[segment.key[:2]] = segment.sequence + 1, 0
+            return
         else:
             columns = read_sealed(segment)
             has_anchor = segment.table == "calls" and segment.sequence > 0

@@ -6,6 +6,7 @@ import contextlib
 import os
 import time
 
+from stepscope.errors import warn_once
 from stepscope.monitor.samplers.exits import open_pidfd
 from stepscope.monitor.sidecar import Sidecar
 from stepscope.remote import outbox
@@ -56,6 +57,10 @@ class MonitorHandle(Sidecar):
             is_shipped = outbox.destination(self._host) is not None
             return _ENDED_WARNING + (_UNSHIPPED_WARNING if is_shipped else "")
         return heartbeat.get("problem")
+
+    def warn_if_over_cap(self) -> None:
+        if note := layout.read_json(self._host.folder / layout.OVER_CAP_FILE):
+            warn_once("cap", str(note.get("text")))
 
     def _note(self, event: str, **facts: object) -> None:
         """Adds to the monitor's own events, which have no other writer while it is dead."""

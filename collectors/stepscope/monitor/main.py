@@ -9,9 +9,10 @@ from stepscope.monitor.launch import claim_restart, count_restarts
 from stepscope.monitor.loop import Monitor
 from stepscope.monitor.samplers.headroom import Headroom
 from stepscope.monitor.sidecar import ignore_stop_signals, split_arguments
+from stepscope.monitor.size_cap import SizeCap
 from stepscope.monitor.uploader import Uploader
 from stepscope.remote import outbox
-from stepscope.store.layout import Host
+from stepscope.store.layout import Host, max_bytes
 
 
 def main(arguments: list[str]) -> None:
@@ -20,6 +21,8 @@ def main(arguments: list[str]) -> None:
     host = Host.read(Path(host_folder))
     store = outbox.destination(host)
     uploader = None if store is None else Uploader(host, store)
+    limit = max_bytes(host.folder.parents[1])
+    cap = None if limit is None else SizeCap(host, limit)
     pidfd = next(iter(descriptors), None)
     # Once more is enough, and a folder with no process in it must not keep the monitor going.
     for is_last in (False, True):
@@ -29,6 +32,8 @@ def main(arguments: list[str]) -> None:
         if is_last or not (monitor.has_missed_a_process() and claim_restart(host)):
             break
         pidfd = None
+    if cap is not None:
+        cap.finish()
     if uploader is not None:
         uploader.finish(is_replaced=lambda: count_restarts(host) > restarts)
     os._exit(0)  # A thread may hang in NVML, or on the store.

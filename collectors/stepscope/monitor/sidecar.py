@@ -36,10 +36,7 @@ class Sidecar:
         log: Path | None = None,
     ) -> None:
         environment = {**os.environ, **_ONE_THREAD, settings.DISABLE: "1"}
-        script_folder = os.path.dirname(os.path.abspath(sys.argv[0])) if sys.argv else ""
-        paths = [path for path in sys.path if path not in ("", ".", script_folder, os.getcwd())]
-        paths.append(str(Path(__file__).parents[2]))
-        command = [sys.executable, "-c", _BOOT, "\n".join(paths), module, *arguments, "--"]
+        command = python_command(module, [*arguments, "--"])
         self._process: subprocess.Popen[bytes] | None = None
         with open(log or os.devnull, "ab") as output:
             if sys.platform == "win32":
@@ -97,6 +94,14 @@ class Sidecar:
     def __del__(self) -> None:
         with contextlib.suppress(Exception):
             os.close(self._exit_pipe)
+
+
+def python_command(module: str, arguments: Sequence[str]) -> list[str]:
+    """Returns the command that calls the `main` of one of stepscope's modules."""
+    script_folder = os.path.dirname(os.path.abspath(sys.argv[0])) if sys.argv else ""
+    paths = [path for path in sys.path if path not in ("", ".", script_folder, os.getcwd())]
+    paths.append(str(Path(__file__).parents[2]))
+    return [sys.executable, "-c", _BOOT, "\n".join(paths), module, *arguments]
 
 
 def ignore_stop_signals() -> None:

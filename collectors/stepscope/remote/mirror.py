@@ -30,6 +30,7 @@ class Mirror:
         self._folder = folder
         self._remote: backends.Url | None = None
         self._due: dict[object, float] = {}
+        self.sizes: dict[str, int] = {}  # of each run in the store, in bytes
 
     def update_listing(self) -> None:
         self._when_due("listing", self._fetch_manifests)
@@ -67,7 +68,9 @@ class Mirror:
         local = layout.read_json(versions_file) or {}
         before = dict(local)
         for _ in range(MAX_LISTINGS):
-            remote = {key: repr(one) for key, one in store.files(name).items() if _is_safe_key(key)}
+            files = store.files(name)
+            self.sizes[name] = sum(entry.size for entry in files.values())
+            remote = {key: repr(entry) for key, entry in files.items() if _is_safe_key(key)}
             wanted = [
                 key
                 for key, version in remote.items()
@@ -129,6 +132,13 @@ def update_listing(store: Path) -> None:
 def update_run(run: Path, with_rows: bool = True) -> None:
     if run.parent in _mirrors:
         _mirrors[run.parent].update_run(run.name, with_rows)
+
+
+def size_of(run: Path) -> int | None:
+    """Returns a run's bytes in its store. A local copy may hold only some of them."""
+    if run.parent in _mirrors:
+        return _mirrors[run.parent].sizes.get(run.name)
+    return layout.total_bytes(run)
 
 
 def name_of(store: Path) -> str:

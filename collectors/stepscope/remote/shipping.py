@@ -17,7 +17,7 @@ from stepscope.remote import backends
 from stepscope.store import clocks, layout, schema
 from stepscope.store.layout import Host, Json
 from stepscope.store.mapped import HEADER_BYTES, npy_header
-from stepscope.store.segments import InFlight, Segment, list_segments, read_live
+from stepscope.store.segments import SUMS_SUFFIX, InFlight, Segment, list_segments, read_live
 
 MIN_PAUSE_SECONDS = 5.0
 MAX_PAUSE_SECONDS = 60.0
@@ -30,6 +30,7 @@ MIN_IN_FLIGHT_NS = 1_000_000_000
 # A clock that shows whole seconds is read until one of them has been seen to turn.
 MAX_CLOCK_PROBES, CLOCK_PROBE_SECONDS = 12, 0.09
 PASSES_BETWEEN_CLOCK_PROBES = 12
+_SEALED_SUFFIXES = ".parquet", SUMS_SUFFIX
 _ARRIVED_FILE = ".arrived"  # The store has had the run.
 
 
@@ -175,12 +176,12 @@ class Shipper:
 
     def _changed_segments(self, folder: Path, is_final: bool) -> Iterator[_Upload]:
         for segment in list_segments(folder):
-            if segment.checksum is not None:
-                yield from self._unsent(segment)
-                continue
             try:
-                yield from self._snapshot(segment, is_final)
-            except FileNotFoundError:  # sealed just now
+                if segment.checksum is None:
+                    yield from self._snapshot(segment, is_final)
+                else:
+                    yield from self._unsent(segment)
+            except FileNotFoundError:  # sealed or thinned just now
                 for sealed in list_segments(folder):
                     if sealed.key == segment.key and sealed.checksum is not None:
                         yield from self._unsent(sealed)
@@ -231,9 +232,10 @@ class Shipper:
 
     def _remove_replaced(self) -> None:
         """Deletes what the recorder itself dropped. A cleaned-up disk must not empty the store."""
-        sealed = {_stem(path) for path in self._sent if path.suffix == ".parquet"}
+        sealed = {_stem(path) for path in self._sent if path.suffix in _SEALED_SUFFIXES}
         for path, version in list(self._sent.items()):
             is_replaced = path.suffix == ".npy" and _stem(path) in sealed
+            is_replaced |= path.suffix == ".parquet" and path.with_suffix(SUMS_SUFFIX) in self._sent
             is_rotated = path.name.startswith("ring-") or path.parent.name == layout.CONSOLE_FOLDER
             is_dropped = is_rotated and version is not None and path.parent.exists()
             if (is_replaced or is_dropped) and not path.exists():
@@ -253,7 +255,7 @@ class Shipper:
 
 
 def _never_changes(path: Path) -> bool:
-    return path.suffix == ".parquet" or path.parent.name == layout.EVIDENCE_FOLDER
+    return path.suffix in _SEALED_SUFFIXES or path.parent.name == layout.EVIDENCE_FOLDER
 
 
 def _stem(path: Path) -> Path:

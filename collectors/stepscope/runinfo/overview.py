@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +25,11 @@ class Overview:
     end: float | None = None  # of a live run, its last sign of life
     steps: int | None = None  # as the monitor counted them
     error: str | None = None
+
+    @functools.cached_property
+    def size(self) -> int | None:
+        """The bytes of its files in the store, or None if the store did not answer."""
+        return mirror.size_of(self.path)
 
 
 def overviews(store: Path) -> list[Overview]:

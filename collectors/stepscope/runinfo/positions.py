@@ -169,6 +169,8 @@ def _calls_backwards(
     """Yields the calls, latest first. `with_failed_calls` adds any member's failed call."""
     # A vector env's failed call is recorded only once.
     for segment in reversed(chain):
+        if segment.is_thinned:  # An earlier call would pass for the last.
+            return
         try:
             calls = _columns(segment, stream.process)
         except DamagedSegmentError:

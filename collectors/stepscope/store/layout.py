@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Union
 
 from xxhash import xxh32_hexdigest
 
-from stepscope import system
+from stepscope import settings, system
 from stepscope.errors import StepscopeError
 from stepscope.store import clocks
 from stepscope.store.mapped import write_atomically
-from stepscope.store.schema import FORMAT_VERSION
+from stepscope.store.schema import CAPPED_FORMAT_VERSION, FORMAT_VERSION
 
+VERDICTS_FOLDER = ".diagnosed"  # in a store
 MANIFEST_FILE = "manifest.json"
 HOSTS_FOLDER = "hosts"
 WARNED_FILE = ".warned"
 # In a host's folder, beside one folder for each recording process:
 HOST_FILE = "host.json"
 HEARTBEAT_FILE = "heartbeat.json"
+OVER_CAP_FILE = ".over-cap"  # why the run cannot be kept within its cap
 MONITOR_FOLDER = "monitor"
 CONSOLE_FOLDER = "console"
 EVIDENCE_FOLDER = "evidence"
@@ -106,10 +110,10 @@ def read_manifest(run: Path) -> Json:
             f"Cannot read the run at {run}: {error.strerror}. Check its permissions."
         ) from None
     version = manifest.get("format")
-    if isinstance(version, int) and version > FORMAT_VERSION:
+    if isinstance(version, int) and version > CAPPED_FORMAT_VERSION:
         raise StepscopeError(
             f"The run at {run} has format {version}, and this stepscope reads up to format"
-            f" {FORMAT_VERSION}. Upgrade stepscope to open it."
+            f" {CAPPED_FORMAT_VERSION}. Upgrade stepscope to open it."
         )
     defaults: Json = {"format": FORMAT_VERSION, "id": run.name, "name": run.name}
     defaults["created"] = float(run.stat().st_mtime)
@@ -118,6 +122,20 @@ def read_manifest(run: Path) -> Json:
         if type(value) is not type(default) or (field == "created" and not 0 <= value < 1e10):
             manifest.update({field: default, "damaged": True})
     return manifest
+
+
+def describe_cap() -> Json:
+    """Returns what a new run's manifest says of the cap that the user has set, if any."""
+    megabytes = settings.number(settings.MAX_MB)
+    return {"format": CAPPED_FORMAT_VERSION, "max_mb": megabytes} if megabytes else {}
+
+
+def max_bytes(run: Path) -> int | None:
+    """Returns the run's cap, which it was given when it was created."""
+    megabytes = (read_json(run / MANIFEST_FILE) or {}).get("max_mb")
+    if isinstance(megabytes, (int, float)) and 0 < megabytes < 1e15:
+        return round(megabytes * settings.MEGABYTE)
+    return None
 
 
 @dataclass(frozen=True)
@@ -223,6 +241,26 @@ def subfolders(folder: Path) -> list[Path]:
     except (FileNotFoundError, NotADirectoryError):
         return []
     return [folder / name for name in sorted(names) if not name.startswith(".")]
+
+
+def file_sizes(folder: PathLike) -> Iterator[tuple[str, int]]:
+    """Yields the name and the bytes of each file below a folder. Links are not followed."""
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                yield from file_sizes(entry.path)
+            else:
+                with contextlib.suppress(FileNotFoundError):  # sealed just now
+                    yield entry.name, entry.stat(follow_symlinks=False).st_size
+
+
+def total_bytes(folder: Path) -> int:
+    return sum(size for _, size in file_sizes(folder))
+
+
+def verdict_file(run: Path) -> Path:
+    """Returns where the reader keeps an ended run's worst finding: beside the run, in its store."""
+    return run.parent / VERDICTS_FOLDER / f"{run.name}.json"
 
 
 def this_machine() -> tuple[str, str, str]:

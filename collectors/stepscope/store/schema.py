@@ -7,6 +7,8 @@ import struct
 from typing import TYPE_CHECKING, Any
 
 FORMAT_VERSION = 1
+# A run with a cap may hold sums in place of rows, which a reader of format 1 would take as lost.
+CAPPED_FORMAT_VERSION = 2
 
 # Starting a run must not import numpy: programs set OMP_NUM_THREADS and the like before they do.
 if TYPE_CHECKING:

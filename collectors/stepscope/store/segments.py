@@ -20,7 +20,8 @@ from stepscope.store.decode import decode
 from stepscope.store.mapped import HEADER_BYTES, npy_header
 from stepscope.store.schema import Array, Columns
 
-_NAME = re.compile(r"([a-z_]+)-([0-9a-f]{1,16})-(\d+)\.(?:npy|([0-9a-f]{16})\.parquet)")
+SUMS_SUFFIX = ".sums"
+_NAME = re.compile(r"([a-z_]+)-([0-9a-f]{1,16})-(\d+)\.(?:npy|([0-9a-f]{16})\.(?:parquet|sums))")
 # A longer listing takes several reads, and can miss both files of a segment sealed between two.
 _MAX_NAMES_PER_READ = 200
 # Changes that fall within one tick of a file system's clock leave a folder the same time stamp.
@@ -38,13 +39,17 @@ class DamagedSegmentError(Exception):
 
 @dataclass(frozen=True)
 class Segment:
-    """One file of a table's rows: live (`.npy`), or sealed (Parquet, with a checksum)."""
+    """One file of a table's rows: live (`.npy`), sealed (Parquet), or thinned to their sums."""
 
     path: Path
     table: str
     source: int
     sequence: int
-    checksum: str | None  # of a sealed file
+    checksum: str | None  # of the sealed file, also once that is thinned
+
+    @property
+    def is_thinned(self) -> bool:
+        return self.path.name.endswith(SUMS_SUFFIX)
 
     @property
     def key(self) -> tuple[str, int, int]:
@@ -70,7 +75,7 @@ class LiveRows:
 
 
 def list_segments(folder: Path) -> list[Segment]:
-    """Returns the segments in order. One being sealed is listed twice, the sealed file first."""
+    """Returns the segments in order. Of one that has two files, the sealed file comes first."""
     return _segments_among(_names_in(folder), folder)
 
 
@@ -106,14 +111,16 @@ def _names_in(folder: Path) -> set[str]:
     return names
 
 
+def segment_named(name: str, folder: Path = Path()) -> Segment | None:
+    match = _NAME.fullmatch(name)
+    if match is None or match[1] not in schema.FIELDS:
+        return None
+    return Segment(folder / name, match[1], int(match[2], 16), int(match[3]), match[4])
+
+
 def _segments_among(names: Iterable[str], folder: Path) -> list[Segment]:
-    matches = filter(None, map(_NAME.fullmatch, names))
-    found = [
-        Segment(folder / match[0], match[1], int(match[2], 16), int(match[3]), match[4])
-        for match in matches
-        if match[1] in schema.FIELDS
-    ]
-    return sorted(found, key=lambda segment: (segment.key, segment.checksum is None))
+    found = filter(None, (segment_named(name, folder) for name in names))
+    return sorted(found, key=lambda one: (one.key, one.checksum is None, one.is_thinned))
 
 
 def read_live(segment: Segment, first_row: int = 0, *, past_holes: bool = True) -> LiveRows:

@@ -77,7 +77,7 @@ def test_a_run_is_found_by_name_id_or_path_and_listed(store):
         (ids[0], 3),
     ]
     row = cli("ls").stdout.splitlines()[2].split()
-    assert (row[:3], row[-1]) == ([ids[1], "dqn", "finished"], "1,200")
+    assert (row[:3], row[-3]) == ([ids[1], "dqn", "finished"], "1,200")
 
 
 def test_an_empty_store_says_how_to_start(store):
@@ -118,7 +118,7 @@ def test_a_newer_format():
     with stepscope.start() as recording:
         pass
     manifest = recording.path / "manifest.json"
-    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "format": 2}))
+    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "format": 99}))
     assert_error("Upgrade stepscope", stepscope.open_run)
     assert "Upgrade stepscope" in cli("ls").stdout
 

@@ -52,6 +52,9 @@ def at_moment(
         return occurrence
     stream = stream or places.stream_of(data, process, host)
     first = places.place_at(data, stream, start)
+    episode = places.thinned_episode_at(data, stream, start) if stream and not first else None
+    if stream and episode is not None and not places.is_one_of_many(data, stream, process):
+        occurrence |= {"stream": stream.name, "stream_id": stream.id, "episode": episode}
     if first is None or first.time > start + 1e-6:
         return occurrence
     if places.is_one_of_many(data, first.stream, process):

@@ -12,7 +12,7 @@ import pandas as pd
 from stepscope.runinfo.streams import Stream
 from stepscope.store.decode import batch_stream
 from stepscope.store.schema import Array, Columns
-from stepscope_app.data import digests
+from stepscope_app.data import digests, thinned
 from stepscope_app.data.digests.calls_digest import COARSE_BINS_PER_SEGMENT
 from stepscope_app.data.grouping import begins_group, concatenate, reduce_groups, select
 from stepscope_app.data.run_data import RunData
@@ -64,7 +64,10 @@ class Viewport:
 
     @functools.cached_property
     def is_zoomed_in(self) -> bool:
-        """Whether so few steps are visible that their rows can be read one by one."""
+        """Whether so few steps are visible, and none thinned, that their rows can be read."""
+        tables = "calls", "frames", "signals"
+        if any(thinned.lacks_rows(self.data, one, self.start, self.end) for one in tables):
+            return False
         progress = self.data.digest(digests.PROGRESS, self.start, self.end)
         is_inside = (progress["time"] >= self.start) & (progress["time"] <= self.end)
         return bool(progress["steps"][is_inside].sum() <= MAX_STEPS_READ)

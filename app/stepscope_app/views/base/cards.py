@@ -43,7 +43,7 @@ def verdict_card(data: RunData, diagnosis: Diagnosis | None) -> Html:
     problems = diagnosis.problems if diagnosis else []
     if len(problems) > MAX_PROBLEMS_SHOWN:
         problems = [*problems[:MAX_PROBLEMS_SHOWN], f"{len(problems) - MAX_PROBLEMS_SHOWN} more."]
-    limits = imported.describe_limits(data)
+    limits = [*imported.describe_limits(data), *(diagnosis.cap if diagnosis else [])]
     return markup.join(
         tag(".verdict", status_badge(data.record.status, has_hang(findings)), summary),
         tag(".notice", " ".join(["This run is not whole.", *problems])) if problems else None,

@@ -7,6 +7,7 @@ import pandas as pd
 
 from stepscope import words
 from stepscope_app.colours import BLUE, GREEN, GREY, ORANGE, PINK, VERMILION
+from stepscope_app.data import thinned
 from stepscope_app.plots.binning.events import console_of, events_of
 from stepscope_app.plots.binning.metrics import metric_line, non_finite_spans
 from stepscope_app.plots.binning.viewport import Viewport
@@ -42,14 +43,21 @@ class EventsLane(Lane):
             for name, (kinds, _) in _ROWS.items()
         }
         rows = {name: found for name, found in rows.items() if len(found)}
-        if not rows:
+        sums_only = thinned.stretches(viewport.data, *thinned.NOUNS)
+        if not (rows or sums_only):
             return None
         ticks = [
             _ticks(viewport, found, row, _ROWS[name][1])
             for row, (name, found) in enumerate(rows.items())
         ]
-        title = title_for("Events", viewport)
-        return Drawing(title, ROW_HEIGHT * len(rows), Scale.rows(list(rows)), dots=ticks)
+        names, boxes = list(rows), []
+        if sums_only:
+            ranges = pd.DataFrame(sums_only, columns=["start", "end"])
+            sides = range_boxes(viewport, ranges, len(names), 0.3)
+            boxes.append(Boxes(sides, GREY, 0.5, "thinned: only sums are left of some rows"))
+            names.append("thinned")
+        title, height = title_for("Events", viewport), ROW_HEIGHT * len(names)
+        return Drawing(title, height, Scale.rows(names), boxes=boxes, dots=ticks)
 
 
 def _ticks(viewport: Viewport, events: pd.DataFrame, row: int, colour: str) -> Dots:

@@ -64,6 +64,8 @@ class Attachment:
             self._on_failure(FileNotFoundError(f"{run} was deleted"))
         elif self.monitor is not None and (problem := self.monitor.problem()):
             warn_once("recorder", problem)
+        if self.monitor is not None:
+            self.monitor.warn_if_over_cap()
         if self.is_uploaded and (problem := outbox.take_problem(self.recorder.host)):
             warn_once("store", problem)
 

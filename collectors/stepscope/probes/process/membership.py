@@ -19,6 +19,7 @@ from stepscope.store.layout import Json, PathLike
 
 _INHERITED_SETTINGS = (
     settings.EVIDENCE_MB, settings.STALL_SECONDS, settings.STALL_SIGNAL, settings.WATCH_OPTIONS,
+    settings.MAX_MB,
 )  # fmt: skip
 _replaced: dict[str, tuple[str | None, str]] = {}  # variable: its earlier value, and ours
 
@@ -101,6 +102,7 @@ def describe_run(name: str | None, config: object, command: list[str] | None = N
         "stepscope": stepscope.__version__,
         "config": redaction.plain_config({} if config is None else config),
         **provenance.describe_program(command),
+        **layout.describe_cap(),
     }
 
 
@@ -143,7 +145,7 @@ def _inherited_run(store: PathLike | None) -> Path | None:
 def _local_copy(store: str, run_id: str) -> Path:
     """Returns this machine's folder for a run that began on another, which has its manifest."""
     folder = locations.outbox(store)
-    layout.create_run(folder, run_id, {"name": run_id, "joined": True})
+    layout.create_run(folder, run_id, {"name": run_id, "joined": True, **layout.describe_cap()})
     return folder / run_id
 
 

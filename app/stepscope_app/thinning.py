@@ -1,0 +1,165 @@
+"""Replaces a capped run's oldest healthy segments by their sums. The monitor starts it."""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from stepscope.store import sums
+from stepscope.store.segments import SUMS_SUFFIX, DamagedSegmentError, read_sealed
+from stepscope_app.data import places, stored_digests, thinned, time_split
+from stepscope_app.data.chunks import Chunk
+from stepscope_app.data.contents import Has
+from stepscope_app.data.run_data import RunData
+from stepscope_app.data.thinned import Stretch
+from stepscope_app.findings import diagnosis
+from stepscope_app.findings.associations.matching import REACH_STEPS
+from stepscope_app.findings.associations.significance import associate
+from stepscope_app.findings.common.model import Finding, is_fault, occurrence_table
+from stepscope_app.findings.detectors import KINDS
+
+# Steps of one env that stay on each side of a finding: more than associations look at.
+MARGIN_STEPS = 1.25 * REACH_STEPS[1]
+# Of a long occurrence, associations look at this many margins from its start. Its end stays too.
+MARGINS_INTO_OCCURRENCE = 4
+# A healthy run on a busy machine has notes throughout. Of each, this many occurrences always keep
+# their rows: the longest. The rows around the others go when nothing else is left.
+KEPT_OCCURRENCES_OF_NOTE = 3
+# Rows are not given up for sums that take more than this share of their space.
+MAX_SUMS_SHARE = 0.5
+
+
+def thin(run: Path, wanted_bytes: int) -> int:
+    """Frees this many bytes, or as many as it can with no fault changed. Returns how many."""
+    data = RunData(run)
+    data.fingerprint = None  # The detectors must run, to show which rows they read.
+    chains = [chain for table in thinned.NOUNS for chain in _chains(data, table)]
+    data.chunks.was_read.clear()
+    findings = diagnosis.findings_of_each_kind(data)
+    time_split.phases_between_calls(data)
+    needed = _read_to_associate(data, filter(is_fault, findings))
+    useful = _read_to_associate(data, itertools.filterfalse(is_fault, findings))
+    for unfinished in run.glob(f"hosts/*/*/.*{SUMS_SUFFIX}.*.tmp"):
+        if data.record.hosts[unfinished.parents[1]].is_this_machine:  # left by a kill
+            unfinished.unlink(missing_ok=True)
+    freed = 0
+    for chunk in _expendable(data, chains, findings, needed, useful):
+        if freed >= wanted_bytes:
+            break
+        # Another host's monitor may have been first.
+        with contextlib.suppress(DamagedSegmentError, FileNotFoundError):
+            freed += _replace(data, chunk)
+    return freed
+
+
+def _read_to_associate(data: RunData, findings: Iterable[Finding]) -> set[Chunk]:
+    """Seeks the findings' associations, and returns all chunks that have been read so far."""
+    for finding in findings:
+        if (controls := KINDS[finding.kind].controls) and data.has(Has.STEPS):
+            associate(data, finding, controls)
+    return set(data.chunks.was_read)
+
+
+def _chains(data: RunData, table: str) -> list[list[Chunk]]:
+    """Returns each source's chunks, in order."""
+    groups = itertools.groupby(thinned.chunks_of(data, table), lambda one: one.segment.source)
+    return [list(chain) for _, chain in groups]
+
+
+def _expendable(
+    data: RunData,
+    chains: list[list[Chunk]],
+    findings: list[Finding],
+    needed: set[Chunk],
+    useful: set[Chunk],
+) -> list[Chunk]:
+    """Returns the chunks that may go: oldest first, and last those that notes have a use for."""
+    margins = _margins(data)
+    # Findings that are yet to come begin now, or like a leak at the start.
+    usual = margins[None]
+    start, end = data.time_range()
+    ends = [(-math.inf, start + usual), (end - usual, math.inf)]
+    kept = thinned.merged([*ends, *_surroundings(map(_foremost, findings), margins)])
+    notes = thinned.merged(_surroundings(map(occurrence_table, findings), margins))
+    found = []
+    for chain in chains:
+        # The last of a chain tells where its process had got to.
+        for chunk, following in itertools.pairwise(chain):
+            # Until the next row, the last one here is where the run was at.
+            extent = chunk.time_range[0], max(chunk.time_range[1], following.time_range[0])
+            is_needed = chunk in needed or _touches(kept, *extent)
+            is_ours = chunk.segment.checksum and not chunk.host.is_shipped
+            if is_ours and chunk.key is not None and not (chunk.sums or is_needed):
+                rank = chunk in useful, _touches(notes, *extent), chunk.time_range[1]
+                found.append((rank, chunk))
+    return [chunk for _, chunk in sorted(found, key=lambda one: one[0])]
+
+
+def _margins(data: RunData) -> dict[int | None, float]:
+    """Returns the seconds of MARGIN_STEPS by stream. For None and others, the busiest stream's."""
+    seconds = {}
+    totals = data.source_totals()["steps"]
+    for chain in _chains(data, "calls"):
+        source = chain[0].segment.source
+        length = max(one.time_range[1] for one in chain) - min(one.time_range[0] for one in chain)
+        if steps := totals.get(source, 0) / data.stream_counts()[source]:
+            seconds[source] = length * min(1, MARGIN_STEPS / steps)
+    busiest = places.stream_of(data, None)
+    usual = seconds.get(busiest.source, 0.0) if busiest else 0.0
+    own = {one.id: seconds.get(one.source, usual) for one in data.record.streams.values()}
+    return defaultdict(lambda: usual, own.items())
+
+
+def _foremost(finding: Finding) -> pd.DataFrame:
+    """Returns the occurrences that keep their rows whatever the cap."""
+    table = occurrence_table(finding)
+    lengths = (table["end"] - table["start"]).fillna(0)
+    return (
+        table if is_fault(finding) else table.loc[lengths.nlargest(KEPT_OCCURRENCES_OF_NOTE).index]
+    )
+
+
+def _surroundings(
+    occurrences: Iterable[pd.DataFrame], margins: dict[int | None, float]
+) -> list[Stretch]:
+    found: list[Stretch] = []
+    for table in (one.dropna(subset="start") for one in occurrences):
+        streams = table["stream_id"].fillna(table["clock_stream_id"]).fillna(0).tolist()
+        margin = np.array([margins[stream] for stream in streams])
+        start = table["start"].to_numpy()
+        end = np.fmax(table["end"].to_numpy(), start)
+        inside = np.minimum(end + margin, start + MARGINS_INTO_OCCURRENCE * margin)
+        found += zip((start - margin).tolist(), inside.tolist(), strict=True)
+        found += zip((end - margin).tolist(), (end + margin).tolist(), strict=True)
+    return found
+
+
+def _touches(stretches: list[Stretch], start: float, end: float) -> bool:
+    begun = bisect.bisect_right(stretches, (end, math.inf))
+    return begun > 0 and stretches[begun - 1][1] >= start
+
+
+def _replace(data: RunData, chunk: Chunk) -> int:
+    """Thins one segment unless that saves little, and returns the bytes saved."""
+    segment, table = chunk.segment, chunk.segment.table
+    stream = data.record.streams.get(segment.source)
+    is_hidden = stream is not None and stream.is_hidden
+    parts = stored_digests.parts_of(table)
+    tables = {name: data.digest_of(part, [chunk], is_hidden) for name, part in parts.items()}
+    size = segment.path.stat().st_size
+    calls = read_sealed(segment, ["transitions"]) if table == "calls" else {}
+    transitions = int(calls["transitions"].sum()) if calls else 0
+    content = sums.Sums(tables, *chunk.time_range, chunk.shift, transitions)
+    encoded = sums.encode_sums(segment, content)
+    if len(encoded) > MAX_SUMS_SHARE * size:
+        return 0
+    sums.replace_by_sums(segment, encoded)
+    return size - len(encoded)
