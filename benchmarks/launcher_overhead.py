@@ -16,7 +16,7 @@ import numpy as np
 import overhead
 from overhead import VECTOR_ENVS, play, play_vector
 
-PAIRS, BLOCKS, WARM_UP = 3, 60, 5
+PAIRS, BLOCKS, WARM_UP = 6, 150, 10
 
 
 def doubled():
@@ -24,15 +24,15 @@ def doubled():
 
 
 def vector_case(size, kind):
-    shape = 5 * overhead.vector_steps(size), size
+    shape = overhead.vector_steps(size), size
     return lambda: overhead.make_vector(size, kind), shape, play_vector
 
 
 # How the env is made, the shape of a block's actions, and the loop.
 CASES = {
-    "CartPole-v1": (lambda: gym.make("CartPole-v1"), 1500, play),
-    "CartPole-v1 in an observation wrapper": (doubled, 1500, play),
-    "ALE Pong": (lambda: gym.make("ALE/Pong-v5"), 30, play),
+    "CartPole-v1": (lambda: gym.make("CartPole-v1"), 300, play),
+    "CartPole-v1 in an observation wrapper": (doubled, 300, play),
+    "ALE Pong": (lambda: gym.make("ALE/Pong-v5"), 10, play),
     **{f"{size:,} CartPoles, {kind}": vector_case(size, kind) for size, kind, _ in VECTOR_ENVS},
 }
 

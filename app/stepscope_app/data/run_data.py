@@ -303,7 +303,8 @@ class RunData:
     ) -> Columns:
         """Returns the chunks' samples in and just around these ranges of time, from the rows."""
         part, found = digests.SAMPLES[table], []
-        starts, ends = (np.array(sorted(ranges)) + [-SAMPLE_REACH_SECONDS, SAMPLE_REACH_SECONDS]).T
+        starts, ends = np.array(sorted(ranges)).reshape(-1, 2).T
+        starts, ends = starts - SAMPLE_REACH_SECONDS, ends + SAMPLE_REACH_SECONDS
         for chunk in chunks:
             if not ((starts <= chunk.time_range[1]) & (ends >= chunk.time_range[0])).any():
                 continue

@@ -172,7 +172,7 @@ class Database:
                 by_shift[chunk.shift].append(_literal(str(chunk.parquet.path)))
         sealed = "".join(
             f"SELECT * REPLACE (time + {shift} AS time) FROM read_parquet([{', '.join(files)}],"
-            " hive_partitioning = false) UNION ALL BY NAME "
+            " hive_partitioning = false, union_by_name = true) UNION ALL BY NAME "
             for shift, files in by_shift.items()
         )
         self._connection.execute(f"CREATE OR REPLACE VIEW _{table} AS {sealed}FROM _{table}_live")

@@ -21,7 +21,8 @@ _TIMES = ("time", "start", "end", "previous_time")  # seconds if floats, else na
 @functools.cache
 def parts_of(table: str) -> dict[str, Part]:
     """Returns the parts of a table's digest, by their stored names."""
-    named = {**vars(digests), "SAMPLES": digests.SAMPLES.get(table)}
+    by_table = {"SAMPLES": digests.SAMPLES, "SAMPLE_TOTALS": digests.SAMPLE_TOTALS}
+    named = {**vars(digests), **{name: parts.get(table) for name, parts in by_table.items()}}
     parts = {name.lower(): one for name, one in named.items() if isinstance(one, Part)}
     return {name: part for name, part in parts.items() if part.table == table}
 

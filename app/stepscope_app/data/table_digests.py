@@ -12,22 +12,22 @@ from stepscope.store.sums import read_sums
 from stepscope_app import progress
 from stepscope_app.data import digests, stored_digests
 from stepscope_app.data.chunks import Chunk, Chunks
-from stepscope_app.data.digests import Digest, Part, signals_digest
+from stepscope_app.data.digests import Digest, Part
 from stepscope_app.data.digests.calls_digest import digest_calls
+from stepscope_app.data.digests.episodes_digest import digest_episodes
 from stepscope_app.data.digests.frames_digest import digest_frames
+from stepscope_app.data.digests.samples_digest import digest_samples
+from stepscope_app.data.digests.signals_digest import digest_signals
 from stepscope_app.data.grouping import concatenate, select
 
 DIGESTERS: dict[str, Callable[[Columns, int, Digest | None], Digest]] = {
     "calls": digest_calls,
     "frames": digest_frames,
-    "signals": signals_digest.digest_signals,
-    "episodes": signals_digest.digest_episodes,
+    "signals": digest_signals,
+    "episodes": digest_episodes,
     "scores": lambda rows, source, before: {digests.SCORES: rows},
     "iterations": lambda rows, source, before: {digests.ITERATIONS: rows},
-    **{
-        table: functools.partial(signals_digest.digest_samples, part)
-        for table, part in digests.SAMPLES.items()
-    },
+    **{table: functools.partial(digest_samples, part) for table, part in digests.SAMPLES.items()},
 }
 # A roll-up is written whole, so that of a live run waits until this share of its segments is new.
 MIN_NEW_SHARE = 1 / 32

@@ -33,7 +33,7 @@ def stretches(data: RunData, *tables: str) -> list[Stretch]:
     found = []
     for table in tables:
         if any(chunk.sums for chunk in data.chunks.of(table)):
-            before = None
+            before: Chunk | None = None
             for chunk in chunks_of(data, table):
                 if chunk.sums and math.isfinite(chunk.time_range[0]):
                     goes_on = before and before.segment.source == chunk.segment.source

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
-from stepscope.store import schema
+from stepscope.store import schema, sketches
 from stepscope.store.decode import decode
 from stepscope.store.mapped import HEADER_BYTES, npy_header
 from stepscope.store.schema import Array, Columns
@@ -162,13 +162,20 @@ def read_live(segment: Segment, first_row: int = 0, *, past_holes: bool = True) 
 
 
 def read_sealed(segment: Segment, columns: list[str] | None = None) -> Columns:
+    """Returns some columns, or by default those that `decode` gives."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     # With none of Arrow's threads: one that is busy as Python exits hangs or aborts the process.
     file = pq.ParquetFile(pa.BufferReader(verified_bytes(segment)), pre_buffer=False)
+    if columns is None and segment.table == "frames" and "edge" in file.schema.names:
+        columns = [name for name in file.schema.names if name != "sketch"]
     table = file.read(columns, use_threads=False)
-    return {name: _to_numpy(table[name].combine_chunks()) for name in table.column_names}
+    found = {name: _to_numpy(table[name].combine_chunks()) for name in table.column_names}
+    if columns is None and segment.table == "frames":  # The first release sealed no measures.
+        found.update(sketches.measured(found))
+        del found["sketch"]
+    return found
 
 
 def _to_numpy(column: Any) -> Array:

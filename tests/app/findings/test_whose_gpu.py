@@ -74,7 +74,7 @@ def test_which_gpu_is_the_runs(store, facts, expected, is_uncertain):
     assert all("GPU 0 or 1" in one and "CUDA_VISIBLE_DEVICES" in one for one in sentences)
 
 
-@pytest.mark.parametrize("grower", [OURS, FOREIGN])
+@pytest.mark.parametrize("grower", [OURS, FOREIGN], ids=["ours", "foreign"])
 def test_another_jobs_leak_on_a_shared_gpu_is_not_the_runs(store, grower):
     script = scripted.Script(store)
     scripted.train(script)

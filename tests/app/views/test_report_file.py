@@ -75,5 +75,5 @@ def test_a_report_that_cannot_be_written_says_why(tmp_path):
 def test_a_run_without_an_env_has_a_report(programs, tmp_path):
     programs.run("print('hello')", launcher=True)
     assert cli_in_process("report", "-o", tmp_path / "report.html").returncode == 0
-    assert "No fault found" in (tmp_path / "report.html").read_text()
+    assert "Nothing was recorded" in (tmp_path / "report.html").read_text()
     assert json.loads(cli_in_process("diagnose", "--json").stdout)["run"]["steps"] == 0

@@ -14,8 +14,8 @@ from support.recording import Script, drive
 CALLS = """SELECT episode, step, reward, terminated, truncated, hash, flags, kind
     FROM _calls JOIN _streams s ON s.id = _calls.stream WHERE s.stream = ? ORDER BY time"""
 FRAMES = "SELECT * EXCLUDE (stream, time) FROM frames WHERE stream = ? ORDER BY time"
-FLAGS = """SELECT flags, repeats, sketch FROM _frames JOIN _streams s ON s.id = _frames.stream
-    WHERE s.stream = ? ORDER BY time"""
+FLAGS = """SELECT flags, repeats, brightness, change, rough_across, rough_down, detail
+    FROM _frames JOIN _streams s ON s.id = _frames.stream WHERE s.stream = ? ORDER BY time"""
 
 
 @pytest.fixture(autouse=True, params=["accelerated", "pure"])

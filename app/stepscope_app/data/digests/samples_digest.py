@@ -14,7 +14,7 @@ SAMPLES_PER_SEGMENT = 4000
 # Bytes by which a column must change to count as a jump. Any change of `throttle` is one.
 MIN_JUMPS = {"rss": 2e6, "memory": 2e6, "memory_used": 2e6, "available": 50e6, "throttle": 0}
 # A learner's memory jumps at most samples. So past this many samples, which is two hours of four
-# processes, a segment keeps fewer slots of time, each with its extremes, and only its largest jumps.
+# processes, a segment keeps fewer slots of time, each with its extremes, and its largest jumps.
 MAX_FINE_SAMPLES = 250_000
 COARSE_SLOTS, MAX_JUMPS = 400, 128
 # More are kept of those this many times the least jump, which is half of the least memory spike.

@@ -7,7 +7,7 @@ import numpy as np
 from stepscope.store import schema
 from stepscope.store.schema import Columns
 from stepscope_app.data import digests
-from stepscope_app.data.digests import Digest, episodes_digest, samples_digest, timing
+from stepscope_app.data.digests import Digest, timing
 from stepscope_app.data.grouping import (
     as_dict,
     begins_group,
@@ -78,7 +78,3 @@ def _metrics(rows: Columns) -> Digest:
             "value": value[bad_first],
         },
     }
-
-
-digest_samples = samples_digest.digest_samples
-digest_episodes = episodes_digest.digest_episodes

@@ -22,7 +22,7 @@ class Opening:
     def __init__(self, name: str) -> None:
         note = "A long run is read whole only once. From then on it opens quickly."
         self.heading = tag(".s", tag(".stack", tag("h1", f"Opening {name}"), tag("p.soft", note)))
-        self._bar = pn.indicators.Progress(  # type: ignore[no-untyped-call]
+        self._bar = pn.indicators.Progress(
             value=0, sizing_mode="stretch_width", max_width=640, margin=0, stylesheets=[_STYLE]
         )
         self._task = widgets.text()

@@ -63,9 +63,7 @@ class SharedRun:
                 return
             if _runs.get(self.path) is self:
                 del _runs[self.path]
-        if (
-            not self._is_short
-        ):  # A run holds cycles, and its arrays prompt no collection.
+        if not self._is_short:  # A run holds cycles, and its arrays prompt no collection.
             timer = threading.Timer(COLLECT_DELAY_SECONDS, gc.collect)
             timer.daemon = True
             timer.start()

@@ -33,6 +33,9 @@ class _ClipRecorder:
         self.events = self
         self._log = writer.main.events
 
+    def add_source(self, source: Source) -> None:
+        self.sources.add(source)
+
     def write(self, event: str, **fields: Any) -> None:
         self._log.write(event, nanoseconds(self.now), **fields)
 
