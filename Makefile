@@ -44,6 +44,7 @@ bench: .venv/.dev
 	$(BIN)/python benchmarks/monitor_cpu.py
 	$(BIN)/python benchmarks/import_speed.py
 	$(BIN)/python benchmarks/diagnose_speed.py
+	$(BIN)/python benchmarks/crowded_runs.py
 	$(BIN)/python benchmarks/dashboard_speed.py
 
 bench-peers: .venv-peers/.installed

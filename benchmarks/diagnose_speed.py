@@ -30,9 +30,10 @@ PLAIN_READ = (
 )
 
 
-def cost(*arguments):
+def cost(*arguments, **variables):
     """CPU seconds, peak bytes, and what the process printed."""
-    with subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE) as child:
+    command = [sys.executable, *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | variables) as child:
         output = child.stdout.read()
         _, status, usage = os.wait4(child.pid, 0)
     assert status == 0, arguments
