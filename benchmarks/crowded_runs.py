@@ -38,12 +38,13 @@ print(recording.path)
 """
 
 
-def diagnosis(run, checkout=None):
-    """CPU seconds, peak bytes and the kinds of the warnings."""
+def diagnosis(run, checkout=None, times=1):
+    """CPU seconds, peak bytes and the kinds of the warnings, of the last time."""
     with tempfile.TemporaryDirectory() as cache:
         other = {"PYTHONPATH": f"{checkout}/app:{checkout}/collectors"} if checkout else {}
         command = "-m", "stepscope", "diagnose", "--json", run
-        seconds, peak, output = cost(*command, XDG_CACHE_HOME=cache, **other)
+        for _ in range(times):
+            seconds, peak, output = cost(*command, XDG_CACHE_HOME=cache, **other)
     report = json.loads(output)
     assert not report["problems"], report["problems"]
     return seconds, peak, [one["kind"] for one in report["findings"] if one["severity"] != "info"]
@@ -122,6 +123,7 @@ def names(store, options):
     best = list(map(min, zip(*rounds, strict=True)))
     for name, result in zip(cases, best, strict=True):
         show(name, result, best[0])
+    show("    seen before", min(diagnosis(runs[-1], times=2) for _ in range(ROUNDS)), best[0])
 
 
 def main():

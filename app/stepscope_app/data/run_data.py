@@ -172,9 +172,9 @@ class RunData:
             columns = select(columns, columns["time"] < chunk.hidden_from * 1e9)
         if "stream" in columns and len(columns["stream"]):
             # A damaged row can name an env that does not exist.
-            known = self._stream_ids()
-            if not np.isin([columns["stream"].min(), columns["stream"].max()], known).all():
-                columns = select(columns, np.isin(columns["stream"], known))
+            known = self.record.streams.keys()
+            if not {int(columns["stream"].min()), int(columns["stream"].max())} <= known:
+                columns = select(columns, np.isin(columns["stream"], list(known)))
         return columns
 
     def digest(
@@ -441,10 +441,6 @@ class RunData:
         episodes = merging.merge_episodes(parts, ["stream"])
         has_successor = episodes["stream"].duplicated(keep="last")
         return episodes.assign(is_over=episodes["is_over"] | has_successor)
-
-    @cached_until_refresh
-    def _stream_ids(self) -> np.ndarray[Any, Any]:
-        return np.array(list(self.record.streams), np.int64)
 
     def _table_digests(self, table: str, hidden: bool) -> TableDigests:
         slot = f"hidden {table}" if hidden else table

@@ -7,6 +7,8 @@ import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from stepscope.store.schema import Columns
 from stepscope.store.sums import read_sums
 from stepscope_app import progress
@@ -14,7 +16,7 @@ from stepscope_app.data import digests, stored_digests
 from stepscope_app.data.chunks import Chunk, Chunks
 from stepscope_app.data.digests import Digest, Part
 from stepscope_app.data.digests.calls_digest import digest_calls
-from stepscope_app.data.digests.episodes_digest import digest_episodes
+from stepscope_app.data.digests.episodes_digest import digest_episodes, digest_scores
 from stepscope_app.data.digests.frames_digest import digest_frames
 from stepscope_app.data.digests.samples_digest import digest_samples
 from stepscope_app.data.digests.signals_digest import digest_signals
@@ -25,12 +27,15 @@ DIGESTERS: dict[str, Callable[[Columns, int, Digest | None], Digest]] = {
     "frames": digest_frames,
     "signals": digest_signals,
     "episodes": digest_episodes,
-    "scores": lambda rows, source, before: {digests.SCORES: rows},
+    "scores": digest_scores,
     "iterations": lambda rows, source, before: {digests.ITERATIONS: rows},
     **{table: functools.partial(digest_samples, part) for table, part in digests.SAMPLES.items()},
 }
 # A roll-up is written whole, so that of a live run waits until this share of its segments is new.
 MIN_NEW_SHARE = 1 / 32
+# Once glibc has freed a block this large, it keeps smaller ones instead of returning each to the
+# kernel. Without that, page faults take a quarter of the time that digests do.
+_LARGE_BLOCK_BYTES = 16 << 20
 
 
 class RolledPart(NamedTuple):
@@ -60,6 +65,7 @@ class TableDigests:
 
     def update(self, chunks: list[Chunk]) -> None:
         """Takes the table's chunks, in order and with their keys, and digests the new ones."""
+        np.empty(_LARGE_BLOCK_BYTES, np.uint8)
         self._chunks = chunks
         self._previous = {
             later: earlier

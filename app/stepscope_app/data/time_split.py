@@ -25,7 +25,9 @@ def histograms(data: RunData) -> pd.DataFrame:
 
 
 def wait_bins(data: RunData) -> pd.DataFrame:
-    return pd.concat([data.table(digests.CALL_BINS), data.table(digests.PHASE_BINS)])
+    return pd.concat(
+        [data.table(digests.CALL_BINS), data.table(digests.PHASE_BINS)], ignore_index=True
+    )
 
 
 def gaps_once(data: RunData, rows: pd.DataFrame) -> pd.DataFrame:

@@ -28,8 +28,7 @@ STATES = {"Healthy": "#80889355", "Note": SKY} | {
 
 
 def episodes_of(data: RunData, stream: Stream | None) -> pd.DataFrame:
-    episodes = data.episodes()
-    return episodes[episodes["stream"] == (stream.id if stream else -1)]
+    return data.episodes([stream.id] if stream else [])
 
 
 class Outline(NamedTuple):

@@ -85,4 +85,4 @@ def _worst_first(viewport: Viewport) -> Iterator[Stream | None]:
         if KINDS[finding.kind].colour:
             yield from map(data.stream, occurrence_table(finding)["stream_id"].dropna()[:1])
     yield places.stream_of(data, None)
-    yield from data.streams_in(data.episodes().head(1))
+    yield from data.streams_in(data.episode_sample().head(1))

@@ -47,7 +47,7 @@ TABS: dict[str, tuple[str, Any]] = {
 def default_tab(selection: Selection) -> str:
     """Returns the first tab that has something to show for the run."""
     data = selection.data
-    if data.has(Has.STEPS) or not data.episodes().empty:
+    if data.has(Has.STEPS) or not data.episode_sample().empty:
         return "episodes"
     return "logs" if data.record.console() else "latency"
 

@@ -167,14 +167,14 @@ print("watchers:", len(run._selection.param.watchers["version"]["value"]))""",
         # A reloaded page finds its kernel again, and the state that it left.
         jupyter.save(page)
         page.reload()
-        expect(header).to_contain_text("120 steps")
+        expect(header).to_contain_text("plus 20 steps of evaluation")
         expect(timeline.get_by_role("button", name="Whole run")).to_be_enabled()
         pick(timeline, "Stream", "eval")
         expect(findings.get_by_role("combobox", name="Stream")).to_have_value("eval")
 
         jupyter.command(page, "notebook:run-cell", 2)
         jupyter.wait_for_kernel(page)
-        expect(findings.locator(".live .figures")).to_contain_text("120 steps")
+        expect(findings.locator(".live .figures")).to_contain_text("100 steps")
         jupyter.save(page)
         saved = (tmp_path / "live.ipynb").read_text()
         jupyter.command(page, "notebook:clear-all-cell-outputs")
@@ -193,7 +193,7 @@ print("watchers:", len(run._selection.param.watchers["version"]["value"]))""",
         for address in (url("live.ipynb"), (tmp_path / "live.html").as_uri()):
             page = visit(address, ignores_console=True)
             expect(page.locator(".still-mark").first).to_contain_text("Still picture of 20")
-            expect(page.locator(".still .run-header").first).to_contain_text("120 steps")
+            expect(page.locator(".still .run-header").first).to_contain_text("100 steps")
             expect(page.locator(".still .badge").first).to_have_text("was running")
             expect(page.locator(".still canvas").first).to_be_visible()
             expect(page.locator(".badge.live")).to_have_count(0)

@@ -34,7 +34,7 @@ def digest_calls(calls: Columns, source: int, before: Digest | None) -> Digest:
     digest[digests.CALL_EPISODES] = episodes_digest.sampled(
         _episodes(steps, is_repeat), has_parts=True
     )
-    digest[digests.CALL_SPANS] = concatenate([_flagged(ordered), _spans(STILL, steps, is_repeat)])
+    digest[digests.CALL_SPANS] = concatenate([*_flagged(ordered), _spans(STILL, steps, is_repeat)])
     return digest
 
 
@@ -54,36 +54,38 @@ def _digest_timing(calls: Columns, source: int, before: Digest | None) -> Digest
     first = np.flatnonzero(begins_group(calls["time"], calls["duration"]))
     is_step = _per_call(np.logical_or, calls["kind"] == schema.STEP, first)
     has_reset = _per_call(np.logical_or, calls["kind"] == schema.RESET, first)
-    start, length, gap = (seconds(calls[name][first]) for name in ("time", "duration", "gap"))
-    totals = before[digests.CALL_TOTALS] if before else _no_totals()
-    facts = {name: calls[name][first] for name in ("stream", "episode", "step")}
-    counted = {"steps": is_step, "calls": is_step | has_reset}
-    for name, counts in counted.items():
-        facts[f"{name}_before"] = totals[name][0] + np.cumsum(counts) - counts
-    bin_of = np.arange(len(first)) // max(MIN_CALLS_PER_BIN, len(first) // timing.BINS_PER_SEGMENT)
-    parts, waits, is_breakpoint = [], totals["waits"].copy(), begins_group(bin_of)
-    for timer, mask in _timers(calls, first, is_step, has_reset).items():
-        rows = np.flatnonzero(mask)
-        if len(rows) or timer == timing.STEP:
-            begin, wait = start[rows], length[rows]
-            if timer in timing.GAPS:
-                begin, wait = begin - gap[rows], gap[rows]
-            part = timing.digest_waits(source, timer, begin, wait, bin_of[rows], facts, rows)
-            slow = rows[part.slow["nth"]]
-            is_breakpoint[np.maximum(slow - 1, 0)] = is_breakpoint[slow] = True
-            part.slow["nth"] = part.slow["nth"] + waits[0, timer]
-            waits[0, timer] += len(rows)
-            parts.append(part)
-    is_breakpoint[-1:] = True
-    joined = timing.Waits.joined(parts)
-    totals = {name: totals[name] + counts.sum() for name, counts in counted.items()}
+    once = calls if len(first) == len(calls["time"]) else select(calls, first)
+    timed = {
+        timer: np.flatnonzero(mask) for timer, mask in _timers(once, is_step, has_reset).items()
+    }
+    sizes = {timer: len(rows) for timer, rows in timed.items()}
+    rows = np.concatenate(list(timed.values()))
+    gaps = slice(len(rows) - sum(sizes[timer] for timer in timing.GAPS), None)  # They come last.
+    start, length = seconds(once["time"][rows]), seconds(once["duration"][rows])
+    length[gaps] = seconds(once["gap"][rows[gaps]])
+    start[gaps] -= length[gaps]
+    bin_size = max(MIN_CALLS_PER_BIN, len(first) // timing.BINS_PER_SEGMENT)
+    joined = timing.digest_waits(source, sizes, start, length, rows // bin_size)
+
+    slow = rows[joined.slow.pop("row")]
+    totals = dict(before[digests.CALL_TOTALS] if before else _no_totals())
+    joined.slow.update({name: once[name][slow] for name in ("stream", "episode", "step")})
+    joined.slow["nth"] += totals["waits"][0, joined.slow["timer"]]
+    for name, is_counted in ("steps", is_step), ("calls", is_step | has_reset):
+        others = np.flatnonzero(~is_counted)
+        joined.slow[f"{name}_before"] = totals[name][0] + slow - np.searchsorted(others, slow)
+        totals[name] = totals[name] + len(first) - len(others)
+    totals["waits"] = totals["waits"] + [sizes[timer] for timer in range(len(sizes))]
+    is_breakpoint = np.zeros(len(first), bool)
+    is_breakpoint[::bin_size] = is_breakpoint[-1:] = True
+    is_breakpoint[np.maximum(slow - 1, 0)] = is_breakpoint[slow] = True
     return {
         digests.CALL_BINS: joined.bins,
         digests.COARSE_CALL_BINS: _coarse(joined.bins),
         digests.CALL_HISTOGRAM: joined.histogram,
         digests.SLOW_CALLS: joined.slow,
         digests.PROGRESS: _progress(calls, source, first, np.flatnonzero(is_breakpoint)),
-        digests.CALL_TOTALS: {**totals, "waits": waits},
+        digests.CALL_TOTALS: totals,
     }
 
 
@@ -108,10 +110,10 @@ def _per_call(function: np.ufunc, values: Array, first: Array) -> Array:
     return values if len(first) == len(values) else reduce_groups(function, values, first)
 
 
-def _timers(calls: Columns, first: Array, is_step: Array, has_reset: Array) -> dict[int, Array]:
+def _timers(calls: Columns, is_step: Array, has_reset: Array) -> dict[int, Array]:
     """Returns which calls have a wait at each timer."""
-    is_timed = calls["flags"][first] & schema.NO_DURATION == 0
-    is_render, has_gap = calls["kind"][first] == schema.RENDER, calls["gap"][first] >= 0
+    is_timed = calls["flags"] & schema.NO_DURATION == 0
+    is_render, has_gap = calls["kind"] == schema.RENDER, calls["gap"] >= 0
     is_reset = has_reset & ~is_step
     return {
         timing.STEP: is_step & is_timed & ~has_reset,
@@ -130,8 +132,9 @@ def _progress(calls: Columns, source: int, first: Array, breakpoints: Array) -> 
         "source": np.full(len(breakpoints), source, np.int64),
         "time": seconds(calls["time"][last_rows] + calls["duration"][last_rows]),
     }
+    first_rows = np.append(0, last_rows + 1)[:-1]
     for name, counts in ("steps", calls["transitions"]), ("resets", calls["kind"] == schema.RESET):
-        progress[name] = np.diff(np.cumsum(counts, dtype=np.int64)[last_rows], prepend=0)
+        progress[name] = reduce_groups(np.add, counts.astype(np.int64), first_rows)
     return progress
 
 
@@ -182,24 +185,24 @@ def fingerprints(hashes: Array, steps: Array, first: Array) -> Array:
     return reduce_groups(np.add, hashes * (2 * steps.astype(np.uint64) + np.uint64(1)), first)
 
 
-def _flagged(calls: Columns) -> Columns:
-    parts = []
+def _flagged(calls: Columns) -> list[Columns]:
+    parts, flags = [], calls["flags"]
+    problems = {
+        NAN: flags & schema.HAS_NAN != 0,
+        INFINITY: flags & (schema.HAS_INF | schema.HAS_NAN) == schema.HAS_INF,
+        REWARD: ~np.isfinite(calls["reward"]) & (flags & schema.NO_REWARD == 0),
+        RESHAPED: flags & schema.RESHAPED != 0,
+        ALIASED: flags & schema.ALIASED != 0,
+    }
+    problems = {problem: mask for problem, mask in problems.items() if mask.any()}
     for is_render in (False, True):
         rows = (calls["kind"] == schema.RENDER) if is_render else calls["kind"] <= schema.STEP
-        flags = calls["flags"]
-        problems = {
-            NAN: flags & schema.HAS_NAN != 0,
-            INFINITY: flags & (schema.HAS_INF | schema.HAS_NAN) == schema.HAS_INF,
-            REWARD: ~np.isfinite(calls["reward"]) & (flags & schema.NO_REWARD == 0),
-            RESHAPED: flags & schema.RESHAPED != 0,
-            ALIASED: flags & schema.ALIASED != 0,
-        }
         parts += [
             _spans(problem, select(calls, rows), mask[rows], is_render)
             for problem, mask in problems.items()
             if (mask & rows).any()
         ]
-    return concatenate([_spans(NAN, select(calls, slice(0)), np.zeros(0, bool)), *parts])
+    return parts
 
 
 def _spans(problem: int, calls: Columns, mask: Array, is_render: bool = False) -> Columns:

@@ -158,9 +158,8 @@ def _bins(rows: Columns) -> Columns:
 
 def _histogram(frames: Columns, mask: Array) -> Columns:
     """Counts the values of MEASURES. One more measure is the change at an episode's start."""
-    rows = select(
-        {name: frames[name] for name in ("stream", "key", "begins_episode", *MEASURES)}, mask
-    )
+    names = "stream", "key", "begins_episode", *MEASURES
+    rows = select({name: frames[name] for name in names}, positions_of(mask))
     first, last = bounds(begins_group(rows["stream"], rows["key"]))
     slots = (len(MEASURES) + 1) * 256
     cells = np.empty((len(MEASURES), len(rows["key"])), np.intp)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from stepscope.store import schema
-from stepscope.store.schema import Columns
+from stepscope.store.schema import Array, Columns
 from stepscope_app.data import digests
 from stepscope_app.data.digests import Digest, timing
 from stepscope_app.data.grouping import (
@@ -27,21 +27,20 @@ def digest_signals(signals: Columns, source: int, before: Digest | None) -> Dige
     counts = as_dict(before[digests.PHASE_TOTALS], "timer", "count") if before else {}
     waits = select(signals, signals["kind"] != schema.METRIC)
     waits["timer"] = np.where(waits["kind"] == schema.GC, timing.GC, waits["name"].astype(np.int64))
-    occurrences, ends = timing.occurrences_in(waits), timing.ends_of(waits)
-    parts = []
-    for timer in np.union1d(waits["timer"], [timing.GC]).tolist():
-        rows = np.flatnonzero(waits["timer"] == timer)
-        bin_of = np.arange(len(rows)) // (1 + len(rows) // MAX_BINS)
-        start, length = seconds(waits["time"][rows]), seconds(waits["duration"][rows])
-        total = int(occurrences[rows].sum())
-        sums = timing.Sums(occurrences[rows], ends[rows]) if total > len(rows) else None
-        part = timing.digest_waits(source, timer, start, length, bin_of, {}, rows, sums)
-        part.slow["nth"] = part.slow["nth"] + counts.get(timer, 0)
-        depth = waits["depth"][rows].min(initial=0xFFFF)
-        part.bins["depth"] = np.full(len(part.bins["end"]), depth)
-        counts[timer] = counts.get(timer, 0) + total
-        parts.append(part)
-    joined = timing.Waits.joined(parts)
+    waits = sorted_by({**waits, "end": timing.ends_of(waits)}, "timer")
+    first, last = bounds(begins_group(waits["timer"]))
+    timers, occurrences = waits["timer"][first], timing.occurrences_in(waits)
+    sizes = dict(zip(timers.tolist(), (last - first + 1).tolist(), strict=True))
+    start, length = seconds(waits["time"]), seconds(waits["duration"])
+    sums = timing.Sums(occurrences, waits["end"])
+    joined = timing.digest_waits(source, sizes, start, length, _bin_of(first, last), sums)
+    del joined.slow["row"]
+    earlier = np.array([counts.get(timer, 0) for timer in sizes], np.int64)
+    joined.slow["nth"] += earlier[np.searchsorted(timers, joined.slow["timer"])]
+    depths = reduce_groups(np.minimum, waits["depth"], first)
+    joined.bins["depth"] = depths[np.searchsorted(timers, joined.bins["timer"])]
+    so_far = earlier + reduce_groups(np.add, occurrences, first)
+    counts = {timing.GC: 0, **counts, **dict(zip(sizes, so_far.tolist(), strict=True))}
     totals = {"timer": np.array(list(counts)), "count": np.array(list(counts.values()))}
     return {
         digests.PHASE_BINS: joined.bins,
@@ -52,14 +51,19 @@ def digest_signals(signals: Columns, source: int, before: Digest | None) -> Dige
     }
 
 
+def _bin_of(first: Array, last: Array) -> Array:
+    """Returns each row's bin within its group."""
+    sizes = last - first + 1
+    nth = np.arange(sizes.sum()) - np.repeat(first, sizes)
+    bins: Array = nth // np.repeat(1 + (last - first) // MAX_BINS, sizes)
+    return bins
+
+
 def _metrics(rows: Columns) -> Digest:
     names, time, value = rows["name"].astype(np.int64), seconds(rows["time"]), rows["value"]
     begins = begins_group(names)
-    first, last = bounds(begins)
-    nth = np.arange(len(names)) - np.repeat(first, last - first + 1)
-    size = np.repeat(1 + (last - first) // MAX_BINS, last - first + 1)
     finite = np.where(np.isfinite(value), value, np.nan)
-    first, last = bounds(begins_group(names, nth // size))
+    first, last = bounds(begins_group(names, _bin_of(*bounds(begins))))
     bad_first, bad_last = runs(np.isnan(finite), begins)
     return {
         digests.METRIC_BINS: {

@@ -9,7 +9,7 @@ import numpy as np
 from stepscope.rules import PHASE_SUM_SECONDS
 from stepscope.store import schema
 from stepscope.store.schema import Array, Columns
-from stepscope_app.data.grouping import begins_group, bounds, concatenate, reduce_groups
+from stepscope_app.data.grouping import begins_group, bounds, reduce_groups
 
 # Where time is spent. A phase's timer is the id of its name.
 STEP, RESET, RENDER, GAP = 0, 1, 2, 3
@@ -39,10 +39,6 @@ class Waits(NamedTuple):
     bins: Columns
     histogram: Columns
     slow: Columns
-
-    @classmethod
-    def joined(cls, parts: list[Waits]) -> Waits:
-        return cls(*(concatenate(list(same)) for same in zip(*parts, strict=True)))
 
 
 def is_phase(timer_name: str) -> bool:
@@ -92,23 +88,29 @@ class Sums(NamedTuple):
 
 def digest_waits(
     source: int,
-    timer: int,
+    sizes: dict[int, int],
     start: Array,
     length: Array,
     bin_of: Array,
-    facts: Columns,
-    rows: Array,
     sums: Sums | None = None,
 ) -> Waits:
-    """Sums up one timer's waits. A slow wait `i` is kept with each `facts[name][rows[i]]`."""
-    totals = length
+    """Sums up waits that are grouped by timer. `sizes` has each timer's number of rows, in order.
+
+    A slow wait's `row` is its place in these arrays, and `nth` counts from its timer's first here.
+    """
+    timers, rows = (np.fromiter(one, np.int64, len(sizes)) for one in (sizes, sizes.values()))
+    timers, rows = timers[rows > 0], rows[rows > 0]
+    offsets, totals = np.cumsum(rows) - rows, length
     if sums is not None:
         length = totals / sums.counts
     octaves = np.log2(np.maximum(length, MIN_SECONDS) / MIN_SECONDS)
-    first, last = bounds(begins_group(bin_of))
+    begins = begins_group(bin_of)
+    begins[offsets] = True
+    first, last = bounds(begins)
     count = last - first + 1 if sums is None else reduce_groups(np.add, sums.counts, first)
     weighted = octaves if sums is None else octaves * sums.counts
     bins = {
+        "timer": timers[np.searchsorted(offsets, first, "right") - 1],
         "start": start[first],
         "end": start[last] + length[last] if sums is None else sums.ends[last],
         "count": count,
@@ -118,22 +120,42 @@ def digest_waits(
         # The geometric mean, which a few spikes hardly move.
         "typical": MIN_SECONDS * 2 ** (reduce_groups(np.add, weighted, first) / count),
     }
-    buckets = (octaves * BUCKETS_PER_OCTAVE).astype(np.intp)
-    counts = np.bincount(buckets, None if sums is None else sums.counts).astype(np.int64)
+    cells = (octaves * BUCKETS_PER_OCTAVE).astype(np.intp)
+    width = int(cells.max(initial=0)) + 1
+    cells += np.repeat(np.arange(len(timers)) * width, rows)
+    counts = np.bincount(cells, None if sums is None else sums.counts)
     filled = np.flatnonzero(counts)
-    histogram = {"bucket": filled, "count": counts[filled]}
-    median = bucket_seconds(np.searchsorted(np.cumsum(counts), [counts.sum() / 2])).item()
-    threshold = min(max(MIN_SLOW_SECONDS, SLOW_FACTOR * median), LONG_SECONDS)
-    slow = np.flatnonzero(length >= threshold)
+    group, bucket = np.divmod(filled, width)
+    histogram = {"timer": timers[group], "bucket": bucket, "count": counts[filled].astype(np.int64)}
+    medians = medians_by(histogram, begins_group(group))
+    thresholds = np.clip(SLOW_FACTOR * medians, MIN_SLOW_SECONDS, LONG_SECONDS)
+    slow = np.flatnonzero(length >= thresholds.min(initial=LONG_SECONDS))
+    group = np.searchsorted(offsets, slow, "right") - 1
+    is_slow = (length[slow] >= thresholds[group]) & (sums is None or sums.counts[slow] == 1)
+    slow, group = _longest_of_each(slow[is_slow], group[is_slow], length)
+    nth = slow - offsets[group]
     if sums is not None:
-        slow = slow[sums.counts[slow] == 1]
-    if len(slow) > MAX_SLOW_ROWS:
-        slow = np.sort(slow[np.argpartition(length[slow], -MAX_SLOW_ROWS)[-MAX_SLOW_ROWS:]])
-    nth = slow if sums is None else np.cumsum(sums.counts)[slow] - 1
-    slow_rows = {"start": start[slow], "seconds": length[slow], "nth": nth}
-    slow_rows.update({name: values[rows[slow]] for name, values in facts.items()})
-    parts = Waits(bins, histogram, slow_rows)
+        earlier = np.cumsum(sums.counts) - sums.counts
+        nth = earlier[slow] - earlier[offsets[group]]
+    slow_rows = {"timer": timers[group], "start": start[slow], "seconds": length[slow]}
+    parts = Waits(bins, histogram, {**slow_rows, "nth": nth, "row": slow})
     for part in parts:
-        size = len(next(iter(part.values())))
-        part.update(source=np.full(size, source, np.int64), timer=np.full(size, timer, np.int64))
+        part["source"] = np.full(len(part["timer"]), source, np.int64)
     return parts
+
+
+def medians_by(histogram: Columns, begins: Array) -> Array:
+    """Returns the median seconds of each group of a histogram's rows, which rise by bucket."""
+    first, last = bounds(begins)
+    so_far = np.cumsum(histogram["count"])
+    middles = (so_far[first] - histogram["count"][first] + so_far[last]) / 2
+    return bucket_seconds(histogram["bucket"][np.searchsorted(so_far, middles)])
+
+
+def _longest_of_each(rows: Array, group: Array, length: Array) -> tuple[Array, Array]:
+    """Returns the rows, and their groups, without those past each group's MAX_SLOW_ROWS longest."""
+    if len(rows) <= MAX_SLOW_ROWS:
+        return rows, group
+    order = np.lexsort((-length[rows], group))
+    kept = np.sort(order[np.arange(len(rows)) - np.searchsorted(group, group) < MAX_SLOW_ROWS])
+    return rows[kept], group[kept]

@@ -63,8 +63,12 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
 def _slower_waits(data: RunData, limits: Limits) -> Iterator[Finding]:
     bins = time_split.wait_bins(data)
     found: dict[str, list[_Change]] = {}
-    for (source, timer), rows in bins[bins["timer"] != timing.GC].groupby(["source", "timer"]):
-        if rows["count"].sum() >= limits.fewest_waits and len(rows) >= trends.PACE_BLOCKS // 2:
+    series = bins.groupby(["source", "timer"])
+    may_be_slower = series["count"].transform("sum") >= limits.fewest_waits
+    may_be_slower &= series["typical"].transform("max") >= limits.shortest
+    may_be_slower &= bins["timer"] != timing.GC
+    for (source, timer), rows in bins[may_be_slower].groupby(["source", "timer"]):
+        if len(rows) >= trends.PACE_BLOCKS // 2:
             change = _change(data, source, timer, rows, limits)
             if change is not None:
                 found.setdefault(data.timer_name(timer), []).append(change)

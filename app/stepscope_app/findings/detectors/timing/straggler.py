@@ -10,9 +10,10 @@ import numpy as np
 
 from stepscope import words
 from stepscope.runinfo.streams import Stream
-from stepscope_app.data import digests, time_split
+from stepscope_app.data import digests
 from stepscope_app.data.contents import Has
 from stepscope_app.data.digests import timing
+from stepscope_app.data.grouping import begins_group
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import phrases
 from stepscope_app.findings.common.kind import Kind, needs
@@ -39,10 +40,12 @@ class Limits:
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     for medians in _peer_groups(data, limits):
         slow = {}
-        for stream, median in medians.items():
-            peers = (peer for peer in medians if peer is not stream and peer.overlaps(stream))
-            others = [medians[peer] for peer in peers]
-            usual = float(np.median(others)) if others else np.inf
+        facts = [(one.opened, one.closed or np.inf, median) for one, median in medians.items()]
+        opened, closed, seconds = np.array(facts).T
+        for index, (stream, median) in enumerate(medians.items()):
+            is_peer = np.maximum(opened, opened[index]) < np.minimum(closed, closed[index])
+            is_peer[index] = False
+            usual = float(np.median(seconds[is_peer])) if is_peer.any() else np.inf
             if median >= max(limits.factor * usual, usual + limits.seconds):
                 slow[stream] = median, usual
         if slow:
@@ -54,11 +57,15 @@ def _peer_groups(data: RunData, limits: Limits) -> list[dict[Stream, float]]:
     groups: dict[tuple[str, bool, bool], dict[Stream, float]] = {}
     for hidden in (False, True):
         histogram = data.table(digests.CALL_HISTOGRAM, hidden=hidden)
-        for source, rows in histogram[histogram["timer"] == timing.STEP].groupby("source"):
+        steps = histogram[histogram["timer"] == timing.STEP].sort_values(["source", "bucket"])
+        steps = steps[steps.groupby("source")["count"].transform("sum") >= limits.fewest_steps]
+        rows = {name: steps[name].to_numpy() for name in steps}
+        begins = begins_group(rows["source"])
+        medians = timing.medians_by(rows, begins).tolist()
+        for source, median in zip(rows["source"][begins].tolist(), medians, strict=True):
             stream = data.stream(source)
-            if rows["count"].sum() >= limits.fewest_steps:
-                group = _group_name(stream.shown_as or stream), hidden, stream.member is None
-                groups.setdefault(group, {})[stream] = time_split.quantile(rows, 0.5)
+            group = _group_name(stream.shown_as or stream), hidden, stream.member is None
+            groups.setdefault(group, {})[stream] = median
     return list(groups.values())
 
 
