@@ -58,12 +58,13 @@ TRAIN = """
     worker = multiprocessing.get_context("fork").Process(target=balance)
     worker.start()
     env = stepscope.watch(SceneEnv(100, tamper, 16), "camera")
-    for episode in range(500):
+    for episode in range(1200):
+        if episode == 500:  # However busy the machine is, a long healthy stretch follows.
+            worker.join()
         env.reset(seed=episode)
         for step in range(100):
             env.step(step % 2)
             stepscope.log(loss=float(step % 7))
-    worker.join()
 """
 
 

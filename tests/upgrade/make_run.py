@@ -1,4 +1,4 @@
-"""Makes a tiny run with nothing of this machine in it: `make_run.py recorded|imported FOLDER`.
+"""Makes a tiny run with nothing of this machine in it: `make_run.py recorded|imported|thinned FOLDER`.
 
 The committed runs stand for what users have on their disks. Never make one again; add a new one
 when the format grows. PYTHONPATH must hold `tests`, by its full path. For `format-1/recorded` it
@@ -18,6 +18,7 @@ import numpy as np
 from PIL import Image
 
 import stepscope
+from stepscope_app import thinning
 from support import wait_for
 
 TRAIN = """\
@@ -82,6 +83,20 @@ worker = multiprocessing.get_context("fork").Process(
 worker.start()
 worker.join()
 """
+LONG_TRAIN = (
+    TRAIN.partition("stepscope.start(")[0]
+    + """\
+from stepscope.store import writer
+writer.MAX_SEGMENT_BYTES, os.environ["STEPSCOPE_MAX_MB"] = 100_000, "1000"
+stepscope.start("thinned")
+env = stepscope.watch(Camera(0, go_black), "camera")
+for episode in range(250):
+    env.reset()
+    while not env.step(0)[2]:
+        stepscope.log(loss=episode)
+        time.sleep(0.001)
+"""
+)
 LOG = """\
 2024-05-01T12:00:00Z training begins
 2024-05-01T12:00:45Z saving the model
@@ -106,6 +121,18 @@ def record(work):
         (sealed,) = run.rglob(f"{live.stem}.*.parquet")
         shutil.copy(live, sealed.with_name(live.name))
         sealed.unlink()
+    return run
+
+
+def record_and_thin(work):
+    (work / "train.py").write_text(LONG_TRAIN)
+    env = {"PYTHONPATH": os.environ.get("PYTHONPATH", ""), "USER": "someone"}
+    env |= {"STEPSCOPE_DIR": "store", "STEPSCOPE_HOST": "node", "STEPSCOPE_EVIDENCE_MB": "0.01"}
+    subprocess.run([sys.executable, "train.py"], cwd=work, env=env, check=True)
+    (run,) = work.glob("store/[!.]*")
+    wait_for(lambda: not list(run.rglob("*-0000??.npy")))
+    thinning.MARGIN_STEPS, thinning.MAX_SUMS_SHARE = 50, 10
+    thinning.thin(run, 10**9)
     return run
 
 
@@ -150,5 +177,6 @@ def scrub(run, work):
 if __name__ == "__main__":
     kind, target = sys.argv[1:]
     with tempfile.TemporaryDirectory() as folder:
-        made = {"recorded": record, "imported": import_files}[kind](Path(folder))
+        makers = {"recorded": record, "imported": import_files, "thinned": record_and_thin}
+        made = makers[kind](Path(folder))
         scrub(Path(shutil.copytree(made, target)), folder)
