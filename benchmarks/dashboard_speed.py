@@ -37,7 +37,7 @@ SHORT, LONG = 10_000, 10_000_000
 RUNS_IN_A_STORE = 500
 PARTS = "first", "long", "reloads", "live", "zooms", "updates", "listing"
 STEPS_PER_SECOND = 25_000  # of the synthetic run
-LIVE_SECONDS = 60
+SETTLING_SECONDS, LIVE_SECONDS = 10, 60
 RELOADS, RELOAD_ROUNDS = 22, 3
 # Bokeh keeps a closed page's session for up to 32 s, and Panel collects it 5 s later.
 SESSION_EXPIRY_SECONDS = 45
@@ -230,8 +230,9 @@ def watching(store, checkout):
         for name, path in names.items():
             servers[name], address = stack.enter_context(stepscope_serve(store, path))
             pages[name] = new_page(browser)
-            paint(pages[name], address)
-            wait_for_tab(pages[name])
+            pages[name].goto(address)
+            pages[name].locator("canvas").first.wait_for()  # Other versions have other markup.
+        time.sleep(SETTLING_SECONDS)
 
         def add_a_second(**options):
             run.add(STEPS_PER_SECOND, **options)
@@ -243,13 +244,13 @@ def watching(store, checkout):
         while (elapsed := time.monotonic() - began) < LIVE_SECONDS:
             add_a_second()
             for name, page in pages.items():
-                figures[name].add(page.locator(".figures").inner_text())
+                figures[name].add(page.locator(".verdict").last.inner_text())
         used = {name: sum(one.cpu_times()[:2]) - before[name] for name, one in servers.items()}
         began, delays = time.monotonic(), {}
         add_a_second(slow_step=run.steps + 1)
         while len(delays) < len(names):
             for name, page in pages.items():
-                if page.locator(".finding-card").count():
+                if "No fault" not in page.locator(".verdict").last.inner_text():
                     delays.setdefault(name, time.monotonic() - began)
             add_a_second()
     for name in names:
