@@ -249,8 +249,9 @@ def watching(store, checkout):
         began, delays = time.monotonic(), {}
         add_a_second(slow_step=run.steps + 1)
         while len(delays) < len(names):
+            assert time.monotonic() - began < LIVE_SECONDS, f"Only these showed it: {delays}"
             for name, page in pages.items():
-                if "No fault" not in page.locator(".verdict").last.inner_text():
+                if page.get_by_text("Latency spike").count():
                     delays.setdefault(name, time.monotonic() - began)
             add_a_second()
     for name in names:

@@ -1,5 +1,6 @@
-"""Makes a tiny run with nothing of this machine in it: `make_run.py recorded|imported|thinned FOLDER`.
+"""Makes a tiny run with nothing of this machine in it: `make_run.py KIND FOLDER`.
 
+KIND is `recorded`, `imported` or `thinned`.
 The committed runs stand for what users have on their disks. Never make one again; add a new one
 when the format grows. PYTHONPATH must hold `tests`, by its full path. For `format-1/recorded` it
 also held the `collectors` and `app` folders of commit 08d1d22.
