@@ -64,7 +64,9 @@ def _write(writer: RunWriter, scans: list[Scan]) -> Json:
     start, end = (state.start, state.end) if math.isfinite(state.start) else (0.0, 0.0)
     # Each count comes from the best source that has it.
     clock = converters[logs.index(leader)].clock if leader else Clock()
-    episodes, steps = sum(one.episodes for one in converters), clock.steps
+    clocks = [clock, *(one.clock for one in converters)]
+    episodes = sum(one.episodes for one in converters)
+    steps = next((one.steps for one in clocks if one.steps is not None), None)
     if steps is None:
         steps = sum(one.episode_steps for one in converters) if episodes else clip_steps
     writer.close(start, end, steps)
@@ -73,7 +75,7 @@ def _write(writer: RunWriter, scans: list[Scan]) -> Json:
         "start": start,
         "end": end,
         "steps": steps,
-        "episodes": episodes or clock.episodes or clips or None,
+        "episodes": episodes or next(filter(None, (one.episodes for one in clocks)), clips or None),
         "iterations": clock.iterations or None,
         "reward": state.reward and state.reward.removeprefix(TUNE_PREFIX),
         "files": files,

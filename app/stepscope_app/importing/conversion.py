@@ -13,7 +13,7 @@ from stepscope.store.layout import Json
 from stepscope_app.importing.common import entries
 from stepscope_app.importing.common.clock import MAX_SECONDS, Clock, Iteration
 from stepscope_app.importing.common.frameworks import TUNE_PREFIX
-from stepscope_app.importing.common.writer import Rows, RunWriter, nanoseconds
+from stepscope_app.importing.common.writer import EVALUATED, Rows, RunWriter, nanoseconds
 from stepscope_app.importing.failure_events import FailureWriter
 from stepscope_app.importing.scan import Scan
 
@@ -85,6 +85,11 @@ class Converter:
                         self._first_skipped.append(entry)
                 case entries.Note():
                     self._writer.notes.append(entry.text)
+                case entries.Unread():
+                    self._writer.notes.append(
+                        f"Not understood in {self._scan.source.name}: {entry.lines}. They are kept"
+                        " as text, and their numbers are not checked."
+                    )
         self._failures.write()
         self._writer.main.flush()
         if self._skipped:
@@ -133,7 +138,8 @@ class Converter:
         if not self._recent:
             self._position, self._rows = self._position + 1, self._rows + 1
         moment: float | None = self._now
-        if iteration is not None:
+        # A program that reports on a timer goes on doing so after its workers have died.
+        if iteration is not None and (iteration.steps != 0 or iteration.is_restart):
             self._failures.mark_survived(iteration.is_restart)
         if self._is_leader and iteration is not None:
             self._iteration(iteration, row, self._now)
@@ -163,6 +169,7 @@ class Converter:
         first, last = nanoseconds(start), nanoseconds(start) + nanoseconds(seconds or 0.0)
         flags = schema.NO_DURATION if seconds is None else 0
         flags |= schema.RESTART if iteration.is_restart else 0
+        flags |= EVALUATED if iteration.has_evaluation else 0
         steps = math.nan if iteration.steps is None else iteration.steps
         self._iterations.append(first, last, steps, iteration.number, flags, b"", schema.ROW)
         if iteration.is_restart:

@@ -106,7 +106,8 @@ def _refusal(source: Source, found: Scan | None) -> str:
     if source.head.startswith(_COMPRESSED):
         return "it is compressed. Unpack it first."
     if found is None or found.is_console:
-        return f"its format is unknown. {formats.known_formats()}"
+        unread = f" Not understood: {found.unread}." if found and found.unread else ""
+        return f"its format is unknown.{unread} {formats.known_formats()}"
     if found.first_skipped is None:
         return "it has no rows yet. Import it when the program has logged some."
     line, reason = found.first_skipped

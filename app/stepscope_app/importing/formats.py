@@ -8,6 +8,7 @@ from types import ModuleType
 from stepscope import words
 from stepscope_app.importing.common import frameworks
 from stepscope_app.importing.common.source import Source
+from stepscope_app.importing.readers.console import line_formats
 
 # Each has `NAME`, `DESCRIPTION`, `recognises(source)` and `read(source)`, which yields entries;
 # only the video reader writes its frames itself. The first that recognises a file reads it.
@@ -22,5 +23,6 @@ def reader_of(source: Source) -> ModuleType | None:
 def known_formats() -> str:
     """Returns sentences that list the formats, for an error message."""
     descriptions = "; ".join(one.DESCRIPTION for one in reversed(_MODULES))
-    names = words.listing([one.name for one in frameworks.load()], max_items=100)
-    return f"The known formats are: {descriptions}. Tables may be those of {names}."
+    known = [*frameworks.load(), *(one.framework for one in line_formats.load())]
+    names = words.listing(list(dict.fromkeys(one.name for one in known)), max_items=100)
+    return f"The known formats are: {descriptions}. Tables and reports may be those of {names}."

@@ -19,6 +19,7 @@ class Scan:
         self.is_console, self.is_video = reader is console, reader is video
         self.has_content = self.is_video
         self.first_skipped: entries.Skipped | None = None
+        self.unread: str | None = None
         self.framework: str | None = None
         self.episodes, clock = 0, Clock()
         for entry in () if self.is_video else reader.read(source):
@@ -35,6 +36,8 @@ class Scan:
                 clock.start(entry.timestamp)
             elif isinstance(entry, entries.Skipped):
                 self.first_skipped = self.first_skipped or entry
+            elif isinstance(entry, entries.Unread):
+                self.unread = entry.lines
             self.has_content |= isinstance(entry, entries.Row | entries.Episode | entries.Failure)
             if is_alone and self.has_content and clock.origin is not None:
                 break

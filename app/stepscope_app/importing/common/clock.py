@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from stepscope_app.importing.common import frameworks
+from stepscope_app.importing.common.counter import Counter
 from stepscope_app.importing.common.entries import Row
 from stepscope_app.importing.common.writer import MAX_TIMESTAMP
 
@@ -20,6 +22,7 @@ class Iteration(NamedTuple):
     seconds: float | None
     steps: int | None
     is_restart: bool
+    has_evaluation: bool
 
 
 class Clock:
@@ -30,14 +33,23 @@ class Clock:
         self.origin: float | None = None  # the true one, known from the first timestamp
         self.is_timed = False
         self.iterations = 0
-        self.steps: int | None = None
-        self.episodes: int | None = None
         self._assumed_origin = origin
         self._base: float | None = origin  # when the elapsed time was 0
         self._elapsed: float | None = None
         self._counters: dict[str, float] = {}
-        self._first_steps: float | None = None
+        self._steps, self._episodes = Counter(), Counter()  # as iterations give them
+        self._other_steps, self._returns = Counter(), 0  # as the rows of single episodes do
+        self._has_evaluated = False  # since the last iteration
         self._iteration_began: float | None = None
+
+    @property
+    def steps(self) -> int | None:
+        totals = (self._steps.total, self._other_steps.total)
+        return max((one for one in totals if one is not None), default=None)
+
+    @property
+    def episodes(self) -> int | None:
+        return self._episodes.total or self._returns or None
 
     def set_time(self, timestamp: float | None, spent: float = 0.0) -> None:
         """Moves to a timestamp. `spent` is how long the run is known to have lasted by then."""
@@ -69,16 +81,37 @@ class Clock:
         roles = {role: value for role, value in roles.items() if 0 <= value < MAX_COUNT}
         if row.steps is not None and row.steps >= 0:
             roles.setdefault("steps", row.steps)
+        if evaluated := frameworks.of_evaluation(*row.values):
+            self._has_evaluated |= any(math.isfinite(row.values[name]) for name in evaluated)
         if not row.is_iteration:
             self.set_time(row.timestamp)
+            self._add_episode(row, roles)
             return None
-        is_restart = goes_back(self._counters, roles, ("iteration", "restarts", "steps", "elapsed"))
+        is_restart = self._is_restart(roles)
+        steps = self._count(roles, is_restart)
+        if steps and roles.get("rate"):
+            roles.setdefault("duration", steps / roles["rate"])
         seconds = self._move(roles, roles.get("timestamp", row.timestamp), is_restart)
-        steps = self._count_steps(roles)
         self.iterations += 1
-        self.episodes = int(roles["episodes"]) if "episodes" in roles else self.episodes
         self._counters |= roles
-        return Iteration(int(roles.get("iteration", self.iterations)), seconds, steps, is_restart)
+        has_evaluation, self._has_evaluated = self._has_evaluated, False
+        number = int(roles.get("iteration", self.iterations))
+        return Iteration(number, seconds, steps, is_restart, has_evaluation)
+
+    def _add_episode(self, row: Row, roles: dict[str, float]) -> None:
+        is_episode = bool(row.framework and row.framework.column("episode_return", row.values))
+        self._returns += is_episode
+        # An evaluation may be logged against another count, so it counts only if nothing else does.
+        if "steps" in roles and (is_episode or not (self._steps.total or row.steps)):
+            self._other_steps.add(roles["steps"])
+
+    def _is_restart(self, roles: dict[str, float]) -> bool:
+        before = self._counters
+        # Many short calls of learn(), each with a first iteration and no more.
+        is_first_again = roles.get("iteration") == before.get("iteration") == 1
+        return (is_first_again and "duration" not in roles) or goes_back(
+            before, roles, ("iteration", "restarts", "steps", "episodes", "elapsed")
+        )
 
     def _move(
         self, roles: dict[str, float], timestamp: float | None, is_restart: bool
@@ -106,21 +139,19 @@ class Clock:
             self.now, self.is_timed = min(self.now + seconds, MAX_TIMESTAMP), True
         return seconds
 
-    def _count_steps(self, roles: dict[str, float]) -> int | None:
-        steps = roles.get("new_steps")
-        if steps is None and "steps" in roles:
-            count, before = roles["steps"], self._counters.get("steps")
-            if before is None:
-                # In an excerpt, the first count also holds the iterations before it.
-                self._first_steps, self.steps = count, int(count)
-                return int(count) if roles.get("iteration", 1) <= 1 else None
-            if count >= before:
-                steps = count - before
-            elif count <= 2 * (self._first_steps or 0):  # Not from a checkpoint, but afresh.
-                steps = count
-        if steps is not None:
-            self.steps = (self.steps or 0) + int(steps)
-        return None if steps is None else int(steps)
+    def _count(self, roles: dict[str, float], is_restart: bool) -> int | None:
+        """Adds to the totals, and returns the iteration's own steps."""
+        is_first = roles.get("iteration", 1) <= 1
+        is_afresh = False
+        if "episodes" in roles:
+            has_fallen = is_restart and roles["episodes"] < self._counters.get("episodes", 0)
+            added = self._episodes.add(roles["episodes"], is_first, has_fallen)
+            is_afresh = has_fallen and added == roles["episodes"]
+        if "new_steps" in roles:
+            return self._steps.add((self._steps.total or 0) + roles["new_steps"])
+        if "steps" in roles:
+            return self._steps.add(roles["steps"], is_first, is_restart, is_afresh)
+        return None
 
 
 def goes_back(before: dict[str, float], now: dict[str, float], counters: tuple[str, ...]) -> bool:

@@ -69,4 +69,10 @@ class Note(NamedTuple):
     text: str
 
 
-Entry = Line | Row | Episode | Start | Failure | Skipped | Note
+class Unread(NamedTuple):
+    """Lines that tell of progress in an unknown wording, counted and quoted in a phrase."""
+
+    lines: str
+
+
+Entry = Line | Row | Episode | Start | Failure | Skipped | Note | Unread

@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 # Ray Tune puts this before each name in its TensorBoard files.
 TUNE_PREFIX = "ray/tune/"
 # RLlib's settings, and its lists of recent episodes.
 NOT_MEASURED = ("config/", "hist_stats/")
 # Plain words that any table may have. By themselves they name no framework.
-_COMMON = frozenset({"time", "iteration", "epoch", "timestamp", "fps"})
+_COMMON = frozenset({"time", "iteration", "epoch", "timestamp", "fps", "step"})
+# A row with one of these roles ends an iteration.
+PACE_ROLES = frozenset({"iteration", "elapsed", "duration", "marker"})
+_EVALUATION = re.compile(r"(?:^|/)(?:eval|evaluation|test)[/_]", re.IGNORECASE)
+_FLAGS = ("has_averaged_parts", "has_other_step", "is_boxed")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +31,8 @@ class Framework:
     roles: dict[str, tuple[str, ...]]
     parts: dict[str, tuple[str, ...]]
     has_averaged_parts: bool
+    has_other_step: bool
+    is_boxed: bool
 
     @functools.cached_property
     def columns(self) -> frozenset[str]:
@@ -38,6 +46,10 @@ class Framework:
         """Returns the finite value of each role that the row has."""
         found = _columns(self, tuple(values), False)
         return {role: values[name] for role, name in found if math.isfinite(values[name])}
+
+    def ends_iteration(self, values: Mapping[str, float]) -> bool:
+        """Returns whether a file's row is an iteration's, and no episode's or evaluation's."""
+        return _ends_iteration(self, tuple(values))
 
     def seconds_of_parts(self, values: Mapping[str, float]) -> dict[str, float]:
         return {
@@ -63,6 +75,19 @@ def identify(*names: str) -> Framework | None:
 
 
 @functools.lru_cache(maxsize=256)
+def of_evaluation(*names: str) -> list[str]:
+    """Returns those of the names that an evaluation logs."""
+    return list(filter(_EVALUATION.search, names))
+
+
+@functools.lru_cache(maxsize=256)
+def _ends_iteration(framework: Framework, names: tuple[str, ...]) -> bool:
+    roles, evaluated = dict(_columns(framework, names, False)), of_evaluation(*names)
+    is_evaluation = bool(evaluated) and roles.get("reward", evaluated[0]) in evaluated
+    return bool(PACE_ROLES & roles.keys()) or not ("episode_return" in roles or is_evaluation)
+
+
+@functools.lru_cache(maxsize=256)
 def _columns(framework: Framework, names: tuple[str, ...], of_parts: bool) -> list[tuple[str, str]]:
     wanted = framework.parts if of_parts else framework.roles
     return [(role, name) for role in wanted if (name := _first_present(wanted[role], names))]
@@ -74,13 +99,15 @@ def _first_present(spellings: tuple[str, ...], names: tuple[str, ...]) -> str | 
     return next((own[one] for one in spellings if one in own), None)
 
 
-@functools.cache
-def load() -> list[Framework]:
+def from_table(name: str, table: dict[str, Any]) -> Framework:
     def spellings(table: dict[str, list[str]]) -> dict[str, tuple[str, ...]]:
         return {role: tuple(map(normalise, names)) for role, names in table.items()}
 
-    found = []
-    for name, table in tomllib.loads(Path(__file__).with_suffix(".toml").read_text()).items():
-        parts, is_averaged = table.pop("parts", {}), table.pop("has_averaged_parts", False)
-        found.append(Framework(name, spellings(table), spellings(parts), is_averaged))
-    return found
+    parts, flags = table.pop("parts", {}), [table.pop(flag, False) for flag in _FLAGS]
+    return Framework(name, spellings(table), spellings(parts), *flags)
+
+
+@functools.cache
+def load() -> list[Framework]:
+    tables = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
+    return [from_table(name, table) for name, table in tables.items()]

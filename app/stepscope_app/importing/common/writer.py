@@ -17,6 +17,7 @@ from stepscope.store.writer import new_source
 
 HOST_NAME = "imported"
 ROWS_PER_SEGMENT = 20_000
+EVALUATED = 2  # a flag of `iterations`: an evaluation was logged in it
 MAX_TIMESTAMP = 4e9  # Unix seconds, in 2096. Later ones are garbage.
 
 

@@ -11,29 +11,32 @@ from stepscope_app.importing.common.entries import Entry, Row, Skipped
 from stepscope_app.importing.common.source import LINE_ENDS, Source
 
 NAME = "JSON lines"
-DESCRIPTION = "result.json and progress.json"
+DESCRIPTION = "result.json, progress.json and metrics.jsonl"
 
 SAMPLED_LINES = 5
 MAX_DEPTH = 8
 
 
 def recognises(source: Source) -> bool:
-    lines = source.first_lines(SAMPLED_LINES)
-    return any(frameworks.identify(*_values(line)) for line in lines)
+    return _framework(source) is not None
 
 
 def read(source: Source) -> Iterator[Entry]:
-    framework = None
+    framework = _framework(source)
     for number, line in enumerate(source.lines(), 1):
         if line.strip():
             values = _values(line)
-            framework = framework or frameworks.identify(*values)
             if values and framework:
-                yield Row(values, framework)
+                yield Row(values, framework, is_iteration=framework.ends_iteration(values))
             elif line.endswith(LINE_ENDS):
                 yield Skipped(number, "it is no JSON object with numbers")
             else:
                 yield Skipped(number, "it is cut short")
+
+
+def _framework(source: Source) -> frameworks.Framework | None:
+    lines = source.first_lines(SAMPLED_LINES)
+    return frameworks.identify(*{name: None for line in lines for name in _values(line)})
 
 
 def _values(line: str) -> dict[str, float]:

@@ -26,7 +26,6 @@ MAX_EPISODE_STEPS = 2**32 - 1  # What a row can hold.
 _DELIMITERS = ",;\t|"
 _MONITOR_COLUMNS = ("r", "l", "t")
 _START = re.compile(r"t_start\W+(\d+(?:[.,]\d+)?)", re.IGNORECASE)
-_COMMENT = re.compile(r"\s*#(?![A-Z/0]+[!?]|N/A)")  # and not a spreadsheet's #DIV/0!
 _NO_VALUE = frozenset({"", "na", "n/a", "#n/a", "null", "none", "-"})
 
 
@@ -44,15 +43,18 @@ def read(source: Source) -> Iterator[Entry]:
     mark = _decimal_mark(source, delimiter)
     header: _Header | None = None
     previous: Row | Episode | None = None
-    missing = 0
+    missing, numeric_firsts = 0, 0
     for line, cells, is_whole in _records(source, delimiter):
         values = [numbers.to_number(cell, mark) for cell in cells]
-        if _COMMENT.match(cells[0]) or header is None:
+        is_marked = cells[0].startswith("#")
+        if header is None or (is_marked and _is_comment(header, cells, values)):
             if start := _START.search(delimiter.join(cells)):
                 yield Start(float(start[1].replace(",", ".")))
             header = _header(cells) or header
         elif values.count(None) == len(values) and (again := _header(cells)):
             header = again
+        elif is_marked and _is_struck(cells[0]) and (numeric_firsts or _is_known(header)):
+            yield Skipped(line, "it begins with #")
         elif problem := _problem(header, cells, values):
             yield Skipped(line, problem if is_whole else "it is cut short")
         elif (entry := _entry(header, values)) is None:
@@ -61,7 +63,7 @@ def read(source: Source) -> Iterator[Entry]:
             yield Skipped(line, "it is cut short")
         else:
             missing += sum(value is not None and math.isnan(value) for value in values)
-            previous = entry
+            previous, numeric_firsts = entry, numeric_firsts + (values[0] is not None)
             yield entry
     if missing:
         yield Note(f"{source.name} has {words.count(missing, 'missing value')} (NaN).")
@@ -76,8 +78,29 @@ def _delimiter(source: Source) -> str | None:
     return None
 
 
+def _is_comment(header: _Header, cells: list[str], values: list[float | None]) -> bool:
+    """Returns whether a line that begins with # is words, and not a row."""
+    count = len(values) - values.count(None)
+    is_like_a_row = count > 1 or (count == 1 and len(cells) >= len(header.names))
+    return not is_like_a_row or any(map(_START.search, cells))
+
+
+def _is_known(header: _Header) -> bool:
+    """Returns whether the first column has a meaning. Another may hold labels such as #1."""
+    known = header.framework.columns if header.framework else _MONITOR_COLUMNS
+    return frameworks.normalise(header.names[0]) in known
+
+
+def _is_struck(cell: str) -> bool:
+    """Returns whether a # was put before a row, and is no spreadsheet's #N/A."""
+    return (
+        not (rest := cell.lstrip("# "))
+        or numbers.to_number(rest.replace(",", "."), ".") is not None
+    )
+
+
 def _header(cells: list[str]) -> _Header | None:
-    names = [cell.strip() for cell in cells]
+    names = [cell.strip().lstrip("# ") for cell in cells]
     while names and not names[-1]:
         names.pop()
     if set(_MONITOR_COLUMNS) <= {name.lower() for name in names}:
@@ -133,7 +156,7 @@ def _problem(header: _Header, cells: list[str], values: list[float | None]) -> s
     if values.count(None) == len(values):
         return "it holds no number"
     for name, cell, value in zip(header.names, cells, values, strict=False):
-        is_text = value is None and cell.strip().lower() not in _NO_VALUE
+        is_text = value is None and cell != "" and cell.strip().lower() not in _NO_VALUE
         if is_text and header.framework and frameworks.normalise(name) in header.framework.columns:
             return f"its {name} is {cell[:30]!r}, which is no number"
     return None
@@ -146,7 +169,7 @@ def _entry(header: _Header, values: list[float | None]) -> Row | Episode | None:
         if value is not None and name and not name.startswith(frameworks.NOT_MEASURED)
     }
     if header.framework is not None:
-        return Row(known, header.framework)
+        return Row(known, header.framework, None, header.framework.ends_iteration(known))
     reward, length, elapsed = (known.pop(name, None) for name in _MONITOR_COLUMNS)
     if reward is None or length is None or elapsed is None:
         return None

@@ -36,10 +36,11 @@ def read(source: Source) -> Iterator[Entry]:
     names = list(dict.fromkeys(name for _, _, values in first for name in values))
     framework = frameworks.identify(*names)
     marker = (framework and framework.column("marker", names)) or _evenly_logged(first)
+    # Only of a known framework is it sure that TensorBoard's step counts those of the env.
+    has_steps = framework is not None and not framework.has_other_step
     yield Start(reader.began)
     for step, timestamp, values in itertools.chain(first, groups):
-        # Only of a known framework is it sure that TensorBoard's step counts those of the env.
-        yield Row(values, framework, timestamp, marker in values, step if framework else None)
+        yield Row(values, framework, timestamp, marker in values, step if has_steps else None)
     if reader.unread:
         yield Note(
             f"The last {words.size(reader.unread)} of {source.name} are cut short or damaged, and"

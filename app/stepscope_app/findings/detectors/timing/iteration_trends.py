@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from stepscope_app.data import digests
+from stepscope.store.clocks import ROUNDING_SECONDS
+from stepscope.store.schema import Array
+from stepscope_app.data import digests, imported
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common.trends import PACE_BLOCKS, SLOW_FACTOR, is_gradual
 from stepscope_app.findings.detectors.timing import iterations
@@ -18,6 +20,13 @@ COUNTED_SHARE = 0.9
 # The steps after which off-policy learners usually begin, and the share by which that is missed.
 WARM_UP_STEPS = (1e3, 2e3, 5e3, 1e4, 2e4, 2.5e4, 5e4, 8e4, 1e5)
 WARM_UP_TOLERANCE = 0.03
+# After any other count, a jump is a warm-up's end if the agent had not learnt by then, and it comes
+# within this share of the steps or is this many times slower, as an update is beside a cheap step.
+WARM_UP_SHARE, WARM_UP_FACTOR = 0.4, 10.0
+# Returns had risen if their rank correlation with time is this many standard errors above 0.
+LEARNING_ERRORS = 3.5
+# Reports whose durations differ by less than this factor come on a timer.
+TIMER_FACTOR = 1.1
 
 
 class Slowing(NamedTuple):
@@ -32,9 +41,20 @@ class Slowing(NamedTuple):
 def slowing(data: RunData, series: iterations.Intervals, factor: float) -> Slowing | None:
     """Returns how the intervals have become `factor` times slower, or None if they have not."""
     rows = series.rows
-    rows = rows.assign(seconds=rows["seconds"].mask(rows["is_outlier"], rows["usual"]))
-    has_steps = bool((rows["steps"] > 0).mean() > COUNTED_SHARE)
-    rows = rows[rows["steps"] > 0] if has_steps else rows.assign(steps=1.0)
+    is_unusual = rows["is_outlier"] | rows["has_evaluation"]
+    rows = rows.assign(seconds=rows["seconds"].mask(is_unusual, rows["usual"]))
+    found = _slowing(data, series, rows, factor)
+    if found is not None and found.is_warm_up:  # It must not hide what comes after it.
+        later = _slowing(data, series, found.rows.iloc[1:], factor)
+        return found if later is None else later._replace(is_warm_up=False)
+    return found
+
+
+def _slowing(
+    data: RunData, series: iterations.Intervals, rows: pd.DataFrame, factor: float
+) -> Slowing | None:
+    has_steps = bool((series.rows["steps"] > 0).mean() > COUNTED_SHARE)
+    rows = rows[rows["steps"] > 0] if has_steps else rows.assign(steps=rows["work"])
     if len(rows) < MIN_ITERATIONS:
         return None
     # Sums, since times may be whole seconds and updates fall into some intervals only.
@@ -44,7 +64,8 @@ def slowing(data: RunData, series: iterations.Intervals, factor: float) -> Slowi
     early, late = per_step.iloc[:3].median(), per_step.iloc[-2:].min()
     # Longer episodes take longer, and shorter ones spend more of each step on their reset.
     has_grown = per_interval.iloc[-2:].min() >= SLOW_FACTOR * per_interval.iloc[:3].median()
-    if not (early > 0 and late >= factor * early and has_grown):
+    is_on_timer = series.stream is None and per_interval.max() < TIMER_FACTOR * per_interval.min()
+    if not (early > 0 and late >= factor * early and (has_grown or is_on_timer)):
         return None
     # It begins where the intervals become nearer to the slow pace than to the quick one.
     last_quick = np.flatnonzero(per_step <= SLOW_FACTOR * early).max()
@@ -54,17 +75,39 @@ def slowing(data: RunData, series: iterations.Intervals, factor: float) -> Slowi
     slow = rows.loc[beyond.iloc[::-1].cumsum().idxmax() :]
     lost = float(slow["seconds"].sum() - early * slow["steps"].sum())
     is_sudden = not is_gradual(per_step.to_numpy(), early, late)
-    is_warm_up = is_sudden and _may_begin_learning(data, series, slow)
+    is_warm_up = is_sudden and _may_begin_learning(data, series, slow, late / early)
     return Slowing(slow, early, late, lost, has_steps, is_warm_up)
 
 
-def _may_begin_learning(data: RunData, series: iterations.Intervals, slow: pd.DataFrame) -> bool:
-    """Returns whether learning may begin there: by the first loss, or for episodes by the steps."""
+def _may_begin_learning(
+    data: RunData, series: iterations.Intervals, slow: pd.DataFrame, factor: float
+) -> bool:
+    """Returns whether learning may begin there: by the first loss, or else by the steps before."""
     if series.stream is None:
         logged = data.table(digests.METRIC_BINS).groupby("name")["start"].min()
         losses = logged[["loss" in data.record.names.get(one, "").lower() for one in logged.index]]
-        return bool(losses.min() >= series.rows["end"].loc[max(0, slow.index[0] - 2)])
-    episodes = data.episodes()[data.episodes()["stream"] == series.stream]
-    steps = episodes["length"][episodes["episode"] < slow["number"].iloc[0]].sum()
+        if len(losses):
+            return bool(losses.min() >= series.rows["end"].loc[max(0, slow.index[0] - 2)])
+        table, (_, times, returns) = imported.iterations(data), imported.logged_reward(data)
+        lengths, ends = table["steps"].astype(float), table["end"]
+    else:
+        episodes = data.episodes()[data.episodes()["stream"] == series.stream]
+        lengths, ends = episodes["length"], episodes["end"]
+        times, returns = ends.to_numpy(), episodes["reward"].to_numpy()
+    begin = slow["start"].iloc[0] + ROUNDING_SECONDS
+    steps = lengths[ends <= begin].sum()
     ratios = np.outer([steps, steps * len(data.record.streams)], 1 / np.array(WARM_UP_STEPS))
-    return bool((np.abs(ratios - 1) < WARM_UP_TOLERANCE).any())
+    if series.stream is not None and (np.abs(ratios - 1) < WARM_UP_TOLERANCE).any():
+        return True
+    is_likely = steps <= WARM_UP_SHARE * lengths.sum() or factor >= WARM_UP_FACTOR
+    is_early = 0 < steps <= iterations.MAX_WARM_UP_STEPS
+    return bool(is_likely and is_early and _are_flat(returns[times <= begin]))
+
+
+def _are_flat(returns: Array) -> bool:
+    """Returns whether there are returns, and they show no learning."""
+    ranks = pd.Series(returns).dropna().rank().to_numpy()
+    if len(ranks) < 2 or not ranks.std():
+        return len(ranks) > 0
+    correlation = np.corrcoef(ranks, np.arange(len(ranks)))[0, 1]
+    return bool(correlation * np.sqrt(len(ranks) - 1) < LEARNING_ERRORS)

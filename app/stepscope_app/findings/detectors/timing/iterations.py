@@ -14,6 +14,8 @@ from stepscope_app.data import digests, imported
 from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData, cached_until_refresh
 from stepscope_app.findings.detectors.timing import pauses, periods
+from stepscope_app.importing.common import frameworks
+from stepscope_app.importing.common.writer import EVALUATED
 
 MIN_ITERATIONS = 5
 # An interval is compared with this many around it, so that a slow-down is no row of spikes.
@@ -26,6 +28,13 @@ STALL_RULES = ((10.0, 30.0), (5.0, 300.0))
 MIN_PAUSE_SECONDS = 2.0
 # Share of the period. The learner's update falls into whichever episode is under way.
 PERIOD_TOLERANCE = 0.25
+# If this share of the iterations have an evaluation, it is part of the usual.
+USUAL_EVALUATIONS_SHARE = 0.75
+# Seconds that an evaluation may take, whatever the others took: a better agent plays for longer.
+EVALUATION_SECONDS = 120.0
+# The first update after a warm-up compiles, or trains on the whole buffer. A warm-up has at most
+# this many steps.
+MAX_WARM_UP_STEPS = 200_000
 
 
 class Intervals(NamedTuple):
@@ -33,7 +42,9 @@ class Intervals(NamedTuple):
 
     noun: str  # "iteration" or "episode"
     stream: int | None
-    rows: pd.DataFrame  # number, start, end, seconds, steps, usual, is_outlier, is_stall
+    # number, start, end, seconds, steps, has_evaluation, usual, is_outlier, is_stall; and `work`,
+    # the size against the first ones where no steps are given
+    rows: pd.DataFrame
 
     def name(self, data: RunData, row: Any) -> str:
         is_among_others = self.stream is not None and len(data.record.streams) > 1
@@ -80,10 +91,46 @@ def _of_iterations(data: RunData) -> Iterator[Intervals]:
     seconds = table["duration"].mask(since_last - table["duration"] > MIN_PAUSE_SECONDS, since_last)
     rows = pd.DataFrame({"number": table["iteration"], "end": table["end"], "seconds": seconds})
     rows = rows.assign(start=table["end"] - seconds, steps=table["steps"].astype(float))
+    evaluated = data.digest(digests.ITERATIONS)["flags"] & EVALUATED != 0
+    is_usual = evaluated.sum() >= USUAL_EVALUATIONS_SHARE * len(evaluated)
+    rows = rows.assign(has_evaluation=evaluated & (not is_usual), work=_work(data, rows))
     # The first of each start loads and compiles, or comes before any update.
-    rows = rows[~table["is_restart"] & seconds.notna() & (table.index > 0)]
+    is_first = table["is_restart"] | (table.index == 0)
+    rows = _without_idle(rows.assign(is_first=is_first)[seconds.notna() | is_first])
+    rows = rows[~rows["is_first"]]
     if len(rows) >= MIN_ITERATIONS:
         yield Intervals("iteration", None, rows)
+
+
+def _without_idle(rows: pd.DataFrame) -> pd.DataFrame:
+    """Joins reports of no new step to the next: some programs report on a timer, also in a hang."""
+    is_idle = rows["steps"] == 0
+    if not is_idle.any() or not (rows["steps"] > 0).any():
+        return rows
+    joined = rows.groupby((~is_idle.shift(fill_value=False)).cumsum())
+    ways = {"number": "first", "start": "first", "end": "last", "seconds": "sum", "steps": "last"}
+    return joined.agg(ways | {"work": "last", "has_evaluation": "any", "is_first": "any"})
+
+
+def _work(data: RunData, rows: pd.DataFrame) -> pd.Series | float:
+    """Returns each iteration's size against the first ones, by the logged length of episodes."""
+    keys = {name: key for key, name in data.record.names.items()}
+    framework = frameworks.identify(*keys)
+    if framework is None or rows["steps"].notna().any():
+        return 1.0
+    bins = data.table(digests.METRIC_BINS)
+
+    def logged(role: str) -> pd.Series | None:
+        own = bins[bins["name"] == keys.get(framework.column(role, keys) or "")].dropna()
+        own = own.sort_values("end")
+        return pd.Series(np.interp(rows["end"], own["end"], own["high"])) if len(own) else None
+
+    lengths, episodes = logged("episode_length"), logged("episodes")
+    if lengths is None:
+        return 1.0
+    work = lengths if episodes is None else lengths * episodes.diff()
+    work = work.where(work > 0)
+    return (work / work.dropna().head(3).median()).clip(lower=1.0).fillna(1.0)
 
 
 def _of_episodes(data: RunData) -> Iterator[Intervals]:
@@ -94,24 +141,44 @@ def _of_episodes(data: RunData) -> Iterator[Intervals]:
     for stream, rows in table.assign(seconds=table["end"] - table["start"]).groupby("stream"):
         if len(rows) >= MIN_ITERATIONS:
             columns = ["number", "start", "end", "seconds", "steps"]
-            yield Intervals("episode", int(stream), rows[columns])
+            yield Intervals(
+                "episode", int(stream), rows[columns].assign(work=1.0, has_evaluation=False)
+            )
 
 
 def _with_outliers(rows: pd.DataFrame) -> pd.DataFrame:
     rows = rows.reset_index(drop=True)
     seconds, steps = rows["seconds"], rows["steps"].where(rows["steps"] > 0)
     # A long episode may take long, and a short one still has its reset.
-    usual = np.fmax(_local_median(seconds), _local_median(seconds / steps) * steps)
+    size, plain = steps.fillna(rows["work"]), seconds.mask(rows["has_evaluation"])
+    pace = plain / (steps if steps.notna().any() else size)
+    usual = np.fmax(_local_median(plain), _local_median(pace) * size)
     has_whole_seconds = bool((seconds.round(4) % 1 == 0).all())
     usual = usual.fillna(seconds).clip(lower=1.0 if has_whole_seconds else 1e-6)
     excess = seconds - usual
-    is_outlier = ((seconds >= SLOW_FACTOR * usual) & (excess >= SLOW_SECONDS)).to_numpy(copy=True)
+    is_slow = (seconds >= SLOW_FACTOR * usual) & (excess >= SLOW_SECONDS)
+    is_outlier = (is_slow & ~rows["has_evaluation"]).to_numpy(copy=True)
     progress = (steps.fillna(0).cumsum() if steps.notna().any() else rows["number"]).to_numpy(float)
     is_outlier[is_outlier] = ~_is_regular(
         excess.to_numpy()[is_outlier], progress[is_outlier], len(rows)
     )
-    is_long = sum((seconds >= times * usual) & (excess >= more) for times, more in STALL_RULES) > 0
+    is_outlier &= ~_is_first_update(pace, steps)
+    # An iteration with an evaluation is held against the evaluations before and after it.
+    evaluated = seconds[rows["has_evaluation"]]
+    others = np.fmax(evaluated.shift(), evaluated.shift(-1))
+    allowed = np.fmax(usual, np.fmax(others, EVALUATION_SECONDS).reindex(rows.index))
+    is_long = sum((seconds >= n * allowed) & (seconds - allowed >= s) for n, s in STALL_RULES) > 0
+    is_outlier |= (rows["has_evaluation"] & is_long).to_numpy()
     return rows.assign(usual=usual, is_outlier=is_outlier, is_stall=is_outlier & is_long)
+
+
+def _is_first_update(pace: pd.Series, steps: pd.Series) -> Array:
+    """Marks the first interval after a warm-up: those before are quick, and those after slow."""
+    early = pace[steps.cumsum() <= MAX_WARM_UP_STEPS]
+    before = early.shift().expanding(3).median()
+    after = early.iloc[::-1].shift().rolling(NEIGHBOUR_INTERVALS // 2, min_periods=3).quantile(0.2)
+    is_jump = (early >= SLOW_FACTOR * before) & (after.iloc[::-1] >= SLOW_FACTOR * before)
+    return np.isin(pace.index, early.index[is_jump][:1])
 
 
 def _local_median(values: pd.Series) -> pd.Series:

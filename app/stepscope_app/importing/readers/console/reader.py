@@ -6,11 +6,12 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from stepscope_app.importing.common.entries import Entry, Failure, Line, Note, Row, Skipped
+from stepscope_app.importing.common.entries import Entry, Failure, Line, Note, Row, Skipped, Unread
 from stepscope_app.importing.common.source import Source
 from stepscope_app.importing.readers.console import (
     crashes,
     error_lines,
+    line_formats,
     prefixes,
     tables,
     tracebacks,
@@ -22,9 +23,10 @@ from stepscope_app.importing.readers.console.timestamps import (
     TimestampParser,
     is_ambiguous,
 )
+from stepscope_app.importing.readers.console.unread import UnreadLines
 
 NAME = "console log"
-DESCRIPTION = "console logs with times, errors or tables of iterations"
+DESCRIPTION = "console logs with times, errors or reports of progress"
 
 # They show which kinds of timestamp a file has.
 SAMPLED_LINES = 3000
@@ -53,6 +55,8 @@ def read(source: Source) -> Iterator[Entry]:
     yield from log.found
     for note in (*timestamps.notes.values(), *log.notes):
         yield Note(f"{source.name} {note}")
+    if unread := log.unread.describe():
+        yield Unread(unread)
 
 
 def _samples(source: Source) -> Iterator[re.Match[str]]:
@@ -73,6 +77,7 @@ class _Parsers:
     def __init__(self, process: Process) -> None:
         self.process = process
         self.table = tables.Table()
+        self.reports = line_formats.Reports()
         self.tracebacks = tracebacks.Tracebacks(process)
         self.dumps = crashes.Dumps(process)
         self.last_line = 0
@@ -87,6 +92,7 @@ class _Log:
     def __init__(self, timestamps: TimestampParser) -> None:
         self.found: list[Entry] = []
         self.notes: list[str] = []
+        self.unread = UnreadLines()
         self._timestamps = timestamps
         self._parsers: dict[Process, _Parsers] = {}
         self._busy: dict[_Parsers, None] = {}  # those with a traceback or a dump under way
@@ -111,8 +117,14 @@ class _Log:
         if text[-1:] == ":" and (heading := tables.RESULT_HEADING.match(text)):
             self._end_result()
             self._result = tables.ResultBlock(number, heading)
-        if table := parsers.table.feed(number, text, timestamp, is_whole):
-            self._table(process, table)
+        shape = line_formats.shape_of(text)
+        if not parsers.reports.feed(number, text, shape, timestamp, is_whole):
+            if table := parsers.table.feed(number, text, timestamp, is_whole):
+                self._table(process, table)
+            if shape.wording and not (table or parsers.table.has_taken_line or may_be_failure):
+                self.unread.add(number, text, shape.wording)
+        if parsers.reports.finished:
+            self._take_reports(parsers)
         if may_be_failure or parsers in self._busy:
             self._parse_failure(parsers, number, text, timestamp is not None)
         if self._busy and number % MAX_SILENT_LINES == 0:
@@ -162,6 +174,13 @@ class _Log:
         """Ends a table before a failure, after which it would pass for a sign of survival."""
         if table := parsers.table.finish():
             self._table(parsers.process, table, is_progress=False)
+        parsers.reports.finish()
+        self._take_reports(parsers, is_progress=False)
+
+    def _take_reports(self, parsers: _Parsers, is_progress: bool = True) -> None:
+        for row, owner in parsers.reports.finished:
+            self._table(Process(owner.strip()) if owner else parsers.process, row, is_progress)
+        parsers.reports.finished.clear()
 
     def _flush(self, chosen: list[_Parsers]) -> None:
         failures = [failure for parsers in chosen for failure in parsers.finish()]
@@ -186,7 +205,7 @@ class _Log:
             if self._leader not in (None, process):
                 first = self._leader and self._leader.label
                 self.notes = [
-                    "has the iterations of several trials or processes. Only those of"
+                    "has the iterations of several trials, learners or processes. Only those of"
                     f" {first or 'the main process'}, which come first, are shown."
                 ]
                 return

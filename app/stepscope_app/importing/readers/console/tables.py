@@ -33,6 +33,11 @@ class Table:
     def __init__(self) -> None:
         self._begin(is_open=False)
 
+    @property
+    def has_taken_line(self) -> bool:
+        """Whether the latest line was a row of a table under way."""
+        return self._is_open and not self._strays
+
     def feed(
         self, number: int, text: str, timestamp: float | None, is_whole: bool
     ) -> Row | Skipped | None:
@@ -75,7 +80,7 @@ class Table:
         if not (values and is_table):
             return None
         framework = frameworks.identify(*values)
-        if framework is None:
+        if framework is None or (framework.is_boxed and not is_boxed):
             return (
                 Row(values, None, timestamp, is_iteration=False) if is_whole and is_boxed else None
             )
@@ -84,8 +89,7 @@ class Table:
         if not (is_whole or (roles & {"elapsed", "duration"} and roles - {"elapsed", "duration"})):
             return Skipped(first_line, "its table is cut short")
         # An evaluation's table has the steps so far, and none of these.
-        is_iteration = bool(roles & {"iteration", "elapsed", "duration", "marker"})
-        return Row(values, framework, timestamp, is_iteration)
+        return Row(values, framework, timestamp, bool(roles & frameworks.PACE_ROLES))
 
     def _begin(self, is_open: bool) -> None:
         self._is_open = is_open  # whether its beginning was seen
