@@ -217,7 +217,7 @@ def _position_of(record: RunRecord, process: Process, exception: Event | None) -
     return None if has_gone_on else position
 
 
-def _has_lost_a_connection(failure: Failure) -> bool:
+def has_lost_a_connection(failure: Failure) -> bool:
     return failure.end.exception is not None and failure.end.exception["type"] in _LOST_CONNECTION
 
 
@@ -226,14 +226,14 @@ def _ordering_time(record: RunRecord, failure: Failure) -> float:
     if failure.is_fatal and failure.process.is_failed_shell:
         reported = effective_end(failure.process, record.processes)
         return max(failure.time, reported.time or 0) + _MAX_LAG_SECONDS
-    return failure.time + (_MAX_LAG_SECONDS if _has_lost_a_connection(failure) else 0)
+    return failure.time + (_MAX_LAG_SECONDS if has_lost_a_connection(failure) else 0)
 
 
 def _is_echo_of(failure: Failure, cause: Failure) -> bool:
     if failure.process is cause.process:
         return _was_raised_while_handling(failure, cause)
     is_soon = failure.time - cause.time < _MAX_ECHO_SECONDS or failure.process.known_pid is None
-    if _has_lost_a_connection(failure):
+    if has_lost_a_connection(failure):
         return cause.is_fatal or is_soon
     exception, original = failure.end.exception, cause.end.exception
     if exception is not None and original is not None:

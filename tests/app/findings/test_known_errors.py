@@ -21,7 +21,7 @@ from support.faulty_programs import ended_run, program
     ],
 )
 def test_a_line_finds_its_entry(store, line, name):
-    entry = load_catalogue(store).match(line)
+    entry = load_catalogue(store).match_all([line]).get(0)
     assert (entry and entry.id) == name
 
 

@@ -99,7 +99,7 @@ Process finished with exit code -1073741819 (0xC0000005)
     assert "access violation" in crash.summary and "report at server.py line 61" in crash.summary
     assert 'last words were "OMP: Error #15' in crash.summary
     assert crash.evidence["exit_code"] == 0xC0000005
-    assert any("OpenMP" in one.summary for one in run.findings() if one.kind == "known_error")
+    assert "OpenMP found a second copy" in crash.summary and run.findings() == [crash]
 
 
 def test_incident_e_a_worker_of_a_sweep_fails(load):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import Any
 
 from stepscope import words
@@ -25,22 +24,30 @@ def causes(data: RunData) -> list[Failure]:
     return find_failures(data.record)
 
 
-def grouped(data: RunData, *end_kinds: str) -> Iterator[list[Failure]]:
-    """Returns the failures of these kinds, with the repeats of each together."""
+def group_repeats(failures: list[Failure]) -> list[list[Failure]]:
     groups: dict[object, list[Failure]] = defaultdict(list)
-    for failure in causes(data):
+    for failure in failures:
         end = failure.end
-        if end.kind in end_kinds:
-            raised_at = [line for line in end.stack.splitlines() if "File " in line][-1:]
-            what = (end.exception["type"], *raised_at) if end.exception else (end.signal, end.code)
-            groups[end.kind, what].append(failure)
-    return iter(groups.values())
+        raised_at = [line for line in end.stack.splitlines() if "File " in line][-1:]
+        what = (end.exception["type"], *raised_at) if end.exception else (end.signal, end.code)
+        groups[end.kind, what].append(failure)
+    return list(groups.values())
 
 
 def finding(
-    data: RunData, kind: Kind, failures: list[Failure], details: str, advice: str, **evidence: Any
+    data: RunData,
+    kind: Kind,
+    failures: list[Failure],
+    details: str,
+    advice: str,
+    opening: str = "",
+    **evidence: Any,
 ) -> Finding:
-    """Returns the finding for a group of failures. `details` follows its first sentence."""
+    """Returns the finding for a group of failures.
+
+    `details` follows its first sentence, which says how the process ended unless there is an
+    `opening`.
+    """
     first = failures[0]
     process = first.process
     phases = [name for name, _ in data.record.open_phases(process)] if first.is_fatal else []
@@ -59,7 +66,7 @@ def finding(
         "echoes": [str(echo) for failure in failures for echo in failure.echoes],
     }
     severity = ERROR if any(failure.is_harmful for failure in failures) else WARNING
-    summary = _summary(failures, phases, details)
+    summary = _summary(failures, phases, details, opening)
     return kind.finding(severity, summary, advice, occurrences, evidence, _subject(first))
 
 
@@ -71,10 +78,10 @@ def _subject(failure: Failure) -> str:
     return str(end.signal or end.code)
 
 
-def _summary(failures: list[Failure], phases: list[str], details: str) -> str:
+def _summary(failures: list[Failure], phases: list[str], details: str, opening: str) -> str:
     first = failures[0]
     inside = f", in the phase {phases[-1]}" if phases else ""
-    sentences = [f"{words.capital(str(first))}{inside}.", details]
+    sentences = [opening or f"{words.capital(str(first))}{inside}".removesuffix(".") + ".", details]
     sentences += [one.describe_echo(echo) for one in failures for echo in one.echoes][:1]
     if len(failures) > 1:
         processes = words.count(len({one.process for one in failures}), "process", "processes")
@@ -82,7 +89,7 @@ def _summary(failures: list[Failure], phases: list[str], details: str) -> str:
         sentences.append(f"It happened {len(failures):,} times, in {processes}{hosts}.")
     if not any(failure.is_harmful for failure in failures):
         outcome = "then exited" if _exited_to_restart(first) else "went on"
-        sentences.append(f"The process {outcome}.")
+        sentences.append(f"The {'job' if opening else 'process'} {outcome}.")
     return " ".join(filter(None, sentences))
 
 

@@ -10,8 +10,11 @@ from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import failures
 from stepscope_app.findings.common.kind import Controls, Kind
 from stepscope_app.findings.common.model import Finding
+from stepscope_app.findings.detectors.failures import explanations
 
-KIND = Kind("crash", "Crash", rank=10, halts=True, controls=Controls(ignored=("console",)))
+KIND = Kind(
+    "crash", "Crash", rank=10, halts=True, reads_store=True, controls=Controls(ignored=("console",))
+)
 ADVICE = "The fault is in native code. The stack shows the Python call that led there."
 NO_STACK_ADVICE = (
     "It left no Python stack. If it is a Python worker, watch the env inside it, or use"
@@ -25,20 +28,21 @@ _ERROR_WORD = re.compile(r"error|fatal|abort|assert", re.IGNORECASE)
 
 
 def detect(data: RunData, limits: None) -> Iterator[Finding]:
-    for group in failures.grouped(data, "crash"):
-        first = group[0]
+    for group in explanations.grouped(data, "crash"):
+        first = group.failures[0]
         since = first.time - MAX_LINE_AGE_SECONDS
         lines = data.record.last_lines(first.process.host, first.time, MAX_RECENT_LINES, since)
         where = innermost_frame(first.end.stack)
         openmp = failures.two_openmp_runtimes([first.process])
-        sentences = [where and f"It was {where}.", _quote_last_output(lines), openmp]
+        last_words = "" if group.is_printed else _quote_last_output(lines)
+        sentences = [where and f"It was {where}.", last_words, openmp]
         details = " ".join(filter(None, sentences))
         if openmp and any("OMP" in line for line in lines):
             advice = OPENMP_ADVICE
         else:
             advice = ADVICE if first.end.stack else NO_STACK_ADVICE
         libraries = failures.libraries(first.process)
-        yield failures.finding(data, KIND, group, details, advice, libraries=libraries)
+        yield explanations.finding(data, KIND, group, details, advice, libraries=libraries)
 
 
 def _quote_last_output(lines: list[str]) -> str:

@@ -15,12 +15,13 @@ from stepscope.store import schema
 from stepscope_app.data import imported, time_split
 from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings.common import failures, locate
+from stepscope_app.findings.common import locate
 from stepscope_app.findings.common.kind import Controls, Kind
 from stepscope_app.findings.common.model import ERROR, Finding
+from stepscope_app.findings.detectors.failures import explanations
 
 KIND = Kind(
-    "exception", "Exception", rank=30, halts=True,
+    "exception", "Exception", rank=30, halts=True, reads_store=True,
     controls=Controls(ignored=("console", "env_closed")),
 )  # fmt: skip
 ADVICE = "Start from this traceback: it is from the process in which the exception began."
@@ -30,8 +31,8 @@ _ITERATION = re.compile(r"(^|/)(training_)?(itr|iter|iteration|epoch)s?$", re.IG
 
 
 def detect(data: RunData, limits: None) -> Iterator[Finding]:
-    for group in failures.grouped(data, "exception", "exit_code"):
-        first = group[0]
+    for group in explanations.grouped(data, "exception", "exit_code"):
+        first = group.failures[0]
         advice = ADVICE if first.end.stack else NO_TRACEBACK_ADVICE
         split = time_split.time_split(data, first.process)
         details = _progress(data, first) if first.is_harmful else ""
@@ -39,7 +40,7 @@ def detect(data: RunData, limits: None) -> Iterator[Finding]:
             whose = "Its" if data.has(Has.STEPS) else "The run's"
             whose = "The worker's" if _is_one_of_several_tasks(first) else whose
             details += f" {whose} time went {time_split.describe_split(data, split)}."
-        yield failures.finding(data, KIND, group, details, advice, time_split=split)
+        yield explanations.finding(data, KIND, group, details, advice, time_split=split)
     if trials := failed_trials(data.record):
         moments = [
             locate.at_position(one["process"], None, one["time"], one["time"]) for one in trials

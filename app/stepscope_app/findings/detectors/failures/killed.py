@@ -9,11 +9,11 @@ import numpy as np
 from stepscope import words
 from stepscope.runinfo.processes import Process
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings.common import failures
 from stepscope_app.findings.common.kind import Controls, Kind
 from stepscope_app.findings.common.model import Finding
+from stepscope_app.findings.detectors.failures import explanations
 
-KIND = Kind("killed", "Killed", rank=20, halts=True, controls=Controls())
+KIND = Kind("killed", "Killed", rank=20, halts=True, reads_store=True, controls=Controls())
 ADVICE = {
     "out_of_memory": "Use fewer envs or smaller buffers, or ask for more memory. The kernel's log"
     " names its victim.",
@@ -28,14 +28,15 @@ MAX_CURVE_POINTS = 50  # besides the peak
 
 
 def detect(data: RunData, limits: None) -> Iterator[Finding]:
-    for group in failures.grouped(data, *ADVICE):
-        end = group[0].end
-        curve = _memory_curve(data, group[0].process)
+    for group in explanations.grouped(data, *ADVICE):
+        end, process = group.failures[0].end, group.failures[0].process
+        curve = _memory_curve(data, process)
         details = _describe_oom(curve, end.oom_kills) if end.oom_kills else ""
-        if note := (group[0].process.last("ended") or {}).get("note"):
+        note = (process.last("ended") or {}).get("note")
+        if note and not group.is_printed:
             details = f'The log says "{note}".'
         evidence = {"memory": curve, "oom_kills": end.oom_kills}
-        yield failures.finding(data, KIND, group, details, ADVICE[end.kind], **evidence)
+        yield explanations.finding(data, KIND, group, details, ADVICE[end.kind], **evidence)
 
 
 def _memory_curve(data: RunData, process: Process) -> list[tuple[float, int]]:

@@ -1,12 +1,12 @@
-"""Lines and exceptions that the catalogue explains, and other error lines that repeat."""
+"""Lines that are no part of a failure: known ones, fatal ones, and other errors that repeat."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import re
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,6 @@ from stepscope import words
 from stepscope.errors import StepscopeError
 from stepscope.runinfo import catalog
 from stepscope.runinfo.imported import Imported
-from stepscope.runinfo.processes import exception_line
 from stepscope.store.console import first_mention
 from stepscope.store.events import Event
 from stepscope.store.layout import Json
@@ -25,20 +24,27 @@ from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import failures, locate, phrases
 from stepscope_app.findings.common.kind import Controls, Kind
-from stepscope_app.findings.common.model import INFO, WARNING, Finding
+from stepscope_app.findings.common.model import ERROR, INFO, WARNING, Finding
 from stepscope_app.findings.detectors.failures import catalogue as known_errors
-from stepscope_app.findings.detectors.failures.catalogue import Catalogue, KnownError
+from stepscope_app.findings.detectors.failures import explanations
+from stepscope_app.findings.detectors.failures.catalogue import KnownError
+from stepscope_app.findings.detectors.failures.console_errors import (
+    LOGGED_ERROR,
+    ConsoleErrors,
+    ErrorLine,
+)
+from stepscope_app.importing.readers.console import wording
 
 KIND = Kind(
     "known_error", "Known error", rank=130, reads_store=True,
     controls=Controls(first_onset_only=True, ignored=("console",)),
 )  # fmt: skip
 UNKNOWN_ADVICE = f"The catalogue does not know this line. To add it, see {known_errors.HELP}."
-_LOGGED_ERROR = re.compile(r"\b(ERROR|FATAL|CRITICAL)\b|\b[A-Z]\w+(Error|Exception): ")
-# Not where the word names a figure, as in "td error: 0.3" or "0 failed".
-_SAYS_ERROR = re.compile(
-    r"(?<![\w/-])(?<!\d )([Ee]rror|[Ff]atal|[Ff]ailed)\b(?![\s:=|]*[-+]?\d*\.\d)"
-)
+FATAL_ADVICE = "Start from this line and those before it. The catalogue does not know it."
+# An unknown fatal line that this many ordinary ones follow did not end the program.
+MAX_LINES_AFTER_FATAL = 20
+# A plain error is the log's last word if no more than this follow, such as a prompt.
+MAX_LINES_AFTER_ERROR = 2
 MAX_OCCURRENCES = 200
 MAX_UNKNOWN_LINES = 10
 MAX_OTHER_RUNS = 8
@@ -55,84 +61,95 @@ class Limits:
 
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
-    catalogue = known_errors.load_catalogue(data.record.path.parent)
-    known: dict[KnownError, list[Event]] = {}
-    unknown: dict[str, list[Event]] = {}
-    for line in _printed(data, catalogue):
-        if line["entry"] is not None:
-            known.setdefault(line["entry"], []).append(line)
-        else:
-            unknown.setdefault(line["template"], []).append(line)
-    for entry, exception in _raised(data, catalogue):
-        known.setdefault(entry, []).append(exception)
-    for entry, lines in known.items():
-        if not (entry.is_echo and _has_its_cause(data, entry)):
-            yield _finding(data, sorted(lines, key=lambda line: line["time"]), entry, limits)
+    explained = explanations.explain(data)
+    lines = [line for line in explained.console.lines if line not in explained.used]
+    has_failed = any(one.is_harmful for group in explained.groups for one in group.failures)
+    ending = [line for line in explained.console.ending() if line not in explained.used]
+    if not has_failed and (last := _last_words(data, explained.console, ending)):
+        line, severity = last
+        shape = phrases.NUMBER.sub("#", line.text)
+        repeats = [one for one in ending if phrases.NUMBER.sub("#", one.text) == shape]
+        yield _finding(data, repeats, limits, explained.console.quote(line), severity)
+        taken = {_subject(one) for one in ending if one.entry is None or one.is_fatal}
+        lines = [one for one in lines if _subject(one) not in taken | {_subject(line)}]
+    known: dict[KnownError, list[ErrorLine]] = {}
+    unknown: dict[str, list[ErrorLine]] = {}
+    for line in lines:
+        if line.entry is not None and not line.entry.needs_failure:
+            known.setdefault(line.entry, []).append(line)
+        elif line.template is not None:
+            unknown.setdefault(line.template, []).append(replace(line, entry=None))
     repeated = [lines for lines in unknown.values() if len(lines) >= limits.repeats]
-    for lines in sorted(repeated, key=len, reverse=True)[:MAX_UNKNOWN_LINES]:
-        yield _finding(data, lines, None, limits)
+    for repeats in (*known.values(), *sorted(repeated, key=len, reverse=True)[:MAX_UNKNOWN_LINES]):
+        yield _finding(data, repeats, limits)
 
 
-def _printed(data: RunData, catalogue: Catalogue) -> Iterator[Event]:
-    """Yields error lines, each with its `entry` and `template`, but no recorded traceback's."""
-    tracebacks = (event["traceback"] for event in data.record.events("exception"))
-    recorded = {line.strip() for traceback in tracebacks for line in traceback.splitlines()}
-    for line in data.record.console():
-        # Kept on the line, so that a live run matches each only once.
-        if line.get("catalogue") is not catalogue:
-            text = line["text"]
-            line.update(catalogue=catalogue, entry=catalogue.match(text), template=_template(text))
-        if (line["entry"] or line["template"]) and line["text"].strip() not in recorded:
-            yield line
+def _subject(line: ErrorLine) -> str:
+    return line.entry.id if line.entry else line.template or phrases.NUMBER.sub("#", line.text)
 
 
-def _template(text: str) -> str | None:
-    """Returns what an error line's repeats share. None for others, and indented continuations."""
-    is_error = _LOGGED_ERROR.search(text) or _SAYS_ERROR.search(text)
-    return phrases.NUMBER.sub("#", text) if is_error and not text.startswith(" ") else None
-
-
-def _raised(data: RunData, catalogue: Catalogue) -> Iterator[tuple[KnownError, Event]]:
-    for failure in failures.causes(data):
-        exception = failure.end.exception
-        if exception is not None:
-            lines = reversed(exception["traceback"].splitlines())
-            entry = next(filter(None, map(catalogue.match, lines)), None)
-            if entry is not None:
-                text = exception_line(exception)
-                yield entry, {**exception, "text": text, "position": failure.position}
-
-
-def _has_its_cause(data: RunData, echo: KnownError) -> bool:
-    return any(
-        failure.end.exception is None
-        or not echo.pattern.search(exception_line(failure.end.exception))
-        for failure in failures.causes(data)
-    )
+def _last_words(
+    data: RunData, console: ConsoleErrors, ending: list[ErrorLine]
+) -> tuple[ErrorLine, str] | None:
+    """Returns the line that tells why a run with no other failure stopped, and its severity."""
+    status, fatal = data.record.status, []
+    for line in ending:
+        after = console.ordinary_lines_after(line)
+        if status in ("running", "finished"):
+            is_last = not after
+        else:
+            is_last = after < MAX_LINES_AFTER_FATAL or bool(line.entry and line.entry.is_fatal)
+        if is_last and line.is_fatal:
+            fatal.append(line)
+    # What fails after the training has finished is only its shutdown.
+    has_completed = console.completion >= console.last_progress > -math.inf
+    if fatal:
+        line = explanations.most_telling(fatal)
+        is_known = bool(line.entry and line.entry.is_fatal)
+        is_sure = status != "running" and not has_completed and (is_known or status != "finished")
+        return line, ERROR if is_sure or (line.entry and line.entry.severity == ERROR) else WARNING
+    errors = [
+        line
+        for line in ending
+        if line.time > console.last_progress
+        and console.ordinary_lines_after(line) <= MAX_LINES_AFTER_ERROR
+        and (line.entry is None or line.entry.needs_failure)
+        and wording.is_logged_error(line.text)
+    ]
+    if errors and status == "imported" and not has_completed:
+        return explanations.most_telling(errors), WARNING
+    return None
 
 
 def _finding(
-    data: RunData, lines: list[Event], entry: KnownError | None, limits: Limits
+    data: RunData,
+    repeats: list[ErrorLine],
+    limits: Limits,
+    last_words: str = "",
+    severity: str | None = None,
 ) -> Finding:
+    """Returns the finding for a line's repeats. `last_words` quotes it, if it ended the run."""
+    lines, entry = [line.event for line in repeats], repeats[0].entry
     first = lines[0]
     chosen = np.unique(np.linspace(0, len(lines) - 1, MAX_OCCURRENCES).astype(int))
     occurrences = [_occurrence(data, lines[index]) for index in chosen]
     age = first["time"] - data.time_range()[0]
     times = f"{len(lines):,} times, first" if len(lines) > 1 else "once,"
-    is_printed = first["event"] == "line"
-    ages = _ages_in_other_runs(data, first["text"]) if is_printed else []
-    quote = first["text"].strip()[:160]
+    ages = _ages_in_other_runs(data, first["text"])
+    quote = explanations.shorten(last_words or first["text"])
     if not data.has(Has.STEPS):
         when, before = phrases.when(data, occurrences[0]), []
     else:
         place = f", {phrases.when(data, occurrences[0])}" if occurrences[0].get("stream") else ""
         when = f"{words.duration(age)} into the run{place}"
-        before = _preceding(data, first["time"], limits) if is_printed else []
+        before = _preceding(data, first["time"], limits)
+    cause = entry.describe(last_words or first["text"]) if entry else ""
     summary = [
+        cause if last_words else "",  # The first sentence is the run's verdict.
         f'"{quote}" appears {times} {when}.',
         f"It follows {words.listing(before)}." if before else "",
         _describe_other_runs(ages),
-        entry.cause if entry else "",
+        "The run shows no progress after it." if last_words else cause,
         failures.two_openmp_runtimes(data.record.processes) if entry and entry.names_openmp else "",
     ]
     evidence = {
@@ -144,18 +161,17 @@ def _finding(
         "preceded_by": before,
     }
     if entry is None:
-        severity, advice = WARNING if _LOGGED_ERROR.search(first["text"]) else INFO, UNKNOWN_ADVICE
+        usual = WARNING if LOGGED_ERROR.search(first["text"]) else INFO
+        advice = FATAL_ADVICE if last_words else UNKNOWN_ADVICE
     else:
-        severity, advice = entry.severity, entry.advice
-        evidence |= {"id": entry.id, "grade": entry.grade, "source": entry.source}
-    text, subject = " ".join(filter(None, summary)), entry.id if entry else first["template"]
-    return KIND.finding(severity, text, advice, occurrences, evidence, subject)
+        usual, advice = entry.severity, entry.advice
+        evidence |= entry.evidence
+    text, subject = " ".join(filter(None, summary)), _subject(repeats[0])
+    return KIND.finding(severity or usual, text, advice, occurrences, evidence, subject)
 
 
 def _occurrence(data: RunData, line: Event) -> dict[str, Any]:
     moment = line["time"]
-    if line.get("position"):
-        return locate.at_position(line["process"], line["position"], moment, moment)
     # A call that never returned has no row.
     for failure in failures.causes(data):
         at = failure.position

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 
-from stepscope_app.importing.readers.console import crashes, tracebacks
+from stepscope_app.importing.readers.console import crashes, tracebacks, wording
 
 # In lower case. Generous with what programs say, but a word alone is prose.
 _ERROR_PHRASES = (
@@ -17,9 +17,15 @@ _ERROR_PHRASES = (
     r"|timed out|signal \d+ caught|too long to respond|still in use|instance crash|too many open"
     r"|insufficient shared|instead of /dev/shm|memory pressure|low on memory|unexpectedly exits"
     r"|fallen off the bus|xid[ :]|slow compile|has forked and|nesting violated|out of memory"
+    r"|job killed|job exceeded|job deleted|oomkilled|evicted|deadline|low on resource|preempt"
+    r"|memory limit|terminate called|terminating (?:with|due)|pure virtual|double free|\w\(\): "
+    r"|corrupted (?:size|double)|stack smashing|watchdog|process down|fail to launch|bad_alloc"
+    r"|windowless context|no space left|quota exceeded|exited on signal|exit code 000|mjwarn_"
+    r"|buffer is full|arena memory|cannot be scheduled|node shutdown|storage usage exceeds"
 )
 _ERROR_PHRASE = re.compile(_ERROR_PHRASES)
 _ERROR_NAME = re.compile(r"\w(?:Error|Exception)\b|\b(?:ERROR|FATAL|CRITICAL)\b")
+_HINT = re.compile(wording.ERROR_HINTS)
 _OPENS_FAILURE = re.compile(f"{tracebacks.OPENINGS.lower()}|{crashes.OPENINGS}")
 _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
@@ -35,4 +41,7 @@ def _classify(shape: bytes) -> tuple[bool, bool]:
     text = shape.decode()
     lowered = text.lower()
     is_error = _ERROR_PHRASE.search(lowered) or _ERROR_NAME.search(text)
-    return is_error is not None, _OPENS_FAILURE.search(lowered) is not None
+    is_error = is_error or (
+        _HINT.search(lowered) and (wording.is_fatal(text) or wording.is_logged_error(text))
+    )
+    return bool(is_error), _OPENS_FAILURE.search(lowered) is not None
