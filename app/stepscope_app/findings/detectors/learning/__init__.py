@@ -1,0 +1,1 @@
+"""Detectors of how the agent learns."""

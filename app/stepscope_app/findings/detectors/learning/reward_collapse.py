@@ -1,0 +1,143 @@
+"""A return that falls far below what the run had held, and stays there."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from stepscope import words
+from stepscope.store import schema
+from stepscope_app.data import digests, event_tables, imported, returns
+from stepscope_app.data.contents import Has
+from stepscope_app.data.digests import frames_digest
+from stepscope_app.data.run_data import RunData
+from stepscope_app.findings.associations.shifts import Shift, shifted_values
+from stepscope_app.findings.common import locate, phrases
+from stepscope_app.findings.common.kind import Kind
+from stepscope_app.findings.common.model import INFO, WARNING, Association, Finding
+from stepscope_app.findings.detectors.learning.collapses import Limits, find_collapse
+
+KIND = Kind("reward_collapse", "Reward collapse", rank=95)
+ADVICE = (
+    "Go back to a checkpoint from before. Look at what changed there: the learning rate, the size"
+    " of the updates, a restart that lost the optimiser or a normaliser, or the env."
+)
+CURRICULUM_ADVICE = "This is harmless if the task was made harder there."
+# What came within this share of the run's episodes before the fall came with it, or this many.
+NEAR_SHARE, MIN_NEAR_EPISODES = 0.03, 3
+# A frame fault came with it if it fills this much more of the time since than of the time before.
+MIN_SPOILT_GROWTH = 0.2
+_ROUTINE = re.compile(r"checkpoint|ckpt|sav(e|ing)|eval|test|video|restart|resum|load", re.I)
+_CURRICULUM = re.compile(r"curricul|level|stage|lesson|difficult|task", re.I)
+_RESTATES = re.compile(r"rew|return|score|ep\w*_len|length|success|EpRet|EpLen", re.I)
+_FRAME_STATES = {
+    "blank": (frames_digest.BLANK, schema.LOST_SCENE),
+    "still": (frames_digest.STILL, frames_digest.ALTERNATING),
+    "damaged": tuple(
+        sorted({code & schema.DAMAGE for code in range(256)} - {0, schema.LOST_SCENE})
+    ),
+}
+
+
+class _Series(NamedTuple):
+    subject: str
+    name: str
+    rows: pd.DataFrame  # start, end and value; of episodes also stream and episode
+
+
+def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
+    for series in _all_series(data):
+        rows = series.rows[series.rows["value"].abs() < 1e100].reset_index(drop=True)
+        if collapse := find_collapse(rows["value"].to_numpy(float), limits):
+            near = max(MIN_NEAR_EPISODES, int(NEAR_SHARE * len(rows)))
+            since = rows["start"][max(0, collapse.onset - near)]
+            until = rows["end"][min(len(rows) - 1, collapse.onset + near // 3)]
+            shift = Shift(rows["start"].min(), since, until, rows["end"].max())
+            low = rows[collapse.onset :]
+            yield _finding(data, series._replace(rows=low), collapse.held, collapse.low, shift)
+
+
+def _all_series(data: RunData) -> Iterator[_Series]:
+    groups = returns.by_group(data)
+    for name, episodes in groups.items():
+        subject = f"The return of {name}" if len(groups) > 1 else "The return"
+        yield _Series(subject, name, episodes.assign(value=episodes["mean_reward"]))
+    name, times, values = imported.logged_reward(data)
+    if not groups and len(times):
+        rows = pd.DataFrame({"start": times, "end": times, "value": values})
+        yield _Series(f"The logged {name}", "", rows)
+
+
+def _finding(data: RunData, series: _Series, held: float, low: float, shift: Shift) -> Finding:
+    first, end = next(series.rows.itertuples()), series.rows["end"].max()
+    occurrence: dict[str, Any] = locate.at_moment(data, first.start, end) | {"last_step": None}
+    if "stream" in series.rows:
+        stream = data.stream(first.stream)
+        occurrence |= {"stream": stream.name, "stream_id": stream.id, "episode": first.episode}
+        occurrence["first_step"] = 0
+        when = f"at episode {first.episode:,}"
+        when += f" of {stream.name}" if len(data.record.streams) > 1 else ""
+        length = words.count(series.rows["weight"].sum(), "episode")
+    else:
+        when, length = phrases.when(data, occurrence), words.count(len(series.rows), "value")
+    summary = (
+        f"{series.subject} fell from {words.number(held)} to {words.number(low)} {when}, and has"
+        f" stayed there for {length}."
+    )
+    marks = _marks(data, shift) if data.has(Has.STEPS) else []
+    values = [one for one in shifted_values(data, shift) if not _RESTATES.search(one.signal)]
+    is_planned = any(not _ROUTINE.search(one.signal) for one in marks)
+    is_planned |= any(_CURRICULUM.search(one.signal) for one in values)
+    faults = [*_frame_faults(data, shift), *_restarts(data, shift)]
+    severity, advice = (INFO, CURRICULUM_ADVICE) if is_planned and not faults else (WARNING, ADVICE)
+    evidence = {"held": held, "low": low}
+    finding = KIND.finding(severity, summary, advice, [occurrence], evidence, series.name)
+    finding.associations = [*faults, *marks, *values]
+    return finding
+
+
+def _marks(data: RunData, shift: Shift) -> list[Association]:
+    events = event_tables.events(data)
+    marks = events[events["kind"] == "mark"]
+    found = []
+    for _, rows in marks.groupby(marks["text"].str.replace(phrases.SIGNED_NUMBER, "#", regex=True)):
+        near = rows["text"][rows["time"].between(shift.since, shift.until)]
+        if len(near) and (
+            shift.is_rare(rows["time"].to_numpy()) or _CURRICULUM.search(near.iloc[0])
+        ):
+            found.append(
+                Association(f"mark:{near.iloc[0]}", f"It follows the mark {near.iloc[0]}.")
+            )
+    return found
+
+
+def _restarts(data: RunData, shift: Shift) -> list[Association]:
+    starts = np.sort([one.start for one in data.record.processes if one.is_leader])[1:]
+    if not data.has(Has.STEPS):  # A log's only marks are its restarts.
+        starts = np.array([mark["time"] for mark in data.record.events("mark")])
+    is_near = (starts >= shift.since) & (starts <= shift.until)
+    return [Association("restart", "It follows a restart of the program.")] * int(is_near.any())
+
+
+def _frame_faults(data: RunData, shift: Shift) -> Iterator[Association]:
+    spans, episodes = data.frame_spans(), data.table(digests.FRAME_EPISODES)
+
+    def share(rows: pd.DataFrame, start: float, end: float) -> float:
+        spoilt, total = (
+            one["count"][one["start"].between(start, end)].sum() for one in (rows, episodes)
+        )
+        return min(1.0, float(spoilt / max(1, total)))
+
+    for look, states in _FRAME_STATES.items():
+        own = spans[spans["state"].isin(states)]
+        before, after = share(own, shift.start, shift.since), share(own, shift.until, shift.end)
+        if after - before >= MIN_SPOILT_GROWTH:
+            yield Association(
+                f"frames:{look}",
+                f"Since then {words.percent(after)} of the frames are {look}, against"
+                f" {words.percent(before)} before.",
+            )

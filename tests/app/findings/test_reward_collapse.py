@@ -1,0 +1,84 @@
+"""A return that falls and stays down, what came with it, and curves that only look so."""
+
+import numpy as np
+import pytest
+
+import stepscope
+from stepscope_app.findings.detectors.learning.collapses import Limits, find_collapse
+from support import scene
+from support.diagnosing import findings, signals
+
+EPISODES, FALL = 300, 220
+AGES = np.arange(EPISODES)
+LEARNT = 20 + np.minimum(AGES, 100) * 1.8
+
+
+def noisy(levels, seed=0, deviation=12):
+    return levels + np.random.default_rng(seed).normal(0, deviation, EPISODES)
+
+
+def train(each=lambda episode: None, frame=None):
+    stream = stepscope.stream("train")
+    for episode, score in enumerate(noisy(np.where(AGES < FALL, LEARNT, 25))):
+        each(episode)
+        stream.reset()
+        for step in range(1, 13):
+            observation = (
+                frame(episode, 12 * episode + step) if frame else np.array([episode, step])
+            )
+            stream.step(observation, score / 12, step == 12)
+    stepscope.finish()
+    (finding,) = findings("reward_collapse")
+    return finding
+
+
+def test_it_says_when_and_from_what_to_what():
+    finding = train(lambda episode: episode % 3 or stepscope.mark("checkpoint"))
+    assert (finding.severity, finding.occurrences[0].episode) == ("warning", FALL)
+    assert finding.evidence == pytest.approx({"held": 200, "low": 25}, abs=6)
+    assert "at episode 220, and has stayed there for 80 episodes" in finding.summary
+    assert finding.associations == []
+
+
+def test_a_logged_value_that_jumped_is_named_and_one_that_drifts_is_not():
+    finding = train(
+        lambda episode: stepscope.log(lr=3e-4 if episode < FALL - 2 else 0.1, epoch=episode)
+    )
+    assert list(signals(finding)) == ["metric:lr"]
+
+
+def test_frames_that_turned_black_are_named():
+    finding = train(frame=lambda episode, moment: scene(moment) * (episode < FALL))
+    assert "100% of the frames are blank, against 0%" in signals(finding)["frames:blank"]
+
+
+def test_the_marked_step_of_a_curriculum_is_a_note():
+    finding = train(lambda episode: episode == FALL and stepscope.mark("harder maze"))
+    assert finding.severity == "info" and list(signals(finding)) == ["mark:harder maze"]
+
+
+def test_a_logged_return_that_falls_at_a_restart(tmp_path):
+    values = noisy(np.where(AGES < FALL, LEARNT, 25), deviation=3)
+    counts = np.where(AGES < FALL, AGES, AGES - FALL) + 1
+    rows = [f"{n},{2048 * n},{10 * n},{value}" for n, value in zip(counts, values, strict=True)]
+    header = "time/iterations,time/total_timesteps,time/time_elapsed,rollout/ep_rew_mean"
+    (tmp_path / "progress.csv").write_text("\n".join([header, *rows, ""]))
+    stepscope.import_runs(tmp_path / "progress.csv")
+    (finding,) = findings("reward_collapse")
+    assert finding.severity == "warning" and "restart" in "".join(signals(finding))
+
+
+HEALTHY = {
+    "learns": LEARNT,
+    "never learns": np.full(EPISODES, 22.0),
+    "never learns, and sinks": 30 - AGES / 15,
+    "recovers": np.where((AGES > 150) & (AGES < 220), 25, LEARNT),
+    "has just dipped": np.where(AGES > 290, 25, LEARNT),
+    "comes and goes": np.where((AGES > 100) & (AGES % 100 > 55), 25, LEARNT),
+    "loses a little": np.where(AGES > FALL, 150, LEARNT),
+}
+
+
+@pytest.mark.parametrize("curve", HEALTHY)
+def test_what_is_no_collapse(curve):
+    assert not any(find_collapse(noisy(HEALTHY[curve], seed), Limits()) for seed in range(50))
