@@ -11,6 +11,11 @@ BLANK_CONTRAST_LOSS = 8
 # Depth maps lose most of their contrast whenever the camera faces a wall.
 BLANK_CONTRAST_LOSS_OF_DEPTH = 64
 
+# Frames. Games go blank, flash, wipe or pause for this long between scenes, and then go on.
+MAX_BRIEF_FRAMES = 9
+# Levels. A wall that fills the view keeps this much contrast.
+MIN_TEXTURE_LEVELS = 3
+
 # Pixels. In a smaller image each pixel is a cell of a grid, and unlike its neighbours by nature.
 MIN_PICTURE_PIXELS = 24 * 24
 
@@ -45,7 +50,7 @@ def blank_tolerance(usual_spread: float, is_depth: bool) -> float:
 def frozen_limit(longest_usual: int, changed_frames: int) -> int:
     """Returns the repeats after which a frame is frozen, given the longest usual still span."""
     if longest_usual == 0 and changed_frames >= MIN_CHANGED_FRAMES:
-        return MIN_FROZEN_STEPS
+        return MAX_BRIEF_FRAMES + 1
     return max(MIN_FROZEN_STEPS_WITH_REPEATS, FROZEN_FACTOR * longest_usual)
 
 

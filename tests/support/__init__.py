@@ -115,7 +115,7 @@ def scene(moment, size=48):
     waves = np.sin(np.arange(3 * size)[:, None] / 19 + moment / 7 + (0, 2, 4))
     colours = (128 + 90 * waves).astype(np.uint8)
     picture = colours.take(np.arange(size)[:, None] + 2 * np.arange(size), axis=0)
-    picture[0, 0, :2] = moment % 256, moment // 256 % 256
+    picture[0, 0, :2] = int(moment) % 256, int(moment) // 256 % 256
     return picture
 
 

@@ -44,6 +44,18 @@ def half_drawn(frame, held, random):
     return shown
 
 
+def half_stale(frame, held, random):
+    return np.concatenate([frame[: len(frame) // 2], held[len(frame) // 2 :]])
+
+
+def upside_down(frame, held, random):
+    return frame[::-1].copy()
+
+
+def swapped_colours(frame, held, random):
+    return frame[..., ::-1].copy()
+
+
 def cropped(frame, held, random):
     return frame[:-1].copy()
 

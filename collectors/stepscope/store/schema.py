@@ -51,7 +51,12 @@ NO_DURATION = 64
 BATCH = 128  # one row for a whole vector env; `member` holds the number of transitions
 RESTART = 1  # in `iterations` only: the counters began again
 BLANK = 16  # in `frames` only
-SAME_ACTION = 32  # in `frames` only: a repeat, under the same discrete action as the last repeat
+# In `frames` only: it is the last frame or the one before again, under the same action as then.
+SAME_ACTION = 32
+# In `frames` only: these bits together say how the picture is damaged.
+DAMAGE = 4 | 8 | 64
+LOST_SCENE, UPSIDE_DOWN, SWAPPED_COLOURS = 4, 8, 12
+UNDRAWN_PART, GARBAGE_PART, SHEARED, STALE_PART = 64, 68, 72, 76
 
 # A sketch is this many pixels, then their right neighbours, then their lower neighbours.
 SKETCH_POINTS = 48

@@ -107,8 +107,8 @@ def test_a_plain_error_that_is_the_logs_last_word_is_a_warning(faults):
         f"{PROGRESS}WARNING: a fatal error would be logged here\n",
         "fatal: not a git repository (or any of the parent directories): .git\nloading\n",
         f"ImportError: No module named 'flow'\n{PROGRESS}",
-        f'{PROGRESS}"OOMKilled": false,\nslurmstepd: error: Exceeded job memory limit at some point.'
-        "\nDone.\n",
+        f'{PROGRESS}"OOMKilled": false,\n'
+        "slurmstepd: error: Exceeded job memory limit at some point.\nDone.\n",
     ],
 )
 def test_harmless_words_and_outlived_lines_are_no_fault(faults, text):

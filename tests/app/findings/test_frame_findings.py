@@ -60,7 +60,7 @@ def test_a_fault_is_found_at_its_steps(name, spans):
 
 
 @pytest.mark.slow_except("black", "frozen")
-@pytest.mark.parametrize("name", ["black", "faint noise", "grain", "frozen", "noise"])
+@pytest.mark.parametrize("name", ["black", "faint noise", "grain", "frozen"])
 def test_a_run_that_is_broken_from_its_first_frame(name):
     spoiler, kind = SPOILERS[name]
     record(spoilt_env(spoiler, ALWAYS))

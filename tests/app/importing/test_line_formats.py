@@ -13,11 +13,11 @@ def rsl_rl(n, version, loss="0.25", seconds=1.5):
     speed = ("Computation", f"400 steps/s (collection: {seconds - 0.5:.3f}s, learning 0.500s)")
     steps, took = 600 * (n + 8), ("Iteration time", f"{seconds:.2f}s")
     body = [("Mean value loss", loss), ("Mean reward", f"{n}.50"), ("Episode_Reward/alive", "0.1")]
+    head = [("Run name", "a"), ("Total steps", f"{steps} "), ("Collection time", "1.0s")]
     rows = {
         1: [speed, *body, None, ("Total timesteps", steps), took, ("Total time", f"{n}.00s")],
         2: [speed, *body, None, ("Total timesteps", steps), took, ("Time elapsed", "23:59:59")],
-        3: [("Run name", "a"), ("Total steps", f"{steps} "), ("Collection time", "1.0s"), *body]
-        + [None, took, ("Time elapsed", "1 day, 0:00:02")],
+        3: [*head, *body, None, took, ("Time elapsed", "1 day, 0:00:02")],
     }[version] + [("ETA", "0:10:00")]
     lines = ["-" * 80 if row is None else f"{row[0] + ':':>40} {row[1]}" for row in rows]
     heading = f" \x1b[1m Learning iteration {n + 7}/90 \x1b[0m ".center(80)
@@ -101,8 +101,8 @@ FORMATS = {
     "Tianshou": (
         lambda n: (
             f"Epoch #{n}:  50%|## | 1000/2000 [00:02<00:02, 500it/s, env_step={2000 * n - 9}]\n"
-            f"Epoch #{n}: 2001it [00:04, 500.5it/s, env_step={2000 * n}, len=20, n/st=20, rew=1.00]\n"
-            f"Epoch #{n}: test_reward: {n}.500000 ± 0.000000, best_reward: 9.000000 ± 0.000000 in #1"
+            f"Epoch #{n}: 2001it [00:04, 500.5it/s, env_step={2000 * n}, len=20, rew=1.00]\n"
+            f"Epoch #{n}: test_reward: {n}.500000 ± 0.000000, best_reward: 9.00 ± 0.00 in #1"
         ),
         REPORTS,
     ),

@@ -165,18 +165,18 @@ def test_the_options_of_watch_are_the_launchers(programs, store, env):
     done, run = launch(programs, store, source, *options)
     assert "AnomalyError: observation is blank in train/0, episode 0, step 40" in done.stderr
     assert "only the first 1 of the 3 envs" in done.stderr
-    assert steps_by_stream(run) == {"train/0": 40, "train/1": 40, "train/2": 40}
+    assert steps_by_stream(run) == {"train/0": 49, "train/1": 49, "train/2": 49}
 
 
 @pytest.mark.slow_except("SyncVectorEnv")
 @pytest.mark.parametrize("kind", ["SyncVectorEnv", "AsyncVectorEnv"])
 def test_each_env_of_a_vector_env_is_truncated_by_itself(programs, store, kind):
-    source = f"play(gym.vector.{kind}([Dots, lambda: Spoil(Dots(), black)]), 50)"
+    source = f"play(gym.vector.{kind}([Dots, lambda: Spoil(Dots(), black)]), 60)"
     done, run = launch(programs, store, source, "--on-anomaly", "truncate")
     assert done.returncode == 0, done.stderr
     truncated = run.episodes().query("truncated")
-    assert list(zip(truncated.stream, truncated.length, strict=True)) == [("Dots/1", 40)]
-    assert steps_by_stream(run) == {"Dots/0": 50, "Dots/1": 49}
+    assert list(zip(truncated.stream, truncated.length, strict=True)) == [("Dots/1", 49)]
+    assert steps_by_stream(run) == {"Dots/0": 60, "Dots/1": 59}
 
 
 SIDES = """

@@ -5,7 +5,7 @@ import pytest
 import stepscope
 from stepscope import rules
 from support import SceneEnv, places
-from support.diagnosing import black, frozen, only_alarm, record, spoilt_env
+from support.diagnosing import alarms, black, frozen, only_alarm, record, spoilt_env
 
 SPELLS = [(1, 20, 60), (3, 5, 40)]
 
@@ -19,9 +19,10 @@ def floats(env):
     [
         (black, "blank_frames", 0),
         (lambda frame, held: np.full_like(frame, 90), "blank_frames", 0),
+        (lambda frame, held: frame[..., ::-1], "corrupt_frames", 0),
         (lambda frame, held: frame[1:], "shape_change", 0),
         (lambda frame, held: frame * np.nan, "non_finite", 0),
-        (frozen, "frozen_frames", rules.MIN_FROZEN_STEPS - 1),
+        (frozen, "frozen_frames", rules.MAX_BRIEF_FRAMES),
     ],
 )
 def test_a_callback_hears_of_each_onset_that_is_recorded(look, kind, delay):
@@ -55,6 +56,14 @@ def test_a_healthy_run_is_not_heard_of():
     assert heard == []
 
 
+@pytest.mark.parametrize("first", [0, 20])
+def test_a_blank_moment_that_is_only_a_note_is_not_heard_of(first):
+    heard = []
+    spans = [(episode, first, first + rules.MAX_BRIEF_FRAMES - 1) for episode in (1, 2)]
+    record(spoilt_env(black, spans), on_anomaly=heard.append)
+    assert heard == alarms() == []
+
+
 def test_warn(capfd, recwarn):
     record(spoilt_env(black, SPELLS), on_anomaly="warn")
     said = capfd.readouterr().err + "".join(str(one.message) for one in recwarn)
@@ -66,20 +75,20 @@ def test_raise_comes_after_the_step_is_recorded():
     with pytest.raises(stepscope.AnomalyError) as raised:
         record(spoilt_env(black, SPELLS), on_anomaly="raise")
     assert raised.value.anomaly[:5] == ("blank_frames", "train", "observation", 1, 20)
-    assert stepscope.open_run().steps().iloc[-1][["episode", "step"]].tolist() == [1, 20]
+    assert stepscope.open_run().steps().iloc[-1][["episode", "step"]].tolist() == [1, 29]
 
 
 def test_truncate_ends_the_episode_and_the_run_shows_why():
     record(spoilt_env(black, SPELLS), on_anomaly="truncate")
     episodes = stepscope.open_run().episodes()
-    assert episodes["length"].tolist() == [60, 20, 60, 5, 60, 60]
+    assert episodes["length"].tolist() == [60, 29, 60, 14, 60, 60]
     assert episodes["truncated"].all()
-    assert places(only_alarm("blank_frames")) == [(1, 20, 20), (3, 5, 5)]
+    assert places(only_alarm("blank_frames")) == [(1, 20, 29), (3, 5, 14)]
 
 
 def test_a_freeze_that_was_truncated_is_still_a_finding():
     record(spoilt_env(frozen, SPELLS), on_anomaly="truncate")
-    assert places(only_alarm("frozen_frames")) == [(1, 20, 27), (3, 5, 12)]
+    assert places(only_alarm("frozen_frames")) == [(1, 20, 29), (3, 5, 14)]
 
 
 def test_a_vector_env_says_which_of_its_envs():

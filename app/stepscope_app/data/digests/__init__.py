@@ -78,10 +78,12 @@ CALL_SPANS = Part("calls", **_SPAN, problem="i1", is_render="?")
 # `index` counts the image's frames since the run began. `frames_digest` has states and measures.
 _FRAMES = dict(_SPAN, key="i8", index="i8")
 FRAME_EPISODES = Part("frames", **_FRAMES, **_HASHES, blanks="i8", widest="u1")
-# Frames that share a state. The other columns describe the first of them and the one before it.
+# Frames that share a state. `narrowest` is their least spread. The other columns describe the first
+# of them and the one before it.
 FRAME_SPANS = Part(
     "frames", **_FRAMES, state="i1", hash="u8", brightness="u1", is_sudden="?",
-    is_grainy="?", previous_jump="u1", previous_time="f8",
+    is_grainy="?", previous_jump="u1", previous_time="f8", change="u1", roughness="u1",
+    narrowest="u1",
 )  # fmt: skip
 # The single frames that differ most from the one before.
 FRAME_JUMPS = Part(
@@ -110,6 +112,6 @@ ITERATIONS = _like_rows("iterations")
 CALL_TOTALS = Part("calls", steps="i8", calls="i8", waits="i8")
 PHASE_TOTALS = Part("signals", timer="i8", count="i8")
 LAST_HASHES = Part("calls", stream="i8", hash="u8")
-LAST_FRAMES = _like_rows("frames", index="i8")
+LAST_FRAMES = _like_rows("frames", index="i8", previous_hash="u8")
 SAMPLE_TOTALS = {table: Part(table, count="i8") for table in SAMPLES}
 CARRIED = (CALL_TOTALS, PHASE_TOTALS, LAST_HASHES, LAST_FRAMES, *SAMPLE_TOTALS.values())

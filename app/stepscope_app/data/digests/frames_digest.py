@@ -22,7 +22,8 @@ from stepscope_app.data.grouping import (
 )
 
 # What a span of frames is. A flat one is not blank all over, but its sketch shows nothing.
-BLANK, STILL, FLAT = range(3)
+# In an alternating one each frame is the one before the last. The schema's damages are states too.
+BLANK, STILL, FLAT, ALTERNATING = range(4)
 BINS_PER_SEGMENT = 128
 MAX_JUMP_ROWS = 64
 # A jump changes a sketch by this many levels, and this many times more than each frame before it.
@@ -37,7 +38,7 @@ _NO_TAIL = {**digests.LAST_FRAMES.empty(), "edge": np.zeros((0, schema.SKETCH_PO
 def measure(frames: Columns, before: Digest | None) -> tuple[Columns, Columns]:
     """Returns the frames by image and time with their `MEASURES`, and each image's last frame."""
     tail = before[digests.LAST_FRAMES] if before else _NO_TAIL
-    fresh = {**frames, "index": np.full(len(frames["time"]), -1)}
+    fresh = {**frames, "index": np.full(len(frames["time"]), -1), "previous_hash": frames["hash"]}
     # `edge` is too wide to sort along. Rows below 0 are those of the tail.
     rows = {name: np.concatenate([tail[name], fresh[name]]) for name in tail if name != "edge"}
     rows["row"] = np.arange(-len(tail["time"]), len(frames["time"]))
@@ -56,11 +57,16 @@ def measure(frames: Columns, before: Digest | None) -> tuple[Columns, Columns]:
     is_fresh = rows.pop("row") >= 0
     offsets = np.repeat(np.maximum(rows["index"][first], 0) - first, last - first + 1)
     rows["index"] = np.arange(len(begins)) + offsets
+    carried = rows["previous_hash"][first]
+    rows["previous_hash"] = np.roll(rows["hash"], 1)
+    rows["previous_hash"][first] = carried
     new_tail = {**select(rows, last), "edge": last_edges}
 
     change = rows["change"]
     rows["rough_down_before"] = np.roll(rows["rough_down"], 1)
     rows["is_repeat"] = ~begins & ~begins_group(rows["hash"])
+    rows["is_return"] = (rows["hash"] == np.roll(rows["previous_hash"], 1)) & ~rows["is_repeat"]
+    rows["is_return"][first] = False
     rows["previous_time"] = np.roll(rows["time"], 1)
     rows["previous_time"][first] = rows["time"][first]
     rows["begins_episode"] = begins | begins_group(rows["episode"])
@@ -84,6 +90,9 @@ def digest_frames(frames: Columns, source: int, before: Digest | None) -> Digest
     is_flat = (rows["detail"] <= sketches.MAX_DETAILS_WHEN_FLAT) & is_picture
     is_flat &= rows["flags"] & schema.HAS_INF == 0
     masks = {BLANK: is_blank, STILL: is_still, FLAT: is_flat}
+    masks[ALTERNATING] = rows["is_return"] & is_picture & ~rows["begins_episode"]
+    damage = rows["flags"] & schema.DAMAGE
+    masks |= {code: damage == code for code in np.unique(damage[damage > 0]).tolist()}
     state_spans = [spans(state, rows, mask) for state, mask in masks.items()]
     return {
         digests.LAST_FRAMES: tail,
@@ -108,6 +117,11 @@ def spans(state: int, rows: Columns, mask: Array) -> Columns:
         "is_sudden": rows["is_jump"][first],
         "previous_jump": rows["previous_jump"][first],
         "is_grainy": rows["grainy"][first],
+        "change": rows["change"][first],
+        "roughness": np.minimum(rows["rough_across"][first], rows["rough_down"][first]),
+        "narrowest": reduce_groups(np.minimum, np.where(mask, rows["spread"], 255), first).astype(
+            np.uint8
+        ),
         "previous_time": seconds(rows["previous_time"][first]),
     }
 

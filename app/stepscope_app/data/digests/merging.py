@@ -38,6 +38,8 @@ def _merge(parts: Columns, begins: Array) -> pd.DataFrame:
     def merged(name: str, values: Array) -> Array:
         if name in _SUMMED or name in _LARGEST:
             return reduce_groups(np.add if name in _SUMMED else np.maximum, values, first)
+        if name == "narrowest":
+            return reduce_groups(np.minimum, values, first)
         chosen: Array = values[last if name in _OF_THE_LAST_PART else first]
         return chosen
 

@@ -88,7 +88,7 @@ def _summary(failures: list[Failure], phases: list[str], details: str, opening: 
         hosts = phrases.on_hosts([one.process for one in failures])
         sentences.append(f"It happened {len(failures):,} times, in {processes}{hosts}.")
     if not any(failure.is_harmful for failure in failures):
-        outcome = "then exited" if _exited_to_restart(first) else "went on"
+        outcome = "then exited" if _exited_to_restart(first) and not opening else "went on"
         sentences.append(f"The {'job' if opening else 'process'} {outcome}.")
     return " ".join(filter(None, sentences))
 

@@ -8,6 +8,7 @@
 #include <Python.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 #include <structmember.h>
 #include <time.h>
@@ -34,9 +35,12 @@ PyAPI_FUNC(void) PyBuffer_Release(Py_buffer *);
 #define METH_FASTCALL 0x80
 #endif
 
-/* As in store/schema.py. The sketch is followed by the bright and dark pixel of `Contrast`. */
+/* As in store/schema.py and tripwires.py. The sketch is followed by the wires' pixels, and then by
+ * the bright and the dark pixel of `Contrast`. */
 enum { ROW = 1, STEP = 2, SAME_ACTION = 32 };
-enum { SKETCH_BYTES = 144, SAMPLED_BYTES = SKETCH_BYTES + 2 };
+enum { POINTS = 48, WIRES = 4, PAIRS = 12, MIN_ENERGY = 100 };
+enum { LEVELLED = 4, SCRAMBLED = 8, ROUGHER = 16, STILL_BELOW = 32 };
+enum { SKETCH_BYTES = 144, SAMPLED_BYTES = SKETCH_BYTES + 2 * PAIRS * WIRES + 2 };
 
 typedef struct {
     int64_t start, end;
@@ -83,6 +87,8 @@ static __thread int64_t start_in_flight;
     X(IMAGE, _tolerance) X(IMAGE, digest) X(IMAGE, dtype) X(IMAGE, flags) X(IMAGE, previous)     \
     X(IMAGE, repeats) X(IMAGE, shape) X(RETENTION, before) X(RETENTION, last)                    \
     X(RETENTION, max_level) X(RETENTION, min_level) X(RETENTION, next_check)                     \
+    X(IMAGE, _earlier) X(IMAGE, _is_lively) X(IMAGE, _next_step) X(STATE, limits)                \
+    X(VECTOR, batch_limits)                                                                      \
     X(RETENTION, repeats_to_report) X(STATE, array_dtype) X(STATE, array_shape)                  \
     X(STATE, vector) X(VECTOR, after_reset) X(VECTOR, awaits_reset) X(VECTOR, batch_dtype)       \
     X(VECTOR, batch_shape) X(VECTOR, batches) X(VECTOR, call_writer) X(VECTOR, episode_writer)   \
@@ -138,6 +144,34 @@ static int has_shape(const Array *array, PyObject *shape) {
     return 1;
 }
 
+/* As `Bounds.is_far`, for `size` bytes of floats: one array, or a batch of them. */
+static int is_far(PyObject *limits, const char *data, size_t size, int float_bytes) {
+    if (!limits || !PyBytes_Check(limits) || (float_bytes != 4 && float_bytes != 8)) return 0;
+    const char *low = PyBytes_AsString(limits), *high = low + PyBytes_Size(limits) / 2;
+    size_t count = PyBytes_Size(limits) / 16, place = 0;
+    int is_outside = 0;
+    for (const char *at = data; count && at < data + size; at += float_bytes) {
+        double value, least, most;
+        float single;
+        memcpy(&single, at, 4);
+        if (float_bytes == 8) memcpy(&value, at, 8);
+        else value = single;
+        memcpy(&least, low + 8 * place, 8);
+        memcpy(&most, high + 8 * place, 8);
+        is_outside |= (value < least) | (value > most);
+        place = place + 1 == count ? 0 : place + 1;
+    }
+    return is_outside;
+}
+
+/* Takes the limits, an array's bytes, and those of one of its floats. */
+static PyObject *bytes_are_far(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    if (count != 3 || !PyBytes_Check(args[1]) || !PyLong_Check(args[2]))
+        return PyErr_Format(PyExc_TypeError, "is_far takes limits, bytes and a size");
+    return PyBool_FromLong(
+        is_far(args[0], PyBytes_AsString(args[1]), PyBytes_Size(args[1]), as_int(args[2])));
+}
+
 static PyObject *hash_of_numbers(PyObject *array, PyObject *state) {
     /* An array that was unpickled has a dtype of its own, which is equal but not the same. */
     PyObject *dtype = SLOT(state, array_dtype);
@@ -152,7 +186,8 @@ static PyObject *hash_of_numbers(PyObject *array, PyObject *state) {
         int is_finite = 1; /* NaN and infinity have 127 or 255 in their exponent byte. */
         for (long long index = stride - 1; stride > 0 && index < size; index += stride)
             is_finite &= (bytes[index] & 127) != 127;
-        if (is_finite) digest = PyObject_CallFunctionObjArgs(bound[HASH], data, NULL);
+        if (is_finite && !is_far(SLOT(state, limits), bytes, size, stride))
+            digest = PyObject_CallFunctionObjArgs(bound[HASH], data, NULL);
     }
     Py_XDECREF(data);
     return digest;
@@ -183,14 +218,56 @@ static int has_same_sketch(PyObject *image, const uint8_t *sketch) {
            memcmp(PyBytes_AsString(before), sketch, SAMPLED_BYTES) == 0;
 }
 
+/* As `tripped` in tripwires.py. */
+static int trips_of(const uint8_t *now, const uint8_t *before, int is_lively) {
+    int rough = 0, rough_before = 0;
+    for (int point = 0; point < POINTS; point++) {
+        rough += abs(now[point] - now[2 * POINTS + point]);
+        rough_before += abs(before[point] - before[2 * POINTS + point]);
+    }
+    int trips = ROUGHER * (3 * rough > 4 * rough_before + POINTS);
+    static const uint8_t black[POINTS / 3];
+    if (!memcmp(now + 2 * POINTS / 3, black, sizeof black) &&
+        memcmp(before + 2 * POINTS / 3, black, sizeof black))
+        trips |= LEVELLED;
+    if (is_lively && !memcmp(now + 2 * POINTS / 3, before + 2 * POINTS / 3, POINTS / 3))
+        trips |= STILL_BELOW;
+    for (int wire = 0; wire < WIRES; wire++) {
+        int energy = 0, kept = 0, left = 0;
+        for (int at = SKETCH_BYTES + 2 * PAIRS * wire, end = at + PAIRS; at < end; at++) {
+            int new = now[at] - now[at + PAIRS], old = before[at] - before[at + PAIRS];
+            energy += old * old, kept += old * new, left += new * new;
+        }
+        if (energy < MIN_ENERGY) continue;
+        if (wire < 2) trips |= (1 << wire) * (8 * kept < -energy);
+        else
+            trips |= LEVELLED * (16 * left < energy) |
+                     SCRAMBLED * (!is_lively && 5 * kept < 3 * energy);
+    }
+    return trips;
+}
+
+static const uint8_t *as_sampled(PyObject *bytes) {
+    int fits = bytes && PyBytes_Check(bytes) && PyBytes_Size(bytes) == SAMPLED_BYTES;
+    return fits ? (uint8_t *)PyBytes_AsString(bytes) : NULL;
+}
+
+static PyObject *tripped(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    if (count != 3) return PyErr_Format(PyExc_TypeError, "tripped takes three arguments");
+    const uint8_t *now = as_sampled(args[0]), *before = as_sampled(args[1]);
+    return PyLong_FromLong(now && before ? trips_of(now, before, args[2] == Py_True) : 0);
+}
+
 /* Whether a new frame is only held, by the same condition as in `ImageTrack.record`. */
 static int is_routine(PyObject *image, PyObject *retention, int64_t start, const uint8_t *sketch,
                       int is_same) {
-    if (start >= as_int(SLOT(retention, next_check)) ||
-        sketch[SKETCH_BYTES] - sketch[SKETCH_BYTES + 1] <= as_int(SLOT(image, _tolerance)))
+    const uint8_t *before = as_sampled(SLOT(image, _sketch));
+    if (!before || start >= as_int(SLOT(retention, next_check)) ||
+        sketch[SAMPLED_BYTES - 2] - sketch[SAMPLED_BYTES - 1] <= as_int(SLOT(image, _tolerance)) ||
+        trips_of(sketch, before, SLOT(image, _is_lively) == Py_True))
         return 0;
     long long level = 1; /* as the lower half of Adler-32 */
-    for (int point = 0; !is_same && point < SAMPLED_BYTES; point++) level += sketch[point];
+    for (int point = 0; !is_same && point < SKETCH_BYTES; point++) level += sketch[point];
     return is_same || (as_int(SLOT(retention, min_level)) < level &&
                        level < as_int(SLOT(retention, max_level)));
 }
@@ -198,7 +275,7 @@ static int is_routine(PyObject *image, PyObject *retention, int64_t start, const
 /* Slots and their new values. They are set together, and only once nothing can fail. */
 typedef struct {
     int count;
-    PyObject **slots[12], *values[12];
+    PyObject **slots[13], *values[13];
 } Changes;
 
 static void change(Changes *changes, PyObject **slot, PyObject *new_reference) {
@@ -236,7 +313,7 @@ static int plan_repeat(Step *step, PyObject *retention, FrameRow *row, Changes *
 static int plan_frame(Step *step, PyObject *held, FrameRow *row, Changes *changes) {
     PyObject *image = step->image, *retention = SLOT(image, _retention);
     const CallRow *call = &step->call;
-    if (!IS(retention, RETENTION) || !SLOT(image, digest)) return 0;
+    if (!IS(retention, RETENTION) || !SLOT(image, digest) || !SLOT(image, _earlier)) return 0;
     *row = (FrameRow){call->start, call->hash, call->episode, call->step,
                       .key = as_int(SLOT(image, _key)), .spread = as_int(SLOT(image, _spread)),
                       .flags = as_int(SLOT(image, flags)) & ~SAME_ACTION};
@@ -244,10 +321,13 @@ static int plan_frame(Step *step, PyObject *held, FrameRow *row, Changes *change
     int is_same = has_same_sketch(image, step->sketch);
     if (PyLong_AsUnsignedLongLongMask(SLOT(image, digest)) == call->hash) {
         if (!plan_repeat(step, retention, row, changes)) return 0;
-    } else if (is_routine(image, retention, call->start, step->sketch, is_same)) {
+    } else if (PyLong_AsUnsignedLongLongMask(SLOT(image, _earlier)) != call->hash &&
+               call->step < as_int(SLOT(image, _next_step)) &&
+               is_routine(image, retention, call->start, step->sketch, is_same)) {
         if (!is_same)
             change(changes, &SLOT(image, _sketch),
                    PyBytes_FromStringAndSize((char *)step->sketch, SAMPLED_BYTES));
+        change(changes, &SLOT(image, _earlier), new_ref(SLOT(image, digest)));
         change(changes, &SLOT(image, digest), new_ref(step->digest));
         change(changes, &SLOT(retention, before),
                new_ref(is_same ? Py_None : SLOT(retention, last)));
@@ -431,6 +511,8 @@ static PyObject *bind(PyObject *module, PyObject *const *args, Py_ssize_t count)
 static PyMethodDef functions[] = {
     {"bind", (PyCFunction)(void (*)(void))bind, METH_FASTCALL, NULL},
     {"call_in_flight", call_in_flight, METH_NOARGS, NULL},
+    {"tripped", (PyCFunction)(void (*)(void))tripped, METH_FASTCALL, NULL},
+    {"is_far", (PyCFunction)(void (*)(void))bytes_are_far, METH_FASTCALL, NULL},
     {"hook_classes", hook_classes, METH_VARARGS, NULL},
     {"make_step", make_step, METH_O, NULL},
     {"make_vector_step", make_vector_step, METH_O, NULL},

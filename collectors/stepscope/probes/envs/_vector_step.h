@@ -98,6 +98,11 @@ static int read_batch(VectorStep *step, PyObject *batch, int is_hashed) {
     }
     long long float_bytes = as_int(SLOT(step->state, float_bytes));
     step->row_bytes = as_int(SLOT(step->state, member_bytes));
+    PyObject *limits = SLOT(step->state, batch_limits);
+    /* Python compares a large batch with its bounds, every CALLS_PER_BOUNDS_CHECK calls. */
+    if (is_hashed ? is_far(limits, step->batch, step->size * step->row_bytes, float_bytes)
+                  : limits != Py_None && (as_int(SLOT(step->state, batches)) + 1) % 128 == 0)
+        return 0;
     return !PyErr_Occurred() &&
            (!float_bytes || is_finite(step->batch, step->size * step->row_bytes, float_bytes));
 }

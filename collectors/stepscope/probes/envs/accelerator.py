@@ -29,6 +29,7 @@ class State:
         "array_dtype",
         "array_shape",
         "image",
+        "limits",
         "size",
         "stride",
         "track",
@@ -42,6 +43,7 @@ class State:
         self.image: ImageTrack | None = None
         self.array_shape: tuple[int, ...] | None = None
         self.array_dtype: np.dtype[Any] | None = None
+        self.limits: bytes | None = None  # of `Bounds`
         self.vector: VectorState | None = None
         # In bytes: of a small array, or else of a vector env's rows for one call; of a float.
         self.size = self.stride = 0
@@ -61,7 +63,8 @@ class VectorState:
     """The counts of a vector env's episodes, which Python and C both change in place."""
 
     __slots__ = (
-        "after_reset", "awaits_reset", "batch_dtype", "batch_shape", "batches", "call_writer",
+        "after_reset", "awaits_reset", "batch_dtype", "batch_limits", "batch_shape", "batches",
+        "call_writer",
         "episode_writer", "episodes", "float_bytes", "is_next_step", "is_running", "is_same_step",
         "last_end", "member_bytes", "on_ends", "resets", "returns", "scratch", "starts", "steps",
     )  # fmt: skip
@@ -79,9 +82,9 @@ class VectorState:
         self.is_next_step = self.is_same_step = False
         self.batch_shape: tuple[int, ...] | None = None  # while the C may take the next step
 
-    def accept(self, like: Array | None) -> None:
+    def accept(self, like: Array | None, limits: bytes | None = None) -> None:
         """Lets the C take the steps whose batch is laid out like this one; with None, no step."""
-        self.batch_shape = None
+        self.batch_shape, self.batch_limits = None, limits
         if like is not None and arrays.exponent_bytes(like.dtype) is not None:
             self.batch_dtype, self.member_bytes = like.dtype, like.nbytes // len(like)
             self.float_bytes = like.itemsize if like.dtype.kind == "f" else 0

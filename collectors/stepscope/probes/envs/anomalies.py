@@ -20,6 +20,7 @@ MAX_UNTHROTTLED_WARNINGS = 5
 
 _DESCRIPTIONS = {
     "blank_frames": "is blank",
+    "corrupt_frames": "is damaged",
     "frozen_frames": "is frozen",
     "shape_change": "has changed its shape",
     "non_finite": "is not finite",
@@ -86,6 +87,8 @@ class AnomalyGuard:
         self._onsets: list[Anomaly] = []
         self._ongoing: dict[tuple[int, bool], set[Fault]] = {}
         self._freezes: dict[tuple[int, str], _FreezeTracker] = defaultdict(_FreezeTracker)
+        # By member and image: the kind of its frames' fault, its first step, and their number.
+        self._lasting: dict[tuple[int, str], tuple[str, int, int]] = {}
         self._infinity_is_usual: dict[tuple[int, str], bool] = {}
         self._warnings = 0
         self.must_truncate = False
@@ -100,7 +103,10 @@ class AnomalyGuard:
         known = self._ongoing.get((track.member, is_render), ())
         self._ongoing[track.member, is_render] = faults
         for kind, key in sorted(faults.difference(known)):
-            self._onsets.append(_anomaly(track, kind, key))
+            own_kind, since, _ = self._lasting.get((track.member, key), ("", 0, 0))
+            self._onsets.append(
+                _anomaly(track, kind, key, since if kind == own_kind else track.step)
+            )
         self.must_truncate |= bool(faults) and self._reaction == "truncate"
 
     def _faults_of_values(self, track: Track, reward: float, is_render: bool) -> Iterator[Fault]:
@@ -120,8 +126,19 @@ class AnomalyGuard:
             if image.seen_at == track.start:
                 if self._freezes[track.member, image.name].is_frozen(image, track.step):
                     yield "frozen_frames", image.name
-                if image.flags & schema.BLANK:
-                    yield "blank_frames", image.name
+                if kind := self._lasting_fault(track, image):
+                    yield kind, image.name
+
+    def _lasting_fault(self, track: Track, image: ImageTrack) -> str:
+        """Returns the kind of the image's fault once that has outlasted a game's own, else ""."""
+        kind = "corrupt_frames" if image.flags & schema.DAMAGE not in (0, schema.LOST_SCENE) else ""
+        if image.flags & schema.BLANK and not image.may_be_wall:
+            kind = "blank_frames"
+        before, since, frames = self._lasting.get((track.member, image.name), ("", 0, 0))
+        if kind != before:
+            since, frames = track.step, 0
+        self._lasting[track.member, image.name] = kind, min(since, track.step), frames + 1
+        return kind if frames >= rules.MAX_BRIEF_FRAMES else ""
 
     def react(self) -> None:
         """Reacts to new onsets, once the step is on disk. The user's callback may raise."""
@@ -138,8 +155,8 @@ class AnomalyGuard:
                     warn(f"{anomaly} (anomaly {count}).")
 
 
-def _anomaly(track: Track, kind: str, key: str) -> Anomaly:
+def _anomaly(track: Track, kind: str, key: str, step: int) -> Anomaly:
     source = track.source
     index = None if source.members is None else track.member
     name = source.options.name if index is None else f"{source.options.name}/{index}"
-    return Anomaly(kind, name, key, max(track.episode, 0), track.step, index)
+    return Anomaly(kind, name, key, max(track.episode, 0), step, index)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+
+from stepscope.probes.envs import layers
 
 # Gymnasium's autoreset modes.
 NEXT_STEP = "NextStep"
@@ -244,3 +247,15 @@ def _row(batch: Any, member: int) -> Any:
     if isinstance(batch, dict) and member not in batch:
         return {key: _row(part, member) for key, part in batch.items()}
     return batch[member]
+
+
+def observation_space(env: Any) -> Any:
+    """Returns the space of one env's observations, or None if it is unknown or does not apply."""
+    with contextlib.suppress(Exception):
+        # Some normalising wrappers keep the space of the env inside.
+        if not any("Normaliz" in type(one).__name__ for one in (env, *layers.inside(env))):
+            # Not by `dir`: once an object's `__dict__` is asked for, its attributes are slower.
+            spaces = (layers.own(one, "single_observation_space") for one in layers.chain(env))
+            is_vector = any(space is not None for space in spaces)
+            return getattr(env, "single_observation_space" if is_vector else "observation_space")
+    return None

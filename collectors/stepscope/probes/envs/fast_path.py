@@ -17,6 +17,7 @@ from xxhash import xxh3_64_intdigest
 
 from stepscope.probes.envs import accelerator, scores
 from stepscope.probes.envs.single import SingleProbe
+from stepscope.probes.observations.bounds import Bounds
 from stepscope.probes.process import session
 from stepscope.probes.process.recorder import MIN_SAMPLED_EPISODE_NS
 from stepscope.store import schema
@@ -49,6 +50,7 @@ def methods(probe: SingleProbe) -> dict[str, Method]:
     exponents = slice(0)
     image: Any = None  # its ImageTrack, if it is one image of bytes instead
     ended: Any = _CLOSED  # the writer, while the episode is over and only a reset may take it
+    bounds: Bounds | None = None
     last_reset = 0
 
     def step(action: Any) -> Any:
@@ -82,6 +84,15 @@ def methods(probe: SingleProbe) -> dict[str, Method]:
                     or (
                         (127 in data or 255 in data)
                         and (127 in data[exponents] or 255 in data[exponents])
+                    )
+                    # The accelerator compares each step with the bounds, and Python every eighth.
+                    or (
+                        bounds is not None
+                        and (
+                            native.is_far(bounds.limits, data, state.stride)
+                            if native
+                            else not number & 7 and bounds.is_far(observation)
+                        )
                     )
                 ):
                     raise ValueError
@@ -184,7 +195,7 @@ def methods(probe: SingleProbe) -> dict[str, Method]:
         return call
 
     def reopen() -> None:
-        nonlocal calls, ended, track, words, buffer, size, shape, dtype, exponents, image
+        nonlocal calls, ended, track, words, buffer, size, shape, dtype, exponents, image, bounds
         track = probe.track
         writer, part = track.source.calls, track.observation
         if probe.slow_steps_left or track.flags & _FAULTS:
@@ -195,7 +206,10 @@ def methods(probe: SingleProbe) -> dict[str, Method]:
         image = part.image if part.image and part.image.is_simple and not part.is_aliased else None
         exponents = part.exponents or slice(0)
         size = part.nbytes if part.image is None and part.exponents is not None else 0
+        bounds = track.source.bounds.get("")
+        bounds = bounds if size and bounds and bounds.shape == part.shape else None
         if size or image:
+            state.limits = bounds.limits if bounds else None
             calls, ended = (_CLOSED, writer) if probe.is_over else (writer, _CLOSED)
             state.track, state.image = track, image
             shape, dtype = state.array_shape, state.array_dtype = part.shape, part.dtype

@@ -13,19 +13,19 @@ listeners: dict[int, Callable[[str, Any], None]] = {}
 
 
 def is_watched(env: Any) -> bool:
-    return _own(env, "_stepscope_probe") is not None
+    return own(env, "_stepscope_probe") is not None
 
 
 def is_stand_in(env: Any) -> bool:
     """Whether it is stepscope's own layer, and no wrapper of the program's."""
-    return _own(env, "_stepscope_env") is not None
+    return own(env, "_stepscope_env") is not None
 
 
 def chain(env: Any) -> list[Any]:
     """Returns the env and what it wraps, outermost first. A watch is a layer too."""
     found = [env]
     for _ in range(_MAX_DEPTH):
-        candidates = (_own(found[-1], name) for name in ("_stepscope_env", "env", "venv", "_env"))
+        candidates = (own(found[-1], name) for name in ("_stepscope_env", "env", "venv", "_env"))
         inner = next(filter(_is_env, candidates), None)
         if inner is None:
             break
@@ -35,7 +35,7 @@ def chain(env: Any) -> list[Any]:
 
 def members(env: Any) -> list[Any]:
     """Returns the envs that a vector env steps in this process; none for any other env."""
-    envs = _own(chain(env)[-1], "envs")
+    envs = own(chain(env)[-1], "envs")
     return list(envs) if isinstance(envs, (list, tuple)) and all(map(_is_env, envs)) else []
 
 
@@ -48,7 +48,7 @@ def _is_env(value: Any) -> bool:
     return hasattr(type(value), "step")
 
 
-def _own(env: Any, name: str) -> Any:
+def own(env: Any, name: str) -> Any:
     """Returns an attribute of this very layer, or None. A wrapper's `__getattr__` may warn."""
     with contextlib.suppress(Exception):
         return object.__getattribute__(env, name)

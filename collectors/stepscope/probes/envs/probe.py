@@ -11,8 +11,9 @@ from types import FrameType
 from typing import Any
 
 from stepscope import settings
-from stepscope.probes.envs import accelerator, origins
+from stepscope.probes.envs import accelerator, env_kinds, origins
 from stepscope.probes.envs.anomalies import AnomalyGuard
+from stepscope.probes.observations.bounds import declared_bounds
 from stepscope.probes.observations.source import Options, Source
 from stepscope.probes.observations.track import Track
 from stepscope.probes.process import crashes, session
@@ -226,6 +227,7 @@ class Probe:
         for other in list(recorder.sources):
             other.calls.limit = 0
         source = self.source = self.open(recorder)
+        source.bounds = declared_bounds(env_kinds.observation_space(self.env))
         weakref.finalize(self, source.close).atexit = False
         if settings.WATCH_OPTIONS in os.environ:  # Only the launcher's hooks see inner envs.
             origins.trace(source, self.env)

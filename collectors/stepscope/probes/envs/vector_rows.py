@@ -13,6 +13,7 @@ from stepscope.probes.envs.anomalies import AnomalyGuard
 from stepscope.probes.envs.env_kinds import UNKNOWN
 from stepscope.probes.observations import arrays
 from stepscope.probes.observations.arrays import hash_of
+from stepscope.probes.observations.bounds import Bounds
 from stepscope.probes.observations.device import Sample
 from stepscope.probes.observations.image_layout import ImageLayout
 from stepscope.probes.observations.source import Source
@@ -22,6 +23,8 @@ from stepscope.store.schema import Array
 
 # The first calls check each env by itself, to learn what the observations are like.
 SLOW_FIRST_CALLS = 4
+# A large vector env is compared with its bounds this often, and this many of its envs are named.
+CALLS_PER_BOUNDS_CHECK, MAX_FAR_MEMBERS = 128, 8
 
 
 @dataclass
@@ -68,7 +71,9 @@ class VectorRows:
         """Lets the C take the steps with a batch like this, if they need no more than it does."""
         is_plain = self._has_plain_layout(batch) and not self._has_unstarted
         is_possible = is_plain and self.places is None and self.source.calls.mapped
-        self.state.accept(batch if is_possible and len(batch) == self._size else None)
+        bounds = self._bounds_of(batch)
+        is_possible = is_possible and len(batch) == self._size
+        self.state.accept(batch if is_possible else None, bounds.limits if bounds else None)
 
     def observe_final(self, member: int, start: int, info: Any) -> tuple[int, int]:
         """Returns the hash and flags of an episode's last observation, which is in `info`."""
@@ -121,6 +126,11 @@ class VectorRows:
             self._guard.check(track, 0.0 if rewards is None else rewards.item(member))
         return digest, track.flags
 
+    def _bounds_of(self, batch: Any) -> Bounds | None:
+        bounds = self.source.bounds.get("")
+        is_plain = bounds and self._has_plain_layout(batch) and batch.shape[1:] == bounds.shape
+        return bounds if is_plain else None
+
     def _has_plain_layout(self, batch: Any) -> bool:
         """Whether the batch is one array of numbers, with no image and no surprise."""
         is_known = not self._slow_calls_left and self._guard is None
@@ -146,7 +156,9 @@ class MemberRows(VectorRows):
         self, start: int, end: int, batch: Any, outcome: Outcome | None, resets: Array | None
     ) -> None:
         hashes = None
-        if self._has_plain_layout(batch) and not arrays.non_finite_flags(batch):
+        bounds = self._bounds_of(batch)
+        is_far = bounds is not None and bounds.is_far(batch)
+        if self._has_plain_layout(batch) and not (is_far or arrays.non_finite_flags(batch)):
             each = np.ascontiguousarray(batch if batch.ndim > 1 else batch[:, None])
             hashes = np.fromiter(map(hash_of, each), np.uint64, len(batch))
             hashes = hashes if self.places is None else hashes[self.places]
@@ -260,6 +272,8 @@ class BatchRows(VectorRows):
         if starting is not None:
             self._begin_episodes(starting, start, end)
             flags |= self._check_frames(start, batch, None, resets, True)
+        if not self.state.batches % CALLS_PER_BOUNDS_CHECK and self.places is None:
+            self._check_bounds(batch)
         flags |= _batch_flags(batch)
         flags |= schema.NO_REWARD if outcome is None or outcome.rewards is None else 0
         self.source.calls.append(
@@ -275,6 +289,13 @@ class BatchRows(VectorRows):
 
     def allow_native(self, batch: Any) -> None:
         super().allow_native(None if self.ends_at_reset or self._flags else batch)
+
+    def _check_bounds(self, batch: Any) -> None:
+        if (bounds := self._bounds_of(batch)) is not None:
+            far = np.flatnonzero(bounds.far(batch).reshape(len(batch), -1).any(axis=1))
+            for member in far[:MAX_FAR_MEMBERS].tolist():
+                place = self._episodes.item(member), self._steps.item(member)
+                self.source.note_far(member, *place, "", batch[member])
 
     def _begin_episodes(self, members: Array, start: int, end: int) -> None:
         self._restart(members, end)

@@ -49,6 +49,11 @@ _from_bytes = int.from_bytes
 Held = tuple[Array, int]  # a frame and its hash
 
 
+def level_of(sketch: bytes) -> int:
+    """Returns 1 plus the sum of a sketch's bytes."""
+    return adler32(sketch[: schema.SKETCH_BYTES]) & 0xFFFF
+
+
 class FrameRetention:
     """Holds frames by reference, which costs nothing, and checks their hash before it saves one."""
 
@@ -81,8 +86,11 @@ class FrameRetention:
 
     def changed(
         self, held: Held, sketch: bytes, flags: int, is_borrowed: bool, start: int, step: int
-    ) -> None:
-        """Takes a frame that differs from the last, and keeps frames if it is an onset or due."""
+    ) -> bool:
+        """Takes a frame that differs from the last, and keeps frames if it is an onset or due.
+
+        Returns whether the change is abrupt, or ends a pause.
+        """
         if is_borrowed or self._copies_left:
             held = self._copy(held[0]), held[1]
         if not self._faulty_frames:
@@ -93,17 +101,22 @@ class FrameRetention:
             if not self._faulty_frames:
                 self._milestone = self.repeats_to_report = 1
             self._fault_lasted("blank", self._faulty_frames + 1)
-            return
-        self._faulty_frames = 0
+            return False
+        self._faulty_frames, has_paused = 0, self._milestone > FIRST_FROZEN_MILESTONE
         self._milestone = self.repeats_to_report = FIRST_FROZEN_MILESTONE
         if self._keep_next:
             self._keep_next = False
             self._keep(held)
-        self._check_abrupt_change(sketch, is_reset=step == 0)
+        is_abrupt = self._check_abrupt_change(sketch, is_reset=step == 0)
         if start >= self._next_ring:
             self._keep_recent(*held, start, step)
         if not self._copies_left:
             self.next_check = self._next_ring
+        return is_abrupt or has_paused
+
+    def damaged(self) -> None:
+        """Keeps the frames on both sides of the damage that the last frame is the first to have."""
+        self._onset("damaged", 0, MAX_ONSETS, speculative=False)
 
     def repeated(self, repeats: int) -> None:
         """Takes a repeat of the last frame, from the `repeats_to_report`-th on."""
@@ -114,18 +127,20 @@ class FrameRetention:
             self._fault_lasted("frozen", repeats)
             self.repeats_to_report = self._milestone
 
-    def _check_abrupt_change(self, sketch: bytes, is_reset: bool) -> None:
+    def _check_abrupt_change(self, sketch: bytes, is_reset: bool) -> bool:
         """Compares the sketch with the last, for a jump, and with its neighbours, for noise."""
         bits = _from_bytes(sketch[: schema.SKETCH_BYTES], "big") & _HIGH_BITS
         flips = _count_bits(bits ^ self._bits) + _count_bits((bits ^ bits >> _SHIFT) & _NEIGHBOURS)
         self._bits = bits
         usual = self._usual_flips
-        if flips > 2 * usual + MIN_ABRUPT_BITS:
+        is_abrupt = flips > 2 * usual + MIN_ABRUPT_BITS
+        if is_abrupt:
             self._onset("abrupt", is_reset, MAX_MINOR_ONSETS if is_reset else MAX_ONSETS, True)
         self._usual_flips = flips if self._copies_left > 0 else 0.9 * usual + 0.1 * flips
-        level = adler32(sketch) & 0xFFFF  # the sum of its bytes
+        level = level_of(sketch)
         band = min(MAX_LEVEL_BAND, LEVEL_BAND_PER_FLIP * (self._usual_flips + MIN_ABRUPT_BITS))
         self.min_level, self.max_level = level - int(band), level + int(band)
+        return is_abrupt
 
     def reshaped(self) -> None:
         """Keeps the frames on both sides of a change of shape."""

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 from typing import Any
-from zlib import adler32
 
 import numpy as np
 
+from stepscope import rules
 from stepscope.probes.observations import arrays
+from stepscope.probes.observations.actions import Action, are_alike
 from stepscope.probes.observations.arrays import hash_of
 from stepscope.probes.observations.contrast import Contrast
-from stepscope.probes.observations.frame_retention import FrameRetention
+from stepscope.probes.observations.damage_tracker import DamageTracker
+from stepscope.probes.observations.frame_retention import FrameRetention, level_of
 from stepscope.probes.observations.frame_stacks import Index, StackFinder
 from stepscope.probes.observations.image_layout import ImageLayout
+from stepscope.probes.observations.tripwires import WIRE_BYTES, tripped
 from stepscope.store import schema
 from stepscope.store.schema import ROW, Array
 
@@ -25,9 +28,10 @@ class ImageTrack:
     """Writes a `frames` row for each frame of one image. The accelerator uses its slots."""
 
     __slots__ = (
-        "_action", "_contrast", "_indices", "_is_bytes", "_key", "_may_be_stack", "_member",
-        "_newest", "_retention", "_rows", "_sketch", "_spread", "_stack_finder", "_tolerance",
-        "digest", "dtype", "flags", "name", "previous", "repeats", "seen_at", "shape", "source",
+        "_action", "_contrast", "_damage", "_earlier", "_indices", "_is_bytes", "_is_lively",
+        "_key", "_may_be_stack", "_member", "_newest", "_next_step", "_retention",
+        "_return_actions", "_rows", "_sketch", "_spread", "_stack_finder", "_tolerance", "digest",
+        "dtype", "flags", "name", "previous", "repeats", "seen_at", "shape", "source",
     )  # fmt: skip
 
     def __init__(
@@ -36,7 +40,11 @@ class ImageTrack:
         self.name = name
         self._retention = retention
         self.source, self._member, self._key = retention.source, retention.member, retention.key
-        self._action: int | None = None
+        self._action: Action = None  # at the last repeat
+        self._sketch, self._is_lively = b"", False
+        self._next_step = 0  # that must be inspected
+        self._earlier = 0  # the hash of the frame before the last
+        self._return_actions: tuple[Action, Action] = None, None  # at the last two returns to it
         self.shape, self.dtype = like.shape, like.dtype
         self.previous: object = None  # the last frame on the fast path
         finder = StackFinder(like, layout)
@@ -46,13 +54,18 @@ class ImageTrack:
         self._is_bytes = arrays.holds_bytes(like)
         self._set_layout(layout, like)
         self.digest = self.repeats = self.flags = self.seen_at = self._spread = self._tolerance = 0
-        self._sketch = b""
         self._rows = self.source.frames
 
     @property
     def is_simple(self) -> bool:
         """Whether the fast path may take it: it cannot hold NaN, and its stacking is known."""
         return self._is_bytes and self._stack_finder is None
+
+    @property
+    def may_be_wall(self) -> bool:
+        """Whether a blank frame has a texture, and is neither black nor white."""
+        brightness, margin = max(self._sketch[: schema.SKETCH_POINTS]), rules.MAX_BLANK_SPREAD
+        return self._spread >= rules.MIN_TEXTURE_LEVELS and 2 * margin < brightness < 255 - margin
 
     def record(
         self,
@@ -78,27 +91,28 @@ class ImageTrack:
             if self.repeats >= retention.repeats_to_report:
                 retention.repeated(self.repeats)
             # An agent that is stuck repeats its action; a picture that is frozen ignores it.
-            action = self.source.action
+            action: Any = self.source.action
             if type(action) is not int:
-                action = self.source.discrete_action(self._member)
-            is_same, self._action = action is not None and action == self._action, action
+                action = self.source.action_of(self._member)
+            is_same, self._action = are_alike(action, self._action), action
             self.flags = self.flags & ~schema.SAME_ACTION | schema.SAME_ACTION * is_same
         else:
-            self.digest = digest
-            if self.repeats:
-                self.repeats = 0
-                self.flags &= ~schema.SAME_ACTION
+            is_return, self._earlier, self.digest = digest == self._earlier, self.digest, digest
+            self.repeats = 0
+            self.flags &= ~schema.SAME_ACTION
             # While nothing is due and the frame looks like the one before, it is only held.
             # The accelerator has the same condition.
             if (
                 start < retention.next_check
+                and 0 < step < self._next_step
                 and not is_borrowed
                 and (sketch := frame.ravel()[self._indices].tobytes())[-2] - sketch[-1]
                 > self._tolerance
                 and (
                     (is_same := sketch == self._sketch)
-                    or retention.min_level < adler32(sketch) & 0xFFFF < retention.max_level
+                    or retention.min_level < level_of(sketch) < retention.max_level
                 )
+                and not tripped(sketch, self._sketch, self._is_lively)
             ):
                 # Each frame that is held makes the env draw into colder memory. The one before
                 # matters only if this one could be a jump to a wrong picture that then stays.
@@ -107,6 +121,10 @@ class ImageTrack:
                 retention.last = frame, digest
             else:
                 self._inspect(frame, is_borrowed, start, step)
+            if is_return:
+                action, (then, last) = self.source.action_of(self._member), self._return_actions
+                self._return_actions = last, action
+                self.flags |= schema.SAME_ACTION * are_alike(action, then)
         rows = self._rows
         offset = rows.offset
         if offset >= rows.limit:
@@ -127,19 +145,33 @@ class ImageTrack:
         self._spread = 255 if spread > 255 else math.ceil(spread)
         self._tolerance = int(contrast.tolerance)
         self._indices[-2], self._indices[-1] = contrast.pairs[0]
-        if self._is_bytes:
-            self._sketch = frame.ravel()[self._indices].tobytes()
-        else:
-            self._sketch_scaled(frame)
-        held = frame, self.digest
-        self._retention.changed(held, self._sketch, self.flags, is_borrowed, start, step)
         if not self._is_bytes:
-            self._retention.next_check = 0
+            non_finite = arrays.non_finite_flags(frame)
+            # NaN is reported as what it is, not as blank too.
+            self.flags = non_finite | (0 if non_finite & schema.HAS_NAN else self.flags)
+        retention, tracker = self._retention, self._damage
+        last, before, self._sketch = retention.last, self._sketch, self._sample(frame)
+        held = frame, self.digest
+        is_abrupt = retention.changed(held, self._sketch, self.flags, is_borrowed, start, step)
+        if not self.flags:
+            was_damaged, trips = tracker.damage, tripped(self._sketch, before, self._is_lively)
+            wires = tracker.take(frame, last if before else None, step, trips, is_abrupt)
+            if wires is not None:
+                self._indices[schema.SKETCH_BYTES : -2], self._is_lively = wires, tracker.is_lively
+                self._sketch = self._sample(frame)
+            self.flags = tracker.damage
+            if tracker.damage and not was_damaged:
+                retention.damaged()
+        self._next_step = tracker.next_step
+        if not self._is_bytes:
+            retention.next_check = 0
 
     def _set_layout(self, layout: ImageLayout, like: Array) -> None:
-        # The bright and the dark pixel are read with the sketch, and cut off when it is stored.
-        self._indices = np.append(layout.sketch_indices(), [0, 0])
+        # The wires, and the bright and the dark pixel, are read with the sketch and not stored.
+        self._indices = np.append(layout.sketch_indices(), [0] * (WIRE_BYTES + 2))
         self._contrast = Contrast(layout, like)
+        self._damage = DamageTracker(layout, self._contrast)
+        self._is_lively, self._sketch = False, b""
         self._retention.next_check = 0
 
     def _newest_of_stack(
@@ -159,12 +191,11 @@ class ImageTrack:
         frame = frame[self._newest].copy()
         return frame, hash_of(frame), False
 
-    def _sketch_scaled(self, frame: Array) -> None:
-        non_finite = arrays.non_finite_flags(frame)
-        if non_finite & schema.HAS_NAN:
-            self.flags = 0  # It is reported as what it is, not as blank too.
-        self.flags |= non_finite
+    def _sample(self, frame: Array) -> bytes:
+        """Returns the levels at `_indices`."""
+        if self._is_bytes:
+            return frame.take(self._indices).tobytes()
         with np.errstate(all="ignore"):
             values = frame.take(self._indices).astype(float)
             levels = (values - self._contrast.low) * self._contrast.scale
-            self._sketch = np.fmin(np.fmax(levels + 0.5, 0), 255).astype(np.uint8).tobytes()
+            return np.asarray(np.fmin(np.fmax(levels + 0.5, 0), 255), np.uint8).tobytes()

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
+from stepscope.probes.observations.actions import Action, member_action
+from stepscope.probes.observations.bounds import Bounds
 from stepscope.probes.process.recorder import Recorder
 from stepscope.store import schema
 from stepscope.store.evidence import FrameRing
@@ -18,6 +18,8 @@ from stepscope.store.writer import SegmentWriter
 from stepscope.system import now
 
 # An observation whose shape keeps changing must not fill the event log.
+# Each takes the slow path, so after this many an env's bounds are given up.
+MAX_FAR_OBSERVATIONS = 5000
 MAX_NOTES = 100
 
 
@@ -53,6 +55,9 @@ class Source:
         self.on_failure: list[Callable[[], None]] = []
         # Takes this source, a member, a problem, its key and how long it has lasted.
         self.on_fault: Callable[[Source, int, str, str, int], None] | None = None
+        self.bounds: dict[str, Bounds] = {}  # by the key of a part; that of the whole is ""
+        self._far_count = 0
+        self._far_episodes: dict[tuple[int, str], int] = {}
         self._keys: dict[str, int] = {}
         self._rings: dict[int, FrameRing] = {}
         self._notes: set[tuple[object, ...]] = set()
@@ -87,20 +92,14 @@ class Source:
             calls.buffer[calls.offset : calls.offset + CALL_BYTES] = bytes(CALL_BYTES)
             calls.publish(calls.offset, CALL_BYTES)
 
-    def discrete_action(self, member: int) -> int | None:
-        """Returns the member's latest action if that is an integer, else None."""
-        action = self.action
-        if isinstance(action, np.ndarray) and action.size == (self.members or 1):
-            action = action.item(member)
-        elif isinstance(action, (list, tuple)) and len(action) == self.members:
-            action = action[member]
-        return int(action) if isinstance(action, (int, np.integer)) else None
+    def action_of(self, member: int) -> Action:
+        return member_action(self.action, member, self.members)
 
     def image_key(self, name: str, like: Array) -> int:
         """Returns the number that stands for this image in the rows, and declares a new one."""
         if name not in self._keys:
             key = self._keys[name] = len(self._keys)
-            layout = {"shape": like.shape, "dtype": like.dtype.name}
+            layout = {"shape": like.shape, "dtype": like.dtype.name, "tracks_damage": True}
             self.recorder.events.write("image", source=self.id, key=key, name=name, **layout)
             if (self.members or 1) > self.frame_members:
                 self.note_unchecked("frame_envs", checked=self.frame_members)
@@ -127,6 +126,20 @@ class Source:
             self.recorder.events.write(
                 "observation", stream=self.id + member, problem=problem, key=key, detail=detail
             )
+
+    def note_far(self, member: int, episode: int, step: int, key: str, values: Array) -> None:
+        """Takes an observation far out of its bounds. An episode's first gets an event."""
+        facts = self.bounds[key].describe(values) if key in self.bounds else None
+        self._far_count += 1
+        is_last = self._far_count >= MAX_FAR_OBSERVATIONS
+        if facts and (is_last or self._far_episodes.get((member, key)) != episode):
+            self._far_episodes[member, key] = episode
+            place = {"stream": self.id + member, "episode": max(episode, 0), "step": step}
+            self.recorder.events.write(
+                "out_of_bounds", key=key or "observation", is_last=is_last, **place, **facts
+            )
+        if is_last:
+            self.bounds.clear()
 
     def report_fault(self, member: int, problem: str, key: str | int, length: int = 0) -> None:
         """Tells `on_fault` of a fault in the call in flight. `key` may be an image's number."""

@@ -150,6 +150,12 @@ class Part:
             return self._digest_parts(value.ravel(), None, id(value))
         else:
             digest = self._digest_numbers(value)
+        track = self._track
+        bounds = track.source.bounds.get(self._key)
+        # An image on a wrong scale is so from its episode's start.
+        is_compared = bounds and value.shape == bounds.shape and not (self.image and track.step)
+        if bounds and is_compared and value.dtype.kind in "fiu" and bounds.is_far(value):
+            track.source.note_far(track.member, track.episode, track.step, self._key, value)
         if shares_memory and digest != self._digest:
             self.is_aliased = True
             self._flag(schema.ALIASED, "aliased", "")

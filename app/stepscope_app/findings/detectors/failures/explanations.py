@@ -225,6 +225,8 @@ def _add_last_words(result: Explanations, group: Explained) -> None:
         if group.entry is None or _vagueness(line.entry) < _vagueness(group.entry):
             group.entry, group.text, group.is_printed = line.entry, console.quote(line), True
     result.used.update(fatal, candidates)
+    if failure.end.kind == "crash" and failure.end.signal:
+        result.used.update(one for one in console.lines if failure.end.signal in one.text)
     result.used.update(one for one in near if one.entry is None and (is_last or one.is_fatal))
     result.used.update(one for one in ending if one.is_fatal and not one.entry)
     result.used.update(one for one in ending if one.entry and one.entry.is_echo)

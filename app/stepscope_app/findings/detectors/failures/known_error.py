@@ -105,8 +105,7 @@ def _last_words(
     has_completed = console.completion >= console.last_progress > -math.inf
     if fatal:
         line = explanations.most_telling(fatal)
-        is_known = bool(line.entry and line.entry.is_fatal)
-        is_sure = status != "running" and not has_completed and (is_known or status != "finished")
+        is_sure = status not in ("running", "finished") and not has_completed
         return line, ERROR if is_sure or (line.entry and line.entry.severity == ERROR) else WARNING
     errors = [
         line

@@ -25,6 +25,8 @@ SAME_SIZE_SHARE = 0.7
 RARE_SHARE = 0.05
 # Share of a sketch. In a scene with more black than this, a black part may just be empty.
 DARK_SHARE = 0.25
+# Levels of change. A reset that only moves the objects back changes less.
+NEW_LOOK_LEVELS = 16
 _IMAGE = ["stream", "key"]
 
 
@@ -69,6 +71,14 @@ def rich_images(data: RunData, points: float) -> pd.Index:
 def dark_images(data: RunData) -> pd.Index:
     black = quantiles(data, 0.15)["black"]
     return black.index[black > DARK_SHARE * SKETCH_POINTS]
+
+
+def varied_images(data: RunData) -> pd.Index:
+    """Returns the images whose episodes mostly begin on a new look, as generated levels do."""
+    histogram = _histogram(data)
+    at_reset = histogram[(histogram["measure"] == len(MEASURES)) & (histogram["share"] >= 0.25)]
+    changes = at_reset.groupby(_IMAGE)["value"].min()
+    return changes.index[changes >= NEW_LOOK_LEVELS]
 
 
 def pictures(data: RunData) -> pd.Index:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from stepscope import rules
+from stepscope.store import schema
 from stepscope_app.colours import VERMILION
 from stepscope_app.data.digests import frames_digest
 from stepscope_app.data.run_data import RunData, cached_until_refresh
@@ -25,7 +26,10 @@ ADVICE = (
     " mean that its GL context was lost: to another env that rendered or closed, to another"
     " thread, or to a fork. `watch(env, on_anomaly=...)` lets the loop react."
 )
-BRIEF_ADVICE = "Some games do this between rooms or lives. If yours should not, look at the frames."
+BRIEF_ADVICE = (
+    "Some games do this between rooms or lives, and so does a camera that faces a wall. If yours"
+    " should not, look at the frames."
+)
 
 # A scene whose sketch has fewer points of detail is flat by itself now and then.
 MIN_DETAIL_POINTS = 6
@@ -33,12 +37,14 @@ MIN_DETAIL_POINTS_WHEN_DARK = 12
 # A scene with a larger share of flat spans this brief, as when it faces a wall, is flat by nature.
 BRIEF_FLAT_FRAMES = 8
 MAX_BRIEF_FLAT_SHARE = 0.3
+# Levels. A wall with no texture comes into view with a change of less than this.
+MAX_WALL_CHANGE_LEVELS = 12
 
 
 @dataclass(frozen=True)
 class Limits:
     # Frames. Games go blank for a moment between scenes, and come back by themselves.
-    brief_frames: int = 9
+    brief_frames: int = rules.MAX_BRIEF_FRAMES
     # Frames. A screen with a score or a caption on it stays for longer.
     caption_frames: int = 32
     # Frames, and share of episodes. What most episodes have, always as long, is a transition.
@@ -72,7 +78,9 @@ def blank_spans(data: RunData) -> pd.DataFrame:
     """Returns the spans that are blank all over, or have only noise or an overlay left."""
     spans = data.frame_spans()
     blank = spans[spans["state"] == frames_digest.BLANK]
-    flat = spans[spans["state"] == frames_digest.FLAT]
+    lost = spans[spans["state"] == schema.LOST_SCENE].assign(brightness=0)
+    blank = pd.concat([blank, lost]) if len(lost) else blank
+    flat = span_tables.outside_of(spans[spans["state"] == frames_digest.FLAT], lost)
     if flat.empty:
         return blank
     flat = flat[baselines.is_among(flat, baselines.pictures(data))]
@@ -80,12 +88,29 @@ def blank_spans(data: RunData) -> pd.DataFrame:
     rich = rich.union(baselines.rich_images(data, MIN_DETAIL_POINTS_WHEN_DARK))
     is_brief = (flat["count"] < BRIEF_FLAT_FRAMES).groupby([flat["stream"], flat["key"]])
     is_from_reset = (flat["first_step"] <= 1) & ~clip_names.is_among_other_sizes(data, flat)
+    is_from_reset &= ~_is_coloured(flat)
     has_lost_scene = (
         baselines.is_among(flat, rich)
         & (is_brief.transform("mean") <= MAX_BRIEF_FLAT_SHARE)
         & (flat["is_sudden"] | is_from_reset)
     )
     return pd.concat([blank, flat[has_lost_scene | _is_only_grain(data, flat)]])
+
+
+def _is_coloured(spans: pd.DataFrame) -> pd.Series:
+    """Marks the spans that begin neither black nor white."""
+    margin = rules.MAX_BLANK_SPREAD
+    return spans["brightness"].between(margin, 255 - margin, inclusive="neither")
+
+
+def _faces_a_wall(spans: pd.DataFrame) -> pd.Series:
+    """Marks the spans in which a plain surface has come to fill the view."""
+    is_blank, is_midway = spans["state"] == frames_digest.BLANK, spans["first_step"] > 0
+    has_texture = (spans["narrowest"] >= rules.MIN_TEXTURE_LEVELS) & ~spans["is_grainy"]
+    came_slowly = _is_coloured(spans) & is_midway & (spans["change"] < MAX_WALL_CHANGE_LEVELS)
+    is_wall = is_blank & ~spans["is_sudden"] & (has_texture | came_slowly) & is_midway
+    is_plain = is_blank & _is_coloured(spans) & (spans["narrowest"] >= rules.MIN_TEXTURE_LEVELS)
+    return is_wall | (is_plain & ~is_midway & is_wall.any())
 
 
 def _is_only_grain(data: RunData, flat: pd.DataFrame) -> pd.Series:
@@ -97,7 +122,7 @@ def _is_only_grain(data: RunData, flat: pd.DataFrame) -> pd.Series:
 
 def _is_fault(data: RunData, spans: pd.DataFrame, episodes: int, limits: Limits) -> pd.Series:
     length, to_end = spans["count"], spans["to_end"]
-    has_caption = (spans["state"] == frames_digest.FLAT) & ~spans["is_grainy"]
+    has_caption = (spans["state"] != frames_digest.BLANK) & ~spans["is_grainy"]
     harmless = pd.Series(limits.brief_frames, spans.index, float)
     harmless = harmless.mask(has_caption, limits.caption_frames)
     harmless = harmless.clip(lower=_transition_frames(data, spans[~to_end], episodes, limits))
@@ -112,7 +137,11 @@ def _is_fault(data: RunData, spans: pd.DataFrame, episodes: int, limits: Limits)
     # Once the fault is known, a short span that runs into a reset is the same fault.
     if (is_fault & to_end).any():
         is_fault |= to_end & (length > longest_harmless)
-    return is_fault
+    # A game's own last screen is there in most episodes that end so.
+    is_last = (spans["state"] == schema.LOST_SCENE) & to_end & (length > limits.brief_frames)
+    if (is_last & spans["terminated"]).sum() < max(3, limits.transition_share * episodes):
+        is_fault |= is_last
+    return is_fault & ~_faces_a_wall(spans)
 
 
 def _transition_frames(data: RunData, passing: pd.DataFrame, episodes: int, limits: Limits) -> int:
@@ -127,7 +156,7 @@ def _transition_frames(data: RunData, passing: pd.DataFrame, episodes: int, limi
 
 
 def _appearance(spans: pd.DataFrame) -> str:
-    nearly = "nearly " if (spans["state"] == frames_digest.FLAT).all() else ""
+    nearly = "nearly " if (spans["state"] != frames_digest.BLANK).all() else ""
     if (spans["brightness"] <= rules.MAX_BLANK_SPREAD).all():
         return f"{nearly}black"
     is_white = (spans["brightness"] >= 255 - rules.MAX_BLANK_SPREAD).all()

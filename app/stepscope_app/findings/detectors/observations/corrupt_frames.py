@@ -1,4 +1,4 @@
-"""Noise, a wrong row stride, half-drawn frames, and a scene change as an env opens or closes."""
+"""Damaged pictures, such as noisy or flipped ones, and a scene change as an env opens or closes."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from stepscope.store import schema
+from stepscope.store.decode import source_of
 from stepscope.store.schema import SKETCH_POINTS, Array, Columns
 from stepscope_app.colours import PINK
 from stepscope_app.data import digests, event_tables
@@ -24,12 +26,23 @@ KIND = Kind(
     "corrupt_frames", "Corrupt frames", rank=80, spoils_episode=True, is_about_frames=True,
     colour=PINK, controls=Controls(episodes=True),
 )  # fmt: skip
-NOISE, STRIDE, HALF_DRAWN = range(3)
-STATES = {NOISE: "noisy", STRIDE: "sheared", HALF_DRAWN: "half-drawn"}
+# The recorder sees damage begin, on whole frames. Sketches show the first three at any time.
+NOISE, STRIDE, HALF_DRAWN = 0, schema.SHEARED, schema.UNDRAWN_PART
+STATES = {
+    NOISE: "noisy", STRIDE: "sheared", HALF_DRAWN: "half-drawn",
+    schema.UPSIDE_DOWN: "upside down", schema.SWAPPED_COLOURS: "red-blue swapped",
+    schema.GARBAGE_PART: "noisy in their lower part",
+    schema.STALE_PART: "stale in their lower part",
+}  # fmt: skip
+_UNFINISHED_ADVICE = "The frame may be read while it is drawn: wait for the renderer to finish."
 ADVICE = {
     NOISE: "The frame may be read before it is drawn, or from memory that was freed or never set.",
     STRIDE: "Rows are read with the wrong length: check the width, the channels and row alignment.",
-    HALF_DRAWN: "The frame may be read while it is drawn: wait for the renderer to finish.",
+    **dict.fromkeys((HALF_DRAWN, schema.GARBAGE_PART, schema.STALE_PART), _UNFINISHED_ADVICE),
+    schema.UPSIDE_DOWN: "OpenGL gives rows from the bottom up. Look for code that flips twice,"
+    " or not at all.",
+    schema.SWAPPED_COLOURS: "Red and blue have changed places. Look for a path that gives BGR, as"
+    " OpenCV does, in place of RGB.",
 }
 SCENE_CHANGE_ADVICE = (
     "Envs in one process can draw into each other's GL context. Make this env's context current"
@@ -44,6 +57,8 @@ ENV_EVENTS = {"env_opened": "opens", "env_closed": "closes"}
 QUARTERS = 4
 # A run of doubtful frames is bad as a whole if this share is surely bad: a sketch is a sample.
 SURE_SHARE = 1 / 3
+# An image that is noisy in this share of its frames, from its first on, may be so by nature.
+ROUGH_SHARE = 0.75
 # A jump to a rougher image is a note from this many levels of change, and this much more roughness.
 GARBLED_LEVELS = 10
 GARBLED_FACTOR = 1.2
@@ -85,7 +100,10 @@ def _findings(data: RunData, limits: Limits) -> Iterator[Finding]:
         if is_sure.any():
             rows, severity = spans[is_sure], ERROR if state == NOISE else WARNING
         else:
-            rows, severity = spans[spans["is_sudden"] & (spans["count"] > 1)], INFO
+            is_noted = spans["is_sudden"] | spans["from_reset"] & (
+                spans["to_end"] | (state == NOISE)
+            )
+            rows, severity = spans[is_noted & (spans["count"] > 1)], INFO
         if len(rows):
             reported = pd.concat([reported, rows]) if len(reported) else rows
             summary = phrases.pattern(data, rows, STATES[state])
@@ -111,22 +129,44 @@ def _suspect_spans(data: RunData, limits: Limits) -> pd.DataFrame:
         )
         for state, mask in _states(rows, dict(zip(bounds, bounds_of(rows), strict=True))).items()
     ]
-    if not found:
-        return data.frame_spans().iloc[:0]
-    spans = merging.merge_spans(concatenate(found), ["state", "stream", "key"])
+    spans = data.frame_spans()
+    spans = spans[spans["state"].isin(STATES.keys() - {NOISE})].assign(is_sudden=True, is_seen=True)
+    if found:
+        sketched = merging.merge_spans(concatenate(found), ["state", "stream", "key"])
+        noise = sketched[sketched["state"] == NOISE]
+        spans = span_tables.outside_of(spans, noise)
+        sketched = span_tables.outside_of(sketched, spans).assign(is_seen=False)
+        spans = pd.concat([spans, sketched], ignore_index=True)
     spans = span_tables.outside_of(spans, blank_spans(data))
     return span_tables.within_episodes(spans, span_tables.image_episodes(data))
 
 
 def _is_sure(data: RunData, spans: pd.DataFrame, state: int, limits: Limits) -> pd.Series:
-    if state == NOISE:
-        return pd.Series(True, spans.index)
-    is_dark = baselines.is_among(spans, baselines.dark_images(data))
-    brief = np.where(is_dark, limits.brief_frames_when_dark, limits.brief_frames)
     # A scene drifts into a new shape; a fault is there from one frame to the next.
-    is_whole = spans["from_reset"] & spans["to_end"]
-    is_abrupt = spans["is_sudden"] | (is_whole & ~clip_names.is_among_other_sizes(data, spans))
+    is_whole = spans["from_reset"] & spans["to_end"] & ~clip_names.is_among_other_sizes(data, spans)
+    is_whole &= ~baselines.is_among(spans, baselines.varied_images(data))
+    if state == NOISE:
+        is_sudden = spans["is_sudden"] & (spans["first_step"] > frames_digest.JUMP_HISTORY_FRAMES)
+        usual = baselines.quantiles(data, 0.15)["rough_across"]
+        is_smooth = baselines.is_among(spans, usual.index[usual < QUARTERS * limits.pure_noise / 2])
+        is_pure = is_smooth & (spans["roughness"] >= QUARTERS * limits.pure_noise)
+        return (is_sudden | is_whole | is_pure) & ~_is_always_rough(data, spans)
+    is_dark = baselines.is_among(spans, baselines.dark_images(data)) & ~spans["is_seen"]
+    brief = np.where(is_dark, limits.brief_frames_when_dark, limits.brief_frames)
+    # Where the recorder looked for an onset and saw none, a jump in the sketch is the scene's own.
+    tracked = {image for image, event in data.images().items() if event.get("tracks_damage")}
+    is_tracked = [(source_of(one.stream), one.key) in tracked for one in spans.itertuples()]
+    is_abrupt = spans["is_seen"] | is_whole | (spans["is_sudden"] & ~np.array(is_tracked))
     return is_abrupt & (spans["count"] > brief)
+
+
+def _is_always_rough(data: RunData, spans: pd.DataFrame) -> pd.Series:
+    """Marks the noise of images that began so and mostly are so: by design, or a fine texture."""
+    images = [spans["stream"], spans["key"]]
+    frames = data.frame_episodes().groupby(["stream", "key"])["count"].sum()
+    totals = frames.reindex(pd.MultiIndex.from_arrays(images)).to_numpy()
+    began_so = spans["index"].groupby(images).transform("min") <= 1
+    return began_so & (spans["count"].groupby(images).transform("sum") >= ROUGH_SHARE * totals)
 
 
 def _bounds(data: RunData, limits: Limits) -> pd.DataFrame:

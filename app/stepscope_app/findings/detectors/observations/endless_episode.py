@@ -17,6 +17,7 @@ from stepscope_app.findings.detectors.observations import span_tables
 
 KIND = Kind("endless_episode", "Endless episode", rank=180)
 ADVICE = "Check that the env can still reach its end from this state, and wrap it in a time limit."
+LIMIT_ADVICE = "It ran into its time limit. That is harmless, unless the agent was stuck."
 _COLUMNS = ["stream", "episode", "start", "end", "length", "last_step", "terminated", "truncated"]
 
 
@@ -54,4 +55,5 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         )
         ended_by_itself = (rows["terminated"] | rows["truncated"]).all() or not data.has(Has.STEPS)
         severity = INFO if ended_by_itself else WARNING
-        yield KIND.finding(severity, summary, ADVICE, locate.of_streams(data, rows))
+        advice = LIMIT_ADVICE if rows["truncated"].all() else ADVICE
+        yield KIND.finding(severity, summary, advice, locate.of_streams(data, rows))

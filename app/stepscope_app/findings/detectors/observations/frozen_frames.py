@@ -29,6 +29,10 @@ ADVICE = (
     " out of memory, a simulator that stopped sending, or a stale buffer. An agent that is stuck"
     " can look the same. `run.episodes()` marks these episodes as spoilt."
 )
+ALTERNATING_ADVICE = (
+    "Two buffers may be swapped while neither is drawn into. Look for a renderer that has stopped,"
+    " or a pair of shared buffers that is no longer written."
+)
 NOTE_ADVICE = (
     "Games hold still by design, and under an agent that is stuck on one action. If this one should"
     " not, look at the frames."
@@ -68,9 +72,15 @@ class Limits:
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     images = span_tables.image_episodes(data)
-    still = data.frame_spans()
-    still = span_tables.outside_of(still[still["state"] == frames_digest.STILL], blank_spans(data))
-    yield from _findings(data, still, images, limits)
+    spans = data.frame_spans()
+    spans = spans[spans["state"].isin([frames_digest.STILL, frames_digest.ALTERNATING])]
+    spans = span_tables.outside_of(spans, blank_spans(data))
+    is_still = spans["state"] == frames_digest.STILL
+    yield from _findings(data, spans[is_still], images, limits)
+    if (spans["count"][~is_still] >= limits.frames).any():
+        # A game's pause may blink or not, so the baseline is learnt from both.
+        judged = _judged(data, spans, images, limits)
+        yield from _by_severity(data, judged[judged["state"] == frames_digest.ALTERNATING])
 
     still = data.call_spans()
     has_images = still["stream"].isin(images["stream"].unique())
@@ -82,14 +92,28 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
 def _findings(
     data: RunData, still: pd.DataFrame, episodes: pd.DataFrame, limits: Limits
 ) -> Iterator[Finding]:
-    if not (still["count"] >= limits.frames).any():
-        return
-    still = span_tables.within_episodes(still, episodes, lead=1)
+    if (still["count"] >= limits.frames).any():
+        yield from _by_severity(data, _judged(data, still, episodes, limits))
+
+
+def _judged(
+    data: RunData, still: pd.DataFrame, episodes: pd.DataFrame, limits: Limits
+) -> pd.DataFrame:
+    """Returns the spans with their `severity`."""
+    lead = 2 if _alternate(still) else 1
+    still = span_tables.within_episodes(still, episodes, lead)
     pools = dict(span_tables.by_group(data, episodes))
-    judged = pd.concat(
+    return pd.concat(
         rows.assign(severity=_severities(data, rows, pools[pool], limits))
         for pool, rows in span_tables.by_group(data, still)
     )
+
+
+def _alternate(spans: pd.DataFrame) -> bool:
+    return "state" in spans and bool((spans["state"] == frames_digest.ALTERNATING).any())
+
+
+def _by_severity(data: RunData, judged: pd.DataFrame) -> Iterator[Finding]:
     for severities in ([ERROR, WARNING], [INFO]):
         rows = judged[judged["severity"].isin(severities)]
         if len(rows):
@@ -98,13 +122,19 @@ def _findings(
 
 
 def _finding(data: RunData, spans: pd.DataFrame, severity: str) -> Finding:
-    summary = phrases.pattern(data, spans, "still" if severity == INFO else "frozen")
-    if "hash" in spans and len(spans) > 1 and spans["hash"].nunique() == 1:
+    state = "still" if severity == INFO else "frozen"
+    summary = phrases.pattern(data, spans, state)
+    if _alternate(spans):
+        summary += " Two pictures alternate meanwhile."
+    elif "hash" in spans and len(spans) > 1 and spans["hash"].nunique() == 1:
         summary += " It is the same picture each time."
-    advice = NOTE_ADVICE if severity == INFO else ADVICE
+    advice = (
+        NOTE_ADVICE if severity == INFO else ALTERNATING_ADVICE if _alternate(spans) else ADVICE
+    )
     evidence = {"spoilt_share": phrases.spoilt_share(data, spans)}
     occurrences = locate.of_streams(data, spans)
     subject = ("" if "key" in spans else "states") + (" still" if severity == INFO else "")
+    subject += " alternating" if _alternate(spans) else ""
     return KIND.finding(severity, summary, advice, occurrences, evidence, subject=subject)
 
 
@@ -165,7 +195,7 @@ def _repeats_one_action(data: RunData, spans: pd.DataFrame) -> pd.Series:
         frames = data.rows("frames", span.start, span.end, data.stream(span.stream).source)
         flags = frames["flags"][(frames["stream"] == span.stream) & (frames["key"] == span.key)]
         other_actions = np.count_nonzero(flags & SAME_ACTION == 0)
-        is_monotonous = other_actions <= MAX_STUCK_EXPLORATION * len(flags) + 1
+        is_monotonous = other_actions <= MAX_STUCK_EXPLORATION * len(flags) + 2
         return bool(is_monotonous) and len(span_tables.rewards_during(data, span)) <= 1
 
     longest = spans.nlargest(MAX_SPANS_CHECKED, "count")

@@ -40,8 +40,7 @@ def _classify(shape: bytes) -> tuple[bool, bool]:
     """Classifies a line whose digits are zeros: a log repeats few shapes, and searches are slow."""
     text = shape.decode()
     lowered = text.lower()
-    is_error = _ERROR_PHRASE.search(lowered) or _ERROR_NAME.search(text)
-    is_error = is_error or (
-        _HINT.search(lowered) and (wording.is_fatal(text) or wording.is_logged_error(text))
-    )
-    return bool(is_error), _OPENS_FAILURE.search(lowered) is not None
+    is_error = bool(_ERROR_PHRASE.search(lowered) or _ERROR_NAME.search(text))
+    if not is_error and _HINT.search(lowered):
+        is_error = wording.is_fatal(text) or wording.is_logged_error(text)
+    return is_error, _OPENS_FAILURE.search(lowered) is not None

@@ -1,0 +1,118 @@
+"""Observations far outside their declared space, and rewards that explode but stay finite."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from stepscope import words
+from stepscope.store.decode import source_of
+from stepscope_app.colours import YELLOW
+from stepscope_app.data.run_data import RunData
+from stepscope_app.findings.common import locate, phrases
+from stepscope_app.findings.common.kind import Controls, Kind
+from stepscope_app.findings.common.model import INFO, WARNING, Finding
+from stepscope_app.findings.detectors.observations import span_tables
+
+KIND = Kind(
+    "out_of_bounds", "Out of bounds", rank=92, spoils_episode=True, colour=YELLOW,
+    controls=Controls(episodes=True),
+)  # fmt: skip
+ADVICE = (
+    "If the simulation diverges, look at the actions and the time step just before. If the values"
+    " are right, correct `observation_space`: wrappers and networks scale by it."
+)
+REWARD_ADVICE = "Look for a simulation that diverges, or a division by a number near zero."
+PRIZE_ADVICE = "This is harmless if the env is meant to end with such a reward."
+# Episodes before one that its reward is compared with.
+BASELINE_EPISODES = 100
+MAX_EPISODES_READ = 20
+_EVENT_FIELDS = ["stream", "episode", "step", "time", "key", "index", "value", "low", "high"]
+
+
+@dataclass(frozen=True)
+class Limits:
+    # The size of an exploded return. Games score less in one go.
+    smallest_return: float = 1e5
+    # Times the reward a step of nine in ten episodes before it, or times 1.
+    factor: float = 100.0
+
+
+def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
+    yield from _observations(data)
+    sample = data.episode_sample()
+    if (sample["reward"].abs() + sample["others_reward"].abs() >= limits.smallest_return).any():
+        yield from _rewards(data, limits)
+
+
+def _observations(data: RunData) -> Iterator[Finding]:
+    events = pd.DataFrame(data.record.events("out_of_bounds"), columns=_EVENT_FIELDS)
+    is_shown = [
+        one in data.record.streams and not data.stream(one).is_hidden for one in events["stream"]
+    ]
+    for key, rows in events.loc[is_shown].groupby("key"):
+        rows = rows.assign(first_step=rows["step"], last_step=rows["step"])
+        rows = rows.assign(start=rows["time"], end=rows["time"]).sort_values("time")
+        first = rows.iloc[0]
+        value, low, high = (words.number(first[name]) for name in ("value", "low", "high"))
+        subject = "The observation" if key == "observation" else key
+        summary = (
+            f"{subject} is far outside its declared space {phrases.episode_share(data, rows)}."
+            f" There {key}{list(first['index'])} is {value}, and the space allows {low} to {high}."
+        )
+        if any(event.get("is_last") for event in data.record.events("out_of_bounds")):
+            summary += " After so many, later observations were not compared."
+        evidence = {name: first[name] for name in ("index", "value", "low", "high")}
+        occurrences = locate.of_streams(data, rows, key)
+        yield KIND.finding(WARNING, summary, ADVICE, occurrences, evidence, subject=key)
+
+
+def _rewards(data: RunData, limits: Limits) -> Iterator[Finding]:
+    for (group, _), rows in span_tables.by_group(data, data.episode_sample()):
+        # One of a sample tells of the others that it stands for, but not which of them it was.
+        size = rows["reward"].abs().where(np.isfinite(rows["reward"])) + rows["others_reward"].abs()
+        rows = rows.assign(size=size, rate=size / (rows["length"] + rows["others_length"]))
+        rows = rows[rows["length"] > 0].dropna(subset="size").sort_values("end")
+        usual = rows["rate"].rolling(BASELINE_EPISODES, 1).quantile(0.9, "lower").shift()
+        is_large = rows["size"] >= limits.smallest_return
+        onsets = usual[is_large & (rows["rate"] >= limits.factor * usual.clip(lower=1))]
+        if len(onsets):
+            is_exploded = is_large & (rows["rate"] >= limits.factor * max(1, onsets.iloc[0]))
+            yield _reward_finding(data, rows[is_exploded], onsets.iloc[0], group, limits)
+
+
+def _reward_finding(
+    data: RunData, rows: pd.DataFrame, usual: float, group: str, limits: Limits
+) -> Finding:
+    rows = rows.assign(first_step=0, peak=rows["reward"], is_prize=False)
+    for episode in rows.head(MAX_EPISODES_READ).itertuples():
+        for name, value in _onset(data, episode, limits.factor * max(1, usual)).items():
+            rows.loc[episode.Index, name] = value
+    peak = rows["peak"].iloc[rows["peak"].abs().argmax()]
+    summary = (
+        f"The reward explodes {phrases.episode_share(data, rows)}. It reaches {words.number(peak)},"
+        f" where a step had earned about {words.number(usual)} at most."
+    )
+    is_prize = rows["is_prize"].head(MAX_EPISODES_READ).all()
+    severity, advice = (INFO, PRIZE_ADVICE) if is_prize else (WARNING, REWARD_ADVICE)
+    occurrences, evidence = locate.of_streams(data, rows, "reward"), {"peak": peak, "usual": usual}
+    return KIND.finding(severity, summary, advice, occurrences, evidence, f"reward of {group}")
+
+
+def _onset(data: RunData, episode: Any, limit: float) -> dict[str, Any]:
+    """Returns where an episode's reward first passes the limit, if its steps have rows."""
+    calls = data.rows("calls", episode.start, episode.end, source_of(episode.stream))
+    is_own = (calls["stream"] == episode.stream) & (calls["episode"] == episode.episode)
+    steps = np.flatnonzero(is_own & (np.abs(calls["reward"]) >= limit))
+    if not len(steps):
+        return {}
+    first, rewards = steps[0], calls["reward"][steps]
+    peak = rewards[np.abs(rewards).argmax()]
+    # A round number that ends the episode was chosen by someone.
+    is_prize = calls["terminated"][first] and np.isclose(peak, float(f"{peak:.1e}"), rtol=1e-4)
+    start = calls["time"][first] / 1e9
+    return {"first_step": calls["step"][first], "start": start, "peak": peak, "is_prize": is_prize}

@@ -1,0 +1,98 @@
+"""A few pixels that tell, at almost no cost, when a frame deserves a look for damage.
+
+A wire is some pairs of a bright and a dark pixel. One sort of damage swaps or levels its pairs from
+one frame to the next, which the scene's own motion seldom does. The accelerator has the same tests.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+from operator import mul, sub
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from stepscope import system
+from stepscope.probes.observations.thumbnails import COLUMNS, ROWS, TOLERANCE, UsualPicture
+from stepscope.store.schema import SKETCH_BYTES, SKETCH_POINTS, Array
+
+# Pixels and their mirror images, red and blue, and two of one row in either half of the frame.
+_MIRROR, _COLOUR, _UPPER, _LOWER = WIRES = range(4)
+PAIRS = 12
+WIRE_BYTES = 2 * PAIRS * len(WIRES)
+# What a frame may trip. The last two go by the sketch.
+FLIPPED, SWAPPED, LEVELLED, SCRAMBLED, ROUGHER, STILL_BELOW = TRIPS = (1, 2, 4, 8, 16, 32)
+# The sum of the squares of a wire's differences, in levels. Less shows nothing.
+MIN_ENERGY = 100
+_LOWEST_POINTS = slice(2 * SKETCH_POINTS // 3, SKETCH_POINTS)
+_PAIR = np.arange(PAIRS)
+
+
+def tripped(now: bytes, before: bytes, is_lively: bool) -> int:
+    """Returns the TRIPS of a frame, given the pixels that were read from it and from the last."""
+    if len(now) != len(before):
+        return 0
+    trips = STILL_BELOW * (is_lively and now[_LOWEST_POINTS] == before[_LOWEST_POINTS])
+    if now[:SKETCH_BYTES] != before[:SKETCH_BYTES]:
+        trips |= LEVELLED * (any(before[_LOWEST_POINTS]) and not any(now[_LOWEST_POINTS]))
+        trips |= ROUGHER * (3 * _roughness(now) > 4 * _roughness(before) + SKETCH_POINTS)
+    for wire in WIRES:
+        place = slice(SKETCH_BYTES + 2 * PAIRS * wire, SKETCH_BYTES + 2 * PAIRS * (wire + 1))
+        if now[place] == before[place]:
+            continue
+        new, old = (list(map(sub, one[:PAIRS], one[PAIRS:])) for one in (now[place], before[place]))
+        energy, kept = sum(map(mul, old, old)), sum(map(mul, old, new))
+        if energy < MIN_ENERGY:
+            continue
+        if wire < _UPPER:
+            trips |= (FLIPPED, SWAPPED)[wire] * (8 * kept < -energy)
+        else:
+            trips |= LEVELLED * (16 * sum(map(mul, new, new)) < energy)
+            trips |= SCRAMBLED * (not is_lively and 5 * kept < 3 * energy)
+    return trips
+
+
+if not TYPE_CHECKING and system.LINUX:
+    portable_tripped = tripped
+    with contextlib.suppress(ImportError, AttributeError):  # It is not built, or stale.
+        tripped = importlib.import_module("stepscope.probes.envs._accelerator").tripped
+
+
+def _roughness(sketch: bytes) -> int:
+    return sum(map(abs, map(sub, sketch[:SKETCH_POINTS], sketch[2 * SKETCH_POINTS :])))
+
+
+def lay(grid: Array, thumbnail: Array, usual: UsualPicture) -> Array:
+    """Returns the wires' flat indices: pixels that are bright, or dark, both now and usually."""
+    bright, dark = np.minimum(thumbnail, usual.pixels), np.maximum(thumbnail, usual.pixels)
+    if not usual.is_lively:  # A wire on an object trips whenever that moves.
+        has_moved = dark - bright > TOLERANCE
+        bright[has_moved], dark[has_moved] = 0, 255
+    wires = (
+        _across(bright - dark[:, ::-1], grid, grid[:, ::-1]),
+        _across(bright - dark[::-1], grid, grid[::-1]),
+        *_in_rows(bright[:, ::2], dark[:, ::2], grid[:, ::2]),
+    )
+    return np.ravel(wires)
+
+
+def _across(leads: Array, grid: Array, partners: Array) -> Array:
+    """Takes the best pair in each of a few bands of columns, so that no one object holds all."""
+    leads = leads.reshape(-1, COLUMNS)
+    rows = leads.argmax(axis=0)
+    best = leads[rows, np.arange(COLUMNS)].reshape(PAIRS, -1).argmax(axis=1)
+    columns = best + _PAIR * (COLUMNS // PAIRS)
+    places = *np.divmod(rows[columns], ROWS), columns
+    has_lead = leads[rows[columns], columns] > 0
+    return np.array([grid[places], np.where(has_lead, partners[places], grid[places])])
+
+
+def _in_rows(bright: Array, dark: Array, grid: Array) -> Array:
+    """Takes the brightest and the darkest pixel of each row, in its best channel."""
+    rows = (bright.max(axis=2) - dark.min(axis=2)).argmax(axis=0), np.arange(2 * PAIRS)
+    ends = bright[rows].argmax(axis=1), dark[rows].argmin(axis=1)
+    pairs = np.array([grid[(*rows, columns)] for columns in ends])
+    has_lead = bright[(*rows, ends[0])] > dark[(*rows, ends[1])]
+    pairs[1] = np.where(has_lead, pairs[1], pairs[0])  # A pixel and itself trip nothing.
+    return pairs.reshape(2, 2, PAIRS).swapaxes(0, 1)
