@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Without cached bytecode, each of the tests' many processes compiles its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-sb3 test-cluster test-stacks test-release lint bench bench-peers bench-sb3
+.PHONY: demo test test-all test-sb3 test-cluster test-stacks test-release lint bench bench-peers bench-sb3 accuracy-trajectories
 
 demo: .venv/.demo
 	$(BIN)/stepscope demo $(ARGS)
@@ -46,6 +46,12 @@ bench: .venv/.dev
 	$(BIN)/python benchmarks/diagnose_speed.py
 	$(BIN)/python benchmarks/crowded_runs.py
 	$(BIN)/python benchmarks/dashboard_speed.py
+
+# The engines stay out of the environment of the tests. They are needed only to record.
+accuracy-trajectories: | $(BIN)/python
+	$(BIN)/python -m venv .venv-engines
+	.venv-engines/bin/pip install --quiet --requirement benchmarks/accuracy/requirements.txt
+	.venv-engines/bin/python -m benchmarks.accuracy.envs
 
 bench-peers: .venv-peers/.installed
 	.venv-peers/bin/python -m benchmarks.peers $(ARGS)

@@ -3,12 +3,13 @@
 import argparse
 import functools
 import itertools
+import multiprocessing
 import os
 import tempfile
 from pathlib import Path
 
 import pandas as pd
-from benchmarks.accuracy import envs, frames
+from benchmarks.accuracy import engines, envs, frames
 
 from support import diagnosing, scenarios
 from support.scripted import Script
@@ -19,9 +20,17 @@ RUNS_OF_COINCIDENCES = 50
 
 
 def frame_rows(options, store):
-    for family, name in envs.SETS[options.set] + envs.MORE_HEALTHY * (options.set == "tune"):
-        with tempfile.TemporaryDirectory(dir=store) as own:
-            yield from frames.measure(family, name, Path(own), not options.no_baselines)
+    chosen = envs.SETS[options.set] + envs.MORE_HEALTHY * (options.set == "tune")
+    measure = functools.partial(_measure_frames, store, not options.no_baselines)
+    with multiprocessing.get_context("fork").Pool(maxtasksperchild=1) as pool:
+        for rows in pool.imap(measure, chosen):
+            yield from rows
+
+
+def _measure_frames(store, with_baselines, env):
+    with tempfile.TemporaryDirectory(dir=store) as own:
+        rows = frames.measure(*env, Path(own), with_baselines)
+    return [{**row, "is_engine": env[0] in engines.FAMILIES} for row in rows]
 
 
 def gl_rows(options, store):
@@ -88,16 +97,25 @@ PARTS = {
 
 
 def show(rows, with_misses):
-    scores = [name for name in ("found", "warned", "exact", "any association") if name in rows]
+    scores = [
+        name for name in ("found", "warned", "prompt", "exact", "any association") if name in rows
+    ]
     rows = rows.astype(dict.fromkeys(scores, "boolean"))
     groups = rows.groupby([name for name in ("method", "fault") if name in rows], sort=False)
     table = groups[scores].sum(min_count=1)
     table.insert(0, "cases", groups.size())
     print(table.sort_index().to_string(), end="\n\n", flush=True)
+    if "course" in rows:
+        own = rows[(rows["course"] == "until reset") & rows["fault"].isin(frames.HEADLINE_FAULTS)]
+        own = own[own["method"] == "stepscope"].astype({"prompt": float})
+        shares = own.pivot_table("prompt", "fault", "is_engine", ["mean", "count"], margins=True)
+        print(
+            "Promptly warned of, from mid-episode to reset", shares.round(3), sep="\n", end="\n\n"
+        )
     if with_misses:
         is_healthy = rows["fault"].str.startswith("healthy")
         is_miss = rows[scores].ne(~is_healthy, axis=0).any(axis=1)
-        misses = rows[is_miss].drop(columns=["method", *scores], errors="ignore")
+        misses = rows[is_miss].drop(columns=["method", "is_engine", *scores], errors="ignore")
         print(misses.dropna(subset="detail").to_csv(index=False))
 
 

@@ -1,5 +1,9 @@
-"""The envs to tune on and to report on, and a cached healthy trajectory of each."""
+"""The envs to tune on and to report on, and a cached healthy trajectory of each.
 
+Run as a module, it records the trajectories of the engines that have an environment of their own.
+"""
+
+import multiprocessing
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,8 +11,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pyarrow as pa
-
-from support import real_envs
+from benchmarks.accuracy import engines
 
 CACHE = Path(tempfile.gettempdir(), "stepscope-accuracy")
 
@@ -26,6 +29,13 @@ SETS = {
         mujoco="InvertedPendulum-v5 Hopper-v5",
         classic="CartPole-v1 Pendulum-v1",
         state="MountainCar-v0 FrozenLake-v1",
+        doom="basic my_way_home deadly_corridor health_gathering",
+        miniworld="Hallway FourRooms CollectHealth",
+        procgen="Coinrun Starpilot Maze Bigfish Caveflyer Bossfight",
+        box2d="LunarLander-v3",
+        control="walker-walk cartpole-swingup",
+        photo="astronaut gravel coffee",
+        video="bikes",
     ),
     "report": _named(
         atari="Alien Amidar Assault Asterix Atlantis BankHeist BattleZone Boxing Centipede"
@@ -36,6 +46,16 @@ SETS = {
         mujoco="Reacher-v5 HalfCheetah-v5 Swimmer-v5 Walker2d-v5",
         classic="Acrobot-v1 MountainCarContinuous-v0",
         state="Ant-v5 Taxi-v4 Blackjack-v1 CliffWalking-v1",
+        doom="defend_the_center take_cover deathmatch",
+        miniworld="MazeS3 PickupObjects Sidewalk",
+        procgen="Jumper Dodgeball Fruitbot Heist",
+        box2d="CarRacing-v3 BipedalWalker-v3",
+        crafter="0",
+        highway="highway-fast-v0 roundabout-v0",
+        control="cheetah-run finger-spin",
+        bullet="arm car",
+        photo="chelsea rocket grass",
+        video="bigbuckbunny carphone_pristine",
     ),
 }
 # More games to tune on, for false alarms only: each has its own pauses and transitions.
@@ -47,6 +67,7 @@ MORE_HEALTHY = _named(
 )
 # Steps in all, and the most in one episode.
 LENGTHS = {"atari": (1800, 300), "mujoco": (500, 100), "classic": (500, 100)}
+LENGTHS |= dict.fromkeys(engines.FAMILIES, (600, 100))
 OTHER_LENGTHS = (1200, 150)
 
 
@@ -62,9 +83,13 @@ class Episode:
 
 def trajectory(family, name):
     """Whole episodes under a seeded random policy."""
-    path = CACHE / f"{family}-{name}.npy.zst"
+    path = _path(family, name)
     if not path.exists():
-        _capture(family, name, path)
+        if family in engines.FAMILIES:
+            raise SystemExit(f"{path} is not recorded yet. Run `make accuracy-trajectories`.")
+        from support import real_envs
+
+        _capture(family, name, real_envs.make(family, name))
     with pa.input_stream(path, compression="zstd") as file:
         content = pa.BufferReader(file.read_buffer())
     episodes = []
@@ -74,9 +99,14 @@ def trajectory(family, name):
     return episodes
 
 
-def _capture(family, name, path):
+def _path(family, name):
+    return CACHE / f"{family}-{name}.npy.zst"
+
+
+def _capture(family, name, env):
+    path = _path(family, name)
     steps_left, longest = LENGTHS.get(family, OTHER_LENGTHS)
-    env = gym.wrappers.TimeLimit(real_envs.make(family, name), longest)
+    env = gym.wrappers.TimeLimit(env, longest)
     env.action_space.seed(0)
     CACHE.mkdir(exist_ok=True)
     unfinished, seed = path.with_suffix(".part"), 0
@@ -93,3 +123,21 @@ def _capture(family, name, path):
             steps_left, seed = steps_left - len(rewards), None
     env.close()
     unfinished.rename(path)
+
+
+def _capture_engine(family, name):
+    _capture(family, name, engines.FAMILIES[family](name))
+
+
+def main():
+    for family, name in (one for named in SETS.values() for one in named):
+        if family in engines.FAMILIES and not _path(family, name).exists():
+            # A process each, since the engines' GL libraries do not get along.
+            process = multiprocessing.Process(target=_capture_engine, args=(family, name))
+            process.start()
+            process.join()
+            print(family, name, "failed" if process.exitcode else "recorded", flush=True)
+
+
+if __name__ == "__main__":
+    main()

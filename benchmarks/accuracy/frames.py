@@ -16,11 +16,21 @@ PICTURE_FAULTS = {
     frame_faults.faint_noise: "blank_frames",
     frame_faults.black_with_overlay: "blank_frames",
     frame_faults.frozen: "frozen_frames",
+    replay.alternating: "frozen_frames",
     frame_faults.noise: "corrupt_frames",
     frame_faults.wrong_stride: "corrupt_frames",
     frame_faults.half_drawn: "corrupt_frames",
+    frame_faults.half_stale: "corrupt_frames",
+    frame_faults.upside_down: "corrupt_frames",
+    frame_faults.swapped_colours: "corrupt_frames",
     frame_faults.cropped: "shape_change",
 }
+HEADLINE_FAULTS = (
+    "black", "frozen", "black_with_overlay", "half_drawn", "wrong_stride", "alternating",
+    "upside_down", "swapped_colours",
+)  # fmt: skip
+# A warning is prompt if it begins within this many steps of the fault.
+MAX_DELAY_STEPS = 2
 STATE_FAULTS = {frame_faults.not_a_number: "non_finite", frame_faults.cropped: "shape_change"}
 WITH_BASELINES = (frame_faults.black, frame_faults.frozen)
 MAX_CLIP_FRAMES = 80
@@ -84,15 +94,22 @@ def _cases(family, episodes, random):
             )
             if spoiler is frame_faults.cropped:  # The first shape is taken to be the right one.
                 faults = [fault for fault in faults if fault.episode or fault.first_step]
-            if faults:
-                observations = replay.spoil(episodes, spoiler, faults, random)
+            observations = replay.spoil(episodes, spoiler, faults, random)
+            # Swapping the colours of a grey picture is no fault.
+            if faults := [one for one in faults if _is_visible(one, episodes, observations)]:
                 yield Case(spoiler.__name__, kind, course, faults, observations)
-        if spoiler in (frame_faults.black, frame_faults.faint_noise, frame_faults.noise):
+        if spoiler in (frame_faults.black, frame_faults.faint_noise):
             faults = [Fault(number, 0, len(episode)) for number, episode in enumerate(episodes)]
             observations = replay.spoil(episodes, spoiler, faults, random)
             yield Case(spoiler.__name__, kind, "from the first frame", faults[:1], observations)
     if spoilers:
         yield _stale_resets(episodes)
+
+
+def _is_visible(fault, episodes, observations):
+    true, shown = episodes[fault.episode].observations, observations[fault.episode]
+    steps = range(fault.first_step, fault.last_step + 1)
+    return any(not np.array_equal(true[step], shown[step]) for step in steps)
 
 
 def _stale_resets(episodes):
@@ -119,6 +136,10 @@ def _score(findings, stream, case, fault):
         "course": case.course,
         "found": bool(hits),
         "warned": any(severity != "info" for severity, _ in hits),
+        "prompt": any(
+            severity != "info" and abs(step - fault.first_step) <= MAX_DELAY_STEPS
+            for severity, step in hits
+        ),
         "exact": any(step == fault.first_step for _, step in hits),
         "detail": f"{fault} {hits}",
     }

@@ -46,6 +46,10 @@ def place_faults(episodes, course, share, random):
     return faults
 
 
+def alternating(frame, before_last, random):
+    return before_last.copy()
+
+
 def spoil(episodes, spoiler, faults, random):
     """Each episode's observations as a list, with `spoiler` laid over the steps of the faults."""
     shown = [list(episode.observations) for episode in episodes]
@@ -53,6 +57,8 @@ def spoil(episodes, spoiler, faults, random):
         frames = shown[fault.episode]
         held = frames[max(0, fault.first_step - 1)]
         for step in range(fault.first_step, fault.last_step + 1):
+            if spoiler is alternating:
+                held = frames[step - 2 if step >= 2 else step]
             frames[step] = spoiler(frames[step], held, random)
     return shown
 
@@ -80,8 +86,9 @@ class Replay:
 
 def record(name, episodes, observations):
     env = stepscope.watch(Replay(episodes, observations), name)
+    random = np.random.default_rng(0)
     for episode in episodes:
         env.reset()
-        for step in range(len(episode)):
-            env.step(step % 2)  # It varies, as the random policy's did.
+        for action in random.integers(4, size=len(episode)).tolist():  # as a random policy's
+            env.step(action)
     env.close()
