@@ -197,3 +197,7 @@ def test_a_recorded_run_that_finished_has_no_error(programs, store):
     ending = "play(stepscope.watch(SceneEnv()), 2)"
     found = recorded(programs, store, "RuntimeError: CUDA out of memory.", ending)
     assert [one.severity for one in found] == ["warning"]
+
+
+def test_an_unknown_error_as_a_program_exits_well_is_no_finding(programs, store):
+    assert recorded(programs, store, "RuntimeError: the pool is shut down", "pass") == []

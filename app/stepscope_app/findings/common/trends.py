@@ -119,7 +119,8 @@ def once_started(data: RunData, process: Process, column: str) -> tuple[Array, A
     """Returns `while_working` for one process, without its own start-up if it began late."""
     times, values = while_working(data, data.process_samples()[process], column)
     opened = [stream.opened for stream in data.streams_of(process)]
-    is_late = process.start > data.table(digests.PROGRESS)["time"].min()
+    progress = data.table(digests.PROGRESS)["time"]
+    is_late = process.start > progress.min() if len(progress) else not process.is_leader
     ready = process.start + STARTUP_SECONDS if is_late else process.start
     has_started = times >= min(opened, default=ready)
     return times[has_started], values[has_started]

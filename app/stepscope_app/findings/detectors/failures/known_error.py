@@ -96,7 +96,8 @@ def _last_words(
     for line in ending:
         after = console.ordinary_lines_after(line)
         if status in ("running", "finished"):
-            is_last = not after
+            # A program that exited well may print anything as Python shuts down.
+            is_last = not after and (status == "running" or line.entry is not None)
         else:
             is_last = after < MAX_LINES_AFTER_FATAL or bool(line.entry and line.entry.is_fatal)
         if is_last and line.is_fatal:
