@@ -1,6 +1,6 @@
 """What came with a lasting change that happened once: logged values that changed there too.
 
-The controls are the run's earlier stretches of the same length, so a steady drift is not named.
+The controls are the run's earlier stretches, so a steady drift is not named.
 """
 
 from __future__ import annotations
@@ -24,21 +24,26 @@ MIN_CONTROLS = 4
 
 
 class Shift(NamedTuple):
-    """Unix times: a change began between `since` and `until`, in a run from `start` to `end`."""
+    """A run cut into stretches of equally many episodes, and the one in which a change began."""
 
-    start: float
-    since: float
-    until: float
-    end: float
+    edges: Array  # Unix times, from the run's start to its end
+    place: int
 
     @property
-    def length(self) -> float:
-        return max(self.until - self.since, 1e-9)
+    def since(self) -> float:
+        return float(self.edges[self.place])
+
+    @property
+    def until(self) -> float:
+        return float(self.edges[self.place + 1])
+
+    def stretch_of(self, times: Array) -> Array:
+        """Returns 0 for times in the shift's own stretch, -1 in the one before, and so on."""
+        return np.searchsorted(self.edges, times, "right") - 1 - self.place
 
     def is_rare(self, times: Array) -> bool:
-        """Whether few of the earlier stretches of this length have one of these times."""
-        stretches = np.unique((self.since - times[times < self.since]) // self.length)
-        return len(stretches) <= RARE_SHARE * (self.since - self.start) / self.length
+        """Whether few of the earlier stretches have one of these times."""
+        return len(np.unique(self.stretch_of(times[times < self.since]))) <= RARE_SHARE * self.place
 
 
 def shifted_values(data: RunData, shift: Shift) -> list[Association]:
@@ -46,7 +51,7 @@ def shifted_values(data: RunData, shift: Shift) -> list[Association]:
     bins = data.table(digests.METRIC_BINS).dropna()
     bins = bins.assign(
         value=bins["low"] / 2 + bins["high"] / 2,
-        stretch=(bins["end"] - shift.since) // shift.length,
+        stretch=shift.stretch_of(bins["end"].to_numpy()),
     )
     found = []
     for name, rows in bins[bins["stretch"] <= 1].groupby("name"):

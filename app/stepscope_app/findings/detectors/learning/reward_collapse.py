@@ -53,12 +53,17 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     for series in _all_series(data):
         rows = series.rows[series.rows["value"].abs() < 1e100].reset_index(drop=True)
         if collapse := find_collapse(rows["value"].to_numpy(float), limits):
-            near = max(MIN_NEAR_EPISODES, int(NEAR_SHARE * len(rows)))
-            since = rows["start"][max(0, collapse.onset - near)]
-            until = rows["end"][min(len(rows) - 1, collapse.onset + near // 3)]
-            shift = Shift(rows["start"].min(), since, until, rows["end"].max())
+            shift = _shift(rows, collapse.onset)
             low = rows[collapse.onset :]
             yield _finding(data, series._replace(rows=low), collapse.held, collapse.low, shift)
+
+
+def _shift(rows: pd.DataFrame, onset: int) -> Shift:
+    """Returns the stretches, of which the onset's own reaches a little beyond it."""
+    near = max(MIN_NEAR_EPISODES, int(NEAR_SHARE * len(rows)))
+    ends, size = rows["end"].to_numpy(), near + near // 3 + 1
+    place, first = divmod(max(0, onset - near - 1), size)
+    return Shift(np.array([rows["start"].min(), *ends[first::size], ends[-1]]), place + 1)
 
 
 def _all_series(data: RunData) -> Iterator[_Series]:
@@ -134,7 +139,10 @@ def _frame_faults(data: RunData, shift: Shift) -> Iterator[Association]:
 
     for look, states in _FRAME_STATES.items():
         own = spans[spans["state"].isin(states)]
-        before, after = share(own, shift.start, shift.since), share(own, shift.until, shift.end)
+        before, after = (
+            share(own, shift.edges[0], shift.since),
+            share(own, shift.until, shift.edges[-1]),
+        )
         if after - before >= MIN_SPOILT_GROWTH:
             yield Association(
                 f"frames:{look}",
