@@ -85,7 +85,11 @@ def _expendable(
     margins = _margins(data)
     # Findings that are yet to come begin now, or like a leak at the start.
     usual = margins[None]
-    start, end = data.time_range()
+    # By the steps, since a program may load for longer than they take.
+    stepped = [
+        time for one in data.digested("calls") for time in one.time_range if math.isfinite(time)
+    ]
+    start, end = min(stepped or data.time_range()), max(stepped or data.time_range())
     ends = [(-math.inf, start + usual), (end - usual, math.inf)]
     kept = thinned.merged([*ends, *_surroundings(map(_foremost, findings), margins)])
     notes = thinned.merged(_surroundings(map(occurrence_table, findings), margins))
