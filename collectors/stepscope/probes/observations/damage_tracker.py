@@ -20,6 +20,8 @@ FIRST_FRAMES = 3
 MIN_LEARNING_STEPS, MAX_LEARNING_STEPS = 16, 2048
 # A look costs about 0.1 ms. So each reason for one has a few in hand, and earns more by steps.
 MAX_SAVED_LOOKS = 8.0
+# A look at a frame of more pixels than this costs more, and takes longer to earn.
+LOOK_PIXELS = 40_000
 _NEVER = 1 << 40
 # Reasons beside the wires' trips.
 _NEW_SCENE, _JUMP = 0, 64
@@ -80,7 +82,8 @@ class DamageTracker:
             return self._look(self._view(frame), last, trips, is_due, is_abrupt)
 
     def _may_look(self, reason: int) -> bool:
-        price = _STEPS_PER_LOOK[reason]
+        size = max(1.0, self._layout.height * self._layout.width / LOOK_PIXELS)
+        price = _STEPS_PER_LOOK[reason] * size
         spent = max(self._spent[reason], self._age - MAX_SAVED_LOOKS * price) + price
         if spent <= self._age:
             self._spent[reason] = spent
