@@ -18,6 +18,7 @@ from stepscope.store.segments import SUMS_SUFFIX, DamagedSegmentError, read_seal
 from stepscope_app.data import places, stored_digests, thinned, time_split
 from stepscope_app.data.chunks import Chunk
 from stepscope_app.data.contents import Has
+from stepscope_app.data.grouping import merged_ranges
 from stepscope_app.data.run_data import RunData
 from stepscope_app.data.thinned import Stretch
 from stepscope_app.findings import diagnosis
@@ -91,8 +92,8 @@ def _expendable(
     ]
     start, end = min(stepped or data.time_range()), max(stepped or data.time_range())
     ends = [(-math.inf, start + usual), (end - usual, math.inf)]
-    kept = thinned.merged([*ends, *_surroundings(map(_foremost, findings), margins)])
-    notes = thinned.merged(_surroundings(map(occurrence_table, findings), margins))
+    kept = merged_ranges([*ends, *_surroundings(map(_foremost, findings), margins)])
+    notes = merged_ranges(_surroundings(map(occurrence_table, findings), margins))
     found = []
     for chain in chains:
         # The last of a chain tells where its process had got to.

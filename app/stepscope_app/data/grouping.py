@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from stepscope.store.schema import Array, Columns
@@ -70,6 +72,17 @@ def reduce_groups(function: np.ufunc, values: Array, first: Array) -> Array:
     """Reduces each group to one value. `first` has the first row of each group."""
     reduced: Array = function.reduceat(values, first) if len(first) else values[:0]
     return reduced
+
+
+def merged_ranges(ranges: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
+    """Returns the ranges in order, with those that overlap as one."""
+    found: list[tuple[float, float]] = []
+    for start, end in sorted(ranges):
+        if found and start <= found[-1][1]:
+            found[-1] = found[-1][0], max(found[-1][1], end)
+        else:
+            found.append((start, end))
+    return found
 
 
 def seconds(nanoseconds: Array) -> Array:

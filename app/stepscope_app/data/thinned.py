@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from stepscope import words
 from stepscope_app.data import digests
 from stepscope_app.data.chunks import Chunk
+from stepscope_app.data.grouping import merged_ranges
 from stepscope_app.data.run_data import RunData, cached_until_refresh
 
 Stretch = tuple[float, float]  # Unix seconds
@@ -42,18 +43,7 @@ def stretches(data: RunData, *tables: str) -> list[Stretch]:
                     before = chunk
                 else:
                     before = None
-    return merged(found)
-
-
-def merged(ranges: Iterable[Stretch]) -> list[Stretch]:
-    """Returns the ranges in order, with those that overlap as one."""
-    found: list[Stretch] = []
-    for start, end in sorted(ranges):
-        if found and start <= found[-1][1]:
-            found[-1] = found[-1][0], max(found[-1][1], end)
-        else:
-            found.append((start, end))
-    return found
+    return merged_ranges(found)
 
 
 def lacks_rows(

@@ -13,6 +13,7 @@ import numpy as np
 from stepscope import words
 from stepscope.store.schema import Array
 from stepscope_app.data.digests import timing
+from stepscope_app.data.grouping import merged_ranges
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.associations import matching, signals
 from stepscope_app.findings.associations.matching import Matched
@@ -101,7 +102,7 @@ def _compare(data: RunData, matched: list[Matched], unit: str, total: int) -> li
     found: dict[tuple[str, str], _Comparison] = {}
     for stream in dict.fromkeys(one.stream for one in matched):
         own = [one for one in matched if one.stream is stream]
-        ranges = _merge_ranges([(one.starts.min(), one.ends.max()) for one in own])
+        ranges = merged_ranges([(one.starts.min(), one.ends.max()) for one in own])
         nearby = signals.signals_around(data, stream, ranges)
         for one in own:
             for signal in filter(None, [one.gap, *nearby]):
@@ -114,15 +115,6 @@ def _compare(data: RunData, matched: list[Matched], unit: str, total: int) -> li
                     key, empty = (signal.name, signal.noun), _Comparison(signal, [], unit, total)
                     found.setdefault(key, empty).sets.append(values[is_known])
     return [one for _, one in sorted(found.items()) if any(np.ptp(values) for values in one.sets)]
-
-
-def _merge_ranges(ranges: list[tuple[float, float]]) -> list[tuple[float, float]]:
-    joined: list[tuple[float, float]] = []
-    for start, end in sorted(ranges):
-        if joined and start <= joined[-1][1]:
-            start, end = joined[-1][0], max(end, joined.pop()[1])
-        joined.append((start, end))
-    return joined
 
 
 def _p_value(sets: list[Array]) -> float:
