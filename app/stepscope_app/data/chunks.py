@@ -114,7 +114,11 @@ class Chunks:
         """Reads a complete live segment that was known from the cache, and so was left unread."""
         if chunk.parquet is None and chunk.live_columns is None and chunk.sums is None:
             known = chunk.checksum
-            self._read_live(chunk, chunk.segment)
+            try:
+                self._read_live(chunk, chunk.segment)
+            except FileNotFoundError:  # The monitor has sealed it since.
+                listed = {one.key: one for *_, one in self.record.segments()}
+                self._read(chunk, listed.get(chunk.segment.key, chunk.segment))
             chunk.checksum = known
 
     def columns(self, chunk: Chunk) -> Columns:

@@ -10,6 +10,7 @@ import pytest
 import stepscope
 from stepscope.remote import locations
 from stepscope.store import sealing
+from stepscope.store.segments import list_segments
 from stepscope_app.data import cache, chunks, table_digests
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.detectors import DETECTORS
@@ -118,6 +119,17 @@ def test_a_live_run_costs_only_what_is_new(store, digested, monkeypatch, is_seal
     assert len(stepscope.open_run().steps()) > live.steps
     shutil.rmtree(locations.cache_root())
     assert everything(live.path) == cached
+
+
+def test_a_segment_known_from_the_cache_may_be_sealed_while_the_run_is_open(store, monkeypatch):
+    with monkeypatch.context() as unsealed:
+        unsealed.setattr(sealing, "seal", lambda *_, **__: None)
+        live = SyntheticRun(store, "live").add(STEPS)
+    expected = stepscope.open_run().steps()
+    opened, (host,) = stepscope.open_run(), RunData(live.path).record.hosts.values()
+    segments = [one for folder in host.writer_folders() for one in list_segments(folder)]
+    assert any([sealing.seal(one, host.clock_offset, False) for one in segments])  # noqa: C419
+    assert opened.steps().equals(expected)
 
 
 def test_thresholds_and_the_users_catalogue_still_count(store, monkeypatch):
