@@ -16,6 +16,7 @@ dependencies:
   - panel>=1.9
   - pillow>=10
   - psutil>=5.9
+  - py-spy>=0.4.1
   - pyarrow>=16
   - python-duckdb>=1.4
   - python-xxhash>=3.0

@@ -16,7 +16,14 @@ from stepscope.store.layout import PathLike
 from stepscope.store.schema import Array
 from stepscope_app import own_memory
 from stepscope_app.comparing.diff import diff
-from stepscope_app.data import event_tables, imported, kept_frames, returns, time_split
+from stepscope_app.data import (
+    event_tables,
+    imported,
+    kept_frames,
+    profile_table,
+    returns,
+    time_split,
+)
 from stepscope_app.data.run_data import RunData
 from stepscope_app.data.sql import Database
 from stepscope_app.findings import diagnosis
@@ -113,6 +120,10 @@ class Run:
         """Returns a row for each mark, fork, GC pause, env opened or closed, exception and end."""
         return self._read(event_tables.events).copy()
 
+    def profile(self) -> pd.DataFrame:
+        """Returns the sampled seconds at each line of code, by phase and process, longest first."""
+        return self._read(profile_table.profile)
+
     def sql(self, query: str, parameters: Sequence[Any] | None = None) -> pd.DataFrame:
         """Returns the result of DuckDB SQL over the run's tables. `parameters` fill each `?`."""
         if not isinstance(query, str):
@@ -148,8 +159,8 @@ class Run:
     def plot(self, name: str = "reward", *, x: str = "time", stream: str | None = None) -> Any:
         """Returns a HoloViews plot of the run so far, with its findings overlaid.
 
-        `name` is "reward", "latency", "memory", "gpu", "episodes", "time_split" or "metric:NAME",
-        and `x` is "time", "step" or "episode". `stream` limits it to one env.
+        `name` is "reward", "latency", "memory", "gpu", "episodes", "time_split", "profile" or
+        "metric:NAME", and `x` is "time", "step" or "episode". `stream` limits it to one env.
         """
         with own_memory.measure():
             from stepscope_app.plots import named
@@ -216,5 +227,6 @@ _COMPUTED_TABLES: dict[str, Callable[[RunData], pd.DataFrame]] = {
     "console": event_tables.console,
     "events": event_tables.events,
     "iterations": lambda data: imported.iterations(data).drop(columns="is_restart"),
+    "profile": profile_table.profile,
     "latencies": time_split.percentiles,
 }

@@ -22,6 +22,8 @@ MAX_MB = "STEPSCOPE_MAX_MB"
 KNOWN_ERRORS = "STEPSCOPE_KNOWN_ERRORS"
 ALLOW_REMOTE = "STEPSCOPE_ALLOW_REMOTE"
 PORTABLE = "STEPSCOPE_PORTABLE"
+STACKS = "STEPSCOPE_STACKS"
+TRACE_MEMORY = "STEPSCOPE_TRACE_MEMORY"
 
 # Set by stepscope for its children, not by users.
 ACTIVE_RUN = "_STEPSCOPE_RUN"
@@ -29,6 +31,7 @@ LAUNCHER_PID = "_STEPSCOPE_LAUNCHER"
 WATCH_OPTIONS = "_STEPSCOPE_WATCH"
 
 MEGABYTE = 1_000_000
+ALL_STACKS, PAUSE_STACKS, NO_STACKS = "all", "pauses", "off"
 
 
 def flag(name: str, default: bool = False) -> bool:
@@ -49,6 +52,13 @@ def number(name: str) -> float | None:
         return value
     warn_once(name, f"{name}={text!r} is ignored: set it to a number that is not negative.")
     return None
+
+
+def stack_sampling() -> str:
+    """Returns which stacks are sampled: ALL_STACKS, PAUSE_STACKS or NO_STACKS."""
+    if os.environ.get(STACKS, "").strip().lower() == PAUSE_STACKS:
+        return PAUSE_STACKS
+    return ALL_STACKS if flag(STACKS, default=True) else NO_STACKS
 
 
 def watch_options() -> dict[str, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import mmap
 import os
 import signal
@@ -17,6 +18,7 @@ from typing import NamedTuple
 from stepscope import settings
 
 LINUX = sys.platform == "linux" and not settings.flag(settings.PORTABLE)
+POSIX = os.name == "posix"
 # Asks a process to dump its stacks. It is ignored by default, so it cannot harm one that has
 # since replaced itself.
 STACK_SIGNAL = getattr(signal, "SIGURG", None)
@@ -26,6 +28,7 @@ now: Callable[[], int] = (
     time.perf_counter_ns if LINUX or sys.version_info >= (3, 10) else time.time_ns
 )
 
+_PR_SET_PTRACER = 0x59616D61
 _NETWORK_FILESYSTEMS = (
     "nfs", "cifs", "smb", "afp", "afs", "lustre", "gpfs", "ceph", "beegfs", "panfs", "wekafs",
     "glusterfs", "fuse", "9p", "webdav", "vboxsf",
@@ -105,6 +108,21 @@ def process_birth(pid: int) -> int | None:
 
 def is_alive(pid: int, birth: int | None) -> bool:
     return birth is not None and process_birth(pid) == birth
+
+
+@functools.cache
+def restricts_tracers() -> bool:
+    """Whether only a process's ancestors, and the one that it names, may read its memory."""
+    with contextlib.suppress(OSError):
+        return Path("/proc/sys/kernel/yama/ptrace_scope").read_text().strip() == "1"
+    return False
+
+
+def allow_tracer(pid: int) -> None:
+    """Names the process that, with its children, may read this one's memory under Yama."""
+    import ctypes
+
+    ctypes.CDLL(None).prctl(_PR_SET_PTRACER, *map(ctypes.c_ulong, (pid, 0, 0, 0)))
 
 
 def own_memory_reader() -> Callable[[], int]:

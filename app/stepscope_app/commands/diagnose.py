@@ -16,11 +16,12 @@ from stepscope.errors import UsageError
 from stepscope.runinfo import catalog
 from stepscope.runinfo.stack_text import innermost_frames
 from stepscope_app import progress
-from stepscope_app.data import imported, time_split
+from stepscope_app.data import imported
 from stepscope_app.data.contents import Has
 from stepscope_app.data.hosts import describe_clocks
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings import verdict
+from stepscope_app.findings.common import bottleneck
 from stepscope_app.findings.common.model import SEVERITIES, Finding, is_fault, occurrence_table
 from stepscope_app.findings.common.phrases import NUMBER
 from stepscope_app.findings.diagnosis import Diagnosis, Thresholds, diagnose
@@ -72,8 +73,9 @@ def as_text(data: RunData, result: Diagnosis) -> str:
     if not any(map(is_fault, result.findings)):
         parts.append(verdict.headline(data, result.findings))
     parts += filter(None, [*map(_describe, result.findings), result.trend])
-    if split := time_split.time_split(data):
-        parts.append(f"The time went {time_split.describe_split(data, split)}.")
+    if split := bottleneck.describe_split(data):
+        bound = bottleneck.describe_bound(data, result.findings)
+        parts.append(f"The time went {split}. {bound}".rstrip())
     if clocks := describe_clocks(data):
         parts.append("\n".join(clocks))
     if data.has(Has.ITERATIONS):

@@ -10,8 +10,9 @@ from typing import Any
 
 from stepscope import words
 from stepscope.store.layout import Json
-from stepscope_app.comparing import curves, settings
+from stepscope_app.comparing import curves, functions, settings
 from stepscope_app.comparing.divergence import FirstDifference, find_divergence
+from stepscope_app.comparing.functions import SlowerFunction
 from stepscope_app.data import totals
 from stepscope_app.data.contents import Has
 from stepscope_app.data.imported import MIN_RUN_SECONDS
@@ -82,10 +83,12 @@ class Diff(ReadsLikeJson):
     command: list[str | None] | None
     commit: list[str | None] | None
     findings: FindingSets
+    functions: list[SlowerFunction]
 
     def __repr__(self) -> str:
         runs = f"a: {self.a.name} ({self.a.id})\nb: {self.b.name} ({self.b.id})"
-        sentences = self.summary, describe_settings([self.a, self.b])
+        slower = functions.describe(self.functions)
+        sentences = filter(None, [self.summary, describe_settings([self.a, self.b]), slower])
         parts = [
             runs,
             "\n".join(textwrap.fill(one, break_on_hyphens=False, width=100) for one in sentences),
@@ -105,6 +108,7 @@ class Diff(ReadsLikeJson):
             rows.append(tag("th", title, ' colspan="3"'))
             rows += ["".join(tag("td", text) for text in (key, *table[key])) for key in table]
         parts = [tag("p", self.summary), tag("p", describe_settings(runs))]
+        parts += [tag("p", functions.describe(self.functions))] if self.functions else []
         parts += ["<table>", *(f"<tr>{row}</tr>" for row in rows), "</table>"]
         for title, lines in self._finding_lines().items():
             parts += [tag("b", title), "<ul>", *(tag("li", line) for line in lines), "</ul>"]
@@ -141,6 +145,7 @@ def diff(a: RunData, b: RunData) -> Diff:
             [one for one in of_b if problem_id(one) not in shared],
             [one for one in of_a if problem_id(one) in shared],
         ),
+        functions.changed_functions(a, b),
     )
 
 

@@ -20,6 +20,7 @@ from stepscope_app.data.digests.episodes_digest import digest_episodes, digest_s
 from stepscope_app.data.digests.frames_digest import digest_frames
 from stepscope_app.data.digests.samples_digest import digest_samples
 from stepscope_app.data.digests.signals_digest import digest_signals
+from stepscope_app.data.digests.stacks_digest import digest_stacks
 from stepscope_app.data.grouping import concatenate, select
 
 DIGESTERS: dict[str, Callable[[Columns, int, Digest | None], Digest]] = {
@@ -28,6 +29,7 @@ DIGESTERS: dict[str, Callable[[Columns, int, Digest | None], Digest]] = {
     "signals": digest_signals,
     "episodes": digest_episodes,
     "scores": digest_scores,
+    "stacks": digest_stacks,
     "iterations": lambda rows, source, before: {digests.ITERATIONS: rows},
     **{table: functools.partial(digest_samples, part) for table, part in digests.SAMPLES.items()},
 }

@@ -17,6 +17,7 @@ NOUNS = {
     "calls": "steps",
     "frames": "frames",
     "signals": "phases and logged values",
+    "stacks": "stack samples",
     **dict.fromkeys(digests.SAMPLES, "resource samples"),
 }
 MAX_STRETCHES_LISTED = 8

@@ -7,7 +7,6 @@ import bisect
 import numpy as np
 import pandas as pd
 
-from stepscope import words
 from stepscope.runinfo.processes import Process
 from stepscope_app.data import digests, thinned
 from stepscope_app.data.contents import Has
@@ -137,20 +136,3 @@ def _split_of_iterations(data: RunData) -> dict[str, float]:
     split = {data.timer_name(timer): float(total) for timer, total in totals.items()}
     split[OTHER] = max(0.0, bins["total"][bins["depth"] == 0].sum() - totals.sum())
     return dict(sorted(split.items(), key=lambda item: -item[1])) if totals.sum() else {}
-
-
-def describe_split(data: RunData, split: dict[str, float]) -> str:
-    """Returns a phrase such as "90% in the env and 8% in update"."""
-    total = sum(split.values())
-    streams = data.record.streams.values()
-    has_only_loaders = streams and all(one.is_loader for one in streams)
-    calls = "waiting for batches" if has_only_loaders else "in the env"
-    shares = {"in the env": sum(split.get(name, 0.0) for name in IN_THE_ENV)}
-    for name, time in split.items():
-        if timing.is_phase(name):
-            shares[f"in {timing.phase_name(name)}"] = time
-    shares[calls] = shares.pop("in the env") + shares.pop("in env", 0.0)
-    shares["elsewhere"] = split.get(OTHER, 0.0)
-    largest = sorted(shares.items(), key=lambda item: -item[1])[:4]
-    shown = [(where, time / total) for where, time in largest if time >= 0.01 * total]
-    return words.listing([f"{words.percent(share)} {where}" for where, share in shown])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from typing import Any
 
 import gymnasium as gym
@@ -11,7 +10,6 @@ import numpy as np
 from stepscope.store.schema import Array
 
 BALLAST_BYTES = 150_000_000
-SLOW_UPDATE_SECONDS = 0.15
 
 
 class FaultyCamera(gym.Wrapper[Array, int, Array, int]):
@@ -41,8 +39,7 @@ class FaultyCamera(gym.Wrapper[Array, int, Array, int]):
         frame, reward, terminated, truncated, info = self.env.step(action)
         return self._faulty(frame), reward, terminated, truncated, info
 
-    def lose_context_in_a_slow_update(self) -> None:
-        time.sleep(SLOW_UPDATE_SECONDS)
+    def lose_context(self) -> None:
         self._is_black = True
 
     def _faulty(self, frame: Array) -> Array:

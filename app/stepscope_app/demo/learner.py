@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+
 import numpy as np
 
 from stepscope.store.schema import Array
@@ -10,6 +12,7 @@ UP, DOWN = 2, 3
 HIDDEN_UNITS = 64
 DISCOUNT = 0.97
 LEARNING_RATE = 1e-3
+REBUILD_SECONDS = 0.15
 
 
 class Learner:
@@ -47,6 +50,10 @@ class Learner:
         self._second += LEARNING_RATE * hidden.T @ slope
         self._inputs, self._went_up, self._rewards = [], [], []
         return float(-(np.log(np.where(went_up > 0, up, 1 - up)) * advantages).mean())
+
+    def rebuild_buffer(self) -> None:
+        """Stands for work that is seldom done, and slow."""
+        time.sleep(REBUILD_SECONDS)
 
     def _forward(self, inputs: Array) -> tuple[Array, Array]:
         hidden = np.maximum(inputs @ self._first, 0)

@@ -51,7 +51,8 @@ def train(store: str) -> None:
                     with stepscope.phase("update"):
                         stepscope.log(loss=learner.update())
                         if SLOW_UPDATES.get(episode) == step:
-                            camera.lose_context_in_a_slow_update()
+                            learner.rebuild_buffer()
+                            camera.lose_context()
             stepscope.log(score=score)
             if (episode + 1) % 8 == 0:
                 print(f"episode {episode + 1:2} of {EPISODES}, score {score:+.0f}", flush=True)

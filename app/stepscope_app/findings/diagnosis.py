@@ -18,6 +18,7 @@ from stepscope_app.data.run_data import RunData, cached_on_disk, cached_until_re
 from stepscope_app.findings import learning, origins
 from stepscope_app.findings.associations.significance import associate
 from stepscope_app.findings.common import identity
+from stepscope_app.findings.common.code import of_stack_text
 from stepscope_app.findings.common.model import (
     SEVERITIES,
     Association,
@@ -64,6 +65,7 @@ def diagnose(data: RunData, thresholds: Thresholds = ()) -> Diagnosis:
                 associations = _associations(data, kind, limits.get(kind))
                 for finding, own in zip(found, associations, strict=True):
                     finding.associations = own
+                    finding.code = finding.code or [code for one in own for code in one._code]
         except StepscopeError:
             raise
         except Exception as error:
@@ -144,6 +146,9 @@ def _associations(data: RunData, kind: str, limits: object) -> list[list[Associa
 @_cached_by_kind
 def _detect(data: RunData, kind: str, limits: object) -> list[Finding]:
     findings = list(DETECTORS[kind].detect(data, limits))
+    for finding in findings:
+        if not finding.code and finding.evidence.get("stack"):
+            finding.code = of_stack_text(finding.evidence["stack"]).code
     if KINDS[kind].is_about_frames:
         for finding in findings:
             learning.add_scores(data, finding)

@@ -12,9 +12,11 @@ from stepscope_app.findings.diagnosis import diagnose
 from stepscope_app.plots import theme
 from stepscope_app.plots.binning.axis import units_of
 from stepscope_app.plots.binning.metrics import metric_names
+from stepscope_app.plots.binning.profile import sampled_in
 from stepscope_app.plots.binning.viewport import Viewport
 from stepscope_app.plots.episode_map import episode_map
 from stepscope_app.plots.filters import visible_streams
+from stepscope_app.plots.flame import flame_graph
 from stepscope_app.plots.over_time import TimePlots
 
 METRIC = "metric:"  # begins the name of a logged value's plot
@@ -26,6 +28,7 @@ _PLOTS: dict[str, Callable[[TimePlots], Any]] = {
     "gpu": TimePlots.gpu,
     "episodes": lambda plots: episode_map(plots.viewport),
     "time_split": TimePlots.time_split,
+    "profile": lambda plots: flame_graph(sampled_in(plots.viewport)),
 }
 NAMES = tuple(_PLOTS)
 

@@ -36,6 +36,7 @@ TABS: dict[str, tuple[str, Any]] = {
         _imported_late("panels.associations:Associations"),
     ),
     "latency": ("Latency", _imported_late("panels.latencies:Latencies")),
+    "profile": ("Profile", _imported_late("panels.profile:Profile")),
     "processes": ("Processes", _imported_late("panels.processes:Processes")),
     "logs": ("Logs", _imported_late("panels.logs:Logs")),
     "runs": ("All runs", _imported_late("panels.runs_table:RunsTable")),

@@ -16,6 +16,7 @@ from pathlib import Path
 from stepscope import system, words
 from stepscope.errors import StepscopeError
 from stepscope.monitor.samplers.headroom import Headroom
+from stepscope.monitor.samplers.py_spy import find_py_spy
 from stepscope.probes.envs import accelerator
 from stepscope.remote import backends, locations
 from stepscope.store import sealing
@@ -151,6 +152,8 @@ def _note_if(is_low: bool, fact: str, advice: str) -> tuple[str, str]:
 def _install() -> Check:
     if system.LINUX and accelerator.load() is None:
         yield NOTE, "Steps cost more without the accelerator. Install again with a C compiler."
+    if find_py_spy() is None:
+        yield NOTE, "Without py-spy, only pauses are sampled. `pip install py-spy` cures that."
     if not sealing.can_seal():
         yield NOTE, "Without pyarrow, runs are not compressed. `pip install pyarrow` cures that."
     if importlib.util.find_spec("stepscope_app") is None:

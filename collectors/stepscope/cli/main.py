@@ -71,6 +71,9 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="N",
         help="past this size, old healthy stretches keep only their sums (default: no cap)",
     )
+    run.add_argument(
+        "--trace-memory", action="store_true", help="name the lines that leak; slows the program"
+    )
     run.add_argument("program", nargs=argparse.REMAINDER, metavar="-- COMMAND")
 
     add("ls", "list the runs").add_argument("--json", action="store_true", help="print JSON")

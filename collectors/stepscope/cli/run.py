@@ -115,6 +115,8 @@ def main(options: argparse.Namespace) -> int:
         if not 0 < options.max_mb < math.inf:
             raise StepscopeError("--max-mb must be a positive number of megabytes.")
         os.environ[settings.MAX_MB] = repr(options.max_mb)
+    if options.trace_memory:
+        os.environ[settings.TRACE_MEMORY] = "1"
     if shutil.which(command[0]) is None:
         exists = os.path.isfile(command[0])
         remedy = f"Try: stepscope run -- python {command[0]}" if exists else "Check its name."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -27,9 +27,12 @@ from stepscope.store.segments import (
     read_sealed,
 )
 from stepscope.store.sums import read_sums
+from stepscope.system import now
 
 # A pause that was long once and ended may recur, so a stall outlasts it by this factor.
 LONGEST_PAUSE_FACTOR = 1.5
+# Stack samples are given the phases that are this long, and which are remembered for this long.
+MIN_KEPT_PHASE_NS, PHASE_MEMORY_NS = 4_000_000, 200_000_000_000
 
 
 class DurationBaseline:
@@ -74,6 +77,9 @@ class Activity:
         # By source and call, or by 0 and "gap" or "phase:NAME".
         self.baselines: dict[tuple[int, str], DurationBaseline] = defaultdict(DurationBaseline)
         self.positions: dict[int | None, tuple[int, int]] = {}  # the latest episode and step
+        self.stepping_threads: set[int] = set()  # other than the main one
+        # Batches of recent phases: their starts, ends and names.
+        self._phases: deque[tuple[schema.Array, ...]] = deque()
         self._names: dict[int, str] = {}
         self._listing = SegmentTail(folder)
         self._unfinished: dict[tuple[str, int, int], Segment] = {}
@@ -96,6 +102,16 @@ class Activity:
         phases = read_open_phases(self.folder)
         return (self._names.get(phases[-1][1], "?"), phases[-1][0]) if phases else None
 
+    def phases_at(self, times: schema.Array) -> schema.Array:
+        """Returns the id of the innermost phase at each of these recent times, in order; or 0."""
+        phases = [one for batch in list(self._phases) for one in zip(*map(list, batch))]
+        phases += [(start, now(), name) for start, name in read_open_phases(self.folder)]
+        found = np.zeros(len(times), np.uint64)
+        for start, end, name in sorted(phases):
+            if end >= times[0]:
+                found[slice(*np.searchsorted(times, (start, end)))] = name
+        return found
+
     def read_events(self) -> None:
         for event in self._tail.read():
             kind = event["event"]
@@ -103,6 +119,7 @@ class Activity:
                 self.started = event
             elif kind == "source":
                 self.sources[event["source"]] = event
+                self.stepping_threads.update(filter(None, [event.get("thread")]))
             elif kind == "source_closed":
                 self.closed_sources.add(event["source"])
             elif kind == "covered":
@@ -185,6 +202,13 @@ class Activity:
         if is_progress.any():
             self._note_progress((signals["time"] + signals["duration"])[is_progress].max())
         is_phase = signals["kind"] == schema.PHASE
+        is_long = is_phase & (signals["duration"] >= MIN_KEPT_PHASE_NS) & ~(signals["value"] > 1)
+        if is_long.any():
+            starts = signals["time"][is_long] - self._host.clock_offset
+            ends = starts + signals["duration"][is_long]
+            self._phases.append((starts, ends, signals["name"][is_long]))
+            while self._phases[0][1].max() < ends.max() - PHASE_MEMORY_NS:
+                self._phases.popleft()
         for name in np.unique(signals["name"][is_phase]).tolist():
             own = is_phase & (signals["name"] == name)
             durations = signals["duration"][own] // np.fmax(signals["value"][own], 1)  # of a sum

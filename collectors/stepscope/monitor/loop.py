@@ -11,6 +11,7 @@ import psutil
 
 from stepscope import system
 from stepscope.monitor.activity import Activity, training_steps
+from stepscope.monitor.profiler import Profiler
 from stepscope.monitor.samplers.gpus import GpuSampler
 from stepscope.monitor.samplers.headroom import Headroom
 from stepscope.monitor.sealer import Sealer
@@ -52,6 +53,7 @@ class Monitor:
         self._hosts = SegmentWriter(self._folder, "hosts")
         self._gpus = GpuSampler(self._folder, self._events)
         self._stalls = StallDetector(self._events, self._tree)
+        self._profiler = Profiler(self._folder, self._events, self._tree)
         self._activities: dict[Path, Activity] = {}
         self._known_names: set[str] = set()
         self._alive: list[Activity] = []
@@ -94,6 +96,7 @@ class Monitor:
             for activity in self._alive:
                 activity.read_rows()
             self._stalls.check(self._alive)
+            self._profiler.choose(self._alive)
             self._hosts.append(now(), *self._headroom.memory(), psutil.cpu_percent(), schema.ROW)
         self._tree.sample(with_details=is_full_tick and tick > 0)
         for activity in self._alive:
@@ -171,6 +174,7 @@ class Monitor:
         self._known_at_end = set(self._activities)
         self._find_processes()
         self._gpus.stop()
+        self._profiler.finish()
         self._hosts.close()
         self._tree.writer.close()
         self._writers[self._folder] = True, set()

@@ -13,6 +13,7 @@ import psutil
 
 from stepscope import system
 from stepscope.monitor.samplers import exits
+from stepscope.monitor.samplers.descriptors import descriptor_kinds
 from stepscope.monitor.samplers.headroom import Headroom
 from stepscope.monitor.samplers.libraries import library_kilobytes, loaded_libraries
 from stepscope.monitor.samplers.usage import usage_of
@@ -26,6 +27,8 @@ _UNKNOWN = (math.nan,) * 4
 # Where the system does not tell of a new library, a process is asked less often as it ages.
 LIBRARY_CHECK_AGE_DIVISOR = 2
 MAX_LIBRARY_CHECK_NS = 30_000_000_000
+# A process's descriptors are listed again when it has this many more, and this share more.
+MIN_NEW_DESCRIPTORS, NEW_DESCRIPTORS_SHARE = 12, 0.2
 
 
 class FollowedProcess:
@@ -40,6 +43,7 @@ class FollowedProcess:
         self.seen_at = now()
         self.cpu = math.nan  # percent of one core, since the sample before
         self.libraries: list[str] = []
+        self.next_listing: float = 2 * MIN_NEW_DESCRIPTORS  # at this many descriptors
         self._next_library_check = 0
         self._library_kilobytes: int | None = None
         self._mapped_pages: int | None = None
@@ -126,6 +130,7 @@ class ProcessTree:
                 self.writer.append(now(), rss, followed.pid, *figures, schema.ROW)
                 if with_details:  # A simulator's own process may be the one that uses a GPU.
                     self.check_libraries(followed.pid)
+                    self._list_descriptors(followed, figures[3])
             if followed.pidfd is None and not system.is_alive(followed.pid, followed.birth):
                 self._end(followed)
 
@@ -136,6 +141,12 @@ class ProcessTree:
             if set(paths).difference(followed.libraries):
                 followed.libraries = paths
                 self._events.write("libraries", pid=pid, paths=paths)
+
+    def _list_descriptors(self, followed: FollowedProcess, count: float) -> None:
+        if count >= followed.next_listing:
+            followed.next_listing = count + max(MIN_NEW_DESCRIPTORS, count * NEW_DESCRIPTORS_SHARE)
+            kinds = descriptor_kinds(followed.process)
+            self._events.write("descriptors", pid=followed.pid, kinds=kinds)
 
     def wait(self, seconds: float) -> bool:
         """Sleeps until a process ends, or for `seconds`. Returns whether one ended."""

@@ -5,16 +5,21 @@ from __future__ import annotations
 import contextvars
 import functools
 import inspect
+import linecache
+import sys
 from collections.abc import Callable, Mapping
+from types import CodeType, FrameType
 from typing import Any, TypeVar, cast
 
 from stepscope.errors import UsageError, warn_once
 from stepscope.probes.observations.arrays import is_on_device, to_number
+from stepscope.probes.process.recorder import Recorder
 from stepscope.probes.process.session import active_recorder, disable, suppress_errors
 from stepscope.system import now
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+MAX_PHASE_LINES = 1000
 MAX_MARK_CHARS = 1000  # It is a label, and every reader loads the events whole.
 
 # The open phases of this thread or task, innermost last.
@@ -26,7 +31,7 @@ _open: contextvars.ContextVar[tuple[OpenPhase, ...]] = contextvars.ContextVar(
 class OpenPhase:
     """One occurrence of a phase, timed from now until `close`. See `PhaseSums` for `is_summed`."""
 
-    __slots__ = ("_depth", "_is_summed", "_name", "_recorder", "_slot", "_start")
+    __slots__ = ("_depth", "_is_summed", "_name", "_recorder", "_slot", "_start", "_text")
 
     def __init__(self, name: str, is_summed: bool = False) -> None:
         self._is_summed = is_summed
@@ -34,6 +39,9 @@ class OpenPhase:
         self._depth = len(_open.get())
         if recorder is not None:
             try:
+                self._text = name
+                if recorder.allocations is not None:
+                    recorder.allocations.enter(f"phase:{name}")
                 self._name, self._start = recorder.name_id(name), now()
                 self._slot = recorder.enter_phase(self._name, self._start)
             except Exception as error:
@@ -46,6 +54,8 @@ class OpenPhase:
                 recorder.leave_phase(
                     self._name, self._start, end, self._depth, self._slot, self._is_summed
                 )
+                if recorder.allocations is not None:
+                    recorder.allocations.leave(f"phase:{self._text}")
             except Exception as error:
                 disable(error)
 
@@ -53,12 +63,17 @@ class OpenPhase:
 class Phase:
     """A named stretch of the program's time: a context manager and a decorator."""
 
-    __slots__ = ("_name",)
+    __slots__ = ("_code", "_name")
 
     def __init__(self, name: str) -> None:
         self._name = name
+        self._code: CodeType | None = None  # of the function that it decorates
 
     def __enter__(self) -> None:
+        recorder = active_recorder()
+        if recorder is not None and recorder.is_early_new_name(self._name):
+            with suppress_errors():
+                _note_lines(recorder, self._name, self._code, sys._getframe(1))
         _open.set((*_open.get(), OpenPhase(self._name)))
 
     def __exit__(self, *exception: object) -> None:
@@ -68,6 +83,8 @@ class Phase:
             entries[-1].close()
 
     def __call__(self, function: Function) -> Function:
+        self._code = getattr(function, "__code__", None)
+
         @functools.wraps(function)
         def timed(*args: Any, **kwargs: Any) -> Any:
             with self:
@@ -79,6 +96,22 @@ class Phase:
                 return await function(*args, **kwargs)
 
         return cast(Function, timed_coroutine if inspect.iscoroutinefunction(function) else timed)
+
+
+def _note_lines(recorder: Recorder, name: str, code: CodeType | None, caller: FrameType) -> None:
+    """Writes which lines a phase spans. That tells it in stack samples, however short it is."""
+    file = (code or caller.f_code).co_filename
+    first = code.co_firstlineno if code else caller.f_lineno
+    lines = linecache.getlines(file)[first - 1 : first + MAX_PHASE_LINES]
+    indents = [len(line) - len(line.lstrip()) for line in lines]
+    last = 0
+    for index, line in enumerate(lines):
+        if line.strip()[:1] not in ("", "#"):
+            if indents[index] <= indents[0] and last:
+                break
+            last = index if indents[index] > indents[0] else 0
+    if last and (code or lines[0].lstrip().startswith("with ")):
+        recorder.events.write("phase_lines", name=name, file=file, first=first, last=first + last)
 
 
 def phase(name: str) -> Phase:

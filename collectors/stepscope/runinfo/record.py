@@ -142,7 +142,9 @@ class RunRecord:
         deadline = time.monotonic() + self._max_exit_wait
         try:
             self._read()
-            while self._awaits_exit_code() and time.monotonic() < deadline:
+            while (
+                self._awaits_exit_code() or self._awaits_last_samples()
+            ) and time.monotonic() < deadline:
                 time.sleep(0.02)
                 self._read()
         except OSError as error:
@@ -297,6 +299,15 @@ class RunRecord:
                 age = time.time() - (self.last_heartbeat_time(process.host) or 0)
                 return age < MAX_EXIT_WAIT_SECONDS and layout.has_live_monitor(heartbeat)
         return False
+
+    def _awaits_last_samples(self) -> bool:
+        """Whether the run has just ended, and a monitor is still writing its stack samples."""
+        if not self._max_exit_wait or self.status == "running":
+            return False
+        end = max((one.end.time or 0 for one in self.processes if one.is_leader), default=0)
+        local = (folder for folder, host in self.hosts.items() if host.is_this_machine)
+        is_recent = 0 <= time.time() - end < MAX_EXIT_WAIT_SECONDS
+        return is_recent and any(layout.has_live_monitor(self.heartbeats[one]) for one in local)
 
     def _note_damage(self, tail: EventTail) -> None:
         is_cut = tail.ends_mid_line and self.status != "running"

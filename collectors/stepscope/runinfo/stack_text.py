@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from dataclasses import dataclass, field
 
@@ -24,11 +25,35 @@ _GROUP_MEMBER = "In the group"
 # The quotes around a worker's traceback, and the carets under a line of source.
 _DECORATION = re.compile(r'"""$|[ ^~]*$')
 _STANDARD_LIBRARY = re.compile(r"/(lib/python[\d.]+t?|Lib)/(?!(site|dist)-packages)|^<frozen")
-_INSTALLED = re.compile(r"/(site|dist)-packages/")
+_INSTALLED = re.compile(r"/(site|dist)-packages/(?!stepscope_app/demo/)")
 # By its folders, since a user's own code may lie in a checkout that is named stepscope too.
 _STEPSCOPE = re.compile(
-    r"/stepscope/(probes|integrations|bootstrap|store|monitor|remote|cli)/|/stepscope_app/(?!demo/)"
+    r"/stepscope/(probes/|integrations/|bootstrap/|store/|monitor/|remote/|cli/|runinfo/|system\.py)"
+    r"|/stepscope_app/(?!demo/)"
 )
+
+
+@functools.lru_cache(maxsize=4096)
+def is_stepscope_file(path: str) -> bool:
+    return bool(_STEPSCOPE.search(path.replace("\\", "/")))
+
+
+@functools.lru_cache(maxsize=4096)
+def is_plumbing_file(path: str) -> bool:
+    """Whether it is the standard library's or stepscope's. A user wants the call into those."""
+    return is_stepscope_file(path) or bool(_STANDARD_LIBRARY.search(path.replace("\\", "/")))
+
+
+@functools.lru_cache(maxsize=4096)
+def is_users_file(path: str) -> bool:
+    """Whether it is the user's own code: no part of Python or of an installed package."""
+    return not (is_plumbing_file(path) or _INSTALLED.search(path.replace("\\", "/")))
+
+
+def short_path(path: str) -> str:
+    """Returns a file's name, with its folder if that name says nothing."""
+    parts = path.replace("\\", "/").split("/")
+    return "/".join(parts[-2:]) if parts[-1].startswith("__") else parts[-1]
 
 
 @dataclass
@@ -42,20 +67,15 @@ class Frame:
 
     @property
     def is_stepscope(self) -> bool:
-        return self._lies_in(_STEPSCOPE)
+        return is_stepscope_file(self.path)
 
     @property
     def is_plumbing(self) -> bool:
-        """Whether it is the standard library's or stepscope's. A user wants the call into those."""
-        return self.is_stepscope or self._lies_in(_STANDARD_LIBRARY)
+        return is_plumbing_file(self.path)
 
     @property
     def is_users(self) -> bool:
-        """Whether it is the user's own code: no part of Python or of an installed package."""
-        return not (self.is_plumbing or self._lies_in(_INSTALLED))
-
-    def _lies_in(self, folders: re.Pattern[str]) -> bool:
-        return bool(folders.search(self.path.replace("\\", "/")))
+        return is_users_file(self.path)
 
 
 @dataclass(eq=False)
@@ -129,9 +149,7 @@ def innermost_frame(stack: str) -> str:
     if not frames:
         return ""
     frame = next((one for one in frames if not one.is_plumbing), frames[0])
-    parts = frame.path.replace("\\", "/").split("/")
-    file = "/".join(parts[-2:]) if parts[-1].startswith("__") else parts[-1]
-    return f"in {frame.function} at {file} line {frame.line}"
+    return f"in {frame.function} at {short_path(frame.path)} line {frame.line}"
 
 
 def _latest_first(exceptions: list[Trace]) -> list[Trace]:

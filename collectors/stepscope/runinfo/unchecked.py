@@ -36,6 +36,15 @@ _SENTENCES = {
     " were not compared for freezes, stale resets or duplicates, except in the frames that were"
     " checked. Watch a short run with at most 256 envs to check those.",
 }
+_ONLY_PAUSES = "so its stacks were sampled only during pauses, and shares of time are unknown."
+# By the `reason` of a `sampler` event.
+_SAMPLER_SENTENCES = {
+    "no_sampler": f"The program's Python has no py-spy, {_ONLY_PAUSES} Run `pip install py-spy`.",
+    "sampler_failed": f"py-spy could not read {{who}} ({{detail}}), {_ONLY_PAUSES} In Docker, pass"
+    " `--cap-add SYS_PTRACE`; on macOS it needs root.",
+    "sampled_in_turns": "Stacks were sampled in {n} processes at a time, so the profile lacks part"
+    " of each worker's time. Run fewer workers for a whole one.",
+}
 _OTHER_REASON = (
     "Part of {envs}{keys} was not checked ({reason}){detail}. A newer stepscope may say how to"
     " check it."
@@ -47,6 +56,7 @@ def unchecked(record: RunRecord, derived: Iterable[Mapping[str, Any]] = ()) -> l
     return [
         *_missing_env(record),
         *_blind_spots(record, [*record.events("unchecked"), *_batches(record), *derived]),
+        *_unsampled(record),
         *_stopped_recording(record),
         *_unmonitored(record),
         *_empty_files(record),
@@ -110,6 +120,14 @@ def _what(event: Mapping[str, Any]) -> str:
 
 def _listed(items: Iterable[object]) -> str:
     return words.listing(sorted({str(item)[:100] for item in items if item}))
+
+
+def _unsampled(record: RunRecord) -> Iterator[str]:
+    for reason, event in {event["reason"]: event for event in record.events("sampler")}.items():
+        if reason in _SAMPLER_SENTENCES:
+            who = event["process"].title if event["process"] else "a process"
+            detail = str(event.get("detail"))[:200].rstrip(".")
+            yield _SAMPLER_SENTENCES[reason].format(who=who, detail=detail, n=event.get("checked"))
 
 
 def _stopped_recording(record: RunRecord) -> Iterator[str]:

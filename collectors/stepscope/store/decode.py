@@ -6,6 +6,7 @@ import numpy as np
 
 from stepscope.store import schema, sketches
 from stepscope.store.schema import Array, Columns
+from stepscope.store.stacks import NS_PER_TICK
 
 UNKNOWN_GAP = -1
 _MEMBER_MASK = (1 << schema.MEMBER_BITS) - 1
@@ -48,7 +49,21 @@ def decode(
         extra = {**_brightness_and_change(columns), **sketches.measured(columns)}
         if not to_seal:
             del columns["sketch"]
+    if table == "stacks" and not to_seal:
+        return with_span_times(columns)
     return {**columns, **extra}
+
+
+def with_span_times(columns: Columns) -> Columns:
+    """Gives each row of `stacks` its own time. Stored, those that follow each other share one."""
+    columns = dict(columns)
+    duration = columns.pop("ticks").astype(np.int64) * NS_PER_TICK
+    begins = np.arange(len(duration)) == 0
+    for name in ("time", "pid", "thread"):
+        begins[1:] |= columns[name][1:] != columns[name][:-1]
+    before = np.cumsum(duration) - duration
+    before -= before[begins][np.cumsum(begins) - 1]
+    return {**columns, "time": columns["time"] + before, "duration": duration}
 
 
 def decode_timing(rows: Array, clock_offset: int) -> Columns:

@@ -83,6 +83,8 @@ FIELDS: dict[str, Fields] = {
         "gpus": "start:<i8 memory_used:<f8 memory_total:<f8 throttle:<f8 utilization:<f4"
         " temperature:<f4 power:<f4 gpu:<u2 unused:u1 kind:u1",
         "gpu_processes": "start:<i8 memory:<f8 pid:<u4 gpu:<u2 graphics:u1 kind:u1",
+        "stacks": "start:<i8 ticks:<u4 node:<u4 pid:<u4 thread:<u4 interval:<u4 unused:V3 kind:u1",
+        "stack_nodes": "start:<i8 name:<u8 node:<u4 parent:<u4 line:<i4 unused:V3 kind:u1",
     }.items()
 }
 
@@ -98,6 +100,8 @@ ROWS = {
     "hosts": struct.Struct("<qqqqf3xB"),
     "gpus": struct.Struct("<qdddfffHxB"),
     "gpu_processes": struct.Struct("<qdIH?B"),
+    "stacks": struct.Struct("<qIIIII3xB"),
+    "stack_nodes": struct.Struct("<qQIIi3xB"),
 }
 CALL_BYTES = ROWS["calls"].size
 # A row of `calls` after its `start`, for a single env with no flag set.

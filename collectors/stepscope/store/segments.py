@@ -16,7 +16,7 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from stepscope.store import schema, sketches
-from stepscope.store.decode import decode
+from stepscope.store.decode import decode, with_span_times
 from stepscope.store.mapped import HEADER_BYTES, npy_header
 from stepscope.store.schema import Array, Columns
 
@@ -175,7 +175,7 @@ def read_sealed(segment: Segment, columns: list[str] | None = None) -> Columns:
     if columns is None and segment.table == "frames":  # The first release sealed no measures.
         found.update(sketches.measured(found))
         del found["sketch"]
-    return found
+    return with_span_times(found) if columns is None and segment.table == "stacks" else found
 
 
 def _to_numpy(column: Any) -> Array:

@@ -101,6 +101,11 @@ METRIC_BINS = Part("signals", name="i8", start="f8", end="f8", low="f8", high="f
 NON_FINITE_METRICS = Part(
     "signals", source="i8", name="i8", start="f8", end="f8", count="i8", value="f8"
 )
+# The seconds at each node of a sampler's tree of stacks. `is_pause` marks a process's own samples.
+STACK_SECONDS = Part(
+    "stacks", source="i8", pid="u4", thread="u4", node="u4", is_pause="?", seconds="f8"
+)
+
 # The monitor's samples by their table, thinned; scores, unless very many; iterations, as stored.
 SAMPLES = {
     table: _like_rows(table, time="f8") for table in ("resources", "hosts", "gpus", "gpu_processes")

@@ -103,9 +103,8 @@ class _Windows:
         chosen = np.append(self._onset, controls)
         times, gaps = self._calls["time"] / 1e9, np.maximum(self._calls["gap"], 0) / 1e9
         # A gap ends as its call begins, which for a call of no length is also the window's edge.
-        gap = Signal(
-            "gap", "a gap", DURATION, times - ROUNDING_SECONDS, gaps, "s", MIN_WAIT_SECONDS
-        )
+        ends, sources = times - ROUNDING_SECONDS, np.full(len(times), self._stream.source)
+        gap = Signal("gap", "a gap", DURATION, ends, gaps, "s", MIN_WAIT_SECONDS, sources=sources)
         return Matched(self._stream, self._starts[chosen], self._ends[chosen], gap, is_balanced)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -39,6 +39,15 @@ class Signal:
     unit: str = ""
     min_difference: float = 0.0  # that is worth a sentence
     may_be_lower: bool = False
+    sources: Array | None = None  # of a DURATION: the source that timed each
+
+    def longest_in(self, start: float, end: float) -> tuple[int, float, float] | None:
+        """Returns the source, start and end of the longest wait that ends in a window."""
+        first, last = np.searchsorted(self.times, start), np.searchsorted(self.times, end, "right")
+        if self.sources is None or last <= first:
+            return None
+        row = first + self.values[first:last].argmax()
+        return int(self.sources[row]), self.times[row] - self.values[row], self.times[row]
 
     def over(self, starts: Array, ends: Array) -> Array:
         """Returns its value in each window, or NaN where that is not known."""
@@ -98,7 +107,8 @@ def _of_rows(kind: int, name: str, rows: pd.DataFrame) -> Signal:
     if kind == schema.GC:
         return Signal("gc", "a garbage collection", DURATION, times, seconds, "s")
     noun = f"{'an' if name[:1].lower() in 'aeiou' else 'a'} {name}"
-    return Signal(timing.PHASE + name, noun, DURATION, times, seconds, "s", MIN_WAIT_SECONDS)
+    phase = Signal(timing.PHASE + name, noun, DURATION, times, seconds, "s", MIN_WAIT_SECONDS)
+    return replace(phase, sources=rows["source"].to_numpy())
 
 
 @cached_until_refresh

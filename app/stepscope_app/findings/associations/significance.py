@@ -6,7 +6,7 @@ controls is as likely to be any of theirs, so the distribution of the ranks' sum
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.associations import matching, signals
 from stepscope_app.findings.associations.matching import Matched
 from stepscope_app.findings.associations.signals import COUNT, DURATION, LEVEL, Signal
-from stepscope_app.findings.common import model
+from stepscope_app.findings.common import code, model
 from stepscope_app.findings.common.kind import Controls
 from stepscope_app.findings.common.model import Association, Basis, Finding
 
@@ -50,6 +50,7 @@ class _Comparison:
     sets: list[Array]  # in each, the case's value and then its controls'
     unit: str  # "onset" or "episode"
     total: int  # cases in the finding, of which `sets` may be a part
+    waits: list[tuple[int, float, float]] = field(default_factory=list)  # those of the cases
 
     @property
     def cases(self) -> Array:
@@ -77,11 +78,12 @@ def associate(data: RunData, finding: Finding, controls: Controls) -> list[Assoc
         if controls.episodes:
             episodes = len(occurrences.drop_duplicates(["stream_id", "episode"]))
             comparisons += _compare(data, matching.episodes(data, occurrences), "episode", episodes)
-    found = _significant([one for one in comparisons if one.signal.name not in own])
+    found = _significant(data, [one for one in comparisons if one.signal.name not in own])
     # A fault that has stayed, in episode after episode, has only one onset.
     if max((len(one.sets) for one in comparisons), default=0) < MIN_CASES:
         single = _compare(data, matching.first_onset(data, occurrences), "onset", onsets)
-        found = [one for one in map(_unusual, single) if one is not None and one.signal not in own]
+        unusual = (_unusual(data, one) for one in single)
+        found = [one for one in unusual if one is not None and one.signal not in own]
     return _without_repeats(found)
 
 
@@ -114,6 +116,9 @@ def _compare(data: RunData, matched: list[Matched], unit: str, total: int) -> li
                 if is_known[0] and is_known[1:].any():
                     key, empty = (signal.name, signal.noun), _Comparison(signal, [], unit, total)
                     found.setdefault(key, empty).sets.append(values[is_known])
+                    found[key].waits.extend(
+                        filter(None, [signal.longest_in(one.starts[0], one.ends[0])])
+                    )
     return [one for _, one in sorted(found.items()) if any(np.ptp(values) for values in one.sets)]
 
 
@@ -129,7 +134,7 @@ def _p_value(sets: list[Array]) -> float:
     return float(distribution[observed:].sum())
 
 
-def _significant(comparisons: list[_Comparison]) -> list[Association]:
+def _significant(data: RunData, comparisons: list[_Comparison]) -> list[Association]:
     """Returns the significant associations: those of whole episodes first, then the surest."""
     tests = [(one, 1) for one in comparisons]
     tests += [(one, -1) for one in comparisons if one.signal.may_be_lower]
@@ -145,14 +150,16 @@ def _significant(comparisons: list[_Comparison]) -> list[Association]:
             summary = _level_sentence(comparison, sign) if is_level else _event_sentence(comparison)
             if summary:
                 order = comparison.unit != "episode", probability
-                found.append((order, _association(comparison, summary)))
+                found.append((order, _association(data, comparison, summary)))
     return [association for _, association in sorted(found, key=lambda pair: pair[0])]
 
 
-def _association(comparison: _Comparison, summary: str) -> Association:
+def _association(data: RunData, comparison: _Comparison, summary: str) -> Association:
     affected, healthy = tuple(comparison.cases.tolist()), tuple(comparison.controls.tolist())
     basis = Basis(comparison.signal.unit, affected, healthy)
-    return Association(comparison.signal.name, summary, basis)
+    blame = code.of_pauses(data, comparison.waits)
+    summary = f"{summary.removesuffix('.')}, {blame.phrase}." if blame.phrase else summary
+    return Association(comparison.signal.name, summary, basis, tuple(blame.code))
 
 
 def _how_many(chosen: Array, comparison: _Comparison, verb: str) -> str:
@@ -201,14 +208,14 @@ def _level_sentence(comparison: _Comparison, sign: int) -> str | None:
     )
 
 
-def _unusual(comparison: _Comparison) -> Association | None:
+def _unusual(data: RunData, comparison: _Comparison) -> Association | None:
     """Returns an association for a single onset, if its signal exceeds all before it."""
     case, controls = comparison.cases[0], comparison.controls
     if len(controls) < MIN_SINGLE_CONTROLS or case <= controls.max():
         return None
     what = _beyond_all_before(comparison.signal, case, controls)
     subject = "The first onset" if comparison.total > 1 else "It"
-    return _association(comparison, f"{subject} {what}.") if what else None
+    return _association(data, comparison, f"{subject} {what}.") if what else None
 
 
 def _beyond_all_before(signal: Signal, case: float, controls: Array) -> str | None:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec
 
 from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings.common.model import Finding, Occurrences
+from stepscope_app.findings.common.model import Code, Finding, Occurrences
 
 Arguments = ParamSpec("Arguments")
 Detector = Callable[Concatenate[RunData, Arguments], Iterator[Finding]]
@@ -49,6 +49,7 @@ class Kind:
         occurrences: Occurrences = (),
         evidence: dict[str, Any] | None = None,
         subject: str = "",
+        code: Iterable[Code] = (),
     ) -> Finding:
         """Makes a finding of this kind.
 
@@ -56,7 +57,7 @@ class Kind:
         run goes on or from run to run, such as a count, a time or a pid.
         """
         finding = Finding(self.name, severity, summary, advice, occurrences, evidence)
-        finding._subject = subject
+        finding._subject, finding.code = subject, list(code)
         return finding
 
 

@@ -52,6 +52,16 @@ class Occurrence(ReadsLikeJson):
 Occurrences: TypeAlias = pd.DataFrame | Iterable[Occurrence | Mapping[str, Any]]
 
 
+@dataclass(frozen=True)
+class Code(ReadsLikeJson):
+    """A place in the code, and the share of a finding's time or bytes that it accounts for."""
+
+    function: str
+    file: str
+    line: int
+    share: float
+
+
 class Basis(NamedTuple):
     """The values that an association's sentence rests on, for plots."""
 
@@ -65,6 +75,7 @@ class Association(ReadsLikeJson):
     signal: str
     summary: str
     _basis: Basis = field(default_factory=Basis, repr=False)
+    _code: tuple[Code, ...] = field(default=(), repr=False)
 
 
 _OCCURRENCE_TYPES = {
@@ -95,6 +106,7 @@ class Finding(ReadsLikeJson):
         self.advice = advice
         self.evidence = evidence or {}
         self.associations: list[Association] = []
+        self.code: list[Code] = []
         self._subject = ""
         if not isinstance(occurrences, pd.DataFrame):
             rows = (one.to_dict() if isinstance(one, Occurrence) else one for one in occurrences)
@@ -107,7 +119,8 @@ class Finding(ReadsLikeJson):
 
     @classmethod
     def _json_fields(cls) -> tuple[str, ...]:
-        return "kind", "severity", "summary", "advice", "occurrences", "evidence", "associations"
+        texts = "kind", "severity", "summary", "advice"
+        return *texts, "occurrences", "evidence", "associations", "code"
 
     @functools.cached_property
     def occurrences(self) -> list[Occurrence]:

@@ -36,7 +36,7 @@ def verdict_card(data: RunData, diagnosis: Diagnosis | None) -> Html:
     figures = [*verdict.figures(data, counts_episodes=False), *clock_figure(data)]
     trend = tag("p.trend", diagnosis.trend) if diagnosis and diagnosis.trend else None
     summary = [
-        tag(".headline", tag("h1", headline), trend),
+        tag(".headline", tag("h1", markup.with_code(headline)), trend),
         tag("span.figures", " · ".join(figures)),
     ]
     findings = diagnosis.findings if diagnosis else []
@@ -60,8 +60,8 @@ def finding_card(finding: Finding, is_chosen: bool = False) -> Html:
         tag(
             ".row", markup.severity_icon(finding.severity), tag("h3", finding_name(finding)), times
         ),
-        tag("p", finding.summary),
-        (tag("p.came-with", association.summary) for association in finding.associations),
+        tag("p", markup.with_code(finding.summary)),
+        (tag("p.came-with", markup.with_code(one.summary)) for one in finding.associations),
     )
 
 

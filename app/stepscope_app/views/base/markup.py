@@ -84,7 +84,7 @@ def severity_icon(severity: str) -> Html:
 
 def with_code(text: str) -> Html:
     """Returns text with its parts in `backticks` set as code."""
-    parts = enumerate(text.split("`"))
+    parts = enumerate(text.split("`") if text.count("`") % 2 == 0 else [text])
     return join(tag("code", part) if index % 2 else part for index, part in parts)
 
 

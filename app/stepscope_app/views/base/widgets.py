@@ -35,6 +35,12 @@ def button(label: str, on_click: Callable[[], None], **options: Any) -> Any:
     return widget
 
 
+def download(label: str, filename: str, content: Callable[[], object]) -> Any:
+    """Returns a button that saves the file object which `content` returns."""
+    options = _styled({"label": label, "filename": filename, "callback": content})
+    return pn.widgets.FileDownload(**options)
+
+
 def choices(labels: Mapping[str, str], on_change: Callable[[str], object], **options: Any) -> Any:
     """Returns a row of buttons of which one is pressed. `labels` are by their value."""
     widget = pn.widgets.RadioButtonGroup(options=_by_label(labels), **_styled(options))

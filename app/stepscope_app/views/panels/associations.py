@@ -44,5 +44,5 @@ class _Row:
         from stepscope_app.plots.distributions import association_plot
 
         name = tag("b", f"{finding_name(finding)}. ")
-        widgets.show(self._sentence, tag("p", name, association.summary))
+        widgets.show(self._sentence, tag("p", name, markup.with_code(association.summary)))
         self._plot.show(association, lambda: association_plot(association))

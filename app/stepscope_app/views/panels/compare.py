@@ -17,7 +17,7 @@ from stepscope.errors import StepscopeError
 from stepscope.runinfo import catalog
 from stepscope.store.layout import Json
 from stepscope_app import own_memory
-from stepscope_app.comparing import diff
+from stepscope_app.comparing import diff, functions
 from stepscope_app.comparing.divergence import Divergence, find_divergence
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common.identity import problem_id
@@ -154,6 +154,8 @@ class Comparison:
         sentences: list[Content] = []
         if len(runs) == 2:
             sentences.append(tag("h3", self._describe_divergence()))
+            if slower := functions.describe(functions.changed_functions(*runs.values())):
+                sentences.append(tag("p", markup.with_code(slower)))
         if len(runs) > 1:
             sentences.append(tag("p", diff.describe_settings(summaries)))
             sentences += [

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from stepscope import words
 from stepscope.runinfo.processes import Process
+from stepscope.runinfo.stack_text import short_path
 from stepscope.runinfo.streams import Stream
 from stepscope.store.clocks import ROUNDING_SECONDS
 from stepscope_app.data.contents import Has
@@ -27,6 +29,7 @@ from stepscope_app.views.panels.stack_card import stack_card
 EVIDENCE_STYLE = Path(markup.__file__).with_name("evidence.css").read_text()
 NEARBY_LINES, LINES_AFTER = 6, 2
 MAX_LINE_CHARS = 500
+MAX_CODE_PLACES = 3
 # A line that is stamped this soon after a moment was printed by then.
 LINE_DELAY_SECONDS = 0.05
 MAX_DELAYED_LINES = 2
@@ -99,6 +102,7 @@ def gather_evidence(
         ".stack",
         tag("dl.numbers", entries),
         tag("p.soft", note) if note and data.has(Has.STEPS) else None,
+        _code(finding) if finding and finding.code and not finding.evidence.get("stack") else None,
         tag("p", tag("b", "What to do. "), markup.with_code(advice)) if advice else None,
     )
     return Evidence(
@@ -107,6 +111,18 @@ def gather_evidence(
         _stack(finding, process, moment) if finding else None,
         _lines_around(data, moment),
     )
+
+
+def _code(finding: Finding) -> Html:
+    places = (
+        [
+            tag("code", one.function),
+            tag("span", f" {short_path(one.file)}:{one.line}", title=one.file),
+            tag("span.soft", f" {words.percent(one.share)}\u2003"),
+        ]
+        for one in finding.code[:MAX_CODE_PLACES]
+    )
+    return tag("p", tag("b", "In the code. "), places)
 
 
 def _is_about_a_stream(finding: Finding, occurrence: pd.Series | None) -> bool:

@@ -10,10 +10,11 @@ from panel.io import JSCode
 
 from stepscope import words
 from stepscope.runinfo.streams import Stream
-from stepscope_app.data import time_split
 from stepscope_app.data.contents import Has
 from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData
+from stepscope_app.findings.common import bottleneck
+from stepscope_app.findings.diagnosis import diagnose
 from stepscope_app.plots import style
 from stepscope_app.plots.binning.viewport import Viewport
 from stepscope_app.plots.binning.waits import batch_note
@@ -36,8 +37,8 @@ def time_split_card(data: RunData, stream: Stream | None = None) -> Html:
         subject = "in this run" if stream is None else f"for {stream.name}"
         return markup.empty(f"No call, phase or iteration was timed {subject}.")
     process = stream.process if stream and data.has(Has.STEPS) else None
-    seconds_by_timer = time_split.time_split(data, process)
-    split = {timing.phase_name(name): seconds for name, seconds in seconds_by_timer.items()}
+    named = bottleneck.named_split(data, process)
+    split = {timing.phase_name(name).replace("`", ""): seconds for name, seconds in named.items()}
     total, bar = sum(split.values()), []
     if total:
         colours = style.wait_colours(data, list(split))
@@ -50,7 +51,8 @@ def time_split_card(data: RunData, stream: Stream | None = None) -> Html:
         bar = [markup.legend("Where the time went", keys, place), tag(".share", shares)]
     batch = batch_note(Viewport.whole(data, only=stream))
     note = tag("p.soft", f"The times of calls are those {batch}.") if batch else None
-    return tag(".stack.pad", bar, note)
+    bound = bottleneck.describe_bound(data, diagnose(data).findings)
+    return tag(".stack.pad", tag("p", bound) if bound else None, bar, note)
 
 
 def percentiles_table(waits: Sequence[Wait]) -> Html:

@@ -20,10 +20,12 @@ from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common.model import Finding, occurrence_table
 from stepscope_app.findings.diagnosis import diagnose
 from stepscope_app.plots.binning.axis import axis_of
+from stepscope_app.plots.binning.profile import sampled_in
 from stepscope_app.plots.binning.viewport import Viewport
 from stepscope_app.plots.distributions import association_plot, wait_histograms
 from stepscope_app.plots.episode_grid import EpisodeGrid
 from stepscope_app.plots.episode_map import mapped_stream, state_map
+from stepscope_app.plots.flame import flame_graph
 from stepscope_app.plots.wait_summary import waits_of
 from stepscope_app.views.base import markup
 from stepscope_app.views.base.cards import finding_card, unchecked_card, verdict_card
@@ -34,6 +36,7 @@ from stepscope_app.views.panels.evidence import EVIDENCE_STYLE, evidence
 from stepscope_app.views.panels.latencies import percentiles_table, time_split_card
 from stepscope_app.views.panels.plot_pane import LEFT_BORDER_PIXELS, for_page
 from stepscope_app.views.panels.processes import process_card
+from stepscope_app.views.panels.profile import profile_legend
 from stepscope_app.views.report.anonymity import anonymizer
 from stepscope_app.views.timeline.events import ScalarLane
 from stepscope_app.views.timeline.findings import FindingsLane
@@ -86,6 +89,7 @@ class _Report:
         sections = {
             "Episode map": self._episode_map(),
             "Latency": self._latencies(),
+            "Profile": self._profile(Viewport.whole(data)),
             "Processes": process_card(data),
             "About": about_card(data),
         }
@@ -124,6 +128,9 @@ class _Report:
             tag(".inspector", content),
             [self._render(association_plot(one)) for one in finding.associations],
             self._lanes(_CLOSE_UP_LANES, window, {key: finding}, first, CLOSE_UP_COLUMNS),
+            self._profile(Viewport(data, axis_of(data, "time"), *window, {}))
+            if finding.code
+            else None,
         )
 
     def _episode_map(self) -> Html | None:
@@ -135,6 +142,12 @@ class _Report:
         legend = markup.legend(stream.name, states.items())
         indent = f"margin-left:{LEFT_BORDER_PIXELS}px"
         return markup.join(tag("", legend, style=indent), self._render(state_map(grid)))
+
+    def _profile(self, viewport: Viewport) -> Html | None:
+        if not (sampled := sampled_in(viewport)):
+            return None
+        legend = tag("", profile_legend(viewport), style=f"margin-left:{LEFT_BORDER_PIXELS}px")
+        return markup.join(legend, self._render(flame_graph(sampled, shown=markup.shown)))
 
     def _latencies(self) -> Html:
         split = time_split_card(self._data)

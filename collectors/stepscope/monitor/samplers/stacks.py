@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 
+from stepscope.monitor.samplers.py_spy import find_py_spy
 from stepscope.store import layout
 from stepscope.system import STACK_SIGNAL
 
@@ -42,8 +41,7 @@ def _ask_watchdog(folder: Path) -> str:
 
 
 def _py_spy(pid: int) -> str:
-    search_path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
-    program = shutil.which("py-spy", path=search_path)
+    program = find_py_spy()
     if program is not None:
         with contextlib.suppress(OSError, subprocess.SubprocessError):
             command = [program, "dump", "--nonblocking", "--full-filenames", "--pid", str(pid)]

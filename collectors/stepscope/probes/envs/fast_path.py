@@ -200,7 +200,7 @@ def methods(probe: SingleProbe) -> dict[str, Method]:
         writer, part = track.source.calls, track.observation
         if probe.slow_steps_left or track.flags & _FAULTS:
             return
-        if not (track.source.is_open and writer.mapped):
+        if not (track.source.is_open and writer.mapped) or track.source.recorder.allocations:
             return
         words, buffer = writer.words, writer.buffer
         image = part.image if part.image and part.image.is_simple and not part.is_aliased else None

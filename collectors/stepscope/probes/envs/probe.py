@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any
 
 from stepscope import settings
-from stepscope.probes.envs import accelerator, env_kinds, origins
+from stepscope.probes.envs import accelerator, env_kinds, layers, origins
 from stepscope.probes.envs.anomalies import AnomalyGuard
 from stepscope.probes.observations.bounds import declared_bounds
 from stepscope.probes.observations.source import Options, Source
@@ -137,13 +137,18 @@ class Probe:
         if args and kind == schema.STEP:
             source.action = args[0]
         _nesting.outer = source
+        tracer = source.recorder.allocations
         try:
+            if tracer is not None:
+                tracer.enter(schema.CALL_NAMES[kind])
             result = method(*args, **kwargs)
         except BaseException as error:
             self.record_failure(error, kind, start)
             raise
         finally:
             _nesting.outer = outer
+            if tracer is not None:
+                tracer.leave(schema.CALL_NAMES[kind])
         if record is None:
             self.pending_start = start
             return result
@@ -228,12 +233,21 @@ class Probe:
             other.calls.limit = 0
         source = self.source = self.open(recorder)
         source.bounds = declared_bounds(env_kinds.observation_space(self.env))
+        recorder.note_env_files(_files_of(self.env))
         weakref.finalize(self, source.close).atexit = False
         if settings.WATCH_OPTIONS in os.environ:  # Only the launcher's hooks see inner envs.
             origins.trace(source, self.env)
         _cover_whole(self._replaced, source)
         self._replaced = []
         return source
+
+
+def _files_of(env: Any) -> set[str]:
+    """Returns the files that define the calls of an env's layers, to find those in stacks."""
+    classes = {one.__class__ for one in (env, *layers.inside(env))}
+    methods = (getattr(one, name, None) for one in classes for name in ("step", "reset"))
+    codes = (getattr(getattr(one, "__wrapped__", one), "__code__", None) for one in methods)
+    return {code.co_filename for code in codes if code is not None}
 
 
 def _cover_whole(sources: list[Source], outer: Source) -> None:

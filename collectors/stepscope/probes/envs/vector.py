@@ -134,7 +134,8 @@ class VectorProbe(Probe):
 
     def _record_natively(self, result: Any, start: int, end: int) -> bool:
         """Has the C write a step that was timed here, and returns whether it did."""
-        self._fast.writer = None if self.outer else self._rows.source.calls
+        source = self._rows.source
+        self._fast.writer = None if self.outer or source.recorder.allocations else source.calls
         native = self._native
         return native is not None and native.record_vector_step(
             self._rows.state, result, start, end

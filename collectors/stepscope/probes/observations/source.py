@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ from stepscope.probes.process.recorder import Recorder
 from stepscope.store import schema
 from stepscope.store.evidence import FrameRing
 from stepscope.store.schema import CALL_BYTES, Array
+from stepscope.store.stacks import thread_number
 from stepscope.store.writer import SegmentWriter
 from stepscope.system import now
 
@@ -62,6 +64,9 @@ class Source:
         self._rings: dict[int, FrameRing] = {}
         self._notes: set[tuple[object, ...]] = set()
         description.setdefault("workers", [])
+        self.thread = threading.get_ident()
+        if self.thread != threading.main_thread().ident:
+            description["thread"] = thread_number(self.thread)
         recorder.events.write(
             "source", source=self.id, name=options.name, members=members, **description
         )

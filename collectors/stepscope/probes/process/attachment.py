@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 
-from stepscope import redaction, settings
+from stepscope import redaction, settings, system
 from stepscope.errors import warn_once
 from stepscope.monitor.launch import claim_restart, start_monitor
 from stepscope.probes.process import crashes, membership
 from stepscope.probes.process.console import ConsoleCapture
+from stepscope.probes.process.pause_sampler import PauseSampler
 from stepscope.probes.process.recorder import LEADER, WORKER, Recorder
 from stepscope.probes.process.watchdog import Watchdog
 from stepscope.remote import locations, outbox
@@ -46,12 +47,16 @@ class Attachment:
         self.is_explicit = False  # `start` was called.
         self._own_config: object = None  # what was given to `start`, once that is known
         self._library_configs: dict[str, Json] = {}
+        is_sampled = settings.stack_sampling() != settings.NO_STACKS
+        self._pauses = PauseSampler(self.recorder) if is_sampled else None
+        self._tracer: object = None  # the monitor that may read this process's memory
+        self._let_monitor_sample()
         crashes.attach(self.recorder)
 
     def start_watchdog(self) -> None:
         """Starts the thread. It comes late, so that a fork that records nothing has none."""
         if self.watchdog is None:
-            self.watchdog = Watchdog(self.recorder.folder, self.check_health)
+            self.watchdog = Watchdog(self.recorder.folder, self._check_and_count, self._pauses)
         self.watchdog.start()
         self.needs_watchdog = False
 
@@ -68,6 +73,26 @@ class Attachment:
             self.monitor.warn_if_over_cap()
         if self.is_uploaded and (problem := outbox.take_problem(self.recorder.host)):
             warn_once("store", problem)
+
+    def _check_and_count(self) -> None:
+        self.check_health()
+        self._let_monitor_sample()
+        if self.recorder.allocations is not None:
+            self.recorder.allocations.count()
+
+    def _let_monitor_sample(self) -> None:
+        if system.restricts_tracers() and settings.stack_sampling() == settings.ALL_STACKS:
+            heartbeat = layout.read_heartbeat(self.recorder.host.folder)
+            if heartbeat.get("pid") != self._tracer and layout.has_live_monitor(heartbeat):
+                self._tracer = heartbeat["pid"]
+                system.allow_tracer(heartbeat["pid"])
+
+    def write_last_samples(self) -> None:
+        """Writes what the watchdog still held. It must have been stopped."""
+        if self._pauses is not None:
+            self._pauses.close()
+        if self.recorder.allocations is not None:
+            self.recorder.allocations.count(is_final=True)
 
     def wait_for_upload(self) -> None:
         """Waits for the last rows to be uploaded. Under `stepscope run`, the launcher does that."""
@@ -86,6 +111,7 @@ class Attachment:
 
     def close(self, status: str) -> None:
         self.close_console()
+        self.write_last_samples()
         self.recorder.close()
         self.recorder.events.write("finished", status=status)
         if self.monitor is not None:

@@ -19,7 +19,7 @@ from stepscope.store.layout import Json, PathLike
 
 _INHERITED_SETTINGS = (
     settings.EVIDENCE_MB, settings.STALL_SECONDS, settings.STALL_SIGNAL, settings.WATCH_OPTIONS,
-    settings.MAX_MB,
+    settings.MAX_MB, settings.STACKS, settings.TRACE_MEMORY,
 )  # fmt: skip
 _replaced: dict[str, tuple[str | None, str]] = {}  # variable: its earlier value, and ours
 
@@ -108,11 +108,15 @@ def describe_run(name: str | None, config: object, command: list[str] | None = N
 
 def export_to_children(run: Path) -> None:
     """Makes child processes join this run."""
-    values = {settings.ACTIVE_RUN: str(run), settings.STORE: locations.store_of(run)}
-    for variable, value in values.items():
-        _replaced[variable] = os.environ.get(variable), value
-        os.environ[variable] = value
+    export(settings.ACTIVE_RUN, str(run))
+    export(settings.STORE, locations.store_of(run))
     _process_config()[settings.ACTIVE_RUN] = str(run)
+
+
+def export(variable: str, value: str) -> None:
+    """Sets an environment variable until the run ends."""
+    _replaced[variable] = os.environ.get(variable), value
+    os.environ[variable] = value
 
 
 def stop_exporting() -> None:

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from stepscope import system
+from stepscope import settings, system
 from stepscope.errors import warn_once
 from stepscope.probes.process import library_loads, tasks
 from stepscope.probes.process.phase_sums import PhaseSums
@@ -25,6 +25,7 @@ from stepscope.store.writer import SegmentWriter
 from stepscope.system import now
 
 if TYPE_CHECKING:
+    from stepscope.probes.process.allocations import AllocationTracer
     from stepscope.store.evidence import EvidenceWriter
 
 LEADER = "leader"  # its end is the run's end
@@ -39,6 +40,7 @@ OWN_MEMORY_INTERVAL_NS = 50_000_000
 MIN_MEMORY_JUMP_BYTES = 4_000_000
 # A name with a counter in it would otherwise make the recorder a leak.
 MAX_NAMES = 10_000
+MAX_EARLY_NAMES = 500
 
 
 class Recorder:
@@ -79,6 +81,10 @@ class Recorder:
         ] = {}  # with the loggers that gave it
         self._phase_sums = PhaseSums(functools.partial(self.signal, schema.PHASE))
         self._threads = threading.local()
+        self._env_files: set[str] = set()
+        self.allocations: AllocationTracer | None = None
+        if settings.flag(settings.TRACE_MEMORY):
+            self.trace_memory()
 
     @functools.cached_property
     def evidence(self) -> EvidenceWriter:
@@ -92,6 +98,34 @@ class Recorder:
         self.has_recorded_calls = True
         if task := tasks.current_task(self.events):
             self.events.write("task", source=source.id, task=task)
+
+    def note_env_files(self, files: set[str]) -> None:
+        if new := files - self._env_files:
+            self._env_files |= new
+            self.events.write("env_files", files=sorted(new))
+
+    def progress(self, since: int) -> tuple[int, set[int], bool]:
+        """Returns a number that changes with each call or, with no env, with each signal.
+
+        With it come the threads that step envs, and whether a call from before `since` goes on.
+        """
+        sources = [one for one in list(self.sources) if one.is_open]
+        if not sources:
+            return self._signals.offset, set(), False
+        has_old_call = any(0 < one.call_start < since for one in sources)
+        threads = {one.thread for one in sources}
+        return sum(one.calls.offset for one in sources), threads, has_old_call
+
+    def trace_memory(self) -> None:
+        from stepscope.probes.process.allocations import AllocationTracer
+
+        self.allocations = self.allocations or AllocationTracer(self.events, self._read_own_memory)
+        for source in list(self.sources):
+            source.calls.limit = 0  # Only the slow path tells the tracer of each call.
+
+    def is_early_new_name(self, text: str) -> bool:
+        """Whether a name is new, and there are too few for it to be one with a counter in it."""
+        return text not in self._names and len(self._names) < MAX_EARLY_NAMES
 
     def name_id(self, text: str) -> int:
         """Returns the number that stands for a phase's or metric's name, and declares a new one."""
@@ -132,6 +166,8 @@ class Recorder:
 
     def metric(self, logger: str, text: str, at: int, value: float) -> None:
         """Writes a logged value, unless another logger has just given the same one."""
+        if self.allocations is not None:
+            self.allocations.start()
         name = self.name_id(text)
         latest, loggers = self._latest_metrics.get(name) or (value, {logger})
         is_same = value == latest or (math.isnan(value) and math.isnan(latest))

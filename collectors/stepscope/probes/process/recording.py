@@ -40,11 +40,13 @@ def start(
     console: bool = False,
     pids: Iterable[int] = (),
     stall_seconds: float | None = None,
+    trace_memory: bool = False,
 ) -> Recording:
     """Start a run, and finish the one before. In a child of a recording process, join that run.
 
     `console` captures stdout and stderr. `pids` are processes outside the program's own tree to
     sample, such as a simulator's server. `stall_seconds` replaces the learnt stall threshold.
+    `trace_memory` names the lines that leak, and slows the program.
     """
     if name is not None and not isinstance(name, str):
         raise UsageError(f"A run's name is text, not {type(name).__name__}. Pass name='...'.")
@@ -60,7 +62,9 @@ def start(
         raise UsageError(f"pids must be a list of process ids, not {pids!r}.") from None
     if settings.flag(settings.DISABLE):
         return Recording(None)
-    return Recording(session.start(name, store, config, console, extra_pids, stall_seconds))
+    return Recording(
+        session.start(name, store, config, console, extra_pids, stall_seconds, trace_memory)
+    )
 
 
 def finish() -> None:

@@ -59,6 +59,7 @@ def start(
     console: bool,
     pids: list[int],
     stall_seconds: float | None,
+    trace_memory: bool,
 ) -> Attachment | None:
     """Does the work of `stepscope.start`. Returns None if recording could not begin."""
     global _has_failed
@@ -78,6 +79,9 @@ def start(
             attachment.describe_run(name, config)
             if pids or stall_seconds:
                 attachment.recorder.events.write("options", pids=pids, stall=stall_seconds)
+            if trace_memory:
+                membership.export(settings.TRACE_MEMORY, "1")
+                attachment.recorder.trace_memory()
             if console:
                 attachment.capture_console()
         return None if _has_failed else _current
@@ -229,6 +233,7 @@ def _at_exit() -> None:
             attachment.check_health()
             if not _has_failed:
                 attachment.recorder.flush_phase_sums()
+                attachment.write_last_samples()
             attachment.recorder.events.write("exiting", code=crashes.requested_exit_code())
         attachment.close_console()
         with suppress_errors():

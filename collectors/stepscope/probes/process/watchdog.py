@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
+from stepscope.probes.process.pause_sampler import INTERVAL_SECONDS, PauseSampler
 from stepscope.store.layout import STACK_POLL_SECONDS, STACK_REQUEST_FILE
 from stepscope.store.mapped import write_atomically
 
@@ -19,9 +20,12 @@ POLLS_BETWEEN_CHECKS = 4
 
 
 class Watchdog:
-    """Answers the monitor's requests for stacks, and calls `check_health` now and then."""
+    """Samples pauses, answers the monitor's requests for stacks, and calls `check_health`."""
 
-    def __init__(self, folder: Path, check_health: Callable[[], None]) -> None:
+    def __init__(
+        self, folder: Path, check_health: Callable[[], None], pauses: PauseSampler | None
+    ) -> None:
+        self._pauses = pauses
         self._request = folder / STACK_REQUEST_FILE
         self._check_health = check_health
         self._thread: threading.Thread | None = None
@@ -46,8 +50,14 @@ class Watchdog:
                 thread.join(0.2)
 
     def _poll(self, stopping: threading.Event) -> None:
-        polls = itertools.count(1)
-        while not stopping.wait(STACK_POLL_SECONDS):
+        polls, wakes = itertools.count(1), itertools.count(1)
+        interval = INTERVAL_SECONDS if self._pauses else STACK_POLL_SECONDS
+        while not stopping.wait(interval):
+            if self._pauses is not None:  # first, since a system call lets the program go on
+                with contextlib.suppress(Exception):
+                    self._pauses.sample()
+            if next(wakes) % round(STACK_POLL_SECONDS / interval):
+                continue
             with contextlib.suppress(Exception):
                 if next(polls) % POLLS_BETWEEN_CHECKS == 0:
                     self._check_health()

@@ -15,7 +15,7 @@ from stepscope.store import schema
 from stepscope_app.data import imported, time_split
 from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings.common import locate
+from stepscope_app.findings.common import bottleneck, locate
 from stepscope_app.findings.common.kind import Controls, Kind
 from stepscope_app.findings.common.model import ERROR, Finding
 from stepscope_app.findings.detectors.failures import explanations
@@ -39,7 +39,7 @@ def detect(data: RunData, limits: None) -> Iterator[Finding]:
         if details and split:
             whose = "Its" if data.has(Has.STEPS) else "The run's"
             whose = "The worker's" if _is_one_of_several_tasks(first) else whose
-            details += f" {whose} time went {time_split.describe_split(data, split)}."
+            details += f" {whose} time went {bottleneck.describe_split(data, first.process)}."
         yield explanations.finding(data, KIND, group, details, advice, time_split=split)
     if trials := failed_trials(data.record):
         moments = [

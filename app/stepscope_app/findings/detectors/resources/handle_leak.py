@@ -15,6 +15,7 @@ from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import locate, trends
 from stepscope_app.findings.common.kind import Kind, needs
 from stepscope_app.findings.common.model import WARNING, Finding
+from stepscope_app.findings.detectors.resources.leak_sources import piling_descriptors
 
 KIND = Kind("handle_leak", "Handle leak", rank=160)
 ADVICE = (
@@ -69,9 +70,13 @@ def _finding(
     amount, unit = (growth.amount / resets, "reset") if has_resets else (60 * growth.rate, "minute")
     rate = f"{words.number(amount)} a {unit}"
     summary = f"{noun} grow in number by {rate}, and have reached {growth.level:,.0f}."
+    piling = piling_descriptors(process) if handles == "descriptors" else {}
+    if piling:
+        kinds = [f"{kind} ({count:,})" for kind, count in piling.items()]
+        summary += f" What piles up: {words.listing(kinds)}."
     left = growth.seconds_until(limit) if limit is not None and limit > 0 else None
     if left is not None:
         summary += f" At this rate they meet the limit of {limit:,} in {words.duration(left)}."
     occurrences = [locate.at_moment(data, one.start, one.end, by) for by, one in growths.items()]
-    evidence = {"per_second": growth.rate, "limit": limit, "seconds_left": left}
+    evidence = {"per_second": growth.rate, "limit": limit, "seconds_left": left, "kinds": piling}
     return KIND.finding(WARNING, summary, ADVICE, occurrences, evidence, subject=handles)

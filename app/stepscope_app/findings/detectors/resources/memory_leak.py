@@ -17,13 +17,10 @@ from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import locate, trends
 from stepscope_app.findings.common.kind import Kind
 from stepscope_app.findings.common.model import ERROR, INFO, WARNING, Finding
+from stepscope_app.findings.detectors.resources.leak_sources import memory_source
 from stepscope_app.findings.detectors.resources.logged_memory import LoggedMemory, logged_memory
 
 KIND = Kind("memory_leak", "Memory leak", rank=140)
-LEAK_ADVICE = (
-    "Until the leak is found, restart the env or its process now and then. Renderers and physics"
-    " engines often leak at each reset."
-)
 BUFFER_ADVICE = "No leak if it is a buffer. Check that it fits into memory when it is full."
 
 # Growth is at the resets if this share of it is, in at most this share of the time.
@@ -125,15 +122,17 @@ def _finding(data: RunData, leaks: list[_Leak], limits: Limits) -> Finding:
         summary += f" So does that of {words.count(len(leaks) - 1, 'other')}."
     if is_buffer:
         summary += " That is what a replay buffer takes as it fills."
+    source = memory_source(process, growth)
+    summary += source.sentence and f" {source.sentence}"
     if left is not None:
         summary += f" At this rate memory runs out in {words.duration(left)}."
     is_urgent = left is not None and left < limits.urgent_seconds
     severity = INFO if is_buffer else ERROR if is_urgent else WARNING
     occurrences = [locate.at_moment(data, one.start, one.end, owner) for owner, one, *_ in leaks]
     evidence = {"bytes_per_second": growth.rate, "seconds_left": left}
-    advice = BUFFER_ADVICE if is_buffer else LEAK_ADVICE
+    advice = BUFFER_ADVICE if is_buffer else source.advice
     subject = f"{process.category} {is_buffer=}"
-    return KIND.finding(severity, summary, advice, occurrences, evidence, subject)
+    return KIND.finding(severity, summary, advice, occurrences, evidence, subject, source.code)
 
 
 def _rate(

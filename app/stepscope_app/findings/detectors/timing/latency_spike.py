@@ -13,7 +13,7 @@ from stepscope import words
 from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData
 from stepscope_app.data.time_split import IN_THE_ENV
-from stepscope_app.findings.common import locate, phrases
+from stepscope_app.findings.common import code, locate, phrases
 from stepscope_app.findings.common.kind import Controls, Kind
 from stepscope_app.findings.common.model import INFO, WARNING, Finding
 from stepscope_app.findings.detectors.timing import iterations, pauses
@@ -21,6 +21,7 @@ from stepscope_app.findings.detectors.timing.stalls import is_stall
 
 KIND = Kind("latency_spike", "Latency spike", rank=210, controls=Controls(ignored=("cpu",)))
 ADVICE = "Zoom in on one in the dashboard to see what else happened just then."
+CODE_ADVICE = "The dashboard's Profile tab sets the stacks of pauses against those of other steps."
 GAP_ADVICE = (
     "This is time in your own code. `with stepscope.phase(...)` around its parts tells which one."
 )
@@ -99,7 +100,8 @@ def _finding(data: RunData, name: str, spikes: pd.DataFrame, limits: Limits) -> 
     is_harmful = _seconds_lost(long) >= max(limits.harmful_seconds, limits.harmful_share * elapsed)
     is_harmful &= name != "gap" or len(long) >= limits.harmful_gaps
     occurrences = _occurrences(data, spikes.nlargest(MAX_OCCURRENCES, "seconds"), name)
-    summary = _summary(data, name, spikes, occurrences.iloc[0].to_dict(), elapsed)
+    blame = code.of_pauses(data, spikes[["source", "start", "end"]].itertuples(index=False))
+    summary = _summary(data, name, spikes, occurrences.iloc[0].to_dict(), elapsed, blame.phrase)
     evidence = {
         "place": name,
         "usual": spikes["usual"].median(),
@@ -107,8 +109,9 @@ def _finding(data: RunData, name: str, spikes: pd.DataFrame, limits: Limits) -> 
         "count": len(spikes),
         "lost_seconds": _seconds_lost(spikes),
     }
-    severity, advice = WARNING if is_harmful else INFO, GAP_ADVICE if name == "gap" else ADVICE
-    return KIND.finding(severity, summary, advice, occurrences, evidence, subject=name)
+    advice = CODE_ADVICE if blame.code else GAP_ADVICE if name == "gap" else ADVICE
+    severity = WARNING if is_harmful else INFO
+    return KIND.finding(severity, summary, advice, occurrences, evidence, name, blame.code)
 
 
 def _seconds_lost(spikes: pd.DataFrame) -> float:
@@ -127,7 +130,7 @@ def _occurrences(data: RunData, rows: pd.DataFrame, name: str) -> pd.DataFrame:
 
 
 def _summary(
-    data: RunData, name: str, rows: pd.DataFrame, worst: dict[Any, Any], elapsed: float
+    data: RunData, name: str, rows: pd.DataFrame, worst: dict[Any, Any], elapsed: float, where: str
 ) -> str:
     if name == "gap":
         noun, plural = "gap between calls", "gaps between calls"
@@ -137,11 +140,12 @@ def _summary(
         if name in IN_THE_ENV and data.stream(worst["stream_id"]).member is not None:
             noun, plural = f"{noun} of the whole batch", f"{plural} of the whole batch"
     longest, usual = words.duration(rows["seconds"].max()), words.duration(rows["usual"].median())
+    where = where and f" {where}"
     if len(rows) == 1:
-        return f"One {noun} took {longest} (usually {usual}), {phrases.when(data, worst)}."
+        return f"One {noun} took {longest} (usually {usual}){where}, {phrases.when(data, worst)}."
     lost = _seconds_lost(rows)
     return (
         f"{len(rows):,} {plural} took about {words.duration(rows['seconds'].median())} (usually"
-        f" {usual}), the longest {longest} {phrases.when(data, worst)}. They cost"
+        f" {usual}){where}, the longest {longest} {phrases.when(data, worst)}. They cost"
         f" {words.duration(lost)}, {words.percent(min(1, lost / elapsed))} of the run."
     )

@@ -65,6 +65,10 @@ def pauses(data: RunData) -> pd.DataFrame:
         thaw = frozen["host"].unix_seconds(frozen["end"])
         is_across = (slow["start"] < frozen["time"] + 1) & (slow["end"] > thaw - 1)
         slow.loc[is_across, "category"] = EXPLAINED
+    for count in data.record.events("allocations"):  # `trace_memory` held the program up.
+        end = count["host"].unix_seconds(count["end"])
+        held = slow["end"].clip(upper=end) - slow["start"].clip(lower=count["time"])
+        slow.loc[held >= EXPLAINED_SHARE * slow["seconds"], "category"] = EXPLAINED
     return slow
 
 

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from stepscope import words
-from stepscope_app.data import digests, time_split
+from stepscope_app.data import digests, stacks, time_split
 from stepscope_app.data.contents import Has
 from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings.common import locate, trends
+from stepscope_app.findings.common import code, locate, trends
 from stepscope_app.findings.common.kind import Kind, needs
 from stepscope_app.findings.common.model import INFO, WARNING, Finding
 from stepscope_app.findings.detectors.timing import iteration_trends, iterations
@@ -50,6 +50,7 @@ class _Change(NamedTuple):
     early: float  # the typical wait, in seconds
     late: float
     lost: float
+    stretches: list[tuple[float, float, float]]  # an early and a late one: start, end and waits
 
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
@@ -77,7 +78,9 @@ def _slower_waits(data: RunData, limits: Limits) -> Iterator[Finding]:
 
 
 def _finding(data: RunData, name: str, changes: list[_Change], limits: Limits) -> Finding:
-    _, start, _, early, late, lost = max(changes, key=lambda change: change.lost)
+    worst = max(changes, key=lambda change: change.lost)
+    _, start, _, early, late, lost, _ = worst
+    blame = _grown_code(data, name, worst)
     age = words.duration(start - data.time_range()[0])
     subject = f"The phase {timing.phase_name(name)}" if timing.is_phase(name) else f"{name}()"
     summary = (
@@ -86,13 +89,21 @@ def _finding(data: RunData, name: str, changes: list[_Change], limits: Limits) -
         f" {words.duration(late)}, beginning {age} into the run."
         f" That has cost {words.duration(lost)}."
     )
+    summary += blame.phrase and f" The added time is {blame.phrase}."
     streams = data.record.streams
     occurrences = [
         locate.at_moment(data, start, end, data.process_of(source), stream=streams.get(source))
         for source, start, end, *_ in changes
     ]
     severity, evidence = _severity(early, late, lost, limits), _evidence(name, early, late, lost)
-    return KIND.finding(severity, summary, ADVICE, occurrences, evidence, subject=name)
+    return KIND.finding(severity, summary, ADVICE, occurrences, evidence, name, blame.code)
+
+
+def _grown_code(data: RunData, name: str, change: _Change) -> code.Blame:
+    if not stacks.has_samples(data):
+        return code.Blame([])
+    before, after = (code.seconds_in(data, change.source, name, *one) for one in change.stretches)
+    return code.of_growth(before, after)
 
 
 def _severity(early: float, late: float, lost: float, limits: Limits) -> str:
@@ -130,7 +141,12 @@ def _change(
     lost = float(((slow["typical"] - early) * slow["count"]).sum())
     if lost < limits.harmful_share * (bins["end"].max() - bins["start"].min()):
         return None
-    return _Change(source, slow["start"].min(), slow["end"].max(), early, float(levels[-1]), lost)
+    stretches = [
+        (own["start"].min(), own["end"].max(), own["count"].sum())
+        for own in (bins[block <= 2], slow.iloc[len(slow) // 3 :])
+    ]
+    extent = slow["start"].min(), slow["end"].max()
+    return _Change(source, *extent, early, float(levels[-1]), lost, stretches)
 
 
 def _steps_per_wait(data: RunData, bins: pd.DataFrame) -> float:

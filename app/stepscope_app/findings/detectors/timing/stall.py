@@ -11,7 +11,7 @@ from stepscope import words
 from stepscope.runinfo.stack_text import innermost_frame
 from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings.common import failures, locate, phrases
+from stepscope_app.findings.common import code, failures, locate, phrases
 from stepscope_app.findings.common.kind import Controls, Kind
 from stepscope_app.findings.common.model import ERROR, INFO, WARNING, Finding
 from stepscope_app.findings.detectors.timing import iterations, pauses
@@ -24,6 +24,7 @@ ADVICE = {
     "stopped": "The process was stopped by a signal or a debugger. `kill -CONT` lets it go on.",
 }
 UNSEEN_ADVICE = "No stack was taken, because the monitor did not see it while it lasted."
+SAMPLED_ADVICE = "Zoom in on it in the dashboard, and the Profile tab shows its stacks."
 INTERVAL_ADVICE = (
     "The file does not say what it waited for. `stepscope run` takes the stack of a stall."
 )
@@ -97,6 +98,14 @@ def _finding(data: RunData, stalls: list[Stall], severity: str) -> Finding:
     worst = max(stalls, key=lambda stall: ends[stall] - stall.start)
     seconds, culprit = ends[worst] - worst.start, worst.culprit
     summary = [_headline(worst, seconds), _describe_activity(worst)]
+    blame = code.of_stack_text(culprit.stack or worst.stack)
+    if not blame.code:
+        source = worst.position.stream.source if worst.position else None
+        sources = [source] if source else data.sources_of(worst.process)[:1]
+        blame = code.of_pauses(data, [(one, worst.start, ends[worst]) for one in sources])
+        summary.append(blame.phrase and f"It was {blame.phrase}.")
+    elif blame.code[0].function not in summary[1]:
+        summary.append(f"That was called from {code.name_of(blame.code[0])}.")
     if worst.waiter is not None:
         waits = "waits" if worst.is_ongoing else "waited"
         summary.append(f"{words.capital(worst.waiter.title)} {waits} for it.")
@@ -116,7 +125,8 @@ def _finding(data: RunData, stalls: list[Stall], severity: str) -> Finding:
     }
     occurrences = [_occurrence(data, stall, ends[stall]) for stall in stalls]
     text, advice = " ".join(filter(None, summary)), _advice(culprit.state, culprit.stack)
-    return KIND.finding(severity, text, advice, occurrences, evidence, subject=worst.call)
+    advice = SAMPLED_ADVICE if blame.code and advice in (UNSEEN_ADVICE, UNREAD_ADVICE) else advice
+    return KIND.finding(severity, text, advice, occurrences, evidence, worst.call, blame.code)
 
 
 def _end(data: RunData, stall: Stall) -> float:

@@ -10,12 +10,12 @@ import numpy as np
 
 from stepscope import words
 from stepscope.runinfo.streams import Stream
-from stepscope_app.data import digests
+from stepscope_app.data import digests, stacks
 from stepscope_app.data.contents import Has
 from stepscope_app.data.digests import timing
 from stepscope_app.data.grouping import begins_group
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings.common import phrases
+from stepscope_app.findings.common import code, phrases
 from stepscope_app.findings.common.kind import Kind, needs
 from stepscope_app.findings.common.model import WARNING, Finding
 
@@ -49,7 +49,10 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
             if median >= max(limits.factor * usual, usual + limits.seconds):
                 slow[stream] = median, usual
         if slow:
-            yield _finding(data, list(slow), len(medians) - len(slow), *max(slow.values()))
+            slowest = max(slow, key=lambda one: slow[one])
+            peers = [one for one in medians if one not in slow]
+            blame = _slower_code(data, slowest, peers, slow[slowest])
+            yield _finding(data, list(slow), len(peers), *slow[slowest], blame)
 
 
 def _peer_groups(data: RunData, limits: Limits) -> list[dict[Stream, float]]:
@@ -75,8 +78,27 @@ def _group_name(stream: Stream) -> str:
     return re.sub(r"\d+", "", stream.group, count=1) if is_named_after_process else stream.group
 
 
+def _slower_code(
+    data: RunData, stream: Stream, peers: list[Stream], seconds: tuple[float, float]
+) -> code.Blame:
+    """Returns the code in which a straggler's step takes longer than a peer's."""
+    if not stacks.has_samples(data):
+        return code.Blame([])
+    (median, usual), end = seconds, stream.closed or data.time_range()[1]
+    own = code.seconds_in(data, stream.source, "step", stream.opened, end, 1)
+    apart = [one for one in peers if one.process is not stream.process]
+    if len(apart) < len(peers):  # One thread steps them all, so it must take most of that time.
+        return code.blame(own if median > 2 * usual * (len(peers) - len(apart)) else {})
+    theirs = code.seconds_in(data, apart[0].source, "step", stream.opened, end, 1)
+    a_step = (
+        {stack: time * step / sum(sampled.values()) for stack, time in sampled.items()}
+        for sampled, step in ((theirs, usual), (own, median))
+    )
+    return code.of_growth(*a_step)
+
+
 def _finding(
-    data: RunData, slow: list[Stream], others: int, median: float, usual: float
+    data: RunData, slow: list[Stream], others: int, median: float, usual: float, blame: code.Blame
 ) -> Finding:
     names = phrases.names_of(slow)
     summary = (
@@ -84,6 +106,7 @@ def _finding(
         f" {words.number(median / usual)} times as long as the {words.count(others, 'other')}"
         f" ({words.duration(usual)})."
     )
+    summary += blame.phrase and f" The added time is {blame.phrase}."
     occurrences = [
         {
             "stream": stream.name,
@@ -97,4 +120,4 @@ def _finding(
     ]
     evidence = {"median": median, "others": usual}
     subject = _group_name(slow[0].shown_as or slow[0])
-    return KIND.finding(WARNING, summary, ADVICE, occurrences, evidence, subject)
+    return KIND.finding(WARNING, summary, ADVICE, occurrences, evidence, subject, blame.code)

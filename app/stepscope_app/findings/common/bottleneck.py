@@ -1,0 +1,117 @@
+"""Says where a run's time went, down to the user's functions, and what bounds its pace."""
+
+from __future__ import annotations
+
+from stepscope import words
+from stepscope.runinfo.processes import Process
+from stepscope.runinfo.stack_text import is_stepscope_file
+from stepscope_app.data import places, stacks, time_split
+from stepscope_app.data.contents import Has
+from stepscope_app.data.digests import timing
+from stepscope_app.data.run_data import RunData, cached_on_disk
+from stepscope_app.data.stacks import Call, Stack
+from stepscope_app.findings.common.code import name_of
+from stepscope_app.findings.common.model import Finding, is_fault
+
+MAX_NAMED_FUNCTIONS = 3
+MAX_PLACES = 5
+# Of the run's time: a function with less is not named. It takes this many seconds of samples.
+MIN_NAMED_SHARE, MIN_SAMPLED_SECONDS = 0.05, 0.5
+# Short phases are not told apart in the samples. If the samples outside known calls and phases
+# exceed the untimed share by this much, they hold such phases, and would mislead.
+MAX_EXCESS_SHARE = 0.15
+# Percent of the time in which the trainer waits for a core.
+MIN_MACHINE_BOUND_PERCENT = 40
+MIN_RUN_SECONDS = 1.0
+
+
+def named_split(data: RunData, process: Process | None = None) -> dict[str, float]:
+    """Returns `time_split`, with the user's top functions taken out of "other"."""
+    split = dict(time_split.time_split(data, process))
+    if split and stacks.has_samples(data):
+        other, total = split[time_split.OTHER], sum(split.values())
+        owners = [process] if process else _stepping_processes(data)
+        indices = tuple(data.record.processes.index(one) for one in owners)
+        for name, share in _functions_elsewhere(data, indices, other / total).items():
+            if share * other >= MIN_NAMED_SHARE * total:
+                split[name] = share * other
+                split[time_split.OTHER] -= share * other
+    return dict(sorted(split.items(), key=lambda item: -item[1]))
+
+
+def describe_split(data: RunData, process: Process | None = None) -> str:
+    """Returns a phrase such as "90% in the env and 8% in update", or "" if nothing was timed."""
+    split = named_split(data, process)
+    total = sum(split.values())
+    shares = {"in the env": sum(split.pop(name, 0.0) for name in time_split.IN_THE_ENV)}
+    elsewhere = split.pop(time_split.OTHER, 0.0)
+    for name, time in split.items():
+        if timing.is_phase(name) or name.startswith("`"):
+            shares[f"in {timing.phase_name(name)}"] = time
+    calls = "waiting for batches" if _has_only_loaders(data) else "in the env"
+    shares[calls] = shares.pop("in the env") + shares.pop("in env", 0.0)
+    largest = sorted({**shares, "elsewhere": elsewhere}.items(), key=lambda item: -item[1])
+    shown = [pair for pair in largest[:MAX_PLACES] if total and pair[1] >= 0.01 * total]
+    phrases = [f"{words.percent(time / total)} {where}" for where, time in shown]
+    return words.listing(phrases, MAX_PLACES)
+
+
+def describe_bound(data: RunData, findings: list[Finding]) -> str:
+    """Returns a sentence on what the run waits for most, or "" if that is unknown."""
+    stream = places.stream_of(data, None) if data.has(Has.STEPS) else None
+    split = time_split.time_split(data, stream.process) if stream else {}
+    if stream is None or sum(split.values()) < MIN_RUN_SECONDS:
+        return ""
+    in_env = sum(split.get(name, 0.0) for name in time_split.IN_THE_ENV) / sum(split.values())
+    by_kind = {finding.kind: finding for finding in reversed(findings)}
+    crowded, straggler = by_kind.get("cpu_contention"), by_kind.get("straggler")
+    if crowded and crowded.evidence["wait_percent"] >= MIN_MACHINE_BOUND_PERCENT:
+        waits = words.percent(crowded.evidence["wait_percent"] / 100)
+        return f"The run is bound by the machine: it waits for a core {waits} of the time."
+    if in_env < 0.5:
+        outside = f"{words.percent(1 - in_env)} of the time passes between"
+        calls = "batches" if _has_only_loaders(data) else "the env's calls"
+        return f"The run is bound by the learner: {outside} {calls}."
+    if straggler and is_fault(straggler):
+        names = words.listing([str(one.stream) for one in straggler.occurrences])
+        return f"The run is bound by waiting for a straggler: {names}."
+    bound = "its data loader" if _has_only_loaders(data) else "the env"
+    return f"The run is bound by {bound}, whose calls take {words.percent(in_env)} of the time."
+
+
+def _has_only_loaders(data: RunData) -> bool:
+    streams = data.record.streams.values()
+    return bool(streams) and all(one.is_loader for one in streams)
+
+
+def _stepping_processes(data: RunData) -> list[Process]:
+    streams = data.record.streams.values()
+    stepping = {one.process for one in streams if not one.is_hidden}
+    return [
+        one for one in data.record.processes if one in stepping or (one.is_leader and not streams)
+    ]
+
+
+@cached_on_disk
+def _functions_elsewhere(
+    data: RunData, processes: tuple[int, ...], untimed: float
+) -> dict[str, float]:
+    """Returns the top functions' shares of the time outside calls and phases, by their names."""
+    timed = {data.timer_name(timer) for timer in time_split.phases_between_calls(data)}
+
+    def site(stack: Stack) -> Call | None:
+        is_timed = f"{timing.PHASE}{stack.phase}" in timed or stacks.is_in_env(data, stack)
+        return (
+            None
+            if is_timed or is_stepscope_file(stack.calls[-1].file)
+            else stacks.telling_site(stack)
+        )
+
+    bins = time_split.wait_bins(data)
+    sampled = stacks.profile(data, bins["start"].min(), bins["end"].max(), with_pauses=False)
+    sampled = stacks.of_threads(sampled, [data.record.processes[index] for index in processes])
+    seconds = stacks.by_function(stacks.seconds_by(sampled, site))
+    outside, total = sum(seconds.values()), sum(one.seconds for one in sampled)
+    if outside < MIN_SAMPLED_SECONDS or outside / total > untimed + MAX_EXCESS_SHARE:
+        return {}
+    return {name_of(call): own / outside for call, own in seconds.most_common(MAX_NAMED_FUNCTIONS)}

@@ -1,0 +1,153 @@
+"""Names the code behind a finding, from the stack samples of its moments."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from stepscope.runinfo.processes import Process
+from stepscope.runinfo.stack_text import is_users_file, parse_stack, short_path
+from stepscope.runinfo.streams import Stream
+from stepscope_app.data import stacks, time_split
+from stepscope_app.data.run_data import RunData
+from stepscope_app.data.stacks import Call, Range, Sampled, Stack
+from stepscope_app.findings.common.model import Code
+
+MAX_ENTRIES = 5
+MIN_LISTED_SHARE = 0.05
+# A sentence names a function that has this share of the time, and two that have it together.
+MIN_NAMED_SHARE = 0.6
+# Of very many pauses, the longest are looked at.
+MAX_PAUSES = 200
+# A vector env's worker is what its trainer waited for if it was in the env for this share.
+MIN_WORKER_SHARE = 0.3
+
+
+class Blame(NamedTuple):
+    """The code behind something, the likeliest first, and a phrase that names it or is ""."""
+
+    code: list[Code]
+    phrase: str = ""
+
+
+def name_of(code: Code | Call) -> str:
+    """Returns a phrase such as "`update` (agent.py:41)"."""
+    return f"`{code.function}` ({short_path(code.file)}:{code.line})"
+
+
+def blame(seconds: Mapping[Stack, float]) -> Blame:
+    """Returns the user's functions by their share of the seconds, and then the libraries'."""
+    total = sum(seconds.values())
+    sites: Counter[Call] = Counter()
+    libraries: Counter[Call] = Counter()
+    for stack, own in seconds.items():
+        if own > 0 and stack.site and stack.library_site:
+            sites[stack.site] += own  # type: ignore[assignment]
+            libraries[stack.library_site] += own * (stack.library_site != stack.site)  # type: ignore[assignment]
+    first, inner = (_shares(stacks.by_function(one), total) for one in (sites, libraries))
+    if not first:
+        return Blame([])
+    code = sorted([*first[:MAX_ENTRIES], *inner[:2]], key=lambda one: not is_users_file(one.file))
+    phrase = ""
+    if first[0].share >= MIN_NAMED_SHARE:
+        phrase = f"in {name_of(first[0])}"
+        if sum(own for one, own in seconds.items() if one.is_collecting) >= MIN_NAMED_SHARE * total:
+            phrase = f"in garbage collections, set off {phrase}"
+        elif inner and inner[0].share >= MIN_NAMED_SHARE:
+            phrase += f", which was in {name_of(inner[0])}"
+    elif sum(one.share for one in first[:2]) >= MIN_NAMED_SHARE:
+        phrase = f"in {name_of(first[0])} and {name_of(first[1])}"
+    return Blame(code, phrase)
+
+
+def of_pauses(data: RunData, pauses: Iterable[tuple[int, float, float]]) -> Blame:
+    """Returns the code that ran in pauses, each given by its source, start and end."""
+    if not stacks.has_samples(data):
+        return Blame([])
+    ranges: dict[int, list[Range]] = {}
+    for source, start, end in sorted(pauses, key=lambda one: one[1] - one[2])[:MAX_PAUSES]:
+        ranges.setdefault(source, []).append((start, end))
+    found = [one for source, own in ranges.items() for one in _in_pauses(data, source, own)]
+    return blame(stacks.seconds_by(found, lambda stack: stack))
+
+
+def of_growth(before: Mapping[Stack, float], after: Mapping[Stack, float]) -> Blame:
+    """Returns the code that takes longer, given the seconds for the same work before and after."""
+    earlier: Counter[object] = Counter()
+    later: Counter[object] = Counter()
+    for sums, seconds in ((earlier, before), (later, after)):
+        for stack, own in seconds.items():
+            sums[stack.site and stack.site[:2]] += own  # type: ignore[assignment]
+    grown = {site: max(0.0, 1 - earlier[site] / own) for site, own in later.items() if own}
+    return blame({one: own * grown.get(one.site and one.site[:2], 0) for one, own in after.items()})
+
+
+def of_stack_text(text: str) -> Blame:
+    """Returns the code of a printed stack or traceback."""
+    frames = next((trace.frames for trace in parse_stack(text).faulting if trace.frames), [])
+    calls = (Call(one.function, one.path, int(one.line)) for one in frames if one.line.isdigit())
+    return blame({Stack(tuple(call for call in calls if call.name)[::-1]): 1.0})
+
+
+def seconds_in(
+    data: RunData, source: int, place: str, start: float, end: float, work: float
+) -> dict[Stack, float]:
+    """Returns the seconds at each stack for a unit of `work`, in a source's calls or between."""
+    process, stream = data.process_of(source), data.record.streams.get(source)
+    sampled = stacks.profile(data, start, end, with_pauses=False)
+    in_env = place in time_split.IN_THE_ENV
+    workers = workers_of(data, stream) if stream and in_env else []
+    found = [one for one in stacks.of_threads(sampled, workers) if _in_worker_env(data, one)]
+    if not found and process is not None:
+        found = stacks.of_threads(sampled, [process], [stacks.thread_of(data, source)])
+    covered = sum(
+        one.seconds
+        for one in stacks.of_threads(sampled, {one.process for one in found if one.process})
+    )
+    if not place.startswith("phase:") and not workers:
+        found = [one for one in found if stacks.is_in_env(data, one.stack) == in_env]
+    scale = (end - start) / max(covered, 1e-9) / max(work, 1e-9)
+    return {stack: own * scale for stack, own in stacks.seconds_by(found, lambda one: one).items()}
+
+
+def workers_of(data: RunData, stream: Stream) -> list[Process]:
+    """Returns the worker processes of a stream's vector env."""
+    opened = (one for one in stream.process.all("source") if one["source"] == stream.source)
+    pids = next(opened, {}).get("workers", [])
+    host = stream.process.host
+    return [one for one in data.record.processes if one.host == host and one.pid in pids]
+
+
+def _in_pauses(data: RunData, source: int, ranges: list[Range]) -> list[Sampled]:
+    process, stream = data.process_of(source), data.record.streams.get(source)
+    if process is None:
+        return []
+    found = stacks.in_pauses(data, process, ranges)
+    own = stacks.of_threads(found, [process], [stacks.thread_of(data, source)])
+    waiting = sum(one.seconds for one in own if stacks.is_in_env(data, one.stack))
+    if stream is None or waiting < sum(one.seconds for one in own) / 2:
+        return own
+    in_workers = [
+        one
+        for worker in workers_of(data, stream)
+        for one in stacks.of_threads(stacks.in_pauses(data, worker, ranges), [worker])
+        if _in_worker_env(data, one)
+    ]
+    is_theirs = sum(one.seconds for one in in_workers) > MIN_WORKER_SHARE * waiting
+    return in_workers if is_theirs else own
+
+
+def _in_worker_env(data: RunData, sampled: Sampled) -> bool:
+    """Whether a worker was at work. A forked one's stack begins with its parent's frames."""
+    names = [call.function for call in sampled.stack.calls]
+    own = names[names.index("_bootstrap") :] if "_bootstrap" in names else names
+    return any(name in own for name in time_split.IN_THE_ENV)
+
+
+def _shares(seconds: Counter[Call], total: float) -> list[Code]:
+    return [
+        Code(call.function, call.file, call.line, round(own / total, 3))
+        for call, own in seconds.most_common()
+        if own > 0 and own >= MIN_LISTED_SHARE * total
+    ]

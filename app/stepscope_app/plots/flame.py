@@ -1,0 +1,161 @@
+"""The flame graph of stack samples, and the same samples as a file for speedscope."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from stepscope.runinfo.stack_text import is_plumbing_file, is_users_file, short_path
+from stepscope.store.stacks import MAIN_THREAD
+from stepscope_app.colours import BLUE, GREY, ORANGE, SKY, VERMILION
+from stepscope_app.data.stacks import Call, Sampled
+from stepscope_app.plots import style
+
+ROW_PIXELS, MARGIN_PIXELS = 19, 44
+MIN_DRAWN_SHARE = 0.002
+MAX_ROWS = 40
+# A label is cut to the characters that fit, at this many for the whole width.
+CHARS_ACROSS = 125
+OWNER_COLOURS = {"your code": ORANGE, "libraries": SKY, "Python and stepscope": GREY}
+CONTRAST_COLOURS = {"more than usual": VERMILION, "about as usual": GREY, "less than usual": BLUE}
+# Shares that differ by this factor and by this much are more or less than usual.
+CONTRAST_FACTOR, MIN_CONTRAST = 1.5, 0.03
+
+
+@dataclass
+class _Box:
+    seconds: float = 0.0
+    lines: Counter[int] = field(default_factory=Counter)
+    children: dict[tuple[str, str], _Box] = field(default_factory=dict)
+
+
+def flame_graph(
+    sampled: list[Sampled], usual: list[Sampled] | None = None, shown: Callable[[str], str] = str
+) -> Any:
+    """Returns a box for each function, below its caller and as wide as its share of the time.
+
+    With `usual`, colours compare with those samples. `shown` is applied to names, to anonymize.
+    """
+    import holoviews as hv
+
+    from stepscope_app.plots import theme
+
+    root, baseline = _tree(sampled), _tree(usual or [])
+    if not root.seconds:
+        return theme.empty("No stack was sampled here.")
+    rows = []
+    for (name, file), box, other, left, depth in _boxes(root, baseline, 0.0, 0, root.seconds):
+        share = box.seconds / root.seconds
+        colour = _owner_colour(file)
+        if usual is not None:
+            colour = _contrast_colour(share, other.seconds / (baseline.seconds or 1))
+        place = f"{short_path(file)}:{box.lines.most_common(1)[0][0]}" if file else ""
+        name, place = (theme.plain(shown(text)) for text in (name, place))
+        label, room = f"{name} ({place})" if place else name, int(share * CHARS_ACROSS)
+        if len(label) > room:
+            label = name if len(name) <= room else f"{name[: room - 1]}…" * (room > 3)
+        box_row = 100 * left, depth, 100 * (left + share), depth + 0.92
+        rows.append((*box_row, name, place, box.seconds, 100 * share, colour, label))
+    sides = [hv.Dimension("left", label="share of the time", unit="%"), "depth", "right", "bottom"]
+    facts = [
+        "function",
+        "where",
+        hv.Dimension("seconds", unit="s"),
+        hv.Dimension("share", unit="%"),
+    ]
+    tooltips = [("function", "@{function}"), ("at", "@{where}")]
+    tooltips += [("time", "@{seconds}{custom}"), ("share", "@{share}{custom}")]
+    boxes = theme.styled(
+        hv.Rectangles([row[:-1] for row in rows], sides, [*facts, "colour"]),
+        color="colour", alpha=0.45, line_color=GREY, line_alpha=0.3, hover_tooltips=tooltips,
+        show_legend=False, show_grid=False,
+    )  # fmt: skip
+    labels = theme.styled(
+        hv.Labels([(row[0] + 0.3, row[1] + 0.48, row[-1]) for row in rows], sides[:2], "label"),
+        text_align="left", text_font=style.FONT, text_font_size="11px", text_color="#6b7280",
+        show_legend=False, show_grid=False,
+    )  # fmt: skip
+    depth = max(row[1] for row in rows) + 1
+    height = ROW_PIXELS * depth + MARGIN_PIXELS
+    look: dict[str, Any] = {
+        "xlim": (0, 100),
+        "ylim": (0, depth),
+        "invert_yaxis": True,
+        "yaxis": None,
+        "xlabel": "",
+    }
+    return theme.overlay([boxes, labels], height=height, **look)
+
+
+def speedscope(sampled: list[Sampled], name: str) -> str:
+    """Returns the JSON of a file that speedscope opens, with a profile for each thread."""
+    frames: dict[Call, int] = {}
+    profiles: dict[str, dict[str, Any]] = {}
+    for one in sampled:
+        title = one.process.title if one.process else "a process"
+        title += "" if one.thread == MAIN_THREAD else f", thread {one.thread:x}"
+        empty = {"type": "sampled", "name": title, "unit": "seconds", "startValue": 0}
+        own = profiles.setdefault(title, {**empty, "samples": [], "weights": []})
+        own["samples"].append([frames.setdefault(call, len(frames)) for call in one.stack.calls])
+        own["weights"].append(one.seconds)
+    content = {
+        "$schema": "https://www.speedscope.app/file-format-schema.json",
+        "name": name,
+        "exporter": "stepscope",
+        "shared": {"frames": [call._asdict() for call in frames]},
+        "profiles": [
+            {**one, "endValue": float(np.sum(one["weights"]))} for one in profiles.values()
+        ],
+    }
+    return json.dumps(content)
+
+
+def _tree(sampled: list[Sampled]) -> _Box:
+    root = _Box()
+    for one in sampled:
+        # Workers of one sort share a root. Frames that only start a thread are left out.
+        title = one.process.category if one.process else "process"
+        title += "" if one.thread == MAIN_THREAD else ", other threads"
+        calls = one.stack.calls
+        forked = max(
+            (i for i, call in enumerate(calls) if call.function == "_bootstrap"), default=0
+        )
+        first = next(
+            (i for i in range(forked, len(calls)) if not is_plumbing_file(calls[i].file)), forked
+        )
+        box = root
+        box.seconds += one.seconds
+        for call in (Call(title, "", 0), *calls[first:]):
+            box = box.children.setdefault((call.name, call.file), _Box())
+            box.seconds += one.seconds
+            box.lines[call.line] += one.seconds  # type: ignore[assignment]
+    return root
+
+
+def _boxes(
+    parent: _Box, usual: _Box, left: float, depth: int, total: float
+) -> Iterator[tuple[tuple[str, str], _Box, _Box, float, int]]:
+    for key, box in sorted(parent.children.items(), key=lambda item: -item[1].seconds):
+        if box.seconds >= MIN_DRAWN_SHARE * total and depth < MAX_ROWS:
+            other = usual.children.get(key, _Box())
+            yield key, box, other, left, depth
+            yield from _boxes(box, other, left, depth + 1, total)
+        left += box.seconds / total
+
+
+def _owner_colour(file: str) -> str:
+    if not file or is_plumbing_file(file):
+        return GREY
+    return ORANGE if is_users_file(file) else SKY
+
+
+def _contrast_colour(share: float, usual: float) -> str:
+    low, high = sorted((share, usual))
+    if high < max(CONTRAST_FACTOR * low, low + MIN_CONTRAST):
+        return GREY
+    return VERMILION if share > usual else BLUE

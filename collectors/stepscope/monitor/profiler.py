@@ -1,0 +1,231 @@
+"""Samples the stacks of a host's Python processes from outside, within a budget of CPU time.
+
+py-spy writes only when it ends, so each process is sampled in windows that overlap a little.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import threading
+import time
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from stepscope import settings, system
+from stepscope.monitor.activity import Activity, worker_pids
+from stepscope.monitor.samplers.py_spy import Recording, Trace, find_py_spy
+from stepscope.monitor.tree import ProcessTree
+from stepscope.runinfo.stack_text import is_users_file
+from stepscope.store import stacks
+from stepscope.store.events import EventLog
+from stepscope.store.stacks import NO_STACK, NS_PER_TICK, Call, StackWriter
+from stepscope.system import now
+
+POLL_SECONDS, FINAL_POLL_SECONDS = 0.1, 0.01
+# Of a core, for all samples. Beside workers, the leaders get half of it.
+CPU_BUDGET = 0.028
+MIN_RATE, MAX_RATE = 1, 50  # samples a second
+FIRST_SECONDS_A_SAMPLE = 5e-4
+# py-spy takes this much CPU time to start, so a window lasts this long for each sampled process.
+STARTUP_CPU_SECONDS, WINDOW_SECONDS_A_PROCESS = 0.025, 4.0
+# Beyond that, windows grow with the process's age up to this.
+MAX_WINDOW_SECONDS = 30.0
+OVERLAP_NS = 200_000_000
+# Further processes take turns.
+MAX_PROCESSES = 24
+# A process that records nothing is sampled once it uses this much of a core.
+MIN_BUSY_PERCENT = 20
+MAX_FAILURES, RETRY_NS = 3, 1_000_000_000
+MAX_FINAL_SECONDS = 2.0
+MAX_NODES = 200_000
+# The clocks of samples and phases differ by milliseconds. So a stack that lies in one phase for
+# this share of its time is taken to lie in it always.
+PHASE_MAJORITY = 0.7
+
+
+@dataclass(eq=False)
+class _Target:
+    pid: int
+    birth: int | None
+    activity: Activity | None
+    since: int = field(default_factory=now)
+    recordings: list[Recording] = field(default_factory=list)  # the newest last
+    next_start: int = 0
+    written_until: int = 0
+    seconds_a_sample: float = FIRST_SECONDS_A_SAMPLE
+    failures: int = 0
+
+    @property
+    def is_leader(self) -> bool:
+        return self.activity is not None and self.activity.is_leader
+
+
+class Profiler:
+    """Keeps py-spy running on the processes that `choose` picks, on a thread of its own."""
+
+    def __init__(self, folder: Path, events: EventLog, tree: ProcessTree) -> None:
+        self._folder, self._events, self._tree = folder, events, tree
+        self._writer = StackWriter(folder, events, MAX_NODES)
+        self._wanted: dict[int, Activity | None] = {}
+        self._targets: dict[int, _Target] = {}
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._reported: set[str] = set()
+        self._program = find_py_spy() or ""
+        if settings.stack_sampling() != settings.ALL_STACKS:
+            return
+        if self._program:
+            self._thread.start()
+        else:
+            self._report("no_sampler")
+
+    def choose(self, activities: list[Activity]) -> None:
+        """Picks the processes that lead, record, work for an env or a loader, or are busy."""
+        loaders = (pid for one in activities for own in one.loader_workers.values() for pid in own)
+        wanted: dict[int, Activity | None] = dict.fromkeys([*worker_pids(activities), *loaders])
+        for one in activities:
+            followed = self._tree.followed.get(one.pid)
+            is_busy = followed is not None and followed.cpu >= MIN_BUSY_PERCENT
+            matters = one.is_leader or one.last_progress or is_busy or one.pid in self._wanted
+            if matters and one.started and one.started["role"] != "command":
+                wanted[one.pid] = one
+        self._wanted = {pid: one for pid, one in wanted.items() if pid in self._tree.followed}
+
+    def finish(self) -> None:
+        """Writes the last windows."""
+        self._stopping.set()
+        if self._thread.is_alive():
+            self._thread.join(MAX_FINAL_SECONDS + 1)
+
+    def _run(self) -> None:
+        while not self._stopping.wait(POLL_SECONDS):
+            with contextlib.suppress(OSError):  # A full disk: there may be room again later.
+                self._collect()
+                self._start_due()
+        deadline = time.monotonic() + MAX_FINAL_SECONDS
+        self._wanted = {}
+        while self._targets:
+            with contextlib.suppress(OSError):
+                self._collect(gives_up=time.monotonic() > deadline)
+            time.sleep(FINAL_POLL_SECONDS)
+        self._writer.close()
+
+    def _collect(self, gives_up: bool = False) -> None:
+        for target in list(self._targets.values()):
+            is_wanted = target.pid in self._wanted
+            for recording in list(target.recordings):
+                newest = target.recordings[-1]
+                if gives_up or recording.has_ended:
+                    target.recordings.remove(recording)
+                    self._take(target, recording, is_wanted)
+                elif not is_wanted or (
+                    recording is not newest and now() > newest.start + OVERLAP_NS
+                ):
+                    recording.stop()
+            if not (is_wanted or target.recordings):
+                del self._targets[target.pid]
+
+    def _start_due(self) -> None:
+        for pid, activity in self._wanted.items():
+            if pid not in self._targets:
+                self._targets[pid] = _Target(pid, system.process_birth(pid), activity)
+            self._targets[pid].activity = activity
+        able = [
+            one
+            for one in self._targets.values()
+            if one.pid in self._wanted and one.failures < MAX_FAILURES
+        ]
+        # Those within their window stay, and then come those that have waited longest.
+        able.sort(key=lambda one: (not one.is_leader, one.next_start <= now(), one.next_start))
+        chosen = able[:MAX_PROCESSES]
+        for target in able[MAX_PROCESSES:]:
+            for recording in target.recordings:
+                recording.stop()
+        if len(able) > MAX_PROCESSES:
+            self._report("sampled_in_turns", checked=MAX_PROCESSES)
+        for target in chosen:
+            age = (now() - target.since) / 1e9
+            seconds = max(WINDOW_SECONDS_A_PROCESS * len(chosen), min(age, MAX_WINDOW_SECONDS))
+            rate = _rate(target, chosen)
+            # When workers join, the first ones must give up part of the budget.
+            is_too_fast = bool(target.recordings) and target.recordings[-1].rate > 2.5 * rate
+            if now() >= target.next_start or is_too_fast:
+                target.next_start = now() + int(seconds * 1e9)
+                limit = round(2 * seconds if system.POSIX else seconds)
+                target.recordings.append(
+                    Recording(self._program, target.pid, rate, limit, self._folder)
+                )
+
+    def _take(self, target: _Target, recording: Recording, is_wanted: bool) -> None:
+        trace, problem = recording.finish()
+        if trace:
+            target.failures = 0
+            self._write(target, recording, trace)
+        elif is_wanted and not recording.stopped_at and system.is_alive(target.pid, target.birth):
+            target.failures += 1
+            if "permission" in problem.lower() or target.failures >= MAX_FAILURES:
+                self._report("sampler_failed", pid=target.pid, detail=problem)
+        if recording.stopped_at is None and not target.recordings:
+            target.next_start = now() + RETRY_NS * bool(problem)
+        elif recording.stopped_at is not None and trace:
+            samples = recording.rate * (recording.stopped_at - recording.start) / 1e9
+            if samples >= MAX_RATE:
+                cost = (recording.cpu_seconds - STARTUP_CPU_SECONDS) / samples
+                target.seconds_a_sample = max(cost, FIRST_SECONDS_A_SAMPLE / 10)
+
+    def _write(self, target: _Target, recording: Recording, trace: Trace) -> None:
+        since, interval = target.written_until, round(1e9 / recording.rate / NS_PER_TICK)
+        stepping = target.activity.stepping_threads if target.activity else set()
+        for ident, changes in trace.items():
+            distinct = {calls for _, calls in changes if calls}
+            is_main = any(not calls[0][1].endswith("threading.py") for calls in distinct)
+            thread = stacks.thread_number(ident)
+            runs_users_code = any(is_users_file(call[1]) for calls in distinct for call in calls)
+            if is_main and thread not in stepping:
+                thread = stacks.MAIN_THREAD
+            elif not (runs_users_code or thread in stepping):
+                continue
+            start = max(since, changes[0][0])
+            ticks = [max(0, at - start) // NS_PER_TICK for at, _ in changes]
+            lengths = [end - begin for begin, end in zip(ticks, ticks[1:])]
+            keys = list(zip((calls for _, calls in changes), _phases(target, changes, lengths)))
+            kept = list(itertools.compress(zip(lengths, keys), lengths))
+            nodes = {key: self._writer.node(*key) if key[0] else NO_STACK for _, key in kept}
+            if kept:
+                spans = ((length, nodes[key]) for length, key in kept)
+                self._writer.write(start, target.pid, thread, interval, spans)
+            target.written_until = max(target.written_until, changes[-1][0])
+
+    def _report(self, reason: str, **facts: object) -> None:
+        if reason not in self._reported:
+            self._reported.add(reason)
+            with contextlib.suppress(OSError):
+                self._events.write("sampler", reason=reason, **facts)
+
+
+def _rate(target: _Target, chosen: list[_Target]) -> int:
+    alike = sum(one.is_leader == target.is_leader for one in chosen)
+    share = CPU_BUDGET / alike / (1 if alike == len(chosen) else 2)
+    return max(MIN_RATE, min(MAX_RATE, round(share / target.seconds_a_sample)))
+
+
+def _phases(
+    target: _Target, changes: list[tuple[int, tuple[Call, ...]]], lengths: list[int]
+) -> list[int]:
+    """Returns the id of the innermost phase at each change, or 0."""
+    if target.activity is None:
+        return [0] * len(changes)
+    phases = target.activity.phases_at(np.array([at for at, _ in changes])).tolist()
+    ticks: dict[tuple[Call, ...], Counter[int]] = defaultdict(Counter)
+    for (_, calls), phase, length in zip(changes, phases, lengths):
+        ticks[calls][phase] += length
+    usual = {}
+    for calls, counts in ticks.items():
+        phase, most = counts.most_common(1)[0]
+        if most >= PHASE_MAJORITY * sum(counts.values()):
+            usual[calls] = phase
+    return [usual.get(calls, phase) for (_, calls), phase in zip(changes, phases)]
