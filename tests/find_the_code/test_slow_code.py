@@ -195,6 +195,21 @@ def test_a_workers_code_is_named_and_not_the_trainers_wait(programs, context):
     assert spike(run, "step").code[0].function == "in_python"
 
 
+def test_a_sample_keeps_none_of_the_programs_locals_alive(programs):
+    record(programs, """
+    import gc, weakref
+    gc.disable()
+    def pause():
+        local = SlowEnv()
+        time.sleep(0.3)
+        return weakref.ref(local)
+    train(stepscope.watch(SlowEnv()), 10)
+    local = pause()
+    time.sleep(0.2)
+    assert local() is None
+    """)  # fmt: skip
+
+
 def test_sampling_can_be_turned_off_and_old_runs_have_an_empty_profile(programs):
     source = "    train(stepscope.watch(SlowEnv()), 500, pausing('in_sleep'))"
     off = record(programs, source, env={"STEPSCOPE_STACKS": "off"})

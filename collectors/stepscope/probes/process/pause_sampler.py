@@ -57,10 +57,9 @@ class PauseSampler:
         is_pause = progress and (is_still or has_old_call or is_late)
         if not is_pause or self._paid_until > at or self._is_closed:
             return self._write_all()
-        frames = sys._current_frames()
         since = before if is_still or has_old_call else before + _INTERVAL_NS
-        for ident in {threading.main_thread().ident or 0, *threads}.intersection(frames):
-            self._extend(ident, _calls(frames[ident]), since, at)
+        for ident, calls in _stacks_of({threading.main_thread().ident, *threads}).items():
+            self._extend(ident, calls, since, at)
         return None
 
     def close(self) -> None:
@@ -92,6 +91,13 @@ class PauseSampler:
             earliest = span.end - MAX_SAVED_ROWS * NS_PER_ROW
             self._paid_until = max(self._paid_until or earliest, earliest) + NS_PER_ROW
         span.start = span.end
+
+
+def _stacks_of(threads: set[int | None]) -> dict[int, list[Call]]:
+    frames = sys._current_frames()
+    # This very frame must go: with it they would be a cycle, which keeps the program's locals.
+    del frames[threading.get_ident()]
+    return {ident: _calls(frame) for ident, frame in frames.items() if ident in threads}
 
 
 def _calls(innermost: FrameType) -> list[Call]:

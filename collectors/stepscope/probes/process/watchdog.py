@@ -70,10 +70,10 @@ class Watchdog:
 def _format_stacks() -> str:
     names = {thread.ident: thread.name for thread in threading.enumerate()}
     main = threading.main_thread().ident
-    frames = sorted(sys._current_frames().items(), key=lambda item: item[0] != main)
+    frames = sys._current_frames()
+    del frames[threading.get_ident()]  # or they would be a cycle, which keeps the program's locals
     return "\n".join(
         f"Thread {names.get(ident, ident)} (most recent call last):\n"
         + "".join(traceback.format_stack(frame))
-        for ident, frame in frames
-        if ident != threading.get_ident()
+        for ident, frame in sorted(frames.items(), key=lambda item: item[0] != main)
     )
