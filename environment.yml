@@ -6,6 +6,7 @@ dependencies:
   - python>=3.11,<3.13
   - bokeh>=3.8
   - charset-normalizer>=3.3
+  - cloudpickle>=2
   - gymnasium
   - holoviews>=1.21
   - jinja2>=3.1

@@ -47,7 +47,8 @@ def pauses(repeats=3):
             ]
             right.append([code.function for one in spikes for code in one.code][:1] == [name])
         print(
-            f"STEPSCOPE_STACKS={mode}: the right function first in {sum(right)} of {len(right)} runs"
+            f"STEPSCOPE_STACKS={mode}: the right function first in {sum(right)} of {len(right)}"
+            " runs"
         )
 
 
@@ -60,8 +61,11 @@ def shares(seconds=30):
         print(f"{name}: {found[name] / found.sum():.1%} sampled, {share:.1%} timed")
 
 
-def thread(rounds=40):
-    """Steps CartPole while py-spy and the watchdog's sampling are on and off, by turns."""
+def thread(rounds=60):
+    """Steps CartPole while py-spy and the watchdog's sampling are on and off, by turns.
+
+    The machine's speed drifts by more than the effect, so time off the CPU is given too.
+    """
     from stepscope.probes.process import session
 
     with stepscope.start() as recording:
@@ -70,7 +74,7 @@ def thread(rounds=40):
         time.sleep(2)
         (monitor,) = monitors(recording)
         watchdog, seconds = session._current.watchdog, {True: [], False: []}
-        sampler = watchdog._pauses
+        sampler, waits = watchdog._pauses, {True: [], False: []}
         for is_on in [True, False, False, True] * rounds:
             watchdog.stop()
             watchdog._pauses = sampler if is_on else None
@@ -78,14 +82,18 @@ def thread(rounds=40):
             for child in monitor.children():
                 child.resume() if is_on else child.suspend()
             time.sleep(0.3)  # py-spy makes up for the samples that it missed
-            began = time.perf_counter()
-            for step in range(30_000):
+            began, used = time.perf_counter(), time.thread_time()
+            for step in range(10_000):
                 if any(env.step(step & 1)[2:4]):
                     env.reset()
             seconds[is_on].append(time.perf_counter() - began)
+            waits[is_on].append(1 - (time.thread_time() - used) / seconds[is_on][-1])
     ratios = np.array(seconds[True]) / seconds[False] - 1
     error = 1.25 * ratios.std() / np.sqrt(len(ratios))
     print(f"Added to the training thread: {np.median(ratios):+.1%} (standard error {error:.1%})")
+    print(
+        f"Its time off the CPU: {np.median(waits[True]):.2%} against {np.median(waits[False]):.2%}"
+    )
 
 
 def monitors(recording):
@@ -135,7 +143,7 @@ def week(rate=60, stacks_a_process=1500):
     folder, random = host.subfolder(layout.MONITOR_FOLDER), np.random.default_rng(0)
     writer = StackWriter(folder, EventLog(folder / EVENTS_FILE), 200_000)
     nodes = np.array([
-        writer.node([(f"f{depth}_{number % 3**depth}", "/project/train.py", depth + number % 7) for depth in range(1, 15)])
+        writer.node([(f"f{number % 3**depth}", "train.py", number % 7) for depth in range(1, 15)])
         for number in range(stacks_a_process)
     ])  # fmt: skip
     odds = 1 / np.arange(1, len(nodes) + 1)
@@ -162,7 +170,8 @@ run.profile(); run.findings()
 print(json.dumps([time.time() - began, (resource.getrusage(0).ru_maxrss - before) / 1e3]))"""
     seconds, megabytes = python(reading)
     print(
-        f"A week at {rate} samples a second: {layout.total_bytes(recording.path) / 1e6:.0f} MB on disk;"
+        f"A week at {rate} samples a second: {layout.total_bytes(recording.path) / 1e6:.0f} MB on"
+        " disk;"
     )
     print(f"its first profile takes {seconds:.0f} s, and {megabytes:.0f} MB beyond the open run")
 

@@ -6,7 +6,7 @@ import copy
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pandas as pd
 
@@ -22,6 +22,7 @@ from stepscope_app.data import (
     kept_frames,
     profile_table,
     returns,
+    tapes,
     time_split,
 )
 from stepscope_app.data.run_data import RunData
@@ -29,6 +30,9 @@ from stepscope_app.data.sql import Database
 from stepscope_app.findings import diagnosis
 from stepscope_app.findings.common.model import Finding
 from stepscope_app.findings.unchecked import unchecked
+
+if TYPE_CHECKING:
+    from stepscope_app.replaying.result import Replay
 
 Result = TypeVar("Result")
 
@@ -119,6 +123,24 @@ class Run:
     def events(self) -> pd.DataFrame:
         """Returns a row for each mark, fork, GC pause, env opened or closed, exception and end."""
         return self._read(event_tables.events).copy()
+
+    def actions(self) -> pd.DataFrame:
+        """Returns each recorded action, with the step that it led to, in order of time."""
+        return self._read(tapes.actions)
+
+    def replay(
+        self,
+        episode: int,
+        stream: str | None = None,
+        make_env: Callable[[], Any] | str | None = None,
+    ) -> Replay:
+        """Plays an episode again in a child process, and says whether it is the same.
+
+        `make_env` builds the env, where its id and Gymnasium's own wrappers do not suffice.
+        """
+        from stepscope_app.replaying.verdict import replay
+
+        return self._read(lambda data: replay(data, episode, stream, make_env))
 
     def profile(self) -> pd.DataFrame:
         """Returns the sampled seconds at each line of code, by phase and process, longest first."""

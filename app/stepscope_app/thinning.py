@@ -15,7 +15,7 @@ import pandas as pd
 
 from stepscope.store import sums
 from stepscope.store.segments import SUMS_SUFFIX, DamagedSegmentError, read_sealed
-from stepscope_app.data import places, stored_digests, thinned, time_split
+from stepscope_app.data import places, stored_digests, tapes, thinned, time_split
 from stepscope_app.data.chunks import Chunk
 from stepscope_app.data.contents import Has
 from stepscope_app.data.grouping import merged_ranges
@@ -58,6 +58,32 @@ def thin(run: Path, wanted_bytes: int) -> int:
         # Another host's monitor may have been first.
         with contextlib.suppress(DamagedSegmentError, FileNotFoundError):
             freed += _replace(data, chunk)
+    data.refresh()
+    return freed + _drop_tapes(data)
+
+
+def _drop_tapes(data: RunData) -> int:
+    """Drops the segments of tapes whose steps are all thinned. Returns the bytes saved."""
+    freed = 0
+    for source in tapes.tape_events(data):
+        calls = [one for one in thinned.chunks_of(data, "calls") if one.segment.source == source]
+        kept = merged_ranges(one.time_range for one in calls if not one.sums)
+        chain = tapes.chunks_of(data, source)
+        pins = [tapes.pinned_times(data, one) for one in chain]
+        for chunk, before, after in zip(chain[1:], pins, pins[2:], strict=False):
+            is_ours = chunk.segment.checksum and not chunk.host.is_shipped
+            if (
+                is_ours
+                and before[1] < after[0] < math.inf
+                and not _touches(kept, before[1], after[0])
+            ):
+                with contextlib.suppress(FileNotFoundError):
+                    size = chunk.segment.path.stat().st_size
+                    encoded = sums.encode_sums(
+                        chunk.segment, sums.Sums({}, before[1], after[0], 0, 0)
+                    )
+                    sums.replace_by_sums(chunk.segment, encoded)
+                    freed += size - len(encoded)
     return freed
 
 

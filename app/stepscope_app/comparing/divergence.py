@@ -14,8 +14,9 @@ from stepscope import words
 from stepscope.runinfo.streams import Stream
 from stepscope.store import schema
 from stepscope.store.schema import Array, Columns
+from stepscope.store.tape import to_json
 from stepscope_app.comparing.pairing import Pair, pair_streams
-from stepscope_app.data import digests
+from stepscope_app.data import digests, tapes
 from stepscope_app.data.contents import Has
 from stepscope_app.data.grouping import concatenate, select, sorted_by
 from stepscope_app.data.run_data import RunData
@@ -23,6 +24,7 @@ from stepscope_app.findings.common.model import ReadsLikeJson
 
 _COLUMNS = "time", "episode", "step", "hash", "reward", "flags", "terminated", "truncated"
 _PHRASES = {
+    "action": "the actions differ first, so the agent parted before the env did",
     "observation": "the observations differ",
     "reward": "the rewards differ",
     "terminated": "the episode terminated in only one of them",
@@ -35,7 +37,7 @@ _PHRASES = {
 class FirstDifference(ReadsLikeJson):
     """Where two runs part ways, by run a's name for the stream. Step 0 is the reset.
 
-    `what` is the first that differs of: reset, observation, reward, terminated and truncated.
+    `what` is the first that differs of: reset, action, observation, reward, terminated, truncated.
     """
 
     stream: str
@@ -96,11 +98,23 @@ def find_divergence(a: RunData, b: RunData) -> Divergence:
     first = None
     if tally.candidates:
         found = _earliest(runs, pairs, tally.candidates)
+        actions = [
+            tapes.episode_actions(run, one, found.episode)
+            for run, one in zip(runs, pairs[found.pair], strict=True)
+        ]
+        steps = [
+            step for step in sorted(actions[0].keys() & actions[1].keys()) if step <= found.step
+        ]
+        unlike = (step for step in steps if to_json(actions[0][step]) != to_json(actions[1][step]))
+        if step := next(unlike, None):
+            found = found._replace(step=step, what="action")
         first = FirstDifference(pairs[found.pair][0].name, found.episode, found.step, found.what)
         place = f"{first.stream} episode {first.episode} step {first.step}"
         if pairs[found.pair][0].is_batch:
             place += " (the batch's count of resets and calls)"
         sentence = f"The runs part ways at {place}: {_PHRASES[first.what]}."
+        if found.what != "action" and found.step in steps:
+            sentence += " The actions were the same, so the env parted first."
         if (first.episode, first.step, first.what) == (0, 0, "observation"):
             sentence += " That is the first reset, so they likely had different seeds."
     else:

@@ -144,7 +144,8 @@ class Chunks:
                 self._use_sums(chunk, sums_of(chunk.parquet))  # since the last refresh
                 self.versions[chunk.segment.table] += 1
                 return empty_columns(chunk.segment.table)
-            columns["time"] = columns["time"] + chunk.shift
+            if "time" in columns:  # A tape has none.
+                columns["time"] = columns["time"] + chunk.shift
         self._columns[path] = columns
         if len(self._columns) > MAX_CACHED_CHUNKS:
             self._columns.popitem(last=False)
@@ -230,7 +231,7 @@ class Chunks:
         expected.update(
             (key[0], key[1], key[2])
             for event in self.record.events("segments")
-            for key in event["last"]
+            for key in (*event["last"], *event.get("others", ()))
             if isinstance(key, list) and list(map(type, key)) == [str, int, int]
         )
         # A listing can miss a segment that is just being sealed, so earlier gaps are not kept.

@@ -18,7 +18,7 @@ MAX_PARTS, MIN_EPISODES_PER_PART = 10, 5
 # Two parts differ by this many standard errors, and by this share of the returns' deviation.
 MIN_STANDARD_ERRORS, MIN_EFFECT = 4.0, 0.2
 # Quantile of the episodes' durations. Of those begun since, only the short ones have ended.
-CENSORING_QUANTILE = 0.95
+CENSORING_QUANTILE = 0.998
 
 
 @cached_on_disk
@@ -79,8 +79,9 @@ def _in_order_of_start(episodes: pd.DataFrame) -> tuple[Array, Array, Array]:
     """
     episodes = episodes[["stream", "start", "end", "reward", "mean_reward", "weight"]]
     if episodes["stream"].nunique() > 1:
-        long = (episodes["end"] - episodes["start"]).quantile(CENSORING_QUANTILE)
-        episodes = episodes[episodes["start"] <= episodes["end"].max() - long]
+        # Time is counted in ends of episodes, since the pace of the calls may vary.
+        start, end = np.searchsorted(np.unique(episodes["end"]), episodes[["start", "end"]].T)
+        episodes = episodes[start <= end.max() - np.quantile(end - start, CENSORING_QUANTILE)]
         # Envs that reset in one call start together, so their order must not go by length.
         episodes = episodes.sort_values(["start", "stream"])
     known = episodes.dropna(subset="reward")

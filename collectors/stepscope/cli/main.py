@@ -119,6 +119,16 @@ def build_parser() -> argparse.ArgumentParser:
     diff.add_argument("runs", nargs=2, metavar="RUN", help="a name, id or path")
     diff.add_argument("--json", action="store_true", help="print JSON")
 
+    replay = add("replay", "play an episode again, and say if its fault recurs", takes_run=True)
+    replay.add_argument("--episode", type=int, required=True, metavar="N")
+    replay.add_argument("--stream", help="needed if the run has several")
+    replay.add_argument("--env", metavar="MODULE:FUNCTION", help="your function that makes the env")
+    replay.add_argument("-o", "--output", metavar="FILE.mp4", help="write a video of every step")
+    replay.add_argument(
+        "--timeout", type=float, help="seconds for making the env, and for each call"
+    )
+    replay.add_argument("--json", action="store_true", help="print JSON")
+
     report = add("report", "write a run's findings and timelines as one HTML file", takes_run=True)
     report.add_argument("-o", "--output", default="report.html", help="default: report.html")
     report.add_argument(

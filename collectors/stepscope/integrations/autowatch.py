@@ -11,8 +11,9 @@ from types import ModuleType
 from typing import Any
 
 from stepscope import settings
-from stepscope.integrations import env_hooks, loggers, ray_teardown, ray_tune
+from stepscope.integrations import loggers, ray_teardown, ray_tune
 from stepscope.integrations.env_classes import ENV_CLASSES
+from stepscope.probes.envs import hooks
 from stepscope.probes.process import console, session
 
 
@@ -22,14 +23,14 @@ def install() -> None:
         return
     session.ensure_run()
     console.flush_each_line()
-    env_hooks.make_follower = _follower_of
+    hooks.make_follower = _follower_of
     for name, patch in _PATCHES.items():
         if name in sys.modules:
             patch(sys.modules[name])
     sys.meta_path.insert(0, _AfterImport())
 
 
-def _follower_of(env: Any) -> env_hooks.Follower | None:
+def _follower_of(env: Any) -> hooks.Follower | None:
     from stepscope.integrations.followed_env import follower_of  # It imports numpy.
 
     return follower_of(env)
@@ -39,7 +40,7 @@ def _patch_env_class(module: ModuleType) -> None:
     names, *more_methods = ENV_CLASSES[module.__name__]
     for name in names.split():
         if hasattr(module, name):  # Another version of the library may not have it.
-            env_hooks.hook_family(getattr(module, name), tuple(more_methods))
+            hooks.hook_family(getattr(module, name), tuple(more_methods))
 
 
 def _patch_gym(module: ModuleType) -> None:
@@ -56,7 +57,7 @@ def _hooking(make: Callable[..., Any]) -> Callable[..., Any]:
         env = make(*args, **kwargs)
         if hasattr(type(env), "step"):
             with session.suppress_errors():
-                env_hooks.hook_class(type(env), object)
+                hooks.hook_class(type(env), object)
         return env
 
     return make_and_hook
@@ -71,7 +72,7 @@ def _patch_sb3(module: ModuleType) -> None:
 def _patch_torchrl(module: ModuleType) -> None:
     from stepscope.probes.envs import torchrl  # It imports numpy.
 
-    torchrl.watch_all(settings.watch_options(), env_hooks.thread)
+    torchrl.watch_all(settings.watch_options(), hooks.thread)
 
 
 def _patch_loader(module: ModuleType) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 _POOL_METHODS = ("async_reset", "send", "recv")
 
 # By the module that defines it: the class, or several with spaces between, then any methods that
-# its probe records beyond `env_hooks.METHODS`.
+# its probe records beyond `hooks.METHODS`.
 ENV_CLASSES: dict[str, tuple[str, ...]] = {
     "dm_env._environment": ("Environment",),
     "envpool.python.envpool": ("EnvPoolMixin", *_POOL_METHODS),

@@ -9,9 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 from stepscope import settings
-from stepscope.integrations import env_hooks
-from stepscope.integrations.env_hooks import Hook, followers, shortcuts, thread
-from stepscope.probes.envs import env_kinds, layers, origins
+from stepscope.probes.envs import env_kinds, hooks, layers, origins
+from stepscope.probes.envs.hooks import Hook, followers, shortcuts, thread
 from stepscope.probes.envs.probe import Probe, enclosing_source
 from stepscope.probes.observations.source import Source
 from stepscope.probes.process import session
@@ -84,8 +83,8 @@ class FollowedEnv:
             return None  # The wrapper calls it from a thread of its own.
         if hook not in self._routes:
             with session.suppress_errors():
-                is_own = env_hooks.is_outermost(hook, type(env))
-                if is_own and not self._is_decided and hook.name not in env_hooks.PASSIVE_METHODS:
+                is_own = hooks.is_outermost(hook, type(env))
+                if is_own and not self._is_decided and hook.name not in hooks.PASSIVE_METHODS:
                     self._decide(env, hook.name)
                 if self._is_decided:
                     self._routes[hook] = self._methods.get(hook.name) if is_own else None
@@ -97,7 +96,7 @@ class FollowedEnv:
 
     def _decide(self, env: Any, first_call: str) -> None:
         """Gives the env a probe, unless the program has a watch of its own around or inside it."""
-        env_hooks.keep_step(type(env))
+        hooks.keep_step(type(env))
         truncates = settings.watch_options().get("on_anomaly") == "truncate"
         outer, inner = enclosing_source(), layers.inside(env)
         # A vector env cannot truncate, so each env inside it keeps a probe that does.
@@ -132,7 +131,7 @@ class FollowedEnv:
         members = layers.members(env)
         is_spared = members and self._hides_inner_calls and not origins.needs_inner_results(env)
         for cls in {type(layers.chain(one)[-1]) for one in members or [env]}:
-            (env_hooks.spare_step if is_spared else env_hooks.keep_step)(cls)
+            (hooks.spare_step if is_spared else hooks.keep_step)(cls)
 
     def _stream_name(self, env: Any) -> str | None:
         if "name" in settings.watch_options():
@@ -150,7 +149,7 @@ class FollowedEnv:
                 follower._shortcuts.clear()
                 probes += [] if follower._probe is None else [follower._probe]
             if self._hides_inner_calls and len(layers.chain(layer)) > 1:
-                env_hooks.spare_step(type(layer))
+                hooks.spare_step(type(layer))
         return probes
 
     def rename(self, name: str) -> None:

@@ -96,10 +96,16 @@ class Sidecar:
             os.close(self._exit_pipe)
 
 
-def python_command(module: str, arguments: Sequence[str]) -> list[str]:
-    """Returns the command that calls the `main` of one of stepscope's modules."""
+def python_command(
+    module: str, arguments: Sequence[str], with_own_folders: bool = False
+) -> list[str]:
+    """Returns the command that calls the `main` of one of stepscope's modules.
+
+    `with_own_folders` lets it import the user's modules.
+    """
     script_folder = os.path.dirname(os.path.abspath(sys.argv[0])) if sys.argv else ""
     paths = [path for path in sys.path if path not in ("", ".", script_folder, os.getcwd())]
+    paths = [*sys.path, os.getcwd()] if with_own_folders else paths
     paths.append(str(Path(__file__).parents[2]))
     return [sys.executable, "-c", _BOOT, "\n".join(paths), module, *arguments]
 

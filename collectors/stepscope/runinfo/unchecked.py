@@ -32,9 +32,13 @@ _SENTENCES = {
     " Step the env outside `jit` and `scan`, or pass their results to `stepscope.stream`.",
     "frame_envs": "Frames were checked in only the first {checked} of the {members} envs of {envs}."
     " Pass `frame_envs={members}` to `watch`, or `--frame-envs {members}` to `stepscope run`.",
+    "large_actions": "The actions of {envs} take more than {checked} bytes each, and were left out."
+    " So they were not checked for NaN, and no episode can be replayed. Watch a wrapper that takes"
+    " smaller ones.",
     "batched": "The {members} envs of {envs} are recorded as one batch, so each env's observations"
     " were not compared for freezes, stale resets or duplicates, except in the frames that were"
-    " checked. Watch a short run with at most 256 envs to check those.",
+    " checked, and their actions were left out. Watch a short run with at most 256 envs to check"
+    " those.",
 }
 _ONLY_PAUSES = "so its stacks were sampled only during pauses, and shares of time are unknown."
 # By the `reason` of a `sampler` event.

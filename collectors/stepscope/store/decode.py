@@ -19,6 +19,8 @@ def decode(
 
     Frames have the measures of their sketches, and only those `to_seal` the sketches too.
     """
+    if table == "tape":
+        return {"word": rows.view("<u8")}
     extra: Columns = {}
     if table == "calls":
         is_call = rows["kind"] != schema.ANCHOR

@@ -86,6 +86,9 @@ _REQUIRED: dict[str, dict[str, Any]] = {
     "function": {"id": int, "name": str, "file": str},
     "env_files": {"files": list},
     "phase_lines": {"name": str, "file": str, "first": int, "last": int},
+    "tape": {"source": int, "recipes": list, "members": list},
+    "action_layout": {"source": int, "number": int, "dtype": str, "shape": list},
+    "bad_action": {"stream": int, "episode": int, "step": int},
     "sampler": {"reason": str},
     "allocations": {
         "end": int,
@@ -100,7 +103,7 @@ _REQUIRED: dict[str, dict[str, Any]] = {
     "reader_memory": {"seconds": _NUMBER, "bytes": int},
     "line": {"text": str, "channel": str},
     "stall": {"pid": int, "since": int, "call": str, "state": str, "stack": str},
-    "segments": {"last": list},
+    "segments": {"last": list, "others": (list, type(...))},
     "libraries": {"pid": int, "paths": list},
     "gpu": {"gpu": int, "uuid": str, "name": str},
     "gpu_status": {"reason": str},

@@ -84,9 +84,13 @@ FIELDS: dict[str, Fields] = {
         " temperature:<f4 power:<f4 gpu:<u2 unused:u1 kind:u1",
         "gpu_processes": "start:<i8 memory:<f8 pid:<u4 gpu:<u2 graphics:u1 kind:u1",
         "stacks": "start:<i8 ticks:<u4 node:<u4 pid:<u4 thread:<u4 interval:<u4 unused:V3 kind:u1",
+        "tape": "payload:V7 kind:u1",
         "stack_nodes": "start:<i8 name:<u8 node:<u4 parent:<u4 line:<i4 unused:V3 kind:u1",
     }.items()
 }
+
+# The first release takes a segment of any other table that the monitor saw for a lost one.
+FIRST_TABLES = "calls", "frames", "episodes", "iterations", "signals", "resources"
 
 # The same rows for `struct.pack_into`, which is several times faster than numpy for one row.
 ROWS = {
@@ -101,6 +105,7 @@ ROWS = {
     "gpus": struct.Struct("<qdddfffHxB"),
     "gpu_processes": struct.Struct("<qdIH?B"),
     "stacks": struct.Struct("<qIIIII3xB"),
+    "tape": struct.Struct("<7sB"),
     "stack_nodes": struct.Struct("<qQIIi3xB"),
 }
 CALL_BYTES = ROWS["calls"].size

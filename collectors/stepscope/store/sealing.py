@@ -53,7 +53,9 @@ def write_sealed(segment: Segment, columns: Columns) -> Segment:
         to_arrow(columns),
         sink,
         compression="zstd",
-        use_dictionary=repetitive if len(columns["time"]) >= _MIN_DICTIONARY_ROWS else False,
+        use_dictionary=repetitive
+        if len(next(iter(columns.values()))) >= _MIN_DICTIONARY_ROWS
+        else False,
         column_encoding=dict.fromkeys(delta, "DELTA_BINARY_PACKED"),
         write_statistics=[name for name in columns if columns[name].ndim == 1],
         store_schema=False,

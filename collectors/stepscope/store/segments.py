@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
-from stepscope.store import schema, sketches
+from stepscope.store import schema, sketches, tape
 from stepscope.store.decode import decode, with_span_times
 from stepscope.store.mapped import HEADER_BYTES, npy_header
 from stepscope.store.schema import Array, Columns
@@ -28,7 +28,7 @@ _MAX_NAMES_PER_READ = 200
 _FINE_CLOCK_TICK_SECONDS = 0.05
 _COARSE_CLOCK_TICK_SECONDS = 2.0
 _MIN_READ_ROWS = 128
-_MAX_KIND = {"calls": schema.ANCHOR, "signals": schema.GC}
+_MAX_KIND = {"calls": schema.ANCHOR, "signals": schema.GC, "tape": tape.MAX_KIND}
 # No run lasts 2^56 ns (over two years): a row further than that from its neighbours is garbage.
 _MAX_RUN_NS = 1 << 56
 
@@ -238,6 +238,8 @@ def _is_plainly_intact(rows: Array, table: str) -> bool:
         return True
     if len(rows["kind"].tobytes().translate(None, _other_kinds(table))) < len(rows):
         return False
+    if table == "tape":  # It has no times.
+        return True
     starts = rows["start"]
     ends = rows["end"] if "end" in (rows.dtype.names or ()) else starts
     earliest, latest = int(starts.min()), int(ends.max())
@@ -246,9 +248,9 @@ def _is_plainly_intact(rows: Array, table: str) -> bool:
 
 
 def _is_plausible(rows: Array) -> Array:
+    if not len(rows) or "start" not in (rows.dtype.names or ()):
+        return np.ones(len(rows), bool)
     starts = rows["start"]
-    if not len(rows):
-        return np.ones(0, bool)
     middle = int(np.sort(starts[:: max(1, len(rows) // 64)])[min(len(rows), 64) // 2])
     middle = min(max(middle, 0), 1 << 62)
     plausible: Array = (starts > max(0, middle - _MAX_RUN_NS)) & (starts < middle + _MAX_RUN_NS)

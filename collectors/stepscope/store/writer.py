@@ -55,6 +55,16 @@ class SegmentWriter:
         if not self.mapped:
             self.publish(offset, self.row_bytes)
 
+    def extend(self, rows: bytes) -> None:
+        """Appends rows that are already packed."""
+        offset, size = self.offset, len(rows)
+        if offset + size > self.limit:
+            offset = self.reserve(size // self.row_bytes)
+        self.buffer[offset : offset + size] = rows
+        self.offset = offset + size
+        if not self.mapped:
+            self.publish(offset, size)
+
     def reserve(self, count: int = 1) -> int:
         """Makes room for `count` rows in one segment, and returns the offset of the first."""
         needed = count * self.row_bytes

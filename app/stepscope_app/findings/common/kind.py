@@ -38,6 +38,7 @@ class Kind:
     is_about_frames: bool = False  # It is drawn over the frames' lane, and has a first bad frame.
     halts: bool = False  # The process stands still or ends there.
     reads_store: bool = False  # It looks beyond the run, so its findings are not cached on disk.
+    noun: str = ""  # what a replay calls it, such as "the NaN"
     colour: str | None = None  # in the episode map; None leaves it out
     controls: Controls | None = None  # None if it has no onset
 

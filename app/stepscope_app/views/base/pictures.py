@@ -18,13 +18,23 @@ MAX_PNG_BYTES = 30_000
 
 def data_uri(frame: Array, max_side_pixels: int = MAX_SIDE_PIXELS) -> str | None:
     """Returns a frame's thumbnail as a data URI, or None if the array is not an image."""
-    layout = ImageLayout.of(frame)
-    if layout is None:
+    if ImageLayout.of(frame) is None:
         return None
+    image = as_image(frame)
+    image.thumbnail((max_side_pixels, max_side_pixels))
+    return image_uri(image)
+
+
+def as_image(frame: Array) -> Image.Image:
+    """Returns the last picture in an array that is an image."""
+    layout = ImageLayout.of(frame)
+    assert layout is not None
     pixels = layout.as_planes(frame)[-1]
     pixels = pixels[..., :3] if layout.channels in (3, 4) else pixels.max(axis=-1)
-    image = Image.fromarray(np.ascontiguousarray(_as_bytes(pixels)))
-    image.thumbnail((max_side_pixels, max_side_pixels))
+    return Image.fromarray(np.ascontiguousarray(_as_bytes(pixels)))
+
+
+def image_uri(image: Image.Image) -> str:
     content, kind = io.BytesIO(), "png"
     image.save(content, kind)
     if content.tell() > MAX_PNG_BYTES:

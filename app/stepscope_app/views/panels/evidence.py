@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import operator
+import shlex
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,10 +12,12 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from stepscope import words
+from stepscope.remote import locations
 from stepscope.runinfo.processes import Process
 from stepscope.runinfo.stack_text import short_path
 from stepscope.runinfo.streams import Stream
 from stepscope.store.clocks import ROUNDING_SECONDS
+from stepscope_app.data import tapes
 from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common.model import Finding, occurrence_table
@@ -104,6 +107,9 @@ def gather_evidence(
         tag("p.soft", note) if note and data.has(Has.STEPS) else None,
         _code(finding) if finding and finding.code and not finding.evidence.get("stack") else None,
         tag("p", tag("b", "What to do. "), markup.with_code(advice)) if advice else None,
+        _replay_command(data, stream, numbers["Episode"])
+        if stream and "Episode" in numbers
+        else None,
     )
     return Evidence(
         filmstrip(data, stream, moment, finding, findings, key, film_frames) if stream else None,
@@ -111,6 +117,16 @@ def gather_evidence(
         _stack(finding, process, moment) if finding else None,
         _lines_around(data, moment),
     )
+
+
+def _replay_command(data: RunData, stream: Stream, episode: str) -> Html | None:
+    if stream.source not in tapes.tape_events(data):
+        return None
+    command = ["stepscope", "replay", data.record.path.name, "--episode", episode.replace(",", "")]
+    command += [f"--stream={stream.name}"] * (len(visible_streams(data)) > 1)
+    if (store := locations.store_of(data.record.path)) != locations.location():
+        command += ["--store", locations.display_name(store)]
+    return tag("p.soft", "Replay: ", tag("code", shlex.join(command), style="user-select:all"))
 
 
 def _code(finding: Finding) -> Html:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import textwrap
+
 import numpy as np
 
 from stepscope import words
@@ -10,11 +12,13 @@ from stepscope.runinfo.streams import Stream
 from stepscope.store import schema
 from stepscope.store.clocks import ROUNDING_SECONDS
 from stepscope.store.decode import batch_stream
-from stepscope_app.data import digests, imported, places, returns
+from stepscope_app.data import digests, imported, places, returns, tapes
 from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import clip_names
 from stepscope_app.views.base import markup
+
+MAX_ACTION_CHARS = 48
 
 
 def moment_numbers(
@@ -52,6 +56,9 @@ def _stream_numbers(data: RunData, stream: Stream, moment: float) -> dict[str, s
         if clip := clip_names.names(data).get((stream.id, call["episode"])):
             numbers["Clip"] = clip
         numbers["After step" if is_past else "Step"] = f"{call['step']:,}"
+        if (action := tapes.action_at(data, stream, call["time"])) is not tapes.UNKNOWN:
+            with np.printoptions(precision=2, threshold=6, edgeitems=2):
+                numbers["Action"] = textwrap.shorten(str(action), MAX_ACTION_CHARS, placeholder="…")
         if not call["flags"] & schema.NO_REWARD:
             numbers["Reward"] = words.number(call["reward"])
         if call["terminated"] or call["truncated"]:

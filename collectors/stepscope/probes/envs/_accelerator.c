@@ -71,7 +71,7 @@ typedef struct {
 enum { C_CONTIGUOUS = 1 };
 
 enum {
-    CALLBACKS, STATE, WRITER, TRACK, IMAGE, RETENTION, VECTOR, /* classes with slots */
+    CALLBACKS, STATE, WRITER, TRACK, IMAGE, RETENTION, VECTOR, TAPE, /* classes with slots */
     INDICES, INTEGER, TOBYTES, HASH, BOOL, INT64, FLOAT32, FLOAT64, BOUND
 };
 static PyObject *bound[BOUND], *step_name;
@@ -88,7 +88,9 @@ static __thread int64_t start_in_flight;
     X(IMAGE, repeats) X(IMAGE, shape) X(RETENTION, before) X(RETENTION, last)                    \
     X(RETENTION, max_level) X(RETENTION, min_level) X(RETENTION, next_check)                     \
     X(IMAGE, _earlier) X(IMAGE, _is_lively) X(IMAGE, _next_step) X(STATE, limits)                \
-    X(VECTOR, batch_limits)                                                                      \
+    X(VECTOR, batch_limits) X(STATE, tape) X(TAPE, action_dtype) X(TAPE, action_head)            \
+    X(TAPE, action_shape) X(TAPE, action_writer) X(TAPE, has_members) X(TAPE, action_bytes)      \
+    X(TAPE, action_float_bytes)                                                                  \
     X(RETENTION, repeats_to_report) X(STATE, array_dtype) X(STATE, array_shape)                  \
     X(STATE, vector) X(VECTOR, after_reset) X(VECTOR, awaits_reset) X(VECTOR, batch_dtype)       \
     X(VECTOR, batch_shape) X(VECTOR, batches) X(VECTOR, call_writer) X(VECTOR, episode_writer)   \
@@ -419,6 +421,8 @@ static void report_failure(PyObject *callbacks, int64_t start) {
     }
 }
 
+#include "_tape.h"
+
 static PyObject *take_step(PyObject *callbacks, PyObject *const *args, Py_ssize_t count,
                            PyObject *names) {
     if (count + (names ? PyTuple_Size(names) : 0) != 1 ||
@@ -426,8 +430,9 @@ static PyObject *take_step(PyObject *callbacks, PyObject *const *args, Py_ssize_
         return PyErr_Format(PyExc_TypeError, "step() takes one argument, 'action'");
     PyObject *state = SLOT(callbacks, state);
     Step step = {.action = args[0]};
-    CallRow *call = &step.call, *row = next_row(SLOT(state, writer), sizeof *row);
+    CallRow *call = &step.call, *row = begin_step(state, step.action);
     if (row == NULL) {
+        if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return NULL; /* Ctrl-C */
         PyErr_Clear();
         return PyObject_CallFunctionObjArgs(SLOT(callbacks, slow_step), step.action, NULL);
     }

@@ -1,4 +1,4 @@
-/* Part of _accelerator.c: `_Dispatch` and `_Thread` of integrations/env_hooks.py, through which
+/* Part of _accelerator.c: `_Dispatch` and `_Thread` of hooks.py, through which
  * each call of an env's layers passes under `stepscope run`. It needs no `bind`, and so no numpy.
  */
 PyAPI_FUNC(PyObject *) PyMethod_New(PyObject *, PyObject *); /* not in the limited headers */

@@ -350,8 +350,9 @@ static PyObject *take_vector_step(PyObject *callbacks, PyObject *args, PyObject 
         return PyObject_Call(SLOT(callbacks, slow_step), args, keywords);
     PyObject *actions = PyTuple_GetItem(args, 0);
     int64_t outer_start = start_in_flight;
-    CallRow *row = next_row(writer, sizeof *row);
-    if (!row) return PyErr_Occurred() ? NULL : PyObject_Call(SLOT(callbacks, slow_step), args, NULL);
+    CallRow *row = begin_step(state, actions);
+    if (!row)
+        return PyErr_Occurred() ? NULL : PyObject_Call(SLOT(callbacks, slow_step), args, NULL);
     int64_t start = start_in_flight = row->start = now();
     PyObject *result = PyObject_CallMethodObjArgs(SLOT(callbacks, env), step_name, actions, NULL);
     int64_t end = now();

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from stepscope import system
+from stepscope.probes.envs.tape import Tape
 from stepscope.probes.observations import arrays
 from stepscope.probes.observations.arrays import hash_of
 from stepscope.probes.observations.frame_retention import FrameRetention
@@ -32,6 +33,7 @@ class State:
         "limits",
         "size",
         "stride",
+        "tape",
         "track",
         "vector",
         "writer",
@@ -39,6 +41,7 @@ class State:
 
     def __init__(self) -> None:
         self.writer: SegmentWriter | None = None  # while the next step may take this path
+        self.tape: Tape | None = None
         self.track: Track | None = None
         self.image: ImageTrack | None = None
         self.array_shape: tuple[int, ...] | None = None
@@ -101,7 +104,9 @@ def load() -> ModuleType | None:
         module = importlib.import_module("stepscope.probes.envs._accelerator")
         owners = Callbacks, State, SegmentWriter, Track, ImageTrack, FrameRetention, VectorState
         dtypes = map(np.dtype, ["?", "i8", "f4", "f8"])
-        layouts = module.bind(*owners, indices, np.integer, np.ndarray.tobytes, hash_of, *dtypes)
+        layouts = module.bind(
+            *owners, Tape, indices, np.integer, np.ndarray.tobytes, hash_of, *dtypes
+        )
     except ImportError:
         return None
     rows = (schema.ROWS[table].size for table in ("calls", "frames", "episodes"))

@@ -42,6 +42,7 @@ def methods(probe: SingleProbe) -> dict[str, Method]:
     env = probe.env
     calls = _CLOSED  # the writer, while the next call may take this path
     track: Any = None
+    tape: Any = None
     words: Any = None
     buffer: Any = None
     size = 0  # of the observation in bytes, if it is one small array of numbers
@@ -58,6 +59,8 @@ def methods(probe: SingleProbe) -> dict[str, Method]:
         offset = writer.offset
         if offset >= writer.limit:
             return callbacks.slow_step(action)
+        if tape is not None:
+            tape.step(action)
         # The start goes to disk first: that is how a hang or a death is placed in this call.
         # `probe._enclosing_fast_call` finds it by the names of this variable and this module.
         start = words[offset >> 3] = now()
@@ -124,6 +127,8 @@ def methods(probe: SingleProbe) -> dict[str, Method]:
             pass
         except BaseException:
             track.source.cancel()
+            if tape is not None:
+                tape.unpin()
             raise
         return record_unusual(STEP, result, start, end)
 
@@ -140,6 +145,8 @@ def methods(probe: SingleProbe) -> dict[str, Method]:
         if offset >= writer.limit or not size:
             return slow_reset(*args, **kwargs)
         ended = _CLOSED
+        if tape is not None:
+            tape.reset(args, kwargs)
         buffer[offset + _KIND_BYTE] = _RESET_IN_FLIGHT
         start = words[offset >> 3] = now()
         try:
@@ -196,7 +203,9 @@ def methods(probe: SingleProbe) -> dict[str, Method]:
 
     def reopen() -> None:
         nonlocal calls, ended, track, words, buffer, size, shape, dtype, exponents, image, bounds
+        nonlocal tape
         track = probe.track
+        tape = state.tape = probe.tape
         writer, part = track.source.calls, track.observation
         if probe.slow_steps_left or track.flags & _FAULTS:
             return

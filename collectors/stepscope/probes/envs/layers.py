@@ -12,6 +12,10 @@ _MAX_DEPTH = 100
 listeners: dict[int, Callable[[str, Any], None]] = {}
 
 
+def ignore(method: str, result: Any) -> None:
+    """The listener of an env whose calls must only be routed."""
+
+
 def is_watched(env: Any) -> bool:
     return own(env, "_stepscope_probe") is not None
 

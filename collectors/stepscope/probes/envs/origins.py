@@ -23,6 +23,7 @@ from stepscope.system import now
 _PLAIN_WRAPPERS = ("OrderEnforcing", "PassiveEnvChecker", "TimeLimit")
 # Nor do these, so a fault that is seen through them alone is the env's, with no need to look.
 _MONITORS = ("RecordEpisodeStatistics", "Monitor", "VecMonitor")
+TRANSPARENT = *_PLAIN_WRAPPERS, *_MONITORS
 # A wrapper may write into what the env returned. This many values are copied, to tell.
 SAMPLED_VALUES = 1024
 SAMPLED_VALUES_OF_LARGE = 64
@@ -114,28 +115,34 @@ def _is_not_finite(leaf: _Leaf) -> bool:
     return bool(arrays.non_finite_flags(values) & (schema.HAS_NAN | schema.HAS_INF))
 
 
-def _innermost_envs(env: Any, is_vector: bool) -> Iterator[tuple[Any, list[str]]]:
-    """Yields each stream's innermost env, with the names of the program's wrappers around it."""
+def innermost_envs(
+    env: Any, is_vector: bool, ignored: tuple[str, ...] = _PLAIN_WRAPPERS
+) -> Iterator[tuple[Any, list[Any]]]:
+    """Yields each stream's innermost env, with the program's wrappers around it."""
     around = layers.chain(env)
     chains = [[*around[:-1], *layers.chain(member)] for member in layers.members(env)]
     for *outer, innermost in chains or ([] if is_vector else [around]):
-        names = [one.__class__.__name__ for one in outer if not layers.is_stand_in(one)]
-        yield innermost, [name for name in names if name not in _PLAIN_WRAPPERS]
+        unwrapped = layers.own(innermost, "unwrapped")  # It may hold its env by any name.
+        if hasattr(type(unwrapped), "step") and unwrapped is not innermost:
+            outer, innermost = [*outer, innermost], unwrapped
+        wrappers = (one for one in outer if not layers.is_stand_in(one))
+        yield innermost, [one for one in wrappers if one.__class__.__name__ not in ignored]
 
 
 def needs_inner_results(env: Any) -> bool:
     """Whether a wrapper may change an observation, so that `trace` will listen to the envs."""
-    return any(name not in _MONITORS for _, names in _innermost_envs(env, False) for name in names)
+    return any(wrappers for _, wrappers in innermost_envs(env, False, TRANSPARENT))
 
 
 def trace(source: Source, env: Any) -> None:
     """Has each fault of the source's observations compared with its innermost envs."""
     inner: dict[int, InnerEnv] = {}
-    found = _innermost_envs(env, source.members is not None)
+    found = innermost_envs(env, source.members is not None)
     for member, (innermost, wrappers) in enumerate(found):
         if wrappers:
-            inner[member] = InnerEnv(wrappers)
-        is_taken = id(innermost) in layers.listeners  # by the stream that trains on it
+            inner[member] = InnerEnv([one.__class__.__name__ for one in wrappers])
+        # by the stream that trains on it
+        is_taken = layers.listeners.get(id(innermost), layers.ignore) is not layers.ignore
         if wrappers and not (inner[member].is_only_monitored or is_taken):
             with contextlib.suppress(TypeError):  # a class with `__slots__`
                 forget = weakref.finalize(innermost, layers.listeners.pop, id(innermost), None)

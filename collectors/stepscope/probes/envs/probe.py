@@ -13,6 +13,7 @@ from typing import Any
 from stepscope import settings
 from stepscope.probes.envs import accelerator, env_kinds, layers, origins
 from stepscope.probes.envs.anomalies import AnomalyGuard
+from stepscope.probes.envs.tape import Tape
 from stepscope.probes.observations.bounds import declared_bounds
 from stepscope.probes.observations.source import Options, Source
 from stepscope.probes.observations.track import Track
@@ -40,6 +41,7 @@ class Probe:
     def __init__(self, env: Any, options: Options) -> None:
         self.env = env
         self.source: Source | None = None
+        self.tape: Tape | None = None
         self.outer: Source | None = None  # of another watch, around this one
         self.rows_per_call = 1
         self.pending_start = 0  # of the call that was left in flight
@@ -83,6 +85,10 @@ class Probe:
     def main_track(self) -> Track:
         """Returns the stream that gets the calls of the whole env, such as `render`."""
         raise NotImplementedError
+
+    def positions(self) -> Callable[[int], tuple[int, int]] | None:
+        """Returns what gives a member's episode and step; None if its actions are not recorded."""
+        return None
 
     def record_reset(self, result: Any, start: int, end: int) -> None:
         raise NotImplementedError
@@ -128,7 +134,10 @@ class Probe:
         try:
             if outer is not None or self.outer is not None or not (source and source.is_open):
                 source = self._source_for_call(outer)
-            start = 0 if source is None else start or source.begin(kind, self.rows_per_call)
+            if source is not None and not start:
+                start = source.begin(kind, self.rows_per_call)
+                if self.tape is not None and kind <= schema.STEP:
+                    self.tape.call(kind, start, args, kwargs)
         except Exception as error:
             session.disable(error)
             source = None
@@ -163,6 +172,8 @@ class Probe:
                 session.disable(error)
             except BaseException:
                 source.cancel()
+                if self.tape is not None:
+                    self.tape.unpin()
                 raise
             if self.guard is not None:
                 self.guard.react()
@@ -185,6 +196,8 @@ class Probe:
         if source is None or not source.is_open:
             return
         with session.suppress_errors():
+            if self.tape is not None:
+                self.tape.unpin()
             self._record_other(None, start, now())
             if isinstance(error, Exception):
                 track = self.main_track()
@@ -237,6 +250,9 @@ class Probe:
         weakref.finalize(self, source.close).atexit = False
         if settings.WATCH_OPTIONS in os.environ:  # Only the launcher's hooks see inner envs.
             origins.trace(source, self.env)
+        position = self.positions()
+        is_taped = settings.flag(settings.ACTIONS, default=True)
+        self.tape = Tape(source, self.env, position) if position and is_taped else None
         _cover_whole(self._replaced, source)
         self._replaced = []
         return source

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Mapping
+import weakref
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,10 @@ class SingleProbe(Probe):
 
     def main_track(self) -> Track:
         return self.track
+
+    def positions(self) -> Callable[[int], tuple[int, int]]:
+        track = weakref.ref(self.track)
+        return lambda member: (one.episode, one.step) if (one := track()) else (0, 0)
 
     def record_reset(self, result: Any, start: int, end: int) -> None:
         self.write_reset(env_kinds.observation_of_reset(self.env, result), start, end)

@@ -67,6 +67,12 @@ class VectorProbe(Probe):
     def main_track(self) -> Track:
         return self._rows.track(0)
 
+    def positions(self) -> Callable[[int], tuple[int, int]] | None:
+        episodes, steps = self._rows.state.episodes, self._rows.state.steps
+        if self._is_batched or env_kinds.is_pool(self.env):
+            return None
+        return lambda member: (episodes.item(member), steps.item(member))
+
     def reset(self, *args: Any, **kwargs: Any) -> Any:
         self._save_selection(kwargs)
         self._write_arrived()
@@ -134,7 +140,7 @@ class VectorProbe(Probe):
 
     def _record_natively(self, result: Any, start: int, end: int) -> bool:
         """Has the C write a step that was timed here, and returns whether it did."""
-        source = self._rows.source
+        source, self._fast.tape = self._rows.source, self.tape
         self._fast.writer = None if self.outer or source.recorder.allocations else source.calls
         native = self._native
         return native is not None and native.record_vector_step(

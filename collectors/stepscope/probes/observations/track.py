@@ -38,9 +38,9 @@ class Track:
     """The state of one stream: a single env, one env of a vector env, or one agent."""
 
     __slots__ = (
-        "_retentions", "_unchecked_keys", "enclosing", "episode", "faulty_keys", "flags", "images",
-        "member", "numbers_left", "observation", "parts_left", "rendered", "source", "start",
-        "step",
+        "__weakref__", "_retentions", "_unchecked_keys", "enclosing", "episode", "faulty_keys",
+        "flags", "images", "member", "numbers_left", "observation", "parts_left", "rendered",
+        "source", "start", "step",
     )  # fmt: skip
 
     def __init__(self, source: Source, member: int = 0) -> None:

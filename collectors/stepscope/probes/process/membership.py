@@ -19,7 +19,7 @@ from stepscope.store.layout import Json, PathLike
 
 _INHERITED_SETTINGS = (
     settings.EVIDENCE_MB, settings.STALL_SECONDS, settings.STALL_SIGNAL, settings.WATCH_OPTIONS,
-    settings.MAX_MB, settings.STACKS, settings.TRACE_MEMORY,
+    settings.MAX_MB, settings.STACKS, settings.TRACE_MEMORY, settings.ACTIONS,
 )  # fmt: skip
 _replaced: dict[str, tuple[str | None, str]] = {}  # variable: its earlier value, and ours
 

@@ -19,7 +19,7 @@ from stepscope_app.findings.detectors.observations import baselines, span_tables
 
 KIND = Kind(
     "blank_frames", "Blank frames", rank=60, spoils_episode=True, is_about_frames=True,
-    colour=VERMILION, controls=Controls(episodes=True),
+    colour=VERMILION, controls=Controls(episodes=True), noun="the blank picture",
 )  # fmt: skip
 ADVICE = (
     "Look at the frames on both sides of the onset. Black frames from an offscreen renderer mostly"

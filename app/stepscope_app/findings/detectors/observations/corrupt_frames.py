@@ -24,7 +24,7 @@ from stepscope_app.findings.detectors.observations.blank_frames import blank_spa
 
 KIND = Kind(
     "corrupt_frames", "Corrupt frames", rank=80, spoils_episode=True, is_about_frames=True,
-    colour=PINK, controls=Controls(episodes=True),
+    colour=PINK, controls=Controls(episodes=True), noun="the damaged picture",
 )  # fmt: skip
 # The recorder sees damage begin, on whole frames. Sketches show the first three at any time.
 NOISE, STRIDE, HALF_DRAWN = 0, schema.SHEARED, schema.UNDRAWN_PART

@@ -22,7 +22,7 @@ from stepscope_app.findings.detectors.observations.blank_frames import blank_spa
 
 KIND = Kind(
     "frozen_frames", "Frozen frames", rank=70, spoils_episode=True, is_about_frames=True,
-    colour=BLUE, controls=Controls(episodes=True),
+    colour=BLUE, controls=Controls(episodes=True), noun="the frozen picture",
 )  # fmt: skip
 ADVICE = (
     "The env goes on while its picture does not. Look for a renderer that lost its scene or ran"

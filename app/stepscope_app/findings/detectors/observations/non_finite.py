@@ -1,4 +1,4 @@
-"""NaN or infinity in an observation, a reward or a logged value."""
+"""NaN or infinity in an observation, an action, a reward or a logged value."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from stepscope_app.findings.common.model import ERROR, INFO, WARNING, Finding
 
 KIND = Kind(
     "non_finite", "Not finite", rank=90, spoils_episode=True,
-    colour=YELLOW, controls=Controls(episodes=True),
+    colour=YELLOW, controls=Controls(episodes=True), noun="the NaN or infinity",
 )  # fmt: skip
 ADVICE = "Later ones follow from the first. Look at the actions and the physics just before it."
 DEPTH_ADVICE = (
@@ -31,6 +31,10 @@ DEPTH_ADVICE = (
 METRIC_ADVICE = (
     "If observations and rewards were finite until then, look at the learning rate and the"
     " gradients."
+)
+ACTION_ADVICE = (
+    "If the observation before it was finite, the policy has diverged: look at its loss, its"
+    " learning rate and the scale of its inputs."
 )
 MEAN_ADVICE = "This is harmless if it is a mean over no episodes."
 MAX_METRIC_OCCURRENCES = 100
@@ -49,8 +53,25 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
     yield from _observations(data, nan, infinity)
     if len(reward):
         yield _finding(data, reward, ERROR, "The reward is not finite", "reward")
+    yield from _actions(data)
     yield from _episode_rewards(data)
     yield from _logged_values(data, limits)
+
+
+def _actions(data: RunData) -> Iterator[Finding]:
+    """Finds the first action of each episode that is not finite."""
+    events = data.record.events("bad_action")
+    streams = (data.record.streams.get(one["stream"]) for one in events)
+    rows = pd.DataFrame(
+        (one["stream"], one["episode"], one["step"], one["step"], one["time"], one["time"])
+        for one, stream in zip(events, streams, strict=True)
+        if stream is not None and not stream.is_hidden
+    )
+    if len(rows):
+        rows.columns = ["stream", "episode", "first_step", "last_step", "start", "end"]
+        summary = f"The action is not finite {phrases.episode_share(data, rows)}."
+        occurrences = locate.of_streams(data, rows, "action")
+        yield KIND.finding(ERROR, summary, ACTION_ADVICE, occurrences, subject="action")
 
 
 @needs(Has.ITERATIONS)

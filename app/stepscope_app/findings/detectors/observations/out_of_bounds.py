@@ -20,7 +20,7 @@ from stepscope_app.findings.detectors.observations import span_tables
 
 KIND = Kind(
     "out_of_bounds", "Out of bounds", rank=92, spoils_episode=True, colour=YELLOW,
-    controls=Controls(episodes=True),
+    controls=Controls(episodes=True), noun="the value out of bounds",
 )  # fmt: skip
 ADVICE = (
     "If the simulation diverges, look at the actions and the time step just before. If the values"

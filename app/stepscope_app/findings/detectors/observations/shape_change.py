@@ -17,7 +17,7 @@ from stepscope_app.findings.common.model import ERROR, INFO, Finding
 
 KIND = Kind(
     "shape_change", "Shape change", rank=100, spoils_episode=True, is_about_frames=True,
-    colour=YELLOW, controls=Controls(),
+    colour=YELLOW, controls=Controls(), noun="the change of shape",
 )  # fmt: skip
 ADVICE = (
     "Simulators return an empty or odd frame when a request fails. Check it where it enters the"

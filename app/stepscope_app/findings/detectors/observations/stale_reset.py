@@ -16,7 +16,7 @@ from stepscope_app.findings.detectors.observations import span_tables
 
 KIND = Kind(
     "stale_reset", "Stale reset", rank=110, spoils_episode=True, is_about_frames=True,
-    colour=YELLOW, controls=Controls(episodes=True),
+    colour=YELLOW, controls=Controls(episodes=True), noun="the stale reset",
 )  # fmt: skip
 ADVICE = (
     "The sensors are read before the simulator has drawn the new state. Render or step the"

@@ -1,4 +1,4 @@
-"""Hooks the methods of env classes, so that the outermost call of each thread is recorded.
+"""Hooks the methods of env classes, to record the outermost call of a thread, or an inner one.
 
 The program keeps its own objects: no env is replaced or given an attribute, so types, copies
 and pickles are as they would be unrecorded.
@@ -18,7 +18,7 @@ from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Protocol
 
 from stepscope import system
-from stepscope.probes.envs.layers import listeners
+from stepscope.probes.envs.layers import ignore, listeners
 from stepscope.probes.process import session
 
 METHODS = (
@@ -55,6 +55,9 @@ class _Dispatch:
         return self.route(env, args, kwargs)
 
 
+# Takes a method's name, what makes the call, and its arguments. It returns the call's result.
+Tap = Callable[[str, Callable[[], Any], tuple[Any, ...], dict[str, Any]], Any]
+_taps: dict[int, tuple[Tap, ...]] = {}  # by the id of the env
 followers: dict[int, Follower] = {}  # by the id of the env, which may be unhashable
 make_follower: Callable[[Any], Follower | None] | None = None  # set by `autowatch.install`
 # By the id of an env and a hook: the probe's method, and the dict that holds the env's meanwhile.
@@ -81,7 +84,13 @@ class Hook(_Dispatch):
         self.is_needed = False  # The program itself calls it on some env.
 
     def route(self, env: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Takes a call to the env's follower, or if it is an inner one, to the method."""
+        """Takes a call through the env's taps, and on to its follower or its method."""
+        call: Callable[[], Any] = functools.partial(self._call, env, args, kwargs)
+        for one in _taps.get(id(env), ()):
+            call = functools.partial(one, self.name, call, args, kwargs)
+        return call()
+
+    def _call(self, env: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not thread.is_in_call:
             follower = followers.get(id(env)) or self._begin_to_follow(env)
             if follower is not None:
@@ -118,6 +127,29 @@ class _Rehook:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return getattr, (self._base, _REHOOK, operator.itemgetter(0))
+
+
+def tap(env: Any, methods: tuple[str, ...], around: Tap) -> bool:
+    """Has some calls of an inner env pass through `around`. Returns whether they can be."""
+    try:
+        weakref.finalize(env, untap, id(env), around).atexit = False
+    except TypeError:  # a class with `__slots__`
+        return False
+    reset = _found(type(env), "reset")
+    hook_class(type(env), reset.base if isinstance(reset, Hook) else object, methods)
+    if "step" in methods:
+        keep_step(type(env))
+    _taps[id(env)] = (*_taps.get(id(env), ()), around)
+    listeners.setdefault(id(env), ignore)  # Only the calls of envs with a listener are routed.
+    return all(isinstance(_found(type(env), name), Hook) for name in methods)
+
+
+def untap(key: int, around: Tap) -> None:
+    others = tuple(one for one in _taps.pop(key, ()) if one != around)
+    if others:
+        _taps[key] = others
+    elif listeners.get(key) is ignore:
+        del listeners[key]
 
 
 def hook_family(base: Any, more_methods: tuple[str, ...] = ()) -> None:

@@ -1,0 +1,1 @@
+"""Plays a recorded episode again in a child process, and compares it with the recording."""

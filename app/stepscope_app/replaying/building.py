@@ -1,0 +1,95 @@
+"""Builds an env from a run's recipe. The run is data, so it cannot choose what code runs."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.metadata
+import re
+from typing import Any
+
+from stepscope.store.tape import from_plain
+from stepscope_app.replaying.script import UnavailableError
+
+PASS_ENV = "Pass `--env MODULE:FUNCTION`, or `make_env`, to build it with your own code"
+# These write files, open windows, or reset by themselves.
+_UNWANTED_WRAPPERS = re.compile("Record|Human|Autoreset|RenderCollection")
+# Text that may name a module, a file or a host.
+_REFERENCE = re.compile(r"[:/\\]|\w\.[A-Za-z]")
+
+
+def build(
+    recipe: dict[str, Any], registered: Any, with_wrappers: bool, renders: bool
+) -> tuple[Any, list[str]]:
+    """Returns the env, and the names of the wrappers that it lacks.
+
+    `registered` is the spec of the recipe's id in the calling process, if it has one.
+    """
+    if not isinstance(recipe.get("id"), str):
+        raise UnavailableError(f"its env was not made from a registered id. {PASS_ENV}")
+    try:
+        import gymnasium
+    except ModuleNotFoundError:
+        raise UnavailableError("Gymnasium is not installed. Run `pip install gymnasium`") from None
+    if registered is None and recipe["id"] not in gymnasium.registry:
+        _import_env_package(str(recipe.get("package")))
+    spec = registered or gymnasium.registry.get(recipe["id"])
+    if spec is None:
+        raise UnavailableError(
+            f"the id {recipe['id']!r} is not registered here. Install its package. Or: {PASS_ENV}"
+        )
+    kwargs = _env_arguments(recipe, spec.kwargs)
+    env = gymnasium.make(spec, disable_env_checker=True, **kwargs)
+    if (
+        renders
+        and env.render_mode != "rgb_array"
+        and "rgb_array" in env.metadata.get("render_modes", ())
+    ):
+        env.close()
+        env = gymnasium.make(
+            spec, disable_env_checker=True, **{**kwargs, "render_mode": "rgb_array"}
+        )
+    lacking = []
+    for wrapper in recipe["wrappers"] if with_wrappers else ():
+        name = str(wrapper["name"])
+        is_wanted = name in gymnasium.wrappers.__all__ and not _UNWANTED_WRAPPERS.search(name)
+        kind: Any = getattr(gymnasium.wrappers, name) if is_wanted else None
+        if callable(kind) and wrapper["kwargs"] is not None:
+            env = kind(env, **from_plain(wrapper["kwargs"]))
+        else:
+            lacking.append(name)
+    return env, lacking
+
+
+def _env_arguments(recipe: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    if recipe["kwargs"] is None:
+        raise UnavailableError(f"its env was given arguments that cannot be stored. {PASS_ENV}")
+    given = from_plain(recipe["kwargs"])
+    of_vector = "num_envs", "vectorization_mode", "vector_kwargs", "wrappers"
+    kwargs = {
+        name: value
+        for name, value in given.items()
+        if not ("vectorization_mode" in given and name in of_vector)
+    }
+    for name, value in kwargs.items():
+        if repr(value) != repr(defaults.get(name)) and any(map(_REFERENCE.search, _texts(value))):
+            raise UnavailableError(f"its env's argument {name} may name a file or code. {PASS_ENV}")
+    mode = kwargs.get("render_mode")
+    return {**kwargs, "render_mode": "rgb_array"} if mode in ("human", "rgb_array_list") else kwargs
+
+
+def _texts(value: object) -> list[str]:
+    if isinstance(value, dict):
+        value = list(value.items())
+    if isinstance(value, list | tuple):
+        return [text for item in value for text in _texts(item)]
+    return [value] if isinstance(value, str) else []
+
+
+def _import_env_package(name: str) -> None:
+    """Imports a package so that it registers its ids, if it is installed and made for Gymnasium."""
+    for distribution in importlib.metadata.packages_distributions().get(name, ()):
+        if any(
+            one.lower().startswith("gymnasium")
+            for one in importlib.metadata.requires(distribution) or ()
+        ):
+            importlib.import_module(name)

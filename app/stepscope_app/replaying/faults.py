@@ -1,0 +1,44 @@
+"""The fault that the diagnosis has found in an episode, for a replay to look for."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import pandas as pd
+
+from stepscope.runinfo.streams import Stream
+from stepscope_app.data.run_data import RunData
+from stepscope_app.findings.common.model import is_fault, occurrence_table
+from stepscope_app.findings.detectors import KINDS
+from stepscope_app.findings.diagnosis import diagnose
+
+
+class Fault(NamedTuple):
+    """One occurrence of a finding within an episode."""
+
+    kind: str
+    first_step: int
+    last_step: int
+    key: str | None
+
+    @property
+    def halts(self) -> bool:
+        return KINDS[self.kind].halts
+
+    @property
+    def noun(self) -> str:
+        return KINDS[self.kind].noun or f"the {'kill' if self.kind == 'killed' else self.kind}"
+
+
+def faults_in(data: RunData, stream: Stream, episode: int) -> list[Fault]:
+    """Returns the faults in the episode's data, and what stopped it, in order of step."""
+    found = []
+    for finding in filter(is_fault, diagnose(data).findings):
+        kind = KINDS[finding.kind]
+        table = occurrence_table(finding).dropna(subset=["stream_id", "episode", "first_step"])
+        own = table[(table["stream_id"] == stream.id) & (table["episode"] == episode)]
+        is_of_the_env = (kind.spoils_episode or kind.halts) and "logged" not in finding.evidence
+        for one in own.itertuples() if is_of_the_env else ():
+            last = one.first_step if pd.isna(one.last_step) else one.last_step
+            found.append(Fault(kind.name, int(one.first_step), int(last), one.key))
+    return sorted(found, key=lambda fault: (fault.first_step, fault.key != "action"))

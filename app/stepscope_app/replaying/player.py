@@ -1,0 +1,163 @@
+"""The child process of a replay: it builds the env, makes the calls, and reports each result."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import pkgutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from stepscope.errors import describe
+from stepscope.probes.envs import env_kinds, layers, recipes
+from stepscope.probes.observations import arrays
+from stepscope.probes.observations.image_layout import ImageLayout
+from stepscope.probes.observations.source import Options, Source
+from stepscope.probes.observations.track import Track
+from stepscope.probes.process.recorder import WORKER, Recorder
+from stepscope.rules import MIN_PICTURE_PIXELS
+from stepscope.store import schema
+from stepscope.store.layout import Host
+from stepscope.store.schema import Array
+from stepscope_app.replaying.building import build
+from stepscope_app.replaying.script import RENDER, RESET, Call, UnavailableError
+
+JOB_FILE, RESULTS_FILE = "job.pickle", "results.pickle"
+
+
+class Job(NamedTuple):
+    calls: list[Call]
+    recipe: dict[str, Any]
+    maker: bytes | str | None  # the user's function, pickled or as MODULE:FUNCTION
+    registered: bytes | None  # the pickled spec of the id, in the calling process
+    is_inner: bool = False
+    wants_frames: bool = False
+
+
+class Built(NamedTuple):
+    """The first thing that the child reports."""
+
+    lacking_wrappers: list[str]
+    refusal: str = ""
+
+
+class Result(NamedTuple):
+    """What one call gave."""
+
+    hashes: tuple[int, ...] = ()  # any of which may be the recorded one
+    reward: float | None = None
+    faults: tuple[str, ...] = ()  # kinds of finding that it shows by itself
+    frame: Array | None = None
+    error: str = ""
+
+
+def main(arguments: list[str]) -> None:
+    folder = Path(arguments[0])
+    job: Job = pickle.loads((folder / JOB_FILE).read_bytes())
+    with open(folder / RESULTS_FILE, "wb", buffering=0) as results:
+        try:
+            env, lacking = _make(job)
+        except UnavailableError as error:
+            pickle.dump(Built([], str(error)), results)
+        except Exception as error:
+            pickle.dump(Built([], f"building its env raised {describe(error)}"), results)
+        else:
+            pickle.dump(Built(lacking), results)
+            _Player(env, job, folder).play(results)
+    os._exit(0)  # Renderers often fail or hang as Python exits.
+
+
+def _make(job: Job) -> tuple[Any, list[str]]:
+    if job.maker is None:
+        registered = job.registered and pickle.loads(job.registered)
+        return build(job.recipe, registered, not job.is_inner, job.wants_frames)
+    make = (
+        pkgutil.resolve_name(job.maker) if isinstance(job.maker, str) else pickle.loads(job.maker)
+    )
+    env = make()
+    innermost = _innermost(env)
+    modes = getattr(innermost, "metadata", {}).get("render_modes", ())
+    if job.wants_frames and "rgb_array" in modes and innermost.render_mode is None:
+        innermost.render_mode = "rgb_array"
+    return env, []
+
+
+def _innermost(env: Any) -> Any:
+    last = layers.chain(env)[-1]
+    return getattr(last, "unwrapped", last)
+
+
+class _Player:
+    def __init__(self, env: Any, job: Job, folder: Path) -> None:
+        self._job, self._innermost = job, _innermost(env)
+        self._env = self._innermost if job.is_inner else env
+        # The recorder's own code hashes and checks, into a folder that is thrown away.
+        recorder = Recorder(folder, Host.join(folder)[0], WORKER)
+        self._track = Track(Source(recorder, Options("replay", copy_gpu=True), None))
+        self._track.episode = 0
+        self._can_render = (
+            job.wants_frames and getattr(self._innermost, "render_mode", None) == "rgb_array"
+        )
+        self._has_renders = any(call.name == RENDER for call in job.calls)
+
+    def play(self, results: IO[bytes]) -> None:
+        for call in self._job.calls:
+            try:
+                result = self._call(call)
+            except Exception as error:
+                result = Result(error=describe(error))
+            results.write(pickle.dumps(result))
+            if result.error:
+                return
+
+    def _call(self, call: Call) -> Result:
+        track, reward = self._track, None
+        if call.name == RENDER:
+            frame = self._env.render()
+            return self._result(call, frame, (track.observe_render(frame, track.start + 1),), None)
+        if call.name == RESET:
+            if call is self._job.calls[0]:
+                recipes.restore_random_state(self._innermost, call.given.state, call.given.emulator)
+            returned = self._env.reset(**call.given.arguments)
+            observation = env_kinds.observation_of_reset(self._env, returned)
+        else:
+            returned = self._env.step(call.given)
+            observation, reward, _, _ = env_kinds.unpack_step(returned)
+        if call.step is None:
+            return Result()
+        track.step = call.step
+        hashes = [track.observe(observation, track.start + 1)]
+        dtype = getattr(getattr(self._env, "observation_space", None), "dtype", None)
+        if isinstance(observation, np.ndarray) and dtype not in (None, observation.dtype):
+            hashes.append(
+                arrays.hash_of(observation.astype(dtype).tobytes())
+            )  # as a vector env casts it
+        hashes = [recipes.check_of(returned)] if self._job.is_inner else hashes
+        return self._result(call, observation, tuple(hashes), arrays.to_number(reward, True))
+
+    def _result(
+        self, call: Call, shown: Any, hashes: tuple[int, ...], reward: float | None
+    ) -> Result:
+        track = self._track
+        images = [one for one in track.images if one.seen_at == track.start]
+        faults = {
+            "non_finite": track.flags & (schema.HAS_NAN | schema.HAS_INF)
+            or not np.isfinite(reward or 0),
+            "blank_frames": any(one.flags & schema.BLANK for one in images),
+            "frozen_frames": any(one.repeats for one in images),
+            "shape_change": track.flags & schema.RESHAPED,
+        }
+        frame = self._frame(call, shown) if self._job.wants_frames else None
+        return Result(hashes, reward, tuple(kind for kind in faults if faults[kind]), frame)
+
+    def _frame(self, call: Call, shown: Any) -> Array | None:
+        """Returns the observation's picture if it has one, and else what the env renders."""
+        for _, part in arrays.leaves(shown):
+            layout = ImageLayout.of(part) if isinstance(part, np.ndarray) else None
+            if layout and layout.height * layout.width >= MIN_PICTURE_PIXELS:
+                return np.array(part)
+        renders: Callable[[], Any] = self._env.render
+        return np.array(renders()) if self._can_render and not self._has_renders else None

@@ -1,0 +1,244 @@
+"""Turns a recorded episode into the calls that play it again, with what each should return."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from stepscope import words
+from stepscope.errors import UsageError
+from stepscope.runinfo.streams import Stream
+from stepscope.store import schema
+from stepscope_app.data import digests, tapes, thinned
+from stepscope_app.data.contents import Has
+from stepscope_app.data.digests import merging
+from stepscope_app.data.grouping import select
+from stepscope_app.data.run_data import RunData
+from stepscope_app.data.tapes import NO_RECORD, UNKNOWN, InnerCall, Reset, Tape
+
+RESET, STEP, RENDER = "reset", "step", "render"
+# A replay plays earlier episodes too if it must, to get to its own. Not more than this many steps.
+MAX_LEAD_STEPS = 1_000_000
+_FIRST_REACH_EPISODES = 8
+
+
+class UnavailableError(Exception):
+    """Why an episode cannot be replayed, and the remedy."""
+
+
+class Call(NamedTuple):
+    """One call of a replay. `step` is None on the way to the episode."""
+
+    name: str
+    given: Any = None  # a `Reset` or an action
+    step: int | None = None
+    expected: int | None = None  # the hash of its observation, or in an inner script the check
+    reward: float | None = None
+    seconds: float = 0.0
+    is_unfinished: bool = False  # In the recording it raised, or never returned.
+
+
+@dataclass
+class Script:
+    """An episode's calls: as the program made them, and as its innermost env got them."""
+
+    recipe: dict[str, Any]
+    outer: list[Call] = field(default_factory=list)  # [] if it has no reset to begin at
+    inner: list[Call] = field(default_factory=list)  # [] if no wrapper lies between
+    from_start: list[Call] = field(default_factory=list)  # `outer`, from the first reset read
+    rows: pd.DataFrame = field(default_factory=pd.DataFrame)  # step, reward, seconds and action
+
+
+def find_episode(data: RunData, episode: int, name: str | None) -> tuple[Stream, pd.Series]:
+    """Returns the stream and the episode that the user means."""
+    streams = {
+        one.name: one for one in data.record.streams.values() if not (one.is_hidden or one.is_batch)
+    }
+    training = [one for one in streams.values() if not one.is_evaluation] or list(streams.values())
+    if not streams or not data.has(Has.STEPS):
+        raise UnavailableError(
+            "this run has no actions, since no env was watched in it. Record it with `stepscope"
+            " run`"
+        )
+    if name not in streams and (name is not None or len(training) > 1):
+        cause = (
+            "This run has several streams" if name is None else f"This run has no stream {name!r}"
+        )
+        raise UsageError(
+            f"{cause}. Name one with --stream: {words.listing(list(streams), 12, 'or')}."
+        )
+    stream = training[0] if name is None else streams[name]
+    episodes = data.episodes([stream.id])
+    own = episodes[episodes["episode"] == episode]
+    if own.empty:
+        known = f"0 to {episodes['episode'].max():,}" if len(episodes) else "none"
+        raise UsageError(f"{stream.name} has no episode {episode}. Its episodes are {known}.")
+    return stream, own.iloc[0]
+
+
+def script_of(data: RunData, stream: Stream, episode: pd.Series, tries_unfinished: bool) -> Script:
+    """Returns the episode's calls, from the last reset before it whose seed or state is known."""
+    stream, episodes, number = _innermost_watch(data, stream, episode)
+    event = tapes.tape_events(data).get(stream.source)
+    if event is None:
+        raise UnavailableError(
+            "this run has no actions for that stream. Actions are recorded for single envs and"
+            " vector"
+            " envs of up to 256, unless STEPSCOPE_ACTIONS=0. Record it again with this stepscope"
+        )
+    own = episodes[episodes["episode"] <= number]
+    start, end = own[["start", "end"]].iloc[-1]
+    if thinned.lacks_rows(data, "calls", start, end, stream.source):
+        raise UnavailableError(
+            "its steps were thinned to keep to the run's cap. Record with a higher one"
+        )
+    reach = _FIRST_REACH_EPISODES
+    while True:
+        lead = own.tail(reach)
+        script = Script(_recipe(event, stream))
+        _fill(
+            script,
+            Tape(data, stream.source, lead["start"].iloc[0], end),
+            stream,
+            number,
+            tries_unfinished,
+        )
+        if script.outer or script.inner:
+            return script
+        if reach >= len(own) or lead["length"].sum() > MAX_LEAD_STEPS:
+            raise UnavailableError(
+                f"no reset with a seed or a known random state lies within {MAX_LEAD_STEPS:,}"
+                " recorded"
+                " steps before it. Record with `stepscope run`, which also sees the envs in workers"
+            )
+        reach *= _FIRST_REACH_EPISODES
+
+
+def _innermost_watch(
+    data: RunData, stream: Stream, episode: pd.Series
+) -> tuple[Stream, pd.DataFrame, int]:
+    """Returns the stream with the best tape, its episodes, and its number for this one."""
+    for inner in data.record.streams.values():
+        if inner.shown_as is stream and inner.is_hidden and inner.process is not stream.process:
+            parts = data.digest(digests.CALL_EPISODES, hidden=True)
+            found = merging.merge_episodes(select(parts, parts["stream"] == inner.id), ["stream"])
+            begun = found[
+                (found["start"] >= episode["start"] - 1e-6) & (found["start"] <= episode["end"])
+            ]
+            alike = begun[begun["length"].between(episode["length"], episode["length"] + 1)]
+            if len(alike) and inner.source in tapes.tape_events(data):
+                return inner, found, int(alike["episode"].iloc[0])
+    return stream, data.episodes([stream.id]), int(episode["episode"])
+
+
+def _recipe(event: dict[str, Any], stream: Stream) -> dict[str, Any]:
+    try:
+        members = event["members"]
+        return dict(event["recipes"][members[min(stream.member or 0, len(members) - 1)]])
+    except tapes.DECODING_ERRORS:
+        return {}
+
+
+def _fill(script: Script, tape: Tape, stream: Stream, episode: int, tries_unfinished: bool) -> None:
+    calls = tape.calls
+    is_own = (
+        (calls["stream"] == stream.id)
+        & (calls["episode"] <= episode)
+        & (calls["kind"] != schema.OTHER)
+    )
+    rows = pd.DataFrame(select(calls, is_own))
+    rows["action"] = pd.Series(list(tape.actions(rows["record"].to_numpy(), stream)), dtype=object)
+    # Where a call both ends an episode and begins the next, its inner calls part at the reset.
+    is_shared = rows.duplicated("record", keep=False) & (rows["record"] != NO_RECORD)
+    outer: list[Call] = []
+    inner: list[Call] = []
+    for row, shares_call in zip(rows.itertuples(), is_shared, strict=True):
+        step = row.step if row.episode == episode else None
+        expected = None if row.flags & schema.NO_HASH else row.hash
+        if row.kind == schema.RENDER:
+            outer += [Call(RENDER, None, step, expected)] * (step is not None)
+            continue
+        own = [] if row.record == NO_RECORD else tape.inner_calls(row.record, stream.member or 0)
+        first = next((i for i, one in enumerate(own) if isinstance(one.given, Reset)), len(own))
+        if row.kind == schema.STEP:
+            reward = None if row.flags & schema.NO_REWARD else row.reward
+            outer.append(Call(STEP, row.action, step, expected, reward, row.duration / 1e9))
+        else:
+            given = (
+                UNKNOWN
+                if row.record == NO_RECORD
+                else _outer_reset(tape, row.record, stream, own[first:])
+            )
+            outer.append(Call(RESET, given, step, expected, None, row.duration / 1e9))
+        if shares_call:
+            own = own[:first] if row.kind == schema.STEP else own[first:]
+        inner += [_inner_call(one, step, row.duration / 1e9) for one in own]
+        inner += [Call(STEP, UNKNOWN, step)] * (row.record == NO_RECORD)
+    wanted = rows[(rows["episode"] == episode) & (rows["kind"] <= schema.STEP)]
+    if any(one.given is UNKNOWN for one in outer if one.step is not None) or wanted.empty:
+        raise UnavailableError(
+            "some of its actions are not in the run: they were too large, on a GPU, no numbers, or"
+            " their file is damaged. Give the env numbers or arrays on the host"
+        )
+    pending = tape.pending.get(wanted["record"].iloc[-1]) if tries_unfinished else None
+    if pending is not None and (action := tape.action(pending, stream)) is not UNKNOWN:
+        step = int(wanted["step"].iloc[-1]) + 1
+        outer.append(Call(STEP, action, step, is_unfinished=True))
+        last = (_inner_call(one, step, 0) for one in tape.inner_calls(pending, stream.member or 0))
+        inner += [one._replace(is_unfinished=True) for one in last]
+    script.outer, script.from_start = _from_anchor(outer, -1), _from_anchor(outer, 0)
+    script.inner = _from_anchor(inner, -1) if any(one.expected is not None for one in inner) else []
+    rewards = wanted["reward"].where(wanted["flags"] & schema.NO_REWARD == 0)
+    actions = wanted["action"].where(wanted["kind"] == schema.STEP, None)
+    columns = {"reward": rewards, "seconds": wanted["duration"] / 1e9, "action": actions}
+    script.rows = wanted[["step"]].astype(np.int64).assign(**columns).reset_index(drop=True)
+
+
+def _outer_reset(tape: Tape, record: int, stream: Stream, inner: list[InnerCall]) -> Reset:
+    """Returns what to give a reset of one env, with the state that its innermost env had."""
+    given = tape.reset(record) or Reset({})
+    own: Reset | None = inner[0].given if inner else None
+    if stream.member is None:
+        return (
+            given if own is None else own._replace(arguments=given.arguments, is_lost=given.is_lost)
+        )
+    if own is not None:
+        return own
+    seed = given.arguments.get("seed")  # The env is in a worker, and only the batch's is known.
+    seed = seed + stream.member if isinstance(seed, int | np.integer) else seed
+    seed = seed[stream.member] if isinstance(seed, list) else seed
+    options = given.arguments.get("options")
+    options = (
+        {key: one for key, one in options.items() if key != "reset_mask"}
+        if isinstance(options, dict)
+        else None
+    )
+    arguments = {"seed": None if seed is None else int(seed), "options": options or None}
+    return given._replace(arguments={key: one for key, one in arguments.items() if one is not None})
+
+
+def _inner_call(call: InnerCall, step: int | None, seconds: float) -> Call:
+    return Call(
+        RESET if isinstance(call.given, Reset) else STEP,
+        call.given,
+        step,
+        call.check,
+        None,
+        seconds,
+    )
+
+
+def _from_anchor(calls: list[Call], which: int) -> list[Call]:
+    """Returns the calls from the first or last reset at which the episode can be reached."""
+    first = next((index for index, one in enumerate(calls) if one.step is not None), -1)
+    anchors: list[int] = []
+    for index, call in enumerate(calls[: first + 1]):
+        if call.given is UNKNOWN:
+            anchors = []
+        elif call.name == RESET and call.given.is_anchor:
+            anchors.append(index)
+    is_whole = all(one.given is not UNKNOWN for one in calls[first:])
+    return calls[anchors[which] :] if anchors and is_whole else []
