@@ -21,6 +21,7 @@ dependencies:
   - pyarrow>=16
   - python-duckdb>=1.4
   - python-xxhash>=3.0
+  - rich>=13
   - tqdm>=4.66
   - pip
   - pip:

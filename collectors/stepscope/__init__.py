@@ -23,6 +23,7 @@ __all__ = [
     "phase",
     "start",
     "stream",
+    "supervise",
     "watch",
 ]
 
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from stepscope.probes.envs.anomalies import Anomaly, AnomalyError
     from stepscope.probes.process.recording import finish, start
     from stepscope.probes.signals import log, mark, phase
+    from stepscope.probes.supervise import supervise
     from stepscope.probes.watch import stream, watch
 else:
     # Loaded on first use, so that numpy is not imported before the program has configured it.
@@ -42,6 +44,7 @@ else:
         "log": "signals",
         "mark": "signals",
         "phase": "signals",
+        "supervise": "supervise",
         "watch": "watch",
     }
 

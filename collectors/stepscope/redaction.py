@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 HIDDEN = "<hidden>"
@@ -13,6 +13,32 @@ _SECRET_NAME = re.compile(
 _URL_PASSWORD = re.compile(r"(://[^/:@\s]+:)[^/@\s]+@")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+(?=>)")
 _MAX_CONFIG_DEPTH = 8
+# The URL of a messaging service is its password. It has a scheme of its own, or is a web hook.
+_PLAIN_SCHEMES = (
+    "https?|wss?|s?ftp|file|s3a?|gc?s|az|abfss?|hdfs|hf|memory|nfs|tcp|udp|unix|ipc|grpc|ray|env|git"
+    "|ssh|sqlite|postgres(?:ql)?|mysql|redis|mongodb"
+)
+_REST_OF_URL = r"""[^\s"'\\<>]+"""
+_SERVICE_URL = re.compile(
+    rf"(?:\b|(?<=\\[nt]))((?!(?:{_PLAIN_SCHEMES})://)(?<![+.-])(?<!\\)[a-z][a-z0-9]{{1,20}}://"
+    rf"""|https://(?=[^\s"']{{0,80}}?hook)){_REST_OF_URL}"""
+)
+_secrets: set[str] = set()
+
+
+def keep_secret(urls: Iterable[str]) -> None:
+    """Has these URLs hidden from now on, whatever they look like."""
+    _secrets.update(url for url in urls if "://" in url)
+
+
+def without_service_urls(text: str) -> str:
+    for secret in _secrets:
+        text = text.replace(secret, HIDDEN)
+    return _SERVICE_URL.sub(rf"\1{HIDDEN}", text) if "://" in text else text
+
+
+def _without_urls_secrets(text: str) -> str:
+    return _URL_PASSWORD.sub(rf"\1{HIDDEN}@", without_service_urls(text))
 
 
 def without_secrets(command: Sequence[str]) -> list[str]:
@@ -27,7 +53,7 @@ def without_secrets(command: Sequence[str]) -> list[str]:
         elif is_secret and equals:
             cleaned.append(f"{name}={HIDDEN}")
         else:
-            cleaned.append(_URL_PASSWORD.sub(rf"\1{HIDDEN}@", word))
+            cleaned.append(_without_urls_secrets(word))
         hide_next = is_secret and not equals and word.startswith("-")
     return cleaned
 
@@ -44,7 +70,7 @@ def without_addresses(plain: Any) -> Any:
 def plain_config(value: object, depth: int = 0) -> Any:
     """Returns a dict, dataclass or argparse namespace as JSON data, with its secrets hidden."""
     if isinstance(value, str):
-        return _URL_PASSWORD.sub(rf"\1{HIDDEN}@", value)
+        return _without_urls_secrets(value)
     if value is None or isinstance(value, (bool, int)):
         return value
     if isinstance(value, float):

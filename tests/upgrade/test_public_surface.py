@@ -13,8 +13,9 @@ from stepscope import settings
 from stepscope.cli.main import build_parser
 from stepscope.runinfo.processes import STATUS_OF_END
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings.common.model import SEVERITIES, Association
+from stepscope_app.findings.common.model import SEVERITIES, Association, Code
 from stepscope_app.findings.detectors import KINDS
+from stepscope_app.replaying.result import Replay
 from stepscope_app.run import Run
 from stepscope_app.views import notebook
 from stepscope_app.views.base.selection import AXES, Selection
@@ -24,9 +25,9 @@ from support import ROOT, SceneEnv, cli, listed_with_steps
 from support.recording import record
 
 NAMES = """Anomaly AnomalyError StepscopeError StepscopeWarning finish import_runs log mark
-    open_run phase start stream watch"""
-RUN = """console diff episodes events findings frame gpus id manifest metrics name path phases plot
-    problems processes resources sql status steps unchecked view"""
+    open_run phase start stream supervise watch"""
+RUN = """actions console diff episodes events findings frame gpus id manifest metrics name path
+    phases plot problems processes profile replay resources sql status steps unchecked view"""
 COLUMNS = {
     "steps": "stream episode step time duration gap reward terminated truncated frame_hash"
     " transitions",
@@ -46,13 +47,19 @@ COLUMNS = {
     "events": "time kind text duration host pid",
     "iterations": "iteration start end duration steps",
     "latencies": "wait count total median p90 p99 p99.9 longest",
+    "profile": "function file line phase pid self total",
+    "actions": "stream episode step action",
 }
-FINDING = "kind severity summary advice occurrences evidence associations"
+FINDING = "kind severity summary advice occurrences evidence associations code"
 OCCURRENCE = "stream key host pid episode first_step last_step start end"
+CODE = "function file line share"
+REPLAY = "verdict steps first_difference fault_recurs summary"
 LISTED = "id name status start end steps size error path"
 FUNCTIONS = {
     "watch": "(env, name=None, *, on_anomaly=None, frame_envs=64, copy_gpu=False)",
-    "start": "(name=None, store=None, config=None, *, console=False, pids=(), stall_seconds=None)",
+    "start": "(name=None, store=None, config=None, *, console=False, pids=(), stall_seconds=None,"
+    " trace_memory=False, notify=None)",
+    "supervise": "(make_env, name='train', isolate=False, timeout=None, max_restarts=10)",
     "finish": "()",
     "phase": "(name)",
     "log": "(values=None, /, *more, **scalars)",  # `more` only turns a wrong call into a warning
@@ -70,6 +77,7 @@ RUN_METHODS = {
     "findings": "(self, thresholds=None, detectors=())",
     "plot": "(self, name='reward', *, x='time', stream=None)",
     "diff": "(self, other)",
+    "replay": "(self, episode, stream=None, make_env=None)",
     "view": "(self, name='dashboard')",
 }
 STREAM_METHODS = {"reset": "observation", "step": "observation reward terminated truncated"}
@@ -77,11 +85,13 @@ STREAM_METHODS = {"reset": "observation", "step": "observation reward terminated
 COMMANDS = {
     "demo": "--no-serve --port --no-browser",
     "run": "--name --stall-seconds --pid --stream --on-anomaly --frame-envs --copy-gpu"
-    " --max-mb program",
+    " --max-mb --trace-memory --notify --stop-on program",
     "ls": "--json",
     "rm": "runs --older-than --yes",
     "serve": "--port --no-browser",
-    "doctor": "",
+    "doctor": "--notify",
+    "top": "run",
+    "replay": "run --episode --stream --env -o --output --timeout --json",
     "sync": "run",
     "import": "paths --name --one-run",
     "diagnose": "run --json --fail-on --require-steps --follow --set",
@@ -91,15 +101,15 @@ COMMANDS = {
 FINDING_KINDS = """aliased_observation blank_frames corrupt_frames cpu_contention crash
     duplicate_streams endless_episode exception frozen_frames gpu_error gpu_memory gpu_throttle
     handle_leak killed known_error latency_spike memory_leak memory_pressure memory_spike non_finite
-    out_of_bounds reward_collapse shape_change slowdown stale_reset stall straggler"""
+    out_of_bounds restart reward_collapse shape_change slowdown stale_reset stall straggler"""
 STATUSES = "running finished failed crashed killed interrupted lost"  # `imported`: test_format_1
 OUTCOMES = """running clean exception exit_code crash out_of_memory killed terminated interrupted
     unknown"""
-VARIABLES = """STEPSCOPE_ALLOW_REMOTE STEPSCOPE_CONSOLE_MB STEPSCOPE_DIR STEPSCOPE_DISABLE
-    STEPSCOPE_EVIDENCE_MB STEPSCOPE_HOST STEPSCOPE_KNOWN_ERRORS STEPSCOPE_LOCAL_DIR
-    STEPSCOPE_MAX_MB STEPSCOPE_PORTABLE STEPSCOPE_RUN_ID STEPSCOPE_STALL_SECONDS
-    STEPSCOPE_STALL_SIGNAL"""
-TAB_NAMES = "episodes associations latency processes logs runs compare about"
+VARIABLES = """STEPSCOPE_ACTIONS STEPSCOPE_ALLOW_REMOTE STEPSCOPE_CONSOLE_MB STEPSCOPE_DIR
+    STEPSCOPE_DISABLE STEPSCOPE_EVIDENCE_MB STEPSCOPE_HOST STEPSCOPE_KNOWN_ERRORS
+    STEPSCOPE_LOCAL_DIR STEPSCOPE_MAX_MB STEPSCOPE_NOTIFY STEPSCOPE_PORTABLE STEPSCOPE_RUN_ID
+    STEPSCOPE_STACKS STEPSCOPE_STALL_SECONDS STEPSCOPE_STALL_SIGNAL STEPSCOPE_TRACE_MEMORY"""
+TAB_NAMES = "episodes associations latency profile processes logs runs compare about"
 VIEWS = f"dashboard findings timeline inspector {TAB_NAMES}"
 
 
@@ -127,7 +137,7 @@ def test_names_and_columns(has_steps):
     run = record(SceneEnv(), 5) if has_steps else stepscope.open_run()
     assert public(stepscope.__all__) == NAMES.split() and public(dir(run)) == RUN.split()
     for table, columns in COLUMNS.items():
-        assert list(run.sql(f"FROM {table}")) == columns.split(), table
+        assert table == "actions" or list(run.sql(f"FROM {table}")) == columns.split(), table
         if table in RUN.split():
             assert list(getattr(run, table)()) == columns.split(), table
     assert run.steps()["frame_hash"].dtype == "UInt64"
@@ -174,6 +184,9 @@ def test_errors_and_findings_as_objects():
     assert finding.to_dict() == {name: finding[name] for name in FINDING.split()}
     assert all(finding[name] == getattr(finding, name) for name in FINDING.split())
     assert list(Association("gap", "It follows a gap.").to_dict()) == ["signal", "summary"]
+    assert list(Code("update", "agent.py", 41, 1.0).to_dict()) == CODE.split()
+    replay = Replay("identical", 3, None, None, "Identical.")
+    assert list(replay.to_dict()) == REPLAY.split() and replay.frames == []
 
 
 @pytest.mark.parametrize(
@@ -229,7 +242,19 @@ def test_the_fields_of_a_link(inspected):
 
 
 def test_the_reference_leaves_nothing_out():
-    lists = [NAMES, RUN, FINDING, OCCURRENCE, LISTED, STATUSES, OUTCOMES, VIEWS, VARIABLES]
+    lists = [
+        NAMES,
+        RUN,
+        FINDING,
+        OCCURRENCE,
+        LISTED,
+        STATUSES,
+        OUTCOMES,
+        VIEWS,
+        VARIABLES,
+        CODE,
+        REPLAY,
+    ]
     words = " ".join([*lists, *COLUMNS, *COLUMNS.values(), *COMMANDS]).split()
     flags = re.findall(r"(?<!\w)-[a-z-]+", " ".join(COMMANDS.values()))
     assert {*words, *flags} - words_of("api.md") == set()

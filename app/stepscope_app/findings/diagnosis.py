@@ -27,6 +27,7 @@ from stepscope_app.findings.common.model import (
     occurrence_table,
 )
 from stepscope_app.findings.detectors import DETECTORS, KINDS
+from stepscope_app.findings.detectors.failures.restart import soften_if_repaired
 from stepscope_app.findings.unchecked import unchecked
 
 Result = TypeVar("Result")
@@ -147,6 +148,7 @@ def _associations(data: RunData, kind: str, limits: object) -> list[list[Associa
 def _detect(data: RunData, kind: str, limits: object) -> list[Finding]:
     findings = list(DETECTORS[kind].detect(data, limits))
     for finding in findings:
+        soften_if_repaired(data, finding)
         if not finding.code and finding.evidence.get("stack"):
             finding.code = of_stack_text(finding.evidence["stack"]).code
     if KINDS[kind].is_about_frames:

@@ -122,7 +122,7 @@ def _innermost_watch(
 ) -> tuple[Stream, pd.DataFrame, int]:
     """Returns the stream with the best tape, its episodes, and its number for this one."""
     for inner in data.record.streams.values():
-        if inner.shown_as is stream and inner.is_hidden and inner.process is not stream.process:
+        if inner.shown_as is stream and inner.is_hidden:
             parts = data.digest(digests.CALL_EPISODES, hidden=True)
             found = merging.merge_episodes(select(parts, parts["stream"] == inner.id), ["stream"])
             begun = found[

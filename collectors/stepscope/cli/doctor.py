@@ -15,6 +15,8 @@ from pathlib import Path
 
 from stepscope import system, words
 from stepscope.errors import StepscopeError
+from stepscope.monitor.alerts import launch as alerts
+from stepscope.monitor.alerts import sender
 from stepscope.monitor.samplers.headroom import Headroom
 from stepscope.monitor.samplers.py_spy import find_py_spy
 from stepscope.probes.envs import accelerator
@@ -48,6 +50,7 @@ def main(options: argparse.Namespace) -> int:
         "GL": _gl(),
         "limits": _limits(),
         "install": _install(),
+        "alerts": _alerts(options.notify),
     }
     has_problem = False
     for topic, results in checks.items():
@@ -147,6 +150,31 @@ def _limits() -> Check:
 
 def _note_if(is_low: bool, fact: str, advice: str) -> tuple[str, str]:
     return (NOTE, f"{fact} {advice}") if is_low else (OK, fact)
+
+
+def _alerts(given: list[str] | None) -> Check:
+    """Sends a test to each URL, if `--notify` was given."""
+    if given is None:
+        return
+    urls = alerts.split_urls(given) or alerts.urls_in_environment()
+    if not (urls and alerts.has_apprise()):
+        yield (
+            PROBLEM,
+            alerts.NO_APPRISE if urls else "Give an Apprise URL, or set STEPSCOPE_NOTIFY.",
+        )
+        return
+    test = sender.Message("stepscope: a test", f"Alerts from {system.host_name()} arrive here.")
+    for number, url in enumerate(urls, 1):
+        service = sender.service_of(url)
+        if service is None:
+            yield (
+                PROBLEM,
+                f"URL {number} is not one that Apprise knows. Check its scheme and parts.",
+            )
+        elif sender.deliver(service, test):
+            yield OK, f"A test was sent to URL {number}."
+        else:
+            yield PROBLEM, f"URL {number} did not take the test. Check its token, and the network."
 
 
 def _install() -> Check:

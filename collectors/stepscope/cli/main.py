@@ -74,6 +74,12 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--trace-memory", action="store_true", help="name the lines that leak; slows the program"
     )
+    run.add_argument(
+        "--notify", action="append", default=[], metavar="URL", help="send alerts to an Apprise URL"
+    )
+    run.add_argument(
+        "--stop-on", choices=("warning", "error"), help="end the program at this severity or worse"
+    )
     run.add_argument("program", nargs=argparse.REMAINDER, metavar="-- COMMAND")
 
     add("ls", "list the runs").add_argument("--json", action="store_true", help="print JSON")
@@ -84,7 +90,12 @@ def build_parser() -> argparse.ArgumentParser:
     )
     rm.add_argument("--yes", action="store_true", help="do not ask")
     add_server_options(add("serve", "open the dashboard, on 127.0.0.1"))
-    add("doctor", "check the store, NVML, the GL back end and the limits")
+    doctor = add("doctor", "check the store, NVML, the GL back end and the limits")
+    doctor.add_argument(
+        "--notify", nargs="*", metavar="URL", help="send a test alert (default: $STEPSCOPE_NOTIFY)"
+    )
+    top = add("top", "show the live runs' pace, return, memory, GPUs and findings")
+    top.add_argument("run", nargs="?", help="a name, id or path (default: all live runs)")
     sync = add("sync", "ship what a death or an outage has left on this machine")
     sync.add_argument("run", nargs="?", help="a name or id, also of a run that was shipped")
 

@@ -16,7 +16,9 @@ from pathlib import Path
 from types import FrameType
 
 from stepscope import settings, system, words
+from stepscope.cli.stopping import STOPPED, Stopper
 from stepscope.errors import StepscopeError, describe, warn_once
+from stepscope.monitor.alerts import launch as alerts
 from stepscope.monitor.launch import MonitorHandle, claim_restart, start_monitor
 from stepscope.probes.process import membership
 from stepscope.probes.process.console import ConsoleCapture
@@ -54,6 +56,7 @@ class _Recording:
         self.console = ConsoleCapture(self._host)
         self._monitor: MonitorHandle | None = None
         self._birth: int | None = None
+        self.stopper: Stopper | None = None
 
     def environment(self) -> dict[str, str]:
         paths = [str(_BOOTSTRAP), os.environ.get("PYTHONPATH", "")]
@@ -72,9 +75,16 @@ class _Recording:
         self._events.write("options", pids=self._options.pid, stall=self._options.stall_seconds)
         if self._is_first or claim_restart(self._host):
             self._monitor = start_monitor(self._host, pid)
+        stop_on = self._options.stop_on or ""
+        self.stopper = Stopper(self._host, pid) if stop_on else None
+        alerts.start_follower(
+            self._host, alerts.urls_in_environment(), alerts.FROM_ENVIRONMENT, stop_on
+        )
 
     def check_health(self) -> None:
         self.console.keep_flowing()
+        if self.stopper is not None:
+            self.stopper.check()
         if self._monitor is not None and self.run.exists() and (problem := self._monitor.problem()):
             warn_once("recorder", problem)
         if self._monitor is not None:
@@ -115,6 +125,10 @@ def main(options: argparse.Namespace) -> int:
         if not 0 < options.max_mb < math.inf:
             raise StepscopeError("--max-mb must be a positive number of megabytes.")
         os.environ[settings.MAX_MB] = repr(options.max_mb)
+    if urls := alerts.split_urls([*options.notify, os.environ.get(settings.NOTIFY, "")]):
+        if options.notify and not alerts.has_apprise():
+            raise StepscopeError(alerts.NO_APPRISE)
+        os.environ[settings.NOTIFY] = " ".join(dict.fromkeys(urls))
     if options.trace_memory:
         os.environ[settings.TRACE_MEMORY] = "1"
     if shutil.which(command[0]) is None:
@@ -133,6 +147,8 @@ def main(options: argparse.Namespace) -> int:
     _forward_signals(process)
     if recording is not None:
         _record_until_exit(process, recording, os.path.basename(command[0]))
+        if recording.stopper is not None and recording.stopper.has_stopped:
+            return STOPPED
     return _exit_like(process.wait())
 
 

@@ -34,8 +34,9 @@ class Sidecar:
         arguments: Sequence[str],
         descriptors: Sequence[int] = (),
         log: Path | None = None,
+        variables: dict[str, str] | None = None,
     ) -> None:
-        environment = {**os.environ, **_ONE_THREAD, settings.DISABLE: "1"}
+        environment = {**os.environ, **_ONE_THREAD, **(variables or {}), settings.DISABLE: "1"}
         command = python_command(module, [*arguments, "--"])
         self._process: subprocess.Popen[bytes] | None = None
         with open(log or os.devnull, "ab") as output:

@@ -138,7 +138,10 @@ def _hide_inner_watches(
     for process in processes:
         for event in process.all("covered"):
             if event["by"] in by_source:
-                outer = by_source[event["by"]][0]
+                members = by_source[event["by"]]
+                outer = next(
+                    (one for one in members if one.member == event.get("member")), members[0]
+                )
                 hide(event["source"], 0.0 if event.get("all") else outer.opened, outer)
 
 

@@ -61,6 +61,7 @@ def unchecked(record: RunRecord, derived: Iterable[Mapping[str, Any]] = ()) -> l
         *_missing_env(record),
         *_blind_spots(record, [*record.events("unchecked"), *_batches(record), *derived]),
         *_unsampled(record),
+        *_unsent_alerts(record),
         *_stopped_recording(record),
         *_unmonitored(record),
         *_empty_files(record),
@@ -124,6 +125,14 @@ def _what(event: Mapping[str, Any]) -> str:
 
 def _listed(items: Iterable[object]) -> str:
     return words.listing(sorted({str(item)[:100] for item in items if item}))
+
+
+def _unsent_alerts(record: RunRecord) -> Iterator[str]:
+    for number, event in {one["number"]: one for one in record.events("alert_problem")}.items():
+        subject = f"The alerts' URL {number}" if number else "Alerts"
+        yield (
+            f"{subject} {event['problem']}, so faults went untold. Try `stepscope doctor --notify`."
+        )
 
 
 def _unsampled(record: RunRecord) -> Iterator[str]:

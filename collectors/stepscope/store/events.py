@@ -11,6 +11,7 @@ from typing import Any
 from xxhash import xxh3_64_intdigest
 
 from stepscope import system
+from stepscope.redaction import without_service_urls
 
 EVENTS_FILE = "events.jsonl"
 
@@ -33,6 +34,7 @@ class EventLog:
     def write(self, event: str, at: Any = None, **fields: object) -> int:
         content = {"event": event, "at": system.now() if at is None else at, **fields}
         line = json.dumps(content, separators=(",", ":"), default=str)
+        line = without_service_urls(line) if "://" in line else line
         return os.write(self._descriptor, line.encode() + b"\n")
 
 
@@ -89,6 +91,20 @@ _REQUIRED: dict[str, dict[str, Any]] = {
     "tape": {"source": int, "recipes": list, "members": list},
     "action_layout": {"source": int, "number": int, "dtype": str, "shape": list},
     "bad_action": {"stream": int, "episode": int, "step": int},
+    "restart": {
+        "source": int,
+        "reason": str,
+        "detail": str,
+        "bad_steps": int,
+        "stack": str,
+        "episode": int,
+        "step": int,
+        "waited": _NUMBER,
+    },
+    "repaired": {"seconds": _NUMBER, "new_envs": int},
+    "notifier": {"channel": str, "identity": list},
+    "alerted": {"channel": str, "key": str},
+    "alert_problem": {"number": int, "problem": str},
     "sampler": {"reason": str},
     "allocations": {
         "end": int,

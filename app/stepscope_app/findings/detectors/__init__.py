@@ -15,6 +15,7 @@ _FILES = (
     "failures.exception",
     "failures.killed",
     "failures.known_error",
+    "failures.restart",
     "learning.reward_collapse",
     "observations.aliased_observation",
     "observations.blank_frames",

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, Union
 
 from stepscope import rules
-from stepscope.errors import StepscopeError, warn
+from stepscope.errors import StepscopeError, warn, warn_once
 from stepscope.probes.observations.images import ImageTrack
 from stepscope.probes.observations.track import Track
 from stepscope.store import schema
@@ -17,6 +17,8 @@ ACTIONS = ("warn", "raise", "truncate")
 # A fault that comes back in every episode must not flood the console. After these, only the
 # 8th, the 16th and so on are shown.
 MAX_UNTHROTTLED_WARNINGS = 5
+# After so many episodes in a row that were faulty from their reset, "truncate" gives up.
+MAX_FUTILE_RESETS = 3
 
 _DESCRIPTIONS = {
     "blank_frames": "is blank",
@@ -56,27 +58,45 @@ Reaction = Union[str, Callable[[Anomaly], object]]
 Fault = tuple[str, str]  # its kind and its key
 
 
-class _FreezeTracker:
+class FreezeTracker:
     """Compares how long an image has held still in this episode with how long it usually does."""
 
-    def __init__(self) -> None:
-        self._repeats = self._longest = self._changed = 0
+    def __init__(self, spares_stuck_agents: bool = False) -> None:
+        """`spares_stuck_agents` counts no repeat under the same action, where frames do repeat."""
+        self._spares_stuck_agents = spares_stuck_agents
+        self._longest = self._changed = 0
+        self.begin_episode()
+
+    def begin_episode(self) -> None:
+        self._repeats = self._excused = 0
         self._has_moved = self._was_frozen = False
 
     def is_frozen(self, image: ImageTrack, step: int) -> bool:
         if step == 0:
-            self._repeats, self._has_moved, self._was_frozen = 0, False, False
+            self.begin_episode()
         elif image.repeats and not image.flags & (schema.BLANK | schema.HAS_NAN):
             self._repeats += 1
-            self._was_frozen |= self._repeats >= rules.frozen_limit(self._longest, self._changed)
+            limit = rules.frozen_limit(self._longest, self._changed)
+            may_be_stuck = (
+                self._spares_stuck_agents and limit >= rules.MIN_FROZEN_STEPS_WITH_REPEATS
+            )
+            self._excused += may_be_stuck and bool(image.flags & schema.SAME_ACTION)
+            self._was_frozen |= self._repeats - self._excused >= limit
         else:
             # Loading holds the first frames of an episode, which says little about the later ones.
             is_loading = not self._has_moved and self._repeats < rules.MIN_FROZEN_STEPS
             if not (self._was_frozen or is_loading):
                 self._longest = max(self._longest, self._repeats)
-            self._repeats, self._has_moved, self._was_frozen = 0, True, False
+            self._repeats, self._excused, self._has_moved, self._was_frozen = 0, 0, True, False
             self._changed += 1
         return self._was_frozen
+
+
+def fault_of_frame(image: ImageTrack) -> str:
+    """Returns the kind of finding that the last frame leads to if it lasts, or ""."""
+    if image.flags & schema.BLANK and not image.may_be_wall:
+        return "blank_frames"
+    return "corrupt_frames" if image.flags & schema.DAMAGE not in (0, schema.LOST_SCENE) else ""
 
 
 class AnomalyGuard:
@@ -86,11 +106,11 @@ class AnomalyGuard:
         self._reaction = reaction
         self._onsets: list[Anomaly] = []
         self._ongoing: dict[tuple[int, bool], set[Fault]] = {}
-        self._freezes: dict[tuple[int, str], _FreezeTracker] = defaultdict(_FreezeTracker)
+        self._freezes: dict[tuple[int, str], FreezeTracker] = defaultdict(FreezeTracker)
         # By member and image: the kind of its frames' fault, its first step, and their number.
         self._lasting: dict[tuple[int, str], tuple[str, int, int]] = {}
         self._infinity_is_usual: dict[tuple[int, str], bool] = {}
-        self._warnings = 0
+        self._warnings = self._futile_resets = 0
         self.must_truncate = False
 
     def check(self, track: Track, reward: float = 0.0, is_render: bool = False) -> None:
@@ -107,7 +127,31 @@ class AnomalyGuard:
             self._onsets.append(
                 _anomaly(track, kind, key, since if kind == own_kind else track.step)
             )
-        self.must_truncate |= bool(faults) and self._reaction == "truncate"
+        if self._reaction == "truncate" and not self.must_truncate:
+            self._decide_truncation(track, faults)
+
+    def _decide_truncation(self, track: Track, faults: set[Fault]) -> None:
+        """Truncates at a fault, unless resets have not helped and it has not gone since."""
+        if not faults:
+            self._futile_resets *= track.step <= rules.MAX_BRIEF_FRAMES + 1 or any(
+                image.repeats or image.flags for image in track.images
+            )
+        elif self._futile_resets < MAX_FUTILE_RESETS:
+            stills = (
+                image.repeats for image in track.images if ("frozen_frames", image.name) in faults
+            )
+            is_from_reset = track.step - max(stills, default=0) <= 1
+            self._futile_resets = (self._futile_resets + 1) * is_from_reset
+            self.must_truncate = True
+        else:
+            kind, key = min(faults)
+            warn_once(
+                "truncate",
+                f"{key} {_DESCRIPTIONS[kind]} in {track.source.options.name}, and resets do not"
+                " help,"
+                " so episodes are no longer truncated for it. `stepscope.supervise` makes a new"
+                " env.",
+            )
 
     def _faults_of_values(self, track: Track, reward: float, is_render: bool) -> Iterator[Fault]:
         whole = "render" if is_render else "observation"
@@ -131,9 +175,7 @@ class AnomalyGuard:
 
     def _lasting_fault(self, track: Track, image: ImageTrack) -> str:
         """Returns the kind of the image's fault once that has outlasted a game's own, else ""."""
-        kind = "corrupt_frames" if image.flags & schema.DAMAGE not in (0, schema.LOST_SCENE) else ""
-        if image.flags & schema.BLANK and not image.may_be_wall:
-            kind = "blank_frames"
+        kind = fault_of_frame(image)
         before, since, frames = self._lasting.get((track.member, image.name), ("", 0, 0))
         if kind != before:
             since, frames = track.step, 0

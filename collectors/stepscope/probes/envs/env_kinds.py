@@ -183,6 +183,10 @@ def observation_of_reset(env: Any, result: Any, is_vector: bool = False) -> Any:
     return result.observation if is_time_step(result) else result
 
 
+def is_dm_env(env: Any) -> bool:
+    return "dm_env.Environment" in _class_names(env)
+
+
 def is_time_step(result: Any) -> bool:
     """Whether a call's result is dm_env's. It may be an observation, whose `__getattr__` raises."""
     try:

@@ -37,6 +37,7 @@ class Probe:
     """Times the calls of an env. A subclass for each kind of env turns their results into rows."""
 
     intercepted: tuple[str, ...] = ("reset", "step", "render", "close")
+    is_supervised = False  # Its findings are needed, even where another watch records the env.
 
     def __init__(self, env: Any, options: Options) -> None:
         self.env = env
@@ -56,6 +57,13 @@ class Probe:
         self.guard = None if options.on_anomaly is None else AnomalyGuard(options.on_anomaly)
         if self.source is not None:
             self.source.close(env_closed=False)
+
+    def replace_env(self, env: Any) -> None:
+        """Goes on in the same stream with a newly made env."""
+        self.env = env
+        if self.tape is not None and self.tape.source.is_open:
+            with session.suppress_errors():
+                self.tape.follow(env)
 
     def take_over_from(self, inner: Probe) -> None:
         """Ends the recording of an env that has been wrapped since, and is now inside this one."""
@@ -196,9 +204,9 @@ class Probe:
         if source is None or not source.is_open:
             return
         with session.suppress_errors():
+            self._record_other(None, start, now())
             if self.tape is not None:
                 self.tape.unpin()
-            self._record_other(None, start, now())
             if isinstance(error, Exception):
                 track = self.main_track()
                 episode, step = max(track.episode, 0), track.step + (kind == schema.STEP)
@@ -222,7 +230,7 @@ class Probe:
         if self.outer is not None and not self.outer.is_open:
             self.outer = None
         covering = self.outer if self.outer is not None and self.outer.call_start else None
-        if covering is not None and self.guard is None:
+        if covering is not None and self.guard is None and not self.is_supervised:
             if self.source is not None and self.source.is_open and not self._has_stepped():
                 self.give_way_to(covering)
             return None
@@ -233,7 +241,8 @@ class Probe:
             source = self._open_source()
         if source is not None and covering is not None and not source.is_covered:
             # It goes on recording for the sake of its `on_anomaly`, and readers leave it out.
-            source.recorder.events.write("covered", source=source.id, by=covering.id)
+            member = covering.member_of_probe.get(id(self), 0)
+            source.recorder.events.write("covered", source=source.id, by=covering.id, member=member)
             source.is_covered = True
         return source
 

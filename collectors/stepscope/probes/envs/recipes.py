@@ -40,7 +40,10 @@ class Member(NamedTuple):
 
 def members_of(env: Any, is_vector: bool) -> list[Member]:
     """Returns the innermost envs that are in this process."""
-    return [Member(*one) for one in origins.innermost_envs(env, is_vector, origins.TRANSPARENT)]
+    found = origins.innermost_envs(env, is_vector, origins.TRANSPARENT)
+    members = [Member(*one) for one in found]
+    is_remote = any(layers.own(one.innermost, "_stepscope_is_remote") for one in members)
+    return [] if is_remote else members
 
 
 def describe(env: Any, members: list[Member]) -> dict[str, Any]:

@@ -78,6 +78,14 @@ class SingleProbe(Probe):
         )  # fmt: skip
         source.recorder.after_reset(end)
 
+    def mark_truncated(self) -> None:
+        """Makes the last step's row say that the episode was cut short there."""
+        calls = self.track.source.calls
+        row = calls.offset - schema.CALL_BYTES
+        calls.buffer[calls.offset - 3 : calls.offset - 1] = bytes([False, True])  # the end flags
+        calls.publish(row, schema.CALL_BYTES)
+        self.is_over = True
+
     def write_step(
         self,
         observation: Any,

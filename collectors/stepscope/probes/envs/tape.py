@@ -67,6 +67,13 @@ class Tape:
         self._inner = [_InnerEnv(self, number, one) for number, one in enumerate(found)]
         source.on_close.append(self._close)
 
+    def follow(self, env: Any) -> None:
+        """Takes a new env in place of the last."""
+        for inner in self._inner:
+            inner.unhook()
+        found = recipes.members_of(env, self.has_members)
+        self._inner = [_InnerEnv(self, number, one) for number, one in enumerate(found)]
+
     def call(self, kind: int, start: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Writes a reset or a step of the slow path, with a pin unless there is a recent one."""
         offset = self.writer.offset

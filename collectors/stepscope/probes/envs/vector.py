@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from stepscope.probes.envs import accelerator, env_kinds
+from stepscope.probes.envs import accelerator, env_kinds, layers
 from stepscope.probes.envs.probe import Probe
 from stepscope.probes.envs.transitions import Transitions
 from stepscope.probes.envs.vector_rows import BatchRows, MemberRows
@@ -57,6 +57,9 @@ class VectorProbe(Probe):
         mode = self._mode or env_kinds.SAME_STEP
         facts = {"workers": workers, "autoreset": mode, "batched": self._is_batched}
         source = Source(recorder, self.options, self._size, watched=self.watched_at, **facts)
+        for member, env in enumerate(layers.members(self.env)):
+            for layer in filter(layers.is_watched, layers.chain(env)):
+                source.member_of_probe[id(layer._stepscope_probe)] = member
         self._queue = DeviceQueue(source, self._size)  # first, so that it is the first to close
         self._rows = (BatchRows if self._is_batched else MemberRows)(source, self._size, self.guard)
         self._transitions = Transitions(self._rows, self._size, self._mode)

@@ -53,6 +53,7 @@ class Source:
         self.action: object = None  # of the latest step; of a vector env, the batch
         self.is_open = True
         self.is_covered = False  # Another watch records the same calls.
+        self.member_of_probe: dict[int, int] = {}  # by the id of a watch within a vector env
         self.on_close: list[Callable[[], object]] = []
         self.on_failure: list[Callable[[], None]] = []
         # Takes this source, a member, a problem, its key and how long it has lasted.

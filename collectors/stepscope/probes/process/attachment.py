@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from stepscope import redaction, settings, system
 from stepscope.errors import warn_once
+from stepscope.monitor.alerts.launch import FROM_ENVIRONMENT, start_follower, urls_in_environment
 from stepscope.monitor.launch import claim_restart, start_monitor
 from stepscope.probes.process import crashes, membership
 from stepscope.probes.process.console import ConsoleCapture
@@ -39,6 +40,8 @@ class Attachment:
         self.recorder = Recorder(member.run, host, LEADER if member.is_leader else WORKER)
         needs_monitor = is_first_on_host or (not is_fork and claim_restart(host))
         self.monitor = start_monitor(host) if needs_monitor else None
+        if needs_monitor or (member.is_leader and settings.LAUNCHER_PID not in os.environ):
+            start_follower(host, urls_in_environment(), FROM_ENVIRONMENT)
         self.is_uploaded = outbox.destination(host) is not None
         self.console: ConsoleCapture | None = None
         self.watchdog: Watchdog | None = None

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from stepscope import settings
 from stepscope.errors import UsageError
+from stepscope.monitor.alerts.launch import split_urls
 from stepscope.probes.process import session
 from stepscope.probes.process.attachment import Attachment
 from stepscope.store.layout import PathLike
@@ -41,12 +42,14 @@ def start(
     pids: Iterable[int] = (),
     stall_seconds: float | None = None,
     trace_memory: bool = False,
+    notify: str | Iterable[str] | None = None,
 ) -> Recording:
     """Start a run, and finish the one before. In a child of a recording process, join that run.
 
     `console` captures stdout and stderr. `pids` are processes outside the program's own tree to
     sample, such as a simulator's server. `stall_seconds` replaces the learnt stall threshold.
-    `trace_memory` names the lines that leak, and slows the program.
+    `trace_memory` names the lines that leak, and slows the program. `notify` are Apprise URLs,
+    to which warnings and errors are sent.
     """
     if name is not None and not isinstance(name, str):
         raise UsageError(f"A run's name is text, not {type(name).__name__}. Pass name='...'.")
@@ -60,11 +63,11 @@ def start(
         extra_pids = [int(pid) for pid in ([pids] if isinstance(pids, (int, str)) else pids)]
     except (TypeError, ValueError):
         raise UsageError(f"pids must be a list of process ids, not {pids!r}.") from None
+    urls = split_urls(notify or ())
     if settings.flag(settings.DISABLE):
         return Recording(None)
-    return Recording(
-        session.start(name, store, config, console, extra_pids, stall_seconds, trace_memory)
-    )
+    options = console, extra_pids, stall_seconds, trace_memory, urls
+    return Recording(session.start(name, store, config, *options))
 
 
 def finish() -> None:

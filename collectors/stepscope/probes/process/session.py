@@ -14,6 +14,7 @@ from pathlib import Path
 
 from stepscope import settings, system
 from stepscope.errors import describe, forget_warnings, warn_once
+from stepscope.monitor.alerts.launch import FROM_START, start_follower, urls_in_environment
 from stepscope.probes.process import crashes, membership, trials
 from stepscope.probes.process.attachment import Attachment
 from stepscope.probes.process.recorder import LEADER, Recorder
@@ -60,6 +61,7 @@ def start(
     pids: list[int],
     stall_seconds: float | None,
     trace_memory: bool,
+    notify: list[str],
 ) -> Attachment | None:
     """Does the work of `stepscope.start`. Returns None if recording could not begin."""
     global _has_failed
@@ -79,6 +81,8 @@ def start(
             attachment.describe_run(name, config)
             if pids or stall_seconds:
                 attachment.recorder.events.write("options", pids=pids, stall=stall_seconds)
+            urls = [url for url in notify if url not in urls_in_environment()]
+            start_follower(attachment.recorder.host, urls, FROM_START)
             if trace_memory:
                 membership.export(settings.TRACE_MEMORY, "1")
                 attachment.recorder.trace_memory()

@@ -1,0 +1,100 @@
+"""The repairs of a supervised env: how many, why, and at what cost."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from stepscope import words
+from stepscope.store.events import Event
+from stepscope_app.data.run_data import RunData
+from stepscope_app.findings.common import locate, phrases
+from stepscope_app.findings.common.kind import Kind
+from stepscope_app.findings.common.model import ERROR, WARNING, Finding, occurrence_table
+
+KIND = Kind("restart", "Restarts", rank=45)
+ADVICE = "Training went on. The other findings show each fault, which is still worth mending."
+GAVE_UP_ADVICE = "The other findings show the fault. If it is rare enough, raise `max_restarts`."
+MAX_OCCURRENCES = 1000
+# Seconds. A death is noticed this soon after its repair has begun, and a fault confirmed this late.
+MAX_LAG_SECONDS = 2.0
+_REASONS = {
+    "blank_frames": "blank frames",
+    "frozen_frames": "frozen frames",
+    "corrupt_frames": "damaged frames",
+    "non_finite": "a NaN or infinity",
+    "exception": "an exception",
+    "crash": "a crash",
+    "killed": "a kill",
+    "timeout": "a call that timed out",
+}
+
+
+def detect(data: RunData, limits: None) -> Iterator[Finding]:
+    faults = [one for one in data.record.events("restart") if one["source"] in data.record.streams]
+    if not faults:
+        return
+    repairs, gave_up = data.record.events("repaired"), data.record.events("gave_up")
+    reasons = Counter(one["reason"] for one in faults)
+    seconds, new_envs = (sum(one[name] for one in repairs) for name in ("seconds", "new_envs"))
+    seconds += sum(one.get("waited", 0) for one in faults)
+    bad_steps = sum(one["bad_steps"] for one in faults)
+    occurrences = [_occurrence(data, one) for one in faults[:MAX_OCCURRENCES]]
+    names = phrases.names_of([data.stream(one["source"]) for one in faults], 3)
+    why = [
+        f"{count:,} for {_REASONS.get(reason, reason)}" for reason, count in reasons.most_common()
+    ]
+    summary = (
+        f"{names} needed {words.count(len(faults), 'repair')}: {words.listing(why, len(_REASONS))}."
+        f" That took {words.count(new_envs, 'new env')} and {words.duration(seconds)}, and"
+        f" {words.count(bad_steps, 'step')} had gone bad."
+    )
+    summary += " In the end it was past its limit of restarts, and raised." if gave_up else ""
+    evidence = {
+        "count": len(faults), "reasons": dict(reasons), "new_envs": new_envs,
+        "lost_seconds": seconds, "bad_steps": bad_steps, "last": faults[-1]["detail"],
+        "stack": next((one["stack"] for one in reversed(faults) if one["stack"]), None),
+    }  # fmt: skip
+    severity, advice = (ERROR, GAVE_UP_ADVICE) if gave_up else (WARNING, ADVICE)
+    yield KIND.finding(severity, summary, advice, occurrences, evidence)
+
+
+def soften_if_repaired(data: RunData, finding: Finding) -> None:
+    """Makes a warning of an error whose every occurrence `supervise` has dealt with."""
+    faults = data.record.events("restart")
+    if finding.severity != ERROR or not faults or data.record.events("gave_up"):
+        return
+    table = occurrence_table(finding)
+    own = [one for one in faults if one["reason"] == finding.kind]
+    times = np.sort([one["time"] + one.get("waited", 0) for one in own])
+    starts, ends = table["start"].to_numpy(), table["end"].fillna(table["start"]).to_numpy()
+    is_near = np.searchsorted(times, ends + MAX_LAG_SECONDS) > np.searchsorted(
+        times, starts - MAX_LAG_SECONDS
+    )
+    has_died = any(
+        one.is_leader and one.pid in set(table["pid"].dropna()) and one.end.kind == finding.kind
+        for one in data.record.processes
+    )
+    if len(table) and is_near.all() and not has_died:
+        finding.severity = WARNING
+        finding.summary += " `supervise` repaired the env each time."
+
+
+def _occurrence(data: RunData, fault: Event) -> dict[str, Any]:
+    """Returns the bad steps before a repair. They begin where the inspector finds the evidence."""
+    stream = data.stream(fault["source"])
+    first = max(0, fault["step"] - fault["bad_steps"] + 1)
+    start = fault["time"]
+    if fault["bad_steps"] > 1 and not stream.is_hidden:
+        episodes = data.episodes_around([stream.id], start, start)
+        for begin in episodes["start"][episodes["episode"] == fault["episode"]]:
+            calls = data.rows("calls", begin, start, stream.source)
+            is_bad = (calls["episode"] == fault["episode"]) & (calls["step"] >= first)
+            start = min(calls["time"][is_bad] / 1e9, default=start)
+    found = locate.at_moment(data, start, fault["time"], stream.process, stream=stream.counted_as)
+    place = {"episode": fault["episode"], "first_step": first, "last_step": fault["step"]}
+    shown = stream.counted_as
+    return {**found, "stream": shown.name, "stream_id": shown.id, **place}

@@ -1,0 +1,67 @@
+"""`stepscope run --stop-on`: ends the program, first gently so that it can save."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import sys
+import time
+
+import psutil
+
+from stepscope import words
+from stepscope.monitor.alerts.launch import STOP_FILE
+from stepscope.store import layout
+from stepscope.store.layout import Host
+
+STOPPED = 86  # the launcher's exit code
+# Seconds after the request. A program that is failing by itself gets the first to do so.
+INTERRUPT_AFTER, TERMINATE_AFTER, KILL_AFTER = 1.0, 21.0, 31.0
+
+
+class Stopper:
+    """Watches for the follower's request, and then signals ever harder."""
+
+    def __init__(self, host: Host, pid: int) -> None:
+        self._request, self._pid = host.folder / STOP_FILE, pid
+        self._request.unlink(missing_ok=True)  # of an earlier job in the same run
+        self._since: float | None = None
+        self._stages = [INTERRUPT_AFTER, TERMINATE_AFTER, KILL_AFTER]
+        self.has_stopped = False
+
+    def check(self) -> None:
+        request = layout.read_json(self._request)
+        if request is None or not self._stages:
+            return
+        self._since = self._since or time.monotonic()
+        if time.monotonic() - self._since < self._stages[0]:
+            return
+        stage = self._stages.pop(0)
+        with contextlib.suppress(psutil.Error):
+            program = psutil.Process(self._pid)
+            family = [program, *program.children(recursive=True)]
+            if stage == INTERRUPT_AFTER:
+                self.has_stopped = True
+                print(
+                    words.printable(f"stepscope: stopping the run. {request.get('text')}"),
+                    file=sys.stderr,
+                )
+                family = _outermost_pythons(family)
+            for one in family:
+                with contextlib.suppress(
+                    psutil.Error, ValueError
+                ):  # Windows has no SIGINT to send.
+                    one.kill() if stage == KILL_AFTER else one.send_signal(
+                        signal.SIGINT if stage == INTERRUPT_AFTER else signal.SIGTERM
+                    )
+
+
+def _outermost_pythons(family: list[psutil.Process]) -> list[psutil.Process]:
+    """Returns whom to interrupt: a shell hands no signal on, and workers must outlast a save."""
+    pythons = {one.pid for one in family if "python" in one.exe().lower()}
+    outermost = [
+        one
+        for one in family
+        if one.pid in pythons and not pythons & {up.pid for up in one.parents()}
+    ]
+    return outermost or family[:1]

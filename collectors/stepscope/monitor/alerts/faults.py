@@ -1,0 +1,99 @@
+"""The faults of a live run, as alerts. Without the reader, those are its deaths and stalls."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from stepscope import words
+from stepscope.errors import StepscopeError
+from stepscope.reading import import_reader
+from stepscope.runinfo.failures import find_failures
+from stepscope.runinfo.record import RunRecord
+from stepscope.runinfo.stack_text import innermost_frame
+from stepscope.store.events import Event
+
+
+class Alert(NamedTuple):
+    """One warning or error. `key` is the same for as long as it is the same problem."""
+
+    key: str
+    severity: str
+    title: str
+    text: str
+    place: str = ""  # the host, episode and step
+    is_certain: bool = True  # Else it is believed once it has lasted a few seconds.
+    is_ongoing: bool = False  # a stall, whose end is news too
+    starts: tuple[float, ...] = ()  # of the stalls that it tells of
+    pictures: Callable[[], dict[str, bytes]] = dict  # PNG files by their names
+
+
+class Faults(Protocol):
+    record: RunRecord
+
+    def read(self) -> list[Alert]: ...
+
+
+def faults_of(run: Path) -> Faults:
+    try:
+        reader = import_reader("alerting")
+    except StepscopeError:
+        return DeathsAndStalls(run)
+    found: Faults = reader.Findings(run)
+    return found
+
+
+def describe_place(host: object, stream: object, episode: object, step: object) -> str:
+    parts = {"host": host, "stream": stream, "episode": episode, "step": step}
+    return ", ".join(f"{name} {value}" for name, value in parts.items() if value is not None)
+
+
+class DeathsAndStalls:
+    """What the collectors can tell by themselves."""
+
+    def __init__(self, run: Path) -> None:
+        self.record = RunRecord(run)
+
+    def read(self) -> list[Alert]:
+        self.record.refresh()
+        alerts = []
+        for one in find_failures(self.record):
+            if one.is_harmful:
+                at = one.position
+                facts = (at.stream.name, at.episode, at.step) if at else (None, None, None)
+                place = describe_place(one.process.host.name, *facts)
+                key = f"{one.end.kind} {one.process.category}"
+                alerts.append(Alert(key, "error", "Failure", f"{words.capital(str(one))}.", place))
+        return alerts + [self._stall(one) for one in self.record.events("stall") if _is_hang(one)]
+
+    def _stall(self, event: Event) -> Alert:
+        process, since = event["process"], event["host"].unix_seconds(event["since"])
+        position = self.record.position(process)
+        is_ongoing = process.end.kind == "running" and not (
+            position and position.since > event["time"]
+        )
+        length = (
+            f" has been stalled for {words.duration(time.time() - since)}"
+            if is_ongoing
+            else " stalled"
+        )
+        where = "between calls" if event["call"] == "gap" else f"in {event['call']}"
+        doing = ", ".join(filter(None, [event["state"], innermost_frame(event["stack"])]))
+        text = f"{words.capital(process.title)}{length} {where}. It was {doing}."
+        stream = self.record.streams.get(event.get("source") or 0)
+        facts = (stream.name, event.get("episode"), event.get("step")) if stream else (None,) * 3
+        place = describe_place(event["host"].name, *facts)
+        severity = "error" if is_ongoing else "warning"
+        return Alert(
+            f"stall {event['call']}", severity, "Stall", text, place, True, is_ongoing, (since,)
+        )
+
+
+def _is_hang(stall: Event) -> bool:
+    """Whether it is no long update, and no pause at a prompt."""
+    process, is_between_calls = stall["process"], stall.get("source") is None
+    return bool(process) and not (
+        is_between_calls and (stall["state"] == "busy" or process.is_interactive)
+    )

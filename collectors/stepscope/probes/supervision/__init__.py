@@ -1,0 +1,1 @@
+"""`supervise`: an env that repairs itself."""

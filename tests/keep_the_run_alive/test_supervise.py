@@ -1,0 +1,205 @@
+"""A supervised env ends a broken episode well, repairs itself, and leaves the evidence."""
+
+import functools
+
+import gymnasium as gym
+import numpy as np
+import psutil
+import pytest
+from gymnasium.utils.env_checker import check_env
+
+import stepscope
+from support import SceneEnv, faults, of_kind, places, play, real_envs, wait_for
+from support.unreliable import Unreliable
+
+
+@pytest.fixture
+def plan(tmp_path):
+    def write(*lines):
+        (tmp_path / "plan").write_text("\n".join(lines))
+        return tmp_path / "plan"
+
+    return write
+
+
+def train(env, steps):
+    """Returns what each repaired step gave, with the observations up to it."""
+    seen, repairs = [env.reset(seed=0)[0]], []
+    for step in range(steps):
+        observation, reward, terminated, truncated, info = env.step(step % 2)
+        assert np.isfinite(observation).all() and np.isfinite(reward)
+        if "stepscope" in info:
+            assert truncated and not terminated
+            repairs.append((info["stepscope"], observation, list(seen)))
+        seen.append(observation)
+        if terminated or truncated:
+            seen.append(env.reset()[0])
+    return repairs
+
+
+def test_frame_faults_and_exceptions_are_repaired(plan):
+    path, made = plan("black", "frozen", "dead camera", "raise"), []
+
+    def make():
+        made.append(Unreliable(path, SceneEnv(length=200), period=60))
+        return made[-1]
+
+    with stepscope.start():
+        repairs = train(stepscope.supervise(make), 400)
+    found = [(why["reason"], why["bad_steps"]) for why, _, _ in repairs]
+    blank, frozen = ("blank_frames", 10), ("frozen_frames", 10)
+    assert found == [blank, frozen, blank, ("exception", 1)]
+    assert all(np.array_equal(last, seen[-why["bad_steps"]]) for why, last, seen in repairs)
+    assert len(made) == 3  # Resets cured the first two.
+    run = stepscope.open_run()
+    (finding,) = of_kind(run, "restart")
+    assert "4 repairs: 2 for blank frames, 1 for frozen frames and 1 for an" in finding.summary
+    assert (finding.evidence["new_envs"], places(finding)[0]) == (2, (0, 60, 69))
+    assert not run.frame(0, 60).any() and run.episodes()["truncated"][0]
+    assert {one.severity for one in faults(run)} == {"warning"}
+    assert (run.status, (run.steps()["step"] > 0).sum()) == ("finished", 400)
+
+
+@pytest.mark.parametrize("is_recorded", [True, False])
+def test_no_nan_reaches_the_learner(plan, monkeypatch, is_recorded):
+    monkeypatch.setenv("STEPSCOPE_DISABLE", str(int(not is_recorded)))
+    path = plan("nan", "nan reward")
+    env = stepscope.supervise(lambda: Unreliable(path, gym.make("Acrobot-v1")))
+    repairs = train(env, 200)
+    assert [why["reason"] for why, _, _ in repairs] == ["non_finite"] * 2
+    assert np.array_equal(repairs[0][1], repairs[0][2][-1])
+
+
+def test_a_new_env_gets_a_new_seed_that_follows_from_the_first(plan):
+    def seeds():
+        path, made = plan("raise", "raise"), []
+        train(stepscope.supervise(lambda: made.append(Unreliable(path, period=5)) or made[-1]), 12)
+        return [env.last_seed for env in made]
+
+    first = seeds()
+    assert len(set(first)) == 3 and seeds() == first
+
+
+def test_past_its_limit_it_raises_one_clear_error():
+    env = stepscope.supervise(lambda: SceneEnv(tamper=lambda frame, *_: 0 * frame), max_restarts=2)
+    with pytest.raises(stepscope.StepscopeError, match="after 2 restarts within an hour: obs"):
+        train(env, 500)
+    assert of_kind(stepscope.open_run(), "restart")[0].severity == "error"
+
+
+def test_ctrl_c_passes_through(plan):
+    with pytest.raises(KeyboardInterrupt):
+        train(stepscope.supervise(functools.partial(Unreliable, plan("interrupt"))), 100)
+
+
+def test_an_isolated_env_survives_deaths_and_hangs_and_its_simulator_is_reaped(plan):
+    make = functools.partial(Unreliable, plan("segfault", "kill", "hang", "raise"))
+    with stepscope.start():
+        env = stepscope.supervise(make, isolate=True, timeout=3)
+        simulator = psutil.Process(env.start_simulator())
+        repairs = train(env, 200)
+        env.close()
+    assert [why["reason"] for why, _, _ in repairs] == ["crash", "killed", "timeout", "exception"]
+    wait_for(lambda: not simulator.is_running() or simulator.status() == "zombie")
+    run = stepscope.open_run()
+    assert run.status == "finished" and {one.severity for one in faults(run)} == {"warning"}
+    assert "unreliable.py" in of_kind(run, "crash")[0].evidence["stack"]
+    assert of_kind(run, "restart")[0].code[0].function == "step"
+
+
+def test_an_isolated_env_dies_with_its_trainer(programs, plan):
+    program = programs.start(f"""
+    import psutil, stepscope
+    from support.unreliable import Unreliable
+    env = stepscope.supervise(lambda: Unreliable({str(plan("hang"))!r}, period=1), isolate=True)
+    print(env.start_simulator(), psutil.Process().children()[0].pid, flush=True)
+    env.reset()
+    env.step(0)
+    """)  # fmt: skip
+    family = [psutil.Process(int(pid)) for pid in program.stdout.readline().split()]
+    program.kill()
+    wait_for(lambda: all(not one.is_running() or one.status() == "zombie" for one in family))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("isolate", [False, True])
+def test_it_passes_check_env(isolate):
+    env = stepscope.supervise(lambda: gym.make("CartPole-v1"), isolate=isolate)
+    check_env(env, skip_render_check=True)
+    env.close()
+    assert not of_kind(stepscope.open_run(), "restart")
+
+
+@pytest.mark.slow_except("sync")
+@pytest.mark.parametrize("kind", ["sync", "async", "async, isolated, launched"])
+def test_within_a_vector_env(programs, plan, kind):
+    done = programs.run(f"""
+    import gymnasium as gym, stepscope
+    from support.unreliable import Unreliable
+    def make(period):
+        inner = lambda: Unreliable({str(plan("raise", "dead camera"))!r}, period=period)
+        return stepscope.supervise(inner, isolate={"isolated" in kind})
+    vector = gym.vector.{"Sync" if kind == "sync" else "Async"}VectorEnv
+    envs = stepscope.watch(vector([lambda: make(10**9), lambda: make(35)]), "train")
+    envs.reset(seed=0)
+    for step in range(150):
+        if why := envs.step([step % 2] * 2)[4].get("stepscope"):
+            print(why["reason"][1])
+    envs.close()
+    """, launcher="launched" in kind)  # fmt: skip
+    assert done.stdout.split() == ["exception", "blank_frames"], done.stderr
+    run = stepscope.open_run()
+    assert {one.stream for one in of_kind(run, "restart")[0].occurrences} == {"train/1"}
+    assert run.status == "finished" and set(run.episodes()["stream"]) == {"train/0", "train/1"}
+
+
+@pytest.mark.slow
+def test_a_real_lost_gl_context_is_repaired(osmesa):
+    env = stepscope.supervise(lambda: real_envs.make("mujoco", "Swimmer-v5"))
+    env.reset(seed=0)
+    reasons = []
+    for step in range(60):
+        if step == 20:
+            with real_envs.mujoco("InvertedDoublePendulum-v5") as other:
+                other.reset()
+                other.render()
+        frame, _, _, truncated, info = env.step(env.action_space.sample())
+        if truncated:
+            reasons.append(info["stepscope"]["reason"])
+            env.reset()
+    env.close()
+    assert reasons == ["blank_frames"] and frame.std() > 10
+
+
+@pytest.mark.slow
+def test_repairs_leak_no_process_or_descriptor(plan):
+    make, own = (
+        functools.partial(Unreliable, plan(*["kill", "raise"] * 5), period=3),
+        psutil.Process(),
+    )
+    env = stepscope.supervise(make, isolate=True, max_restarts=100)
+    train(env, 4)
+    before = own.num_fds(), len(own.children(recursive=True))
+    assert len(train(env, 40)) == 9
+    assert (own.num_fds(), len(own.children(recursive=True))) == before
+    env.close()
+
+
+def test_truncate_stops_with_a_warning_when_resets_do_not_help():
+    dead = SceneEnv(40, lambda frame, episode, step: frame * (not 1 <= episode <= 6))
+    with pytest.warns(stepscope.StepscopeWarning, match="resets do not help"):
+        play(stepscope.watch(dead, on_anomaly="truncate"), 9)
+    assert stepscope.open_run().episodes()["length"].tolist() == [40, 9, 1, 1, 1, 40, 40, 40, 40]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"make_env": SceneEnv()}, "a function that makes"),
+        ({"make_env": SceneEnv, "timeout": 1}, "isolate=True"),
+        ({"make_env": lambda: gym.make_vec("CartPole-v1", 2)}, "each env inside"),
+    ],
+)
+def test_wrong_calls_are_refused_with_the_remedy(arguments, message):
+    with pytest.raises(stepscope.StepscopeError, match=message):
+        stepscope.supervise(**arguments)
