@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Without cached bytecode, each of the tests' many processes compiles its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-sb3 test-cluster test-stacks test-release lint bench bench-peers bench-sb3 accuracy-trajectories
+.PHONY: demo test test-all test-sb3 test-cluster test-stacks test-windows test-release lint bench bench-peers bench-sb3 accuracy-trajectories
 
 demo: .venv/.demo
 	$(BIN)/stepscope demo $(ARGS)
@@ -27,6 +27,10 @@ STACKS := $(patsubst tests/stacks/requirements/%.txt,.venv-stacks-%/.installed,$
 test-stacks: .venv/.test $(STACKS)
 	$(BIN)/pytest tests/stacks $(ARGS)
 
+# Windows Python under Wine, in a network namespace. Needs wine, wine64 and micromamba.
+test-windows: .venv/.test .venv-windows/.installed
+	$(BIN)/pytest tests/windows $(ARGS)
+
 # Checks the committed HEAD, not the working tree. Needs Python 3.9, 3.11, 3.12 and micromamba.
 test-release: .venv/.dev
 	$(BIN)/pytest tests/release $(ARGS)
@@ -42,6 +46,8 @@ bench: .venv/.dev
 	$(BIN)/python benchmarks/launcher_overhead.py
 	$(BIN)/python benchmarks/footprint.py
 	$(BIN)/python benchmarks/monitor_cpu.py
+	$(BIN)/python benchmarks/stack_samples.py
+	$(BIN)/python -m benchmarks.supervising cost repairs
 	$(BIN)/python benchmarks/import_speed.py
 	$(BIN)/python benchmarks/diagnose_speed.py
 	$(BIN)/python benchmarks/crowded_runs.py
@@ -73,6 +79,13 @@ $(BIN)/python:
 .venv-stacks-%/.installed: tests/stacks/requirements/%.txt | $(BIN)/python
 	$(BIN)/python -m venv $(@D)
 	$(@D)/bin/pip install --quiet --no-compile --requirement $< --editable ./collectors
+	@touch $@
+
+# NumPy 2 calls functions that Wine 8 lacks.
+.venv-windows/.installed: | $(BIN)/python
+	micromamba create -y -q -p $(CURDIR)/$(@D)/python --platform win-64 -c conda-forge python=3.11 llvm-openmp
+	$(BIN)/pip install --quiet --target $(@D)/packages --platform win_amd64 --python-version 3.11 \
+		--only-binary=:all: "numpy<2" "pyarrow<18" psutil xxhash nvidia-ml-py gymnasium
 	@touch $@
 
 # The other loggers stay out of the environment of the tests.

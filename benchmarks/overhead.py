@@ -9,6 +9,7 @@ new segment and kept frame.
 """
 
 import itertools
+import os
 import tempfile
 import time
 from importlib.util import find_spec
@@ -130,6 +131,18 @@ class HashedCamera(Camera):
         return frame, 0.0, False, False, {}
 
 
+def cost_of_actions():
+    """Plays two watched CartPoles by turns, of which one records no actions."""
+    pair, halves = (gym.make("CartPole-v1"), gym.make("CartPole-v1")), []
+    for envs in (pair, pair[::-1]):
+        watched = [stepscope.watch(env) for env in envs]
+        for env, flag in zip(watched, "01", strict=True):
+            os.environ["STEPSCOPE_ACTIONS"] = flag
+            reset(env)
+        halves.append(take_turns(*watched, lambda random: random.integers(2, size=2000), 150).added)
+    return np.mean(halves, axis=0)
+
+
 def print_row(name, cost, target=""):
     figures = f"{cost.base[0] * 1e6:9.2f}{cost.added[0] * 1e6:9.3f}"
     shares = "".join(f"{share:8.1%}" for share in cost.added / cost.base)
@@ -142,6 +155,7 @@ def print_times():
         lambda: gym.make("CartPole-v1"), lambda random: random.integers(2, size=2000), 200
     )
     print_row("CartPole-v1 step, random policy", cartpole, "20%")
+    print_row("Of which the actions", Cost(cartpole.base, cost_of_actions()), "3%")
     pong = compare(lambda: gym.make("ALE/Pong-v5"), lambda random: random.integers(6, size=50), 800)
     print_row("ALE Pong step, frames checked", pong, "3%")
     cameras = HashedCamera(), stepscope.watch(Camera())
@@ -165,8 +179,7 @@ def print_size(store, env_id, steps):
         env.reset(seed=0)
         play(env, np.random.default_rng(0).integers(env.action_space.n, size=steps))
 
-    def files(suffix):
-        tables = ("calls", "frames")
+    def files(suffix, tables=("calls", "frames", "tape")):
         return [path for table in tables for path in recording.path.rglob(f"{table}-*.{suffix}")]
 
     deadline = time.monotonic() + SEALING_SECONDS
@@ -174,8 +187,12 @@ def print_size(store, env_id, steps):
         if time.monotonic() > deadline:
             raise SystemExit("The segments were not sealed. Is pyarrow installed?")
         time.sleep(0.1)
-    size = sum(path.stat().st_size for path in files("parquet"))
-    print(f"{env_id}: {size / steps:.1f} bytes a step once sealed, over {steps:,} steps")
+    size, tape = (
+        sum(path.stat().st_size for path in found)
+        for found in (files("parquet"), files("parquet", ["tape"]))
+    )
+    print(f"{env_id}: {size / steps:.1f} bytes a step once sealed, over {steps:,} steps;")
+    print(f"  {tape / steps:.2f} of them are actions and random states")
 
 
 def main():

@@ -1,6 +1,6 @@
-"""Kills a recording program at seeded moments, and checks that no step is lost or doubled.
+"""Kills a recording program at seeded moments, and checks that no step or action is lost.
 
-    python benchmarks/sigkill.py [--kills 200]
+    python benchmarks/sigkill.py [--kills 1000]
 
 tests/support/sigkill.py has the method.
 """
@@ -17,7 +17,7 @@ from support.sigkill import kill_once
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--kills", type=int, default=1000)
     totals: Counter = Counter(failures=0)
     for seed in range(parser.parse_args().kills):
         with tempfile.TemporaryDirectory() as folder:

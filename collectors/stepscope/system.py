@@ -28,6 +28,7 @@ now: Callable[[], int] = (
     time.perf_counter_ns if LINUX or sys.version_info >= (3, 10) else time.time_ns
 )
 
+MOUNT_TABLE = Path("/etc/fstab")
 _PR_SET_PTRACER = 0x59616D61
 _NETWORK_FILESYSTEMS = (
     "nfs", "cifs", "smb", "afp", "afs", "lustre", "gpfs", "ceph", "beegfs", "panfs", "wekafs",
@@ -101,13 +102,21 @@ def process_birth(pid: int) -> int | None:
 
     try:
         process = psutil.Process(pid)
-        return None if process.status() == "zombie" else round(process.create_time() * 100)
+        # On macOS `create_time` shifts when the clock is set. What psutil compares by does not.
+        started = getattr(process, "_ident", (pid, None))[1] or process.create_time()
+        return None if process.status() == "zombie" else round(started * 100)
     except psutil.Error:
         return None
 
 
 def is_alive(pid: int, birth: int | None) -> bool:
     return birth is not None and process_birth(pid) == birth
+
+
+def describe_exit(code: int) -> str:
+    """Returns the signal or the exit code that a child's `returncode` on this machine means."""
+    names = {-one.value: one.name for one in signal.Signals}
+    return names.get(code, f"exit code {code:#x}" if code > 0xFFFF else f"exit code {code}")
 
 
 @functools.cache
@@ -171,6 +180,17 @@ def network_filesystem(path: Path) -> str:
     ]
     kind = max(enclosing)[2] if enclosing else ""
     return kind if kind.startswith(_NETWORK_FILESYSTEMS) else ""
+
+
+def is_unmounted(path: Path) -> bool:
+    """Whether the path lies where the system is set to mount something, and that is not there."""
+    with contextlib.suppress(OSError):
+        rows = [line.split() for line in MOUNT_TABLE.read_text(errors="replace").splitlines()]
+        points = {row[1].replace("\\040", " ") for row in rows if row[1:] and row[0][0] != "#"}
+        folders = {*map(str, (real := Path(os.path.realpath(path)), *real.parents))}
+        mounted = {point for point, _ in _mounts()} | {"/"}
+        return bool(folders & {point.rstrip("/") for point in points} - mounted)
+    return False
 
 
 def _mounts() -> list[tuple[str, str]]:

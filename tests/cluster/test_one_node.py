@@ -139,3 +139,30 @@ def test_rays_signal_handlers_and_log_files_keep_working(run_with_ray, ray_folde
     assert death.evidence["signal"] == "SIGTERM"
     blamed = {one.pid for finding in own_faults(run) for one in finding.occurrences}
     assert blamed == {pids["crashed"], pids["terminated"]}
+
+
+SUPERVISED = """
+import functools, os
+import gymnasium as gym, stepscope
+from ray.rllib.algorithms.ppo import PPOConfig
+from ray.tune.registry import register_env
+from stepscope.integrations.rllib import record
+from support.unreliable import Unreliable
+
+plan = os.path.abspath("plan")
+make = lambda: Unreliable(plan, gym.make("CartPole-v1"))
+register_env("unreliable", lambda config: stepscope.supervise(make, isolate=True))
+config = record(PPOConfig()).environment("unreliable").env_runners(num_env_runners=1)
+algorithm = config.training(train_batch_size_per_learner=256, num_epochs=1).build_algo()
+print("restarts", algorithm.train()["fault_tolerance"]["num_remote_worker_restarts"])
+algorithm.stop()
+"""
+
+
+def test_a_supervised_env_spares_its_runner_a_restart(run_with_ray, programs):
+    programs.write("segfault\nraise\nnan\n", "plan")
+    assert "restarts 0" in run_with_ray(START_RAY + SUPERVISED).stdout
+    run = ended_run()
+    (restart,) = of_kind(run, "restart")
+    assert restart.evidence["reasons"] == {"crash": 1, "exception": 1, "non_finite": 1}
+    assert (run.status, run.steps().transitions.sum()) == ("finished", 256)

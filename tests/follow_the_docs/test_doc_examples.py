@@ -3,6 +3,7 @@
 import re
 
 import duckdb
+import pytest
 
 import stepscope
 from stepscope.probes.process.provenance import ALLOWED_VARIABLES
@@ -34,6 +35,16 @@ def test_the_examples_run_and_duckdb_alone_reads_the_same_episodes(programs, mon
         episodes[["name", *columns]].values.tolist()
         == expected[["stream", *columns]].values.tolist()
     )
+
+
+@pytest.mark.slow
+def test_the_examples_on_a_recorded_run_run(programs):
+    pages = "recording.md", "findings.md", "profiling.md", "keeping-alive.md"
+    first, *others = [one for name in pages for one in examples(name, "python")]
+    source = [first, *examples("replay.md", "python"), *others]
+    done = programs.run("\n".join(source))
+    assert done.returncode == 0, done.stderr
+    assert "identical Identical for all" in done.stdout
 
 
 def test_the_format_page_names_every_column_and_allowed_variable():

@@ -1,4 +1,4 @@
-"""Kills a recording program at a seeded moment, and checks that no step is lost or doubled.
+"""Kills a recording program at a seeded moment, and checks that no step or action is lost.
 
 The program counts the steps that have returned in a mapped file of its own. Its segments are made
 small, so that many kills fall near a change of segment. The kills take turns at: the program
@@ -38,7 +38,7 @@ env = stepscope.watch(gymnasium.wrappers.TransformReward(env, lambda _: float(re
 env.reset(seed=0)
 print(flush=True)
 while True:
-    is_over = any(env.step(int(returned[0]) % 2)[2:4])
+    is_over = any(env.step(int(returned[0]) // 3 % 2)[2:4])
     returned[0] += 1
     if is_over:
         env.reset()
@@ -76,6 +76,8 @@ def kill_once(seed: int, folder: Path) -> Counter:
     assert len(rewards) - returned in (0, 1), f"{len(rewards)} rows for {returned} steps"
     assert np.array_equal(rewards, np.arange(len(rewards))), "a step is missing or doubled"
     assert run.sql("select count(*) from steps where step > 0").iloc[0, 0] == len(rewards)
+    actions = run.actions()["action"].to_numpy(int)[: len(rewards)]
+    assert np.array_equal(actions, np.arange(len(rewards)) // 3 % 2), "an action is lost or wrong"
     assert run.status in ("killed", "lost") and not run.problems, (run.status, run.problems)
     return Counter({mode: 1, "steps": returned, "left half sealed": _is_half_sealed(store)})
 

@@ -1,6 +1,6 @@
 """Makes a tiny run with nothing of this machine in it: `make_run.py KIND FOLDER`.
 
-KIND is `recorded`, `imported` or `thinned`.
+KIND is `recorded`, `imported`, `thinned` or `replayable`.
 The committed runs stand for what users have on their disks. Never make one again; add a new one
 when the format grows. PYTHONPATH must hold `tests`, by its full path. For `format-1/recorded` it
 also held the `collectors` and `app` folders of commit 08d1d22.
@@ -98,6 +98,31 @@ for episode in range(250):
         time.sleep(0.001)
 """
 )
+SUPERVISED_TRAIN = """\
+import time
+import gymnasium as gym, stepscope
+
+class Flaky(gym.Wrapper):
+    steps = 0
+
+    def step(self, action):
+        Flaky.steps += 1
+        if Flaky.steps == 30:
+            raise ConnectionError("the simulator is gone")
+        return super().step(action)
+
+def rebuild_tree():
+    time.sleep(2)
+
+stepscope.start("replayable")
+env = stepscope.supervise(lambda: Flaky(gym.make("Pendulum-v1", max_episode_steps=20)))
+env.reset(seed=0)
+rebuild_tree()
+for step in range(90):
+    if env.step(env.action_space.high * (step % 3 - 1))[3]:
+        env.reset()
+env.close()
+"""
 LOG = """\
 2024-05-01T12:00:00Z training begins
 2024-05-01T12:00:45Z saving the model
@@ -134,6 +159,15 @@ def record_and_thin(work):
     wait_for(lambda: not list(run.rglob("*-0000??.npy")))
     thinning.MARGIN_STEPS, thinning.MAX_SUMS_SHARE = 50, 10
     thinning.thin(run, 10**9)
+    return run
+
+
+def record_supervised(work):
+    (work / "train.py").write_text(SUPERVISED_TRAIN)
+    env = {"STEPSCOPE_DIR": "store", "STEPSCOPE_HOST": "node", "USER": "someone"}
+    subprocess.run([sys.executable, "train.py"], cwd=work, env=env, check=True)
+    (run,) = work.glob("store/[!.]*")
+    wait_for(lambda: stepscope.open_run(run).status and not list(run.rglob("*-0000??.npy")))
     return run
 
 
@@ -179,5 +213,6 @@ if __name__ == "__main__":
     kind, target = sys.argv[1:]
     with tempfile.TemporaryDirectory() as folder:
         makers = {"recorded": record, "imported": import_files, "thinned": record_and_thin}
+        makers["replayable"] = record_supervised
         made = makers[kind](Path(folder))
         scrub(Path(shutil.copytree(made, target)), folder)

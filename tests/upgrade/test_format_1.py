@@ -172,3 +172,13 @@ def test_duckdb_alone_reads_the_imported_run(monkeypatch):
     assert list(logged.value) == [0.5, 0.25, 0.125, 0.0625]
     lengths = database.sql("SELECT length FROM 'hosts/*/*/episodes-*.parquet' ORDER BY episode")
     assert lengths.fetchall() == [(length,) for length in range(101, 107)]
+
+
+def test_a_run_with_actions_stacks_and_a_repair(open_copy):
+    run = open_copy("replayable")
+    assert run.episodes()["length"].tolist()[:5] == [20, 10, 20, 20, 20]
+    actions = np.concatenate(run.actions()["action"].tolist())
+    assert actions.tolist() == [-2, 0, 2] * 30
+    assert run.profile()["function"][0] == "rebuild_tree"
+    assert [one.evidence["count"] for one in run.findings() if one.kind == "restart"] == [1]
+    assert run.replay(4).verdict == "identical"

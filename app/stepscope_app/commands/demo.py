@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib.util
+import shlex
 import subprocess
 import sys
 
@@ -13,6 +14,7 @@ from stepscope.remote import locations
 from stepscope.runinfo import catalog
 from stepscope_app.commands import diagnose, serve
 from stepscope_app.data.run_data import RunData
+from stepscope_app.findings.detectors.observations.blank_frames import KIND
 from stepscope_app.findings.diagnosis import diagnose as find
 
 
@@ -29,5 +31,13 @@ def main(options: argparse.Namespace) -> int:
     if subprocess.run([sys.executable, "-m", "stepscope_app.demo.train", store]).returncode:
         raise StepscopeError("The demo's training failed; its error is above.")
     data = RunData(catalog.find_run("demo", store))
-    print(f"\n{diagnose.as_text(data, find(data))}\n", flush=True)
+    found = find(data)
+    print(f"\n{diagnose.as_text(data, found)}\n")
+    for episode in [one.occurrences[0].episode for one in found.findings if one.kind == KIND.name][
+        :1
+    ]:
+        elsewhere = f" --store {shlex.quote(options.store)}" if options.store else ""
+        print("To play the first black episode again, and learn whether its fault comes back:")
+        print(f"  stepscope replay demo --episode {episode} -o replay.mp4{elsewhere}\n")
+    sys.stdout.flush()
     return 0 if options.no_serve else serve.main(options)

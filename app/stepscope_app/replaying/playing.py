@@ -83,8 +83,7 @@ def _run(folder: Path, gl_backend: object, limits: tuple[float, float]) -> str:
             child.wait()
         output.seek(0)
         last = "".join(output.read().strip().splitlines()[-1:])[:200]
-    names = {-one.value: one.name for one in signal.Signals}
-    cause = names.get(child.returncode, f"exit code {child.returncode}")
+    cause = system.describe_exit(child.returncode)
     return f"ended the process with {cause}" + (f" ({last})" if last else "")
 
 

@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 from types import FrameType
 
-from stepscope import settings, system, words
+from stepscope import settings, system, windows, words
 from stepscope.cli.stopping import STOPPED, Stopper
 from stepscope.errors import StepscopeError, describe, warn_once
 from stepscope.monitor.alerts import launch as alerts
@@ -60,7 +60,10 @@ class _Recording:
 
     def environment(self) -> dict[str, str]:
         paths = [str(_BOOTSTRAP), os.environ.get("PYTHONPATH", "")]
+        # There a pipe gets a code page that lacks most of what a console can show.
+        encoding = {"PYTHONIOENCODING": "utf-8:backslashreplace"} if os.name == "nt" else {}
         return {
+            **encoding,
             **os.environ,
             "PYTHONPATH": os.pathsep.join(filter(None, paths)),
             settings.ACTIVE_RUN: str(self.run),
@@ -180,10 +183,12 @@ def _record_until_exit(process: subprocess.Popen[bytes], recording: _Recording, 
 def _start(command: list[str], recording: _Recording | None) -> subprocess.Popen[bytes]:
     try:
         if recording is None:
-            unrecorded = {**os.environ, settings.DISABLE: "1"}
+            command, unrecorded = windows.direct_command(
+                command, {**os.environ, settings.DISABLE: "1"}
+            )
             return subprocess.Popen(command, env=unrecorded, close_fds=False)
         ends = recording.console.write_ends
-        environment = recording.environment()
+        command, environment = windows.direct_command(command, recording.environment())
         return subprocess.Popen(
             command, stdout=ends[1], stderr=ends[2], env=environment, close_fds=False
         )
@@ -234,4 +239,4 @@ def _exit_like(code: int) -> int:
         with contextlib.suppress(OSError, ValueError):
             signal.signal(-code, signal.SIG_DFL)
         os.kill(os.getpid(), -code)
-    return code if code >= 0 else 128 - code
+    return windows.signed_exit_code(code) if code >= 0 else 128 - code

@@ -27,7 +27,7 @@ from stepscope.system import now
 
 POLL_SECONDS, FINAL_POLL_SECONDS = 0.1, 0.01
 # Of a core, for all samples. Beside workers, the leaders get half of it.
-CPU_BUDGET = 0.028
+CPU_BUDGET = 0.026
 MIN_RATE, MAX_RATE = 1, 50  # samples a second
 FIRST_SECONDS_A_SAMPLE = 5e-4
 # py-spy takes this much CPU time to start, so a window lasts this long for each sampled process.

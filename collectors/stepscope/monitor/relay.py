@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import re
 import select
@@ -56,6 +57,8 @@ class _ConsoleSink:
 
 def _relay(channel: str, source: int, destination: int, lines: _ConsoleSink) -> None:
     is_terminal = os.isatty(source) and sys.platform != "win32"
+    # On Windows this is what turns UTF-8 into the console's characters.
+    output = open(destination, "wb", buffering=0)  # noqa: SIM115
     unfinished = b""
     while True:
         if is_terminal:
@@ -77,7 +80,7 @@ def _relay(channel: str, source: int, destination: int, lines: _ConsoleSink) -> 
                 complete.append(unfinished)
             unfinished = unfinished[-MAX_LINE_CHARS:] if b"\r" in unfinished else b""
         lines.add(channel, complete)
-        _write_all(destination, data)
+        _write_all(output, data)
     lines.add(channel, [unfinished])
 
 
@@ -87,14 +90,13 @@ def _is_readable(descriptor: int) -> bool:
     return bool(select.select([descriptor], [], [], UNFINISHED_LINE_SECONDS)[0])
 
 
-def _write_all(destination: int, data: bytes) -> None:
-    while data:
-        try:
-            data = data[os.write(destination, data) :]
-        except BlockingIOError:
-            select.select([], [destination], [])
-        except OSError:  # The terminal is gone. The program's lines are still recorded.
-            return
+def _write_all(output: io.RawIOBase, data: bytes) -> None:
+    with contextlib.suppress(OSError):  # The terminal is gone. The lines are still recorded.
+        while data:
+            written = output.write(data)
+            if written is None:
+                select.select([], [output], [])
+            data = data[written or 0 :]
 
 
 def main(arguments: list[str]) -> None:

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from stepscope import settings
+from stepscope import settings, windows
 
 # Neither the user's folder nor their `sitecustomize` may decide what `import stepscope` means.
 # The default path follows, since a script's folder can be site-packages, as a Jupyter kernel's is.
@@ -69,6 +69,7 @@ class Sidecar:
             handles = [msvcrt.get_osfhandle(descriptor) for descriptor in descriptors]
             for handle in handles:
                 os.set_handle_inheritable(handle, True)
+            command, env = windows.direct_command(command, env)
             self._process = subprocess.Popen(
                 [*command, *map(str, handles)],
                 stdin=subprocess.DEVNULL,
@@ -78,6 +79,8 @@ class Sidecar:
                 startupinfo=subprocess.STARTUPINFO(lpAttributeList={"handle_list": handles}),
                 creationflags=subprocess.CREATE_NEW_PROCESS_GROUP,
             )
+            for handle in handles:
+                os.set_handle_inheritable(handle, False)
 
     def has_ended(self) -> bool:
         return self.wait(0)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from stepscope import system
 from stepscope.errors import StepscopeError, describe
 from stepscope.remote import locations
 from stepscope.store import clocks, layout
@@ -32,6 +33,13 @@ class Folder:
     def create(self) -> None:
         layout.create_store(self._root)
 
+    def is_bare_mount_point(self, was_reached: bool) -> bool:
+        """Whether it lies where a mount is away. `was_reached` says that it has been written to."""
+        nearest = next(one for one in (self._root, *self._root.parents) if one.exists())
+        is_mounted = os.path.ismount(nearest) or system.is_network_mount(nearest)
+        is_emptied = was_reached and not is_mounted and not any(nearest.iterdir())
+        return is_emptied or system.is_unmounted(self._root)
+
     def get(self, key: str) -> bytes | None:
         try:
             return (self._root / key).read_bytes()
@@ -41,7 +49,8 @@ class Folder:
     def put(self, key: str, data: bytes) -> None:
         path = self._root / key
         if not path.parent.is_dir():
-            for parent in reversed(list(Path(key).parents)[1:-1]):
+            # Not the run's own folder, which is missing where a mount has dropped out.
+            for parent in reversed(list(Path(key).parents)[1:-2]):
                 (self._root / parent).mkdir(exist_ok=True)
             if path.parent != self._root and layout.create_folder(path, data):
                 return

@@ -80,8 +80,12 @@ def is_shipped_to(store: str) -> bool:
     return bool(
         is_url(store)
         or os.environ.get(settings.LOCAL_DIR)
-        or (os.environ.get(settings.RUN_ID) and system.is_network_mount(Path(store)))
+        or (os.environ.get(settings.RUN_ID) and _is_on_a_mount(Path(store)))
     )
+
+
+def _is_on_a_mount(store: Path) -> bool:
+    return system.is_network_mount(store) or system.is_unmounted(store)
 
 
 def recording_folder(store: str) -> Path:

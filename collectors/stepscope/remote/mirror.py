@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import os
 import shutil
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PureWindowsPath
 
+from stepscope import system
 from stepscope.errors import StepscopeError, warn_once
 from stepscope.remote import backends, locations
-from stepscope.store import layout
+from stepscope.store import clocks, layout
 from stepscope.store.mapped import write_atomically
 
 FRESH_SECONDS = 2.0
@@ -19,6 +23,7 @@ MAX_PARALLEL_DOWNLOADS = 8
 MAX_LISTINGS = 3
 # Its program may give a run its name this long after the launcher has created it.
 MAX_RENAME_SECONDS = 600
+CLOCK_SECONDS = 600  # for which a measurement of the store's clock is used
 _VERSIONS_FILE = ".mirrored"
 
 _mirrors: dict[Path, Mirror] = {}
@@ -132,6 +137,23 @@ def update_listing(store: Path) -> None:
 def update_run(run: Path, with_rows: bool = True) -> None:
     if run.parent in _mirrors:
         _mirrors[run.parent].update_run(run.name, with_rows)
+
+
+def store_clock(store: Path) -> clocks.OffsetBounds | None:
+    """Measures this machine's clock against the store's. Returns None if it cannot write there."""
+    return _measure_clock(store, int(time.monotonic() // CLOCK_SECONDS))
+
+
+@functools.lru_cache(maxsize=8)
+def _measure_clock(store: Path, period: int) -> clocks.OffsetBounds | None:
+    key, offset = f".clock-{os.urandom(8).hex()}", round(time.time() * 1e9) - system.now()
+    with contextlib.suppress(StepscopeError), backends.store_errors(name_of(store), ""):
+        target = backends.Url(_mirrors[store].url) if store in _mirrors else backends.Folder(store)
+        try:
+            return clocks.measure(lambda: target.put(key, b"?"), lambda: target.stamp(key), offset)
+        finally:
+            target.delete(key)
+    return None
 
 
 def size_of(run: Path) -> int | None:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from xxhash import xxh3_64_intdigest
 
 from stepscope import system
+from stepscope.errors import StepscopeError
 from stepscope.remote import backends
 from stepscope.store import clocks, layout, schema
 from stepscope.store.layout import Host, Json
@@ -31,7 +32,7 @@ MIN_IN_FLIGHT_NS = 1_000_000_000
 MAX_CLOCK_PROBES, CLOCK_PROBE_SECONDS = 12, 0.09
 PASSES_BETWEEN_CLOCK_PROBES = 12
 _SEALED_SUFFIXES = ".parquet", SUMS_SUFFIX
-_ARRIVED_FILE = ".arrived"  # The store has had the run.
+_ARRIVED_FILE = ".arrived"  # The store has had this host's run; in an outbox, any run.
 
 
 class MissingRunError(Exception):
@@ -104,6 +105,13 @@ class Shipper:
             # Else a mount that has dropped out would be filled in, or a run that was deleted.
             if not create_missing and (ours.get("joined") or arrived_file.exists()):
                 raise MissingRunError(f"it has no run {self._run.name}")
+            was_reached = not create_missing and (self._run.parent / _ARRIVED_FILE).exists()
+            folder = self._target if isinstance(self._target, backends.Folder) else None
+            if folder and folder.is_bare_mount_point(was_reached):
+                raise StepscopeError(
+                    "its mount seems to be away. If it is a plain folder that was emptied, run"
+                    f" `stepscope sync {self._run.name}`"
+                )
             self._target.create()
         if self._passes % PASSES_BETWEEN_CLOCK_PROBES == 0:
             self._read_clock()
@@ -112,6 +120,7 @@ class Shipper:
             self._target.put(self._key(path), path.read_bytes())
         with contextlib.suppress(OSError):
             arrived_file.touch()
+            (self._run.parent / _ARRIVED_FILE).touch()
         heartbeat = self._target.get(self._key(self._host.folder / layout.HEARTBEAT_FILE))
         if heartbeat is None or heartbeat != self._last_heartbeat:
             self._list_sent_files()

@@ -8,6 +8,7 @@ from dataclasses import replace
 from stepscope.runinfo.processes import STATUS_OF_END, End, Process
 from stepscope.store import layout
 from stepscope.store.events import Event
+from stepscope.windows import signed_exit_code
 
 # By number, because a run may be read on another system than the one that recorded it.
 _SIGNALS = {
@@ -15,7 +16,10 @@ _SIGNALS = {
     8: "SIGFPE", 9: "SIGKILL", 10: "SIGUSR1", 11: "SIGSEGV", 12: "SIGUSR2", 13: "SIGPIPE",
     14: "SIGALRM", 15: "SIGTERM", 24: "SIGXCPU", 25: "SIGXFSZ", 31: "SIGSYS",
 }  # fmt: skip
-_FATAL_SIGNALS = ("SIGILL", "SIGTRAP", "SIGABRT", "SIGBUS", "SIGFPE", "SIGSEGV", "SIGSYS")
+# Where macOS and the BSDs differ from Linux.
+_BSD_SIGNALS = {7: "SIGEMT", 10: "SIGBUS", 12: "SIGSYS", 30: "SIGUSR1", 31: "SIGUSR2"}
+_BSD_PLATFORM = re.compile("darwin|macos|bsd", re.I)
+_FATAL_SIGNALS = ("SIGILL", "SIGTRAP", "SIGABRT", "SIGBUS", "SIGFPE", "SIGSEGV", "SIGSYS", "SIGEMT")
 _SIGNAL_OF_FAULT = {
     "Segmentation fault": "SIGSEGV",
     "Aborted": "SIGABRT",
@@ -25,7 +29,13 @@ _SIGNAL_OF_FAULT = {
     "Illegal instruction": "SIGILL",
 }
 _FAULT_HEADLINE = re.compile(r"(?:Fatal Python error|Windows fatal exception): (.+)")
-_WINDOWS_FAULTS = 0xC0000000  # exit codes from here up are unhandled native exceptions
+# Exit codes of unhandled native exceptions: the system's errors, a breakpoint, and one of C++.
+_WINDOWS_ERRORS, _OTHER_WINDOWS_FAULTS = range(0xC0000000, 0xD0000000), (0x80000003, 0xE06D7363)
+_WINDOWS_FAULT_NAMES = {
+    0xC0000005: "access violation", 0xC00000FD: "stack overflow", 0xC0000374: "heap corruption",
+    0xC0000409: "SIGABRT",
+}  # fmt: skip
+_WINDOWS_ABORT = 3  # Any program may exit with it too, so it takes a dump.
 _WINDOWS_CTRL_C = 0xC000013A
 SHELL_SIGNAL_BASE = 128  # a shell exits with this plus the signal that ended its command
 _SHUTDOWN_KINDS = ("clean", "terminated", "unknown")  # how a worker ends when its pool closes
@@ -44,7 +54,7 @@ class _ExitFacts:
         self.code = next((one["code"] for one in self.exits if one["code"] is not None), None)
         self.signal = None
         if self.code is not None and self.code < 0:
-            self.signal = _SIGNALS.get(-self.code, f"signal {-self.code}")
+            self.signal = _signal_name(process, -self.code)
         fatal = [one for one in process.all("exception") if one["where"] in ("uncaught", "run")]
         self.uncaught = fatal[-1] if fatal else None
         moments = (self.uncaught, self.finished, self.exiting, *self.exits)
@@ -103,9 +113,14 @@ def _status_in_pool(worker: Process) -> str:
 def effective_end(leader: Process, processes: list[Process]) -> End:
     """Returns the leader's end, or that of the child whose signal it reports, as a shell does."""
     if leader.is_failed_shell:
-        signal = _SIGNALS.get((leader.end.code or 0) - SHELL_SIGNAL_BASE, "none")
+        signal = _signal_name(leader, (leader.end.code or 0) - SHELL_SIGNAL_BASE)
         return next((one.end for one in processes if one.end.signal == signal), leader.end)
     return leader.end
+
+
+def _signal_name(process: Process, number: int) -> str:
+    names = _SIGNALS | _BSD_SIGNALS if _BSD_PLATFORM.search(process.platform) else _SIGNALS
+    return names.get(number, f"signal {number}")
 
 
 def _as_declared(facts: _ExitFacts, status: str) -> End:
@@ -125,10 +140,16 @@ def _crash(facts: _ExitFacts) -> End | None:
         # Windows also logs native exceptions that are then handled, so a dump alone is no proof.
         has_crashed = headline is not None and facts.exiting is None
     else:
-        has_crashed = facts.signal in _FATAL_SIGNALS or _WINDOWS_FAULTS <= code != _WINDOWS_CTRL_C
+        has_crashed = (
+            facts.signal in _FATAL_SIGNALS
+            or (code in _WINDOWS_ERRORS and code != _WINDOWS_CTRL_C)
+            or code in _OTHER_WINDOWS_FAULTS
+            or (code == _WINDOWS_ABORT and headline is not None and "Fatal Python" in headline[0])
+        )
     if not has_crashed:
         return None
-    fault = headline[1].strip() if headline else f"code {code or 0:#x}"
+    by_code = _WINDOWS_FAULT_NAMES.get(code or 0, f"code {code or 0:#x}")
+    fault = headline[1].strip() if headline else by_code
     time = min((event["time"] for event in facts.exits), default=facts.time)
     stack = dump[headline.start() :] if headline else dump
     return End("crash", time, code, facts.signal or _SIGNAL_OF_FAULT.get(fault, fault), stack)
@@ -160,7 +181,7 @@ def _by_signal_or_code(facts: _ExitFacts) -> End:
     if code == _WINDOWS_CTRL_C:
         return End("interrupted", time, code)
     if code is not None:
-        return End("exit_code" if code else "clean", time, code)
+        return End("exit_code" if code else "clean", time, signed_exit_code(code))
     if sigterm_stack:
         return End("terminated", time, None, "SIGTERM", sigterm_stack)
     return End("unknown", time)

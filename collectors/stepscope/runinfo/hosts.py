@@ -7,11 +7,16 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from stepscope.remote import mirror
 from stepscope.store import layout
 from stepscope.store.layout import Host, Json
 
 # A run on another machine counts as dead when its monitor has been silent this long.
 HEARTBEAT_TIMEOUT_SECONDS = 15.0
+# With an older heartbeat, the reader checks its own clock against the store's.
+MAX_BEAT_AGE_SECONDS = 10.0
+# A reader's clock may be off by as much as time zones are apart.
+MAX_CLOCK_ERROR_SECONDS = 26 * 3600
 
 
 class Alignment(NamedTuple):
@@ -27,6 +32,8 @@ class Hosts:
         self._damage = damage
         self.by_folder: dict[Path, Host] = {}  # The first sets the clock for all.
         self.heartbeats: dict[Path, Json] = {}
+        self._lead = 0.0  # seconds by which the run's clock is ahead of this machine's
+        self._read_at = 0.0
 
     def refresh(self, creator: object) -> None:
         """Reads new hosts and all heartbeats. `creator` names the host on which the run began."""
@@ -36,6 +43,7 @@ class Hosts:
             self.by_folder[host.folder] = self._aligned(host)
             if host.damaged:
                 self._damage[host.folder / layout.HOST_FILE] = "it is missing or damaged"
+        before = {folder: self.last_heartbeat_time(host) for folder, host in self.by_folder.items()}
         for folder in folders:
             path = folder / layout.HEARTBEAT_FILE
             exists, heartbeat = path.exists(), layout.read_json(path)
@@ -44,6 +52,26 @@ class Hosts:
             self.heartbeats[folder], host = heartbeat or {}, self.by_folder[folder]
             if self.last_heartbeat_time(host) is not None:
                 self.heartbeats[folder]["time"] += host.correction / 1e9
+        self._set_clock(before)
+
+    def now(self) -> float:
+        return time.time() + self._lead
+
+    def _set_clock(self, before: dict[Path, float | None]) -> None:
+        """Corrects this machine's clock, if a heartbeat from elsewhere seems old or to come."""
+        was_just_read = time.monotonic() - self._read_at < HEARTBEAT_TIMEOUT_SECONDS / 2
+        self._read_at = time.monotonic()
+        for folder, host in self.by_folder.items():
+            latest = self.last_heartbeat_time(host)
+            if latest is None or host.is_this_machine or self.heartbeats[folder].get("ended"):
+                continue
+            if not MAX_BEAT_AGE_SECONDS < abs(self.now() - latest) < MAX_CLOCK_ERROR_SECONDS:
+                continue
+            first = next(iter(self.by_folder.values())).store_clock
+            if first is not None and (ours := mirror.store_clock(self._run.parent)) is not None:
+                self._lead = ours.to(first).correction / 1e9
+            elif was_just_read and before[folder] not in (None, latest):
+                self._lead = latest - time.time()  # It has just beaten, whatever the clocks say.
 
     def last_heartbeat_time(self, host: Host) -> float | None:
         """Returns Unix seconds on the aligned clock, or None if no heartbeat can be read."""
@@ -56,7 +84,7 @@ class Hosts:
         latest = self.last_heartbeat_time(host) if "time" in heartbeat else since
         interval = heartbeat.get("interval")
         timeout = HEARTBEAT_TIMEOUT_SECONDS + 2 * (interval if isinstance(interval, float) else 0)
-        is_fresh = latest is not None and abs(time.time() - latest) < timeout
+        is_fresh = latest is not None and abs(self.now() - latest) < timeout
         return is_fresh and not (heartbeat.get("ended") or host.has_rebooted or host.damaged)
 
     def undelivered(self) -> list[Host]:

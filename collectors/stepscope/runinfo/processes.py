@@ -69,6 +69,7 @@ class Process:
     role: str | None = None  # None for one that only the monitor knows of, such as a simulator
     rank: str | None = None
     label: str = ""
+    platform: str = ""  # as in the manifest
     is_multi_host: bool = False  # The run has several, so its title says which.
     is_recording: bool = False  # a Python with stepscope in it
     is_interactive: bool = False

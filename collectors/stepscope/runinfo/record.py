@@ -75,14 +75,14 @@ class RunRecord:
         if self.imported:
             return "imported"
         if not self.processes:
-            is_starting = time.time() - self.manifest["created"] < MAX_STARTUP_SECONDS
+            is_starting = self.now() - self.manifest["created"] < MAX_STARTUP_SECONDS
             return "running" if is_starting else "lost"
         return run_status(self.processes)
 
     @property
     def is_growing(self) -> bool:
         """Whether it runs, or a host is still shipping its last files."""
-        late = (self._hosts.is_reporting(host, time.time()) for host in self._hosts.undelivered())
+        late = (self._hosts.is_reporting(host, self.now()) for host in self._hosts.undelivered())
         return self.status == "running" or any(late)
 
     @property
@@ -95,7 +95,11 @@ class RunRecord:
         """Returns the hosts that stopped shipping while their processes were running."""
         unended = {one.host for one in self.processes if one.role and not one.end.time}
         pending = (host for host in self._hosts.undelivered() if host in unended)
-        return [host for host in pending if not self._hosts.is_reporting(host, time.time())]
+        return [host for host in pending if not self._hosts.is_reporting(host, self.now())]
+
+    def now(self) -> float:
+        """Returns Unix seconds on the run's clock, which this machine's may differ from."""
+        return self._hosts.now()
 
     def last_heartbeat_time(self, host: Host) -> float | None:
         return self._hosts.last_heartbeat_time(host)
@@ -263,6 +267,7 @@ class RunRecord:
 
     def _register(self, writer: _WriterFolder, event: Event) -> Process:
         process = self._process_table.register(writer.host, event)
+        process.platform = str(self.manifest.get("platform"))
         if event["event"] == "started":
             process.folders.append(writer.folder)
             writer.process = process
@@ -284,7 +289,7 @@ class RunRecord:
 
     def _is_unmonitored(self) -> bool:
         hosts = {one.host for one in self.processes if one.end.kind == "running"}
-        ages = (time.time() - (self.last_heartbeat_time(host) or 0) for host in hosts)
+        ages = (self.now() - (self.last_heartbeat_time(host) or 0) for host in hosts)
         return any(age > MAX_HEARTBEAT_AGE_SECONDS for age in ages)
 
     def _awaits_exit_code(self) -> bool:

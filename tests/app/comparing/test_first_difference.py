@@ -90,7 +90,8 @@ def test_a_reset_in_mid_episode_is_a_difference():
     def act():
         env = stepscope.watch(Scripted(), "env")
         env.reset(seed=0)
-        env.step(0)
+        env.action_space.seed(0)
+        env.step(env.action_space.sample())
         env.reset()
 
     assert first(single(), recorded(act)) == ("env", 0, 2, "reset")

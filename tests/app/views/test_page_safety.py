@@ -4,14 +4,15 @@ import json
 import shutil
 import subprocess
 import sys
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
+from urllib.request import Request, urlopen
 
 import pytest
 from playwright.sync_api import expect
 
 import stepscope
-from support import ROOT, SceneEnv, cli_in_process, play
-from support.browsing import add_logged_value, finding, open_tab
+from support import ROOT, SceneEnv, cli_in_process, free_port, play
+from support.browsing import add_logged_value, finding, open_tab, wait_until_listening
 
 MARKUP = "<img src=x onerror=window.ran=1></script>![a](http://example.invalid/a)$$x$$"
 
@@ -161,3 +162,37 @@ def test_another_host_sees_no_run_unless_that_is_allowed(programs, chromium):
         "allowed": "True",
         "password": "True",
     }, errors
+
+
+@pytest.mark.slow
+def test_any_forwarded_port_works_and_a_proxy_is_refused(serve, visit, programs):
+    record("private-name")
+    address, port = serve(), free_port()
+    tunnel = programs.command([sys.executable, "-c", TUNNEL, port, urlsplit(address).port])
+    wait_until_listening(tunnel, port)
+    page = visit(f"http://localhost:{port}/app")
+    open_tab(page, "About")
+    expect(page.locator(".figures")).to_contain_text("40 steps")
+    assert "private-name" in urlopen(address).read().decode()
+    for header in ("X-Forwarded-For", "Forwarded", "X-Real-IP", "Via"):
+        text = urlopen(Request(address, headers={header: "192.0.2.7"})).read().decode()
+        assert "private-name" not in text
+
+
+TUNNEL = """
+import asyncio, sys
+
+async def copy(reader, writer):
+    while data := await reader.read(65536):
+        writer.write(data)
+    writer.close()
+
+async def forward(reader, writer):
+    theirs = await asyncio.open_connection("127.0.0.1", int(sys.argv[2]))
+    await asyncio.gather(copy(reader, theirs[1]), copy(theirs[0], writer))
+
+async def main():
+    await (await asyncio.start_server(forward, "127.0.0.1", int(sys.argv[1]))).serve_forever()
+
+asyncio.run(main())
+"""

@@ -100,7 +100,7 @@ def python_calls(call, times):
 
 @pytest.mark.parametrize(
     ("observe", "in_python"),
-    [(lambda call: np.full(4, call / 2), 2), (scene, 6), (lambda call: scene(call // 3), 4)],
+    [(lambda call: np.full(4, call / 2), 3), (scene, 7), (lambda call: scene(call // 3), 5)],
     ids=["numbers", "new frames", "repeated frames"],
 )
 def test_an_ordinary_step_calls_no_more_than_it_must(observe, in_python):

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+import time
 
 import pytest
 
@@ -11,6 +12,7 @@ import stepscope
 from stepscope import system
 from stepscope.monitor.uploader import Uploader
 from stepscope.remote import backends, locations, outbox, shipping
+from stepscope.remote.shipping import Shipper
 from stepscope.runinfo import hosts
 from stepscope.runinfo.record import RunRecord
 from stepscope.store import layout, schema
@@ -306,3 +308,45 @@ def test_a_backlog_of_unsealed_rows_is_sent_as_it_is_read(host, store, monkeypat
     assert arrived == [0, 1, 2, 3]
     (folder,) = {path.parent for path in store.rglob("hosts-*")}
     assert [read_live(one).rows["start"].item() for one in list_segments(folder)] == [1, 2, 3, 4]
+
+
+def test_a_bare_mount_point_is_left_empty(tmp_path):
+    mount = tmp_path / "mount"
+
+    def shipper(name):
+        folder = locations.outbox(str(mount / "runs"))
+        layout.create_run(folder, name, {"name": name})
+        return Shipper(layout.Host.join(folder / name)[0], str(mount / "runs"))
+
+    shipper("first").ship()
+    mount.rename(tmp_path / "away")
+    mount.mkdir()
+    second = shipper("second")
+    with pytest.raises(stepscope.StepscopeError, match="mount seems to be away"):
+        second.ship()
+    assert list(mount.iterdir()) == []
+    (tmp_path / "away").replace(mount)
+    second.ship()
+    assert [run.name for run in layout.subfolders(mount / "runs")] == ["first", "second"]
+
+
+def test_a_mount_that_never_came_is_known_from_the_mount_table(host, store, monkeypatch):
+    table = store.with_name("fstab")
+    table.write_text(f"# <file system>\n\nserver:/export {store.parent}/ nfs defaults 0 0\n")
+    monkeypatch.setattr(system, "MOUNT_TABLE", table)
+    with pytest.raises(stepscope.StepscopeError, match="mount seems to be away"):
+        Shipper(host, str(store)).ship(create_missing=True)
+    assert not store.exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("error", [-7200, -40, 40, 7200])
+def test_a_live_run_is_running_whatever_the_readers_clock(programs, store, error, monkeypatch):
+    process = programs.start(PLAYS_ON_REQUEST, env={"STEPSCOPE_HOST": "node7"})
+    request_episodes(process, 1)
+    wait_for(lambda: seen_in(store) == ("arriving", 20))
+    right = time.time
+    monkeypatch.setattr(time, "time", lambda: right() + error)
+    run = stepscope.open_run()
+    assert (run.status, faults(run)) == ("running", [])
+    assert not list(store.glob(".clock*"))

@@ -1,12 +1,18 @@
 """Each way in which a process can end, and what is said about it."""
 
 import json
+import os
 import shutil
 
+import psutil
 import pytest
 
 import stepscope
+from stepscope import system
 from stepscope.monitor.samplers.headroom import Headroom
+from stepscope.runinfo.record import RunRecord
+from stepscope.store import layout
+from stepscope.store.events import EVENTS_FILE, EventLog
 from support import wait_for
 from support.faulty_programs import (
     PLACE,
@@ -336,3 +342,34 @@ def test_the_programs_own_sigterm_handler_still_runs(programs, store):
     """
     result = programs.run(program(source))
     assert (result.stdout, ended_run(store).status) == ("checkpoint\n", "finished")
+
+
+@pytest.mark.parametrize(
+    ("platform", "code", "dump", "words"),
+    [
+        ("linux", -7, "", "crashed with SIGBUS"),
+        ("linux", -10, "", "was ended by SIGUSR1"),
+        ("darwin", -10, "", "crashed with SIGBUS"),
+        ("darwin", -31, "", "was ended by SIGUSR2"),
+        ("win32", 3, "Fatal Python error: Aborted", "crashed with SIGABRT"),
+        ("win32", 3, "Windows fatal exception: code 0x406d1388", "exited with code 3"),
+        ("win32", 0xC0000409, "", "crashed with SIGABRT"),
+        ("win32", 0xC0000005, "", "crashed with access violation"),
+        ("win32", 0xFFFFFFFF, "", "exited with code -1"),
+    ],
+)
+def test_a_code_is_read_as_the_recording_system_meant_it(tmp_path, platform, code, dump, words):
+    layout.create_run(tmp_path, "run", {"name": "run", "platform": platform})
+    folder = layout.Host.join(tmp_path / "run")[0].new_process_folder()
+    (folder / layout.CRASH_FILE).write_text(dump)
+    events = EventLog(folder / EVENTS_FILE)
+    events.write("started", pid=7, birth=1, role="leader")
+    events.write("ended", pid=7, birth=1, code=code)
+    assert str(RunRecord(tmp_path / "run").processes[0].end) == words
+
+
+def test_a_process_stays_alive_when_the_clock_is_set(monkeypatch):
+    monkeypatch.setattr(system, "LINUX", False)
+    birth = system.process_birth(os.getpid())
+    monkeypatch.setattr(psutil.Process, "create_time", lambda process: 1e9)
+    assert system.is_alive(os.getpid(), birth)

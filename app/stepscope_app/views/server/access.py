@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import ipaddress
+import re
+from typing import Any
 from urllib.parse import urlsplit
 
 import panel as pn
+from bokeh.settings import settings as bokeh_settings
 
 from stepscope import settings
 
+_PROXY_HEADER = re.compile(
+    r"(x-)?forwarded.*|via|x-real-ip|x-original-.*|.*-(client|connecting)-ip", re.I
+)
 _REMEDY = (
     " Forward the port with SSH, or start the server with Panel's authentication, or with"
     f" {settings.ALLOW_REMOTE}=1 to show the runs to everyone who can reach it."
@@ -27,14 +33,24 @@ def refusal_reason() -> str | None:
             " shown. Start the server without it."
         )
     context = pn.state.curdoc.session_context if pn.state.curdoc else None
-    request = getattr(context, "request", None)
+    request: Any = getattr(context, "request", None)
     if not _is_loopback(getattr(request, "remote_ip", None)):
         return "This server shows runs only to its own machine." + _REMEDY
+    # Bokeh's copy of the headers can come from a token, which a visitor may write.
+    if any(map(_PROXY_HEADER.fullmatch, getattr(request, "_request", request).headers)):
+        return "This server shows no runs through a proxy." + _REMEDY
     # Another site can point its own name at 127.0.0.1, and so have a visitor's browser ask for it.
     host = urlsplit(f"//{getattr(request, 'host', '')}").hostname
     if host != "localhost" and not _is_loopback(host):
         return "This server shows runs only at localhost or 127.0.0.1." + _REMEDY
+    _allow_origin(request.host.lower())
     return None
+
+
+def _allow_origin(host: str) -> None:
+    """Lets the page connect under the address that it was opened at, such as a forwarded port."""
+    origin = host if urlsplit(f"//{host}").port else f"{host}:80"
+    bokeh_settings.allowed_ws_origin.set_value([*{*bokeh_settings.allowed_ws_origin(), origin}])
 
 
 def _is_loopback(address: str | None) -> bool:

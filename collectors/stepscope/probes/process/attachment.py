@@ -51,7 +51,7 @@ class Attachment:
         self._own_config: object = None  # what was given to `start`, once that is known
         self._library_configs: dict[str, Json] = {}
         is_sampled = settings.stack_sampling() != settings.NO_STACKS
-        self._pauses = PauseSampler(self.recorder) if is_sampled else None
+        self._pauses = PauseSampler(self.recorder, membership.is_worker()) if is_sampled else None
         self._tracer: object = None  # the monitor that may read this process's memory
         self._let_monitor_sample()
         crashes.attach(self.recorder)

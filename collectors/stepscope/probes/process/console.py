@@ -8,7 +8,7 @@ import sys
 import threading
 from typing import NamedTuple
 
-from stepscope import settings
+from stepscope import settings, windows
 from stepscope.errors import warn_once
 from stepscope.monitor.sidecar import Sidecar
 from stepscope.store.layout import Host
@@ -30,9 +30,10 @@ class ConsoleCapture:
 
     def __init__(self, host: Host) -> None:
         # One channel where both go to one place, so that their lines keep their order.
-        groups = (
-            {"both": (1, 2)} if os.path.sameopenfile(1, 2) else {"stdout": (1,), "stderr": (2,)}
-        )
+        # Windows gives pipes and consoles no identity.
+        has_identity = os.fstat(1).st_ino or (os.isatty(1) and os.isatty(2))
+        is_one = has_identity and os.path.sameopenfile(1, 2)
+        groups = {"both": (1, 2)} if is_one else {"stdout": (1,), "stderr": (2,)}
         self._channels = [
             _Channel(name, targets, *_open_channel(targets[0]), os.dup(targets[0]))
             for name, targets in groups.items()
@@ -55,6 +56,7 @@ class ConsoleCapture:
         for target, write_end in capture.write_ends.items():
             os.dup2(write_end, target)
         capture._is_redirected = True
+        windows.reopen_standard_streams()
         flush_each_line()
         return capture
 
@@ -84,6 +86,8 @@ class ConsoleCapture:
                     os.dup2(channel.destination, target)
             for descriptor in (channel.write_end, channel.read_end, channel.destination):
                 os.close(descriptor)
+        if self._is_redirected and channels:
+            windows.reopen_standard_streams()
         self._relay.wait(MAX_DRAIN_SECONDS)
         for thread in self._copiers:
             thread.join(MAX_DRAIN_SECONDS)

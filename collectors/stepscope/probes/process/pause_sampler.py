@@ -18,7 +18,8 @@ from stepscope.system import now
 
 # A pause of twice this is always seen.
 INTERVAL_SECONDS = 0.05
-_INTERVAL_NS = int(INTERVAL_SECONDS * 1e9)
+# Workers are many, and each wake costs. Their calls are sampled once they are this old.
+WORKER_INTERVAL_SECONDS, MIN_CALL_AGE_NS = 0.125, 50_000_000
 # To wake this much too late means that something kept the GIL.
 MIN_DELAY_NS = 20_000_000
 MAX_NODES = 20_000
@@ -37,9 +38,10 @@ class _Span:
 
 
 class PauseSampler:
-    """The watchdog calls `sample` every INTERVAL_SECONDS."""
+    """The watchdog calls `sample` every `interval` seconds."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, is_worker: bool) -> None:
+        self.interval = WORKER_INTERVAL_SECONDS if is_worker else INTERVAL_SECONDS
         self._recorder = recorder
         self._writer = StackWriter(recorder.folder, recorder.events, MAX_NODES)
         self._spans: dict[int, _Span] = {}
@@ -51,13 +53,15 @@ class PauseSampler:
     def sample(self) -> None:
         before, at = self._last, now()
         self._last = at
-        is_late = at - before > _INTERVAL_NS + MIN_DELAY_NS
-        progress, threads, has_old_call = self._recorder.progress(before)
+        due, old = before + int(self.interval * 1e9), max(before, at - MIN_CALL_AGE_NS)
+        is_late = at > due + MIN_DELAY_NS
+        old = before if is_late or self._spans else old
+        progress, threads, has_old_call = self._recorder.progress(old)
         is_still, self._progress = progress == self._progress, progress
         is_pause = progress and (is_still or has_old_call or is_late)
         if not is_pause or self._paid_until > at or self._is_closed:
             return self._write_all()
-        since = before if is_still or has_old_call else before + _INTERVAL_NS
+        since = before if is_still else old if has_old_call else due
         for ident, calls in _stacks_of({threading.main_thread().ident, *threads}).items():
             self._extend(ident, calls, since, at)
         return None

@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from stepscope.probes.process.pause_sampler import INTERVAL_SECONDS, PauseSampler
+from stepscope.probes.process.pause_sampler import PauseSampler
 from stepscope.store.layout import STACK_POLL_SECONDS, STACK_REQUEST_FILE
 from stepscope.store.mapped import write_atomically
 
@@ -51,7 +51,7 @@ class Watchdog:
 
     def _poll(self, stopping: threading.Event) -> None:
         polls, wakes = itertools.count(1), itertools.count(1)
-        interval = INTERVAL_SECONDS if self._pauses else STACK_POLL_SECONDS
+        interval = self._pauses.interval if self._pauses else STACK_POLL_SECONDS
         while not stopping.wait(interval):
             if self._pauses is not None:  # first, since a system call lets the program go on
                 with contextlib.suppress(Exception):

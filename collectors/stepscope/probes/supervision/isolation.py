@@ -24,7 +24,7 @@ from typing import Any
 
 import psutil
 
-from stepscope import system
+from stepscope import system, windows
 from stepscope.errors import StepscopeError, UsageError, describe
 from stepscope.monitor.samplers.stacks import read_stack
 from stepscope.monitor.sidecar import python_command
@@ -136,7 +136,7 @@ class _Child:
             command = python_command(
                 __name__, [str(handle), str(os.getpid())], with_own_folders=True
             )
-            environment = {**os.environ, _FAMILY: family}
+            command, environment = windows.direct_command(command, {**os.environ, _FAMILY: family})
             self._process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, env=environment, **options
             )
@@ -179,8 +179,7 @@ class _Child:
     def _death(self, name: str) -> Fault:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(1)
-        code = self._process.returncode or 0
-        cause = {-one.value: one.name for one in signal.Signals}.get(code, f"exit code {code}")
+        cause = system.describe_exit(self._process.returncode or 0)
         reason = "killed" if cause in ("SIGKILL", "SIGTERM") else "crash"
         return Fault(reason, f"the env's process ended with {cause} in {name}()")
 

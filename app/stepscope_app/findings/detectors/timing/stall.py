@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -131,7 +130,7 @@ def _finding(data: RunData, stalls: list[Stall], severity: str) -> Finding:
 
 def _end(data: RunData, stall: Stall) -> float:
     if stall.is_ongoing:
-        return time.time()
+        return data.record.now()
     return stall.end or stall.process.end.time or _last_heartbeat(data, stall)
 
 

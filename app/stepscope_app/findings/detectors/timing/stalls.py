@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -180,7 +179,7 @@ def _unmonitored(data: RunData, events: list[Event]) -> Iterator[Stall]:
     limit = _configured_limit(data) or rules.MIN_PAUSE_STALL_SECONDS
     for process in {stream.process for stream in data.record.streams.values()}:
         heartbeat = data.record.last_heartbeat_time(process.host) or process.start
-        has_monitor = time.time() - heartbeat < rules.MIN_STALL_SECONDS
+        has_monitor = data.record.now() - heartbeat < rules.MIN_STALL_SECONDS
         # A shipped copy only arrives through a monitor, and its last call is not the latest.
         if has_monitor or process.host.is_shipped or process.end.kind != "running":
             continue
@@ -188,14 +187,14 @@ def _unmonitored(data: RunData, events: list[Event]) -> Iterator[Stall]:
         if at is None or any(abs(_since(one) - at.since) < SAME_MOMENT_SECONDS for one in events):
             continue
         if at.in_flight:
-            if time.time() - at.since >= limit:
+            if data.record.now() - at.since >= limit:
                 yield Stall(process, at.call, at.since, None, at)
         elif at.stream.closed is None and _is_last_to_move(data, process, at.since):
             bins = data.table(digests.CALL_BINS)
             usual = bins["high"][bins["timer"].isin(timing.GAPS)].max()
             learnt = rules.stall_limit(usual, between_calls=True) if usual > 0 else math.inf
             is_known = any(_since(one) >= at.since for one in events)
-            if time.time() - at.since >= (_configured_limit(data) or learnt) and not is_known:
+            if data.record.now() - at.since >= (_configured_limit(data) or learnt) and not is_known:
                 yield Stall(process, "gap", at.since, None, at, usual=usual if usual > 0 else None)
 
 
