@@ -34,7 +34,9 @@ def venv(isolated):
             ["reg", "add", NO_DEBUGGER, "/v", "Debugger", "/d", "", "/f"],
             [PYTHON, "-m", "venv", "--without-pip", windows_path(folder)],
         ):
-            subprocess.run(in_wine(isolated, "wine", *command), check=True, input=b"", capture_output=True)
+            subprocess.run(
+                in_wine(isolated, "wine", *command), check=True, input=b"", capture_output=True
+            )
     paths = INSTALL / "packages", ROOT / "collectors", ROOT / "tests" / "windows"
     (folder / "Lib/site-packages/paths.pth").write_text("\n".join(map(windows_path, paths)))
     return folder

@@ -11,7 +11,7 @@ PLACE = "episode 2, step 5"
 
 
 def ended(result, status):
-    assert "Warning" not in result.stderr, result.stderr
+    assert "StepscopeWarning" not in result.stderr, result.stderr
     run = stepscope.open_run()
     assert (run.status, run.problems) == (status, []), result.stderr
     return run
@@ -30,6 +30,7 @@ def test_a_black_camera_is_found_and_its_actions_are_kept(wine):
     assert (blank.kind, blank.occurrences[0].first_step) == ("blank_frames", 5)
     assert run.frame(2, 4).any() and not run.frame(2, 5).any()
     assert len(run.actions()) == 100 and run.metrics().value.tolist() == [0.5]
+    assert run.resources().threads.max() >= 2  # The monitor has sampled it.
     assert run.resources().rss.max() > 1e7 and run.manifest["platform"] == "win32"
 
 

@@ -111,7 +111,10 @@ class Monitor:
         self._find_folders()
         leaders_only = leaders_only and any(one.is_leader for one in self._alive)
         for activity in list(self._alive):
-            has_ended = activity.pid not in self._tree.followed
+            # One that cannot be followed may live on, and sealing its files would lose rows.
+            has_ended = activity.pid not in self._tree.followed and not system.is_alive(
+                activity.pid, (activity.started or {}).get("birth")
+            )
             if leaders_only and not (has_ended or activity.is_leader):
                 continue
             activity.read_events()

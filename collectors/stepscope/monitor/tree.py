@@ -40,6 +40,7 @@ class FollowedProcess:
         self.pid = process.pid
         self.birth = birth
         self.pidfd = pidfd
+        self.handle = exits.open_handle(process.pid)
         self.seen_at = now()
         self.cpu = math.nan  # percent of one core, since the sample before
         self.libraries: list[str] = []
@@ -96,11 +97,11 @@ class ProcessTree:
             return
         pidfd = exits.open_pidfd(pid) if pidfd is None else pidfd
         actual_birth = system.process_birth(pid)
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(psutil.Error, OSError):
             if actual_birth is not None and birth in (None, actual_birth):
                 self._add(FollowedProcess(psutil.Process(pid), actual_birth, pidfd))
                 return
-        if birth is not None:
+        if birth is not None and not system.is_alive(pid, birth):
             self._record_end(pid, birth, pidfd if actual_birth is None else None, is_late=True)
         if pidfd is not None:
             os.close(pidfd)
@@ -165,7 +166,9 @@ class ProcessTree:
 
     def _add(self, followed: FollowedProcess) -> None:
         process = followed.process
-        facts: dict[str, object] = {"name": process.name(), "parent": process.ppid()}
+        facts: dict[str, object] = {"parent": process.ppid()}
+        with contextlib.suppress(psutil.Error, OSError):
+            facts["name"] = process.name()
         with contextlib.suppress(psutil.Error, OSError, AttributeError):
             facts["command"] = [word[:200] for word in without_secrets(process.cmdline()[:40])]
             facts["descriptor_limit"] = process.rlimit(psutil.RLIMIT_NOFILE)[0]
@@ -177,14 +180,16 @@ class ProcessTree:
         del self.followed[followed.pid]
         followed.usage.close()
         try:
-            self._record_end(followed.pid, followed.birth, followed.pidfd, is_late=False)
+            self._record_end(followed.pid, followed.birth, followed.pidfd, False, followed.handle)
         finally:
             if followed.pidfd is not None:
                 os.close(followed.pidfd)
 
-    def _record_end(self, pid: int, birth: int, pidfd: int | None, is_late: bool) -> None:
+    def _record_end(
+        self, pid: int, birth: int, pidfd: int | None, is_late: bool, handle: int | None = None
+    ) -> None:
         self._ended.add((pid, birth))
-        code = exits.exit_code(pid, birth, pidfd)
+        code = exits.exit_code(pid, birth, pidfd) if handle is None else exits.take_code(handle)
         facts: dict[str, object] = {}
         if code in (None, -9) and self._oom_kills is not None:
             kills = self._headroom.oom_kills()

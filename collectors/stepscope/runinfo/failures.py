@@ -252,6 +252,8 @@ def _was_raised_while_handling(failure: Failure, cause: Failure) -> bool:
 
 def _was_taken_down(failure: Failure, cause: Failure) -> bool:
     kind = failure.end.kind
+    if kind == cause.end.kind == "crash":
+        return failure.process.is_failed_shell and failure.end.signal == cause.end.signal
     if cause.process.is_leader:
         return kind in ("killed", "terminated", "unknown", "exit_code")
     if kind == "exit_code":

@@ -85,7 +85,9 @@ class Process:
     @property
     def is_failed_shell(self) -> bool:
         """Whether it does not record and exited with an error code, which may be a child's."""
-        return self.end.kind == "exit_code" and not self.is_recording
+        # On Windows a crash is an exit code too, which shells and launchers hand on.
+        is_windows_crash = self.end.kind == "crash" and (self.end.code or 0) > 0
+        return (is_windows_crash or self.end.kind == "exit_code") and not self.is_recording
 
     @property
     def title(self) -> str:

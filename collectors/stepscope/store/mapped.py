@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import mmap
 import os
 import struct
+import time
 import weakref
 from pathlib import Path
 
@@ -16,6 +18,7 @@ from stepscope.store.schema import Array, Fields
 HEADER_BYTES = 512
 
 _BINARY = getattr(os, "O_BINARY", 0)
+_MAX_REPLACE_RETRIES = 20
 
 
 def npy_header(fields: Fields, rows: int) -> bytes:
@@ -82,7 +85,16 @@ def write_atomically(path: Path, data: bytes, durable: bool = False) -> None:
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        os.replace(partial, path)
+        _replace(partial, path)
     except BaseException:
         partial.unlink(missing_ok=True)
         raise
+
+
+def _replace(source: Path, target: Path) -> None:
+    """Renames a file over another. Windows refuses that for as long as a reader has it open."""
+    for _ in range(_MAX_REPLACE_RETRIES if os.name == "nt" else 0):
+        with contextlib.suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(0.005)
+    return os.replace(source, target)

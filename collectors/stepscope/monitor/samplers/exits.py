@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 import struct
+import sys
 
 from stepscope import system
 
 _PIDFD_GET_INFO = 0xC040FF0B  # Linux 6.15 and later answer it even after the process is reaped.
 _PIDFD_INFO_EXIT = 1 << 3
+_QUERY_LIMITED_INFORMATION = 0x1000
 
 
 def open_pidfd(pid: int) -> int | None:
@@ -18,6 +20,28 @@ def open_pidfd(pid: int) -> int | None:
         with contextlib.suppress(OSError, AttributeError):
             return os.pidfd_open(pid)
     return None
+
+
+def open_handle(pid: int) -> int | None:
+    """Returns what keeps a process's exit code readable on Windows; elsewhere None."""
+    if sys.platform == "win32":
+        import _winapi
+
+        with contextlib.suppress(OSError):
+            return _winapi.OpenProcess(_QUERY_LIMITED_INFORMATION, False, pid)
+    return None
+
+
+def take_code(handle: int) -> int | None:
+    """Returns the exit code behind one of `open_handle`'s handles, and closes that."""
+    code = None
+    if sys.platform == "win32":
+        import _winapi
+
+        with contextlib.suppress(OSError):
+            code = _winapi.GetExitCodeProcess(handle)
+            _winapi.CloseHandle(handle)
+    return code
 
 
 def exit_code(pid: int, birth: int, pidfd: int | None) -> int | None:
