@@ -203,3 +203,10 @@ def test_truncate_stops_with_a_warning_when_resets_do_not_help():
 def test_wrong_calls_are_refused_with_the_remedy(arguments, message):
     with pytest.raises(stepscope.StepscopeError, match=message):
         stepscope.supervise(**arguments)
+
+
+@pytest.mark.parametrize("game", ["Tennis", "Riverraid", "ElevatorAction"])
+def test_a_game_that_pauses_or_opens_with_a_fade_is_left_alone(game):
+    env = stepscope.supervise(lambda: gym.make(f"ale_py:ALE/{game}-v5", max_episode_steps=200))
+    play(env, 3)
+    assert of_kind(stepscope.open_run(), "restart") == []

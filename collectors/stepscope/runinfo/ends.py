@@ -37,6 +37,7 @@ _WINDOWS_FAULT_NAMES = {
 }  # fmt: skip
 _WINDOWS_ABORT = 3  # Any program may exit with it too, so it takes a dump.
 _WINDOWS_CTRL_C = 0xC000013A
+_WINDOWS_TERMINATED = 0x10000  # by `multiprocessing`, which itself reports that as SIGTERM
 SHELL_SIGNAL_BASE = 128  # a shell exits with this plus the signal that ended its command
 _SHUTDOWN_KINDS = ("clean", "terminated", "unknown")  # how a worker ends when its pool closes
 _WORST_FIRST = ("running", "crashed", "failed", "killed", "interrupted", "lost", "finished")
@@ -55,6 +56,8 @@ class _ExitFacts:
         self.signal = None
         if self.code is not None and self.code < 0:
             self.signal = _signal_name(process, -self.code)
+        elif self.code == _WINDOWS_TERMINATED:
+            self.signal = "SIGTERM"
         fatal = [one for one in process.all("exception") if one["where"] in ("uncaught", "run")]
         self.uncaught = fatal[-1] if fatal else None
         moments = (self.uncaught, self.finished, self.exiting, *self.exits)

@@ -355,6 +355,7 @@ def test_the_programs_own_sigterm_handler_still_runs(programs, store):
         ("win32", 3, "Windows fatal exception: code 0x406d1388", "exited with code 3"),
         ("win32", 0xC0000409, "", "crashed with SIGABRT"),
         ("win32", 0xC0000005, "", "crashed with access violation"),
+        ("win32", 0x10000, "", "was ended by SIGTERM"),
         ("win32", 0xFFFFFFFF, "", "exited with code -1"),
     ],
 )

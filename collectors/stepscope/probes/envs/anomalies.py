@@ -19,6 +19,8 @@ ACTIONS = ("warn", "raise", "truncate")
 MAX_UNTHROTTLED_WARNINGS = 5
 # After so many episodes in a row that were faulty from their reset, "truncate" gives up.
 MAX_FUTILE_RESETS = 3
+# Until so many episodes have passed, a game may not have shown that it pauses, as at a lost life.
+EARLY_EPISODES, MAX_FIRST_PAUSE_STEPS = 2, 40
 
 _DESCRIPTIONS = {
     "blank_frames": "is blank",
@@ -61,10 +63,10 @@ Fault = tuple[str, str]  # its kind and its key
 class FreezeTracker:
     """Compares how long an image has held still in this episode with how long it usually does."""
 
-    def __init__(self, spares_stuck_agents: bool = False) -> None:
-        """`spares_stuck_agents` counts no repeat under the same action, where frames do repeat."""
-        self._spares_stuck_agents = spares_stuck_agents
-        self._longest = self._changed = 0
+    def __init__(self, is_patient: bool = False) -> None:
+        """`is_patient` spares a stuck agent where frames do repeat, and a game's first pause."""
+        self._is_patient = is_patient
+        self._longest = self._changed = self._episodes = 0
         self.begin_episode()
 
     def begin_episode(self) -> None:
@@ -73,13 +75,14 @@ class FreezeTracker:
 
     def is_frozen(self, image: ImageTrack, step: int) -> bool:
         if step == 0:
+            self._episodes += 1
             self.begin_episode()
         elif image.repeats and not image.flags & (schema.BLANK | schema.HAS_NAN):
             self._repeats += 1
             limit = rules.frozen_limit(self._longest, self._changed)
-            may_be_stuck = (
-                self._spares_stuck_agents and limit >= rules.MIN_FROZEN_STEPS_WITH_REPEATS
-            )
+            may_be_stuck = self._is_patient and limit >= rules.MIN_FROZEN_STEPS_WITH_REPEATS
+            if self._is_patient and self._episodes <= EARLY_EPISODES:
+                limit = max(limit, MAX_FIRST_PAUSE_STEPS)
             self._excused += may_be_stuck and bool(image.flags & schema.SAME_ACTION)
             self._was_frozen |= self._repeats - self._excused >= limit
         else:

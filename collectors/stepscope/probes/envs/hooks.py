@@ -91,7 +91,7 @@ class Hook(_Dispatch):
         return call()
 
     def _call(self, env: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if not thread.is_in_call:
+        if make_follower is not None and not thread.is_in_call:
             follower = followers.get(id(env)) or self._begin_to_follow(env)
             if follower is not None:
                 return follower.call(self, env, args, kwargs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import threading
 import weakref
 from collections.abc import Callable, Mapping
@@ -28,10 +29,13 @@ MIN_BYTES_BETWEEN_PINS = 8 << 10
 FREE_STATES, FREE_STATE_BYTES = 256, 1_000_000
 # Later ones are as many steps apart as they have bytes, and at least so many. A replay begins at
 # the last one before its episode. Those of few bytes are also kept after this long.
-MIN_STEPS_BETWEEN_STATES, MAX_NS_BETWEEN_SMALL_STATES = 500, 5_000_000_000
+MIN_STEPS_BETWEEN_STATES = 2000
+MAX_SMALL_STATE_BYTES, MAX_NS_BETWEEN_SMALL_STATES = 500, 5_000_000_000
 _INTEGER_RANGE = range(-(1 << 55), 1 << 55)
 _INTEGER_WORD = tape.INTEGER << tape.KIND_SHIFT
-_RESET_WORD = word(tape.RESET)
+_RESET_WORD = tape.RESET << tape.KIND_SHIFT
+_AT_ONCE = 0, 0, 0
+_NEVER = 1 << 63
 
 
 class Tape:
@@ -105,9 +109,11 @@ class Tape:
                 session.disable(error)
 
     def reset(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if not (args or kwargs) and self._inner and self._inner[0].put_plainly(_RESET_WORD):
+            return
         try:
-            given = _arguments(args, kwargs) if args or kwargs else {}
-            self.write(_RESET_WORD + data_words(_json(given)) if given else _RESET_WORD)
+            given = _arguments(args, kwargs)
+            self.write(word(tape.RESET) + data_words(_json(given) if given else b""))
             if len(self._inner) == 1 and not self._inner[0].is_hooked:
                 self._inner[0].before_reset(given, is_certain=False)
         except Exception as error:
@@ -149,15 +155,14 @@ class Tape:
         except TypeError:
             return word(shift + tape.VALUE)
 
-    def is_state_due(self, size: int, steps: int, since: int) -> bool:
-        """Whether to keep a random state, given the last one's size, age in steps, and time."""
-        is_free = self._states < FREE_STATES and self._state_bytes < FREE_STATE_BYTES
-        if is_free or steps >= max(size, MIN_STEPS_BETWEEN_STATES):
-            return True
-        return size <= MIN_STEPS_BETWEEN_STATES and now() - since > MAX_NS_BETWEEN_SMALL_STATES
-
-    def count_state(self, size: int) -> None:
+    def count_state(self, size: int) -> tuple[int, int, int]:
+        """Returns the offsets between which, and the time until which, no other one is due."""
         self._states, self._state_bytes = self._states + 1, self._state_bytes + size
+        if self._states < FREE_STATES and self._state_bytes < FREE_STATE_BYTES:
+            return _AT_ONCE
+        span = 8 * (self.source.members or 1) * max(size, MIN_STEPS_BETWEEN_STATES)
+        until = now() + MAX_NS_BETWEEN_SMALL_STATES if size <= MAX_SMALL_STATE_BYTES else _NEVER
+        return self.writer.offset, self.writer.offset + span, until
 
     def _array_words(self, action: Array, shift: int, is_batch: bool) -> bytes:
         head = 0
@@ -218,22 +223,28 @@ class _InnerEnv:
         self._env = recipes.reference_to(member.innermost)
         self._names = member.hooked_calls(is_in_vector=owner.has_members)
         self._is_busy = False
-        # Of the last random state that was kept: its size, the tape's offset then, and its time.
-        self._state = 0, 0, 0
+        self._writer, self._reset_word = owner.writer, tape.INNER_RESET << tape.KIND_SHIFT | number
+        self._next_state = _AT_ONCE  # as `Tape.count_state` gives it
         self._call_start = self._steps = self._usual_steps = 0
         self.is_hooked = bool(self._names) and hooks.tap(member.innermost, self._names, self._call)
 
     def unhook(self) -> None:
         hooks.untap(self._key, self._call)
 
+    def put_plainly(self, head: int) -> bool:
+        """Writes the word of a reset with no arguments, unless it takes more, as a state does."""
+        writer, (first, last, until) = self._writer, self._next_state
+        offset = writer.offset
+        if first <= offset < last and offset < writer.limit and writer.mapped and now() < until:
+            writer.words[offset >> 3] = head
+            writer.offset = offset + 8
+            return True
+        return False
+
     def before_reset(self, given: dict[str, Any], is_certain: bool = True) -> None:
         """Writes a reset's arguments, and the random state if that is due."""
-        size, offset, at = self._state
-        steps = (self._tape.writer.offset - offset) // 8 // (self._source.members or 1)
-        extra = b""
-        if "seed" not in given and (
-            steps < 0 or not at or self._tape.is_state_due(size, steps, at)
-        ):
+        (first, last, until), extra = self._next_state, b""
+        if "seed" not in given and not (first <= self._writer.offset < last and now() < until):
             state, extra = recipes.random_state(self._env())
             given = {**given, "state": state}
         elif not is_certain:
@@ -243,8 +254,7 @@ class _InnerEnv:
         )
         self._tape.write(word(tape.INNER_RESET, self._number) + data_words(data))
         if "state" in given:
-            self._state = len(data), self._tape.writer.offset, now()
-            self._tape.count_state(len(data))
+            self._next_state = self._tape.count_state(len(data))
 
     def _call(
         self, name: str, call: Callable[[], Any], args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -253,11 +263,13 @@ class _InnerEnv:
             return call()
         start = self._source.call_start
         if not start or threading.get_ident() != self._source.thread:
-            self._state = 0, 0, 0  # It is used in some other way, so the last state leads nowhere.
+            self._next_state = _AT_ONCE  # It is used otherwise, so the last state leads nowhere.
             return call()
         try:
             if name == "reset":
-                self.before_reset(_arguments(args, kwargs))
+                is_bare = not args and (not kwargs or all(one is None for one in kwargs.values()))
+                if not (is_bare and self.put_plainly(self._reset_word)):
+                    self.before_reset(_arguments(args, kwargs))
             else:
                 action = args[0] if args else kwargs.get("action")
                 words = self._tape.action_words(action, is_inner=True)
@@ -289,9 +301,10 @@ def _arguments(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, An
 
 def _json(given: dict[str, Any]) -> bytes:
     """Returns a reset's arguments as JSON. `lost` stands for those that cannot be stored."""
-    plain = {name: recipes.storable(value, name == "state") for name, value in given.items()}
-    kept = {name: given[name] for name in given if plain[name] is not recipes.LOST}
-    return tape.to_json(kept if len(kept) == len(given) else {**kept, "lost": True})
+    plain = [(name, recipes.storable(value, name == "state")) for name, value in given.items()]
+    kept = [pair for pair in plain if pair[1] is not recipes.LOST]
+    kept += [("lost", True)] * (len(kept) < len(plain))
+    return json.dumps({"dict": kept}, separators=(",", ":")).encode()
 
 
 def _are_floats(part: object) -> bool:

@@ -18,6 +18,7 @@ import sys
 import threading
 import time
 import traceback
+import warnings
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -233,6 +234,7 @@ def _build(maker: bytes, specs: dict[str, bytes], name: str) -> tuple[Any, objec
     if recorder is not None:
         recorder.events.write("label", text=f"process of {name}")
     registry = importlib.import_module("gymnasium").registry
+    warnings.filterwarnings("ignore", ".*Overriding environment")  # Its package registers it again.
     for key in specs.keys() - registry.keys():
         with contextlib.suppress(Exception):
             registry.setdefault(key, pickle.loads(specs[key]))

@@ -33,8 +33,8 @@ class _Camera:
     """What one image has shown so far."""
 
     def __init__(self) -> None:
-        self.freezes = FreezeTracker(spares_stuck_agents=True)
-        self.kind, self.frames, self.longest_brief = "", 0, 0
+        self.freezes = FreezeTracker(is_patient=True)
+        self.kind, self.frames, self.longest_brief, self.calls = "", 0, 0, 0
 
     def fault(self, image: ImageTrack, step: int) -> Fault | None:
         kind = fault_of_frame(image) if image.flags else ""
@@ -42,6 +42,9 @@ class _Camera:
             self.longest_brief = max(self.longest_brief, self.frames if step and not kind else 0)
             self.kind, self.frames = kind, 0
         self.frames += bool(kind)
+        self.calls += 1
+        if kind and self.frames == 1 and self.calls == 2:  # A game may open with a fade.
+            self.longest_brief = rules.MAX_BRIEF_FRAMES
         if self.freezes.is_frozen(image, step):
             return Fault(FROZEN, f"{image.name} is frozen", image.repeats)
         if self.frames > max(rules.MAX_BRIEF_FRAMES, BRIEF_FACTOR * self.longest_brief):
