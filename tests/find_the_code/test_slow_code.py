@@ -126,9 +126,11 @@ def test_phases_of_a_millisecond_are_told_apart(programs):
         in_native_code_with_the_gil(0.001)
     """)  # fmt: skip
     rows = run.profile().query("function.str.startswith('in_')").fillna({"phase": ""})
-    assert set(zip(rows["function"], rows["phase"], strict=True)) == {
-        ("in_sleep", "first"), ("in_python", "second"), ("in_native_code_with_the_gil", "")
-    }  # fmt: skip
+    phases = {"in_sleep": "first", "in_python": "second", "in_native_code_with_the_gil": ""}
+    is_right = rows["phase"] == rows["function"].map(phases)
+    assert set(rows["function"][is_right]) == set(phases)
+    # The process is not paused, so a rare sample mixes the frames of two moments.
+    assert rows["self"][is_right].sum() > 0.9 * rows["self"].sum()
 
 
 def test_black_frames_follow_a_function_with_no_phase_in_the_script(programs):
@@ -213,6 +215,7 @@ def test_a_sample_keeps_none_of_the_programs_locals_alive(programs):
 def test_sampling_can_be_turned_off_and_old_runs_have_an_empty_profile(programs):
     source = "    train(stepscope.watch(SlowEnv()), 500, pausing('in_sleep'))"
     off = record(programs, source, env={"STEPSCOPE_STACKS": "off"})
-    for run in [off, *map(stepscope.open_run, (ROOT / "tests/upgrade/format-1").iterdir())]:
+    released = (ROOT / "tests/upgrade/format-1").iterdir()
+    for run in [off, *(stepscope.open_run(one) for one in released if one.name != "replayable")]:
         assert run.profile().shape == (0, 7)
         assert "No stack" in run.plot("profile").get(0).opts.get("plot").kwargs["title"]

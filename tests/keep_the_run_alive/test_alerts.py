@@ -178,6 +178,8 @@ def test_only_the_urls_of_services_are_hidden(text, expected):
 
 def test_stop_on_lets_the_program_save_and_has_a_code_of_its_own(programs):
     script = programs.write(PRELUDE + f"""
+    import subprocess
+    unreaped = subprocess.Popen(["true"])
     env = {BLACK}
     try:
         while True:
@@ -186,22 +188,11 @@ def test_stop_on_lets_the_program_save_and_has_a_code_of_its_own(programs):
     except KeyboardInterrupt:
         print("saved")
     """)  # fmt: skip
-    command = [
-        *STEPSCOPE,
-        "run",
-        "--stop-on",
-        "error",
-        "--",
-        "sh",
-        "-c",
-        f"{sys.executable} {script}; true",
-    ]
-    program = programs.command(command)
+    shell = ["sh", "-c", f"{sys.executable} {script}; true"]
+    program = programs.command([*STEPSCOPE, "run", "--stop-on", "error", "--", *shell])
     stdout, stderr = program.communicate(timeout=120)
-    assert (program.returncode, stdout) == (
-        STOPPED,
-        "saved\n",
-    ) and "stopping the run. Frames" in stderr
+    assert (program.returncode, stdout) == (STOPPED, "saved\n")
+    assert "stopping the run. Frames" in stderr
 
 
 def test_top_prints_the_live_runs_once_when_piped(programs):

@@ -38,7 +38,7 @@ def train(env, steps):
 
 
 def test_frame_faults_and_exceptions_are_repaired(plan):
-    path, made = plan("black", "frozen", "dead camera", "raise"), []
+    path, made = plan("black", "dead camera", "frozen", "raise"), []
 
     def make():
         made.append(Unreliable(path, SceneEnv(length=200), period=60))
@@ -48,9 +48,9 @@ def test_frame_faults_and_exceptions_are_repaired(plan):
         repairs = train(stepscope.supervise(make), 400)
     found = [(why["reason"], why["bad_steps"]) for why, _, _ in repairs]
     blank, frozen = ("blank_frames", 10), ("frozen_frames", 10)
-    assert found == [blank, frozen, blank, ("exception", 1)]
+    assert found == [blank, blank, frozen, ("exception", 1)]
     assert all(np.array_equal(last, seen[-why["bad_steps"]]) for why, last, seen in repairs)
-    assert len(made) == 3  # Resets cured the first two.
+    assert len(made) == 3  # Resets cured the first and the third.
     run = stepscope.open_run()
     (finding,) = of_kind(run, "restart")
     assert "4 repairs: 2 for blank frames, 1 for frozen frames and 1 for an" in finding.summary

@@ -33,9 +33,8 @@ def main(options: argparse.Namespace) -> int:
     data = RunData(catalog.find_run("demo", store))
     found = find(data)
     print(f"\n{diagnose.as_text(data, found)}\n")
-    for episode in [one.occurrences[0].episode for one in found.findings if one.kind == KIND.name][
-        :1
-    ]:
+    if black := next((one for one in found.findings if one.kind == KIND.name), None):
+        episode = black.occurrences[0].episode
         elsewhere = f" --store {shlex.quote(options.store)}" if options.store else ""
         print("To play the first black episode again, and learn whether its fault comes back:")
         print(f"  stepscope replay demo --episode {episode} -o replay.mp4{elsewhere}\n")

@@ -132,9 +132,8 @@ class _Player:
         hashes = [track.observe(observation, track.start + 1)]
         dtype = getattr(getattr(self._env, "observation_space", None), "dtype", None)
         if isinstance(observation, np.ndarray) and dtype not in (None, observation.dtype):
-            hashes.append(
-                arrays.hash_of(observation.astype(dtype).tobytes())
-            )  # as a vector env casts it
+            # A vector env casts it to its space's type.
+            hashes.append(arrays.hash_of(observation.astype(dtype).tobytes()))
         hashes = [recipes.check_of(returned)] if self._job.is_inner else hashes
         return self._result(call, observation, tuple(hashes), arrays.to_number(reward, True))
 

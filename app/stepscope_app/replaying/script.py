@@ -86,8 +86,8 @@ def script_of(data: RunData, stream: Stream, episode: pd.Series, tries_unfinishe
     if event is None:
         raise UnavailableError(
             "this run has no actions for that stream. Actions are recorded for single envs and"
-            " vector"
-            " envs of up to 256, unless STEPSCOPE_ACTIONS=0. Record it again with this stepscope"
+            " vector envs of up to 256, unless STEPSCOPE_ACTIONS=0. Record it again with this"
+            " stepscope"
         )
     own = episodes[episodes["episode"] <= number]
     start, end = own[["start", "end"]].iloc[-1]
@@ -99,20 +99,15 @@ def script_of(data: RunData, stream: Stream, episode: pd.Series, tries_unfinishe
     while True:
         lead = own.tail(reach)
         script = Script(_recipe(event, stream))
-        _fill(
-            script,
-            Tape(data, stream.source, lead["start"].iloc[0], end),
-            stream,
-            number,
-            tries_unfinished,
-        )
+        tape = Tape(data, stream.source, lead["start"].iloc[0], end)
+        _fill(script, tape, stream, number, tries_unfinished)
         if script.outer or script.inner:
             return script
         if reach >= len(own) or lead["length"].sum() > MAX_LEAD_STEPS:
             raise UnavailableError(
                 f"no reset with a seed or a known random state lies within {MAX_LEAD_STEPS:,}"
-                " recorded"
-                " steps before it. Record with `stepscope run`, which also sees the envs in workers"
+                " recorded steps before it. Record with `stepscope run`, which also sees the envs"
+                " in workers"
             )
         reach *= _FIRST_REACH_EPISODES
 
@@ -221,14 +216,8 @@ def _outer_reset(tape: Tape, record: int, stream: Stream, inner: list[InnerCall]
 
 
 def _inner_call(call: InnerCall, step: int | None, seconds: float) -> Call:
-    return Call(
-        RESET if isinstance(call.given, Reset) else STEP,
-        call.given,
-        step,
-        call.check,
-        None,
-        seconds,
-    )
+    name = RESET if isinstance(call.given, Reset) else STEP
+    return Call(name, call.given, step, call.check, None, seconds)
 
 
 def _from_anchor(calls: list[Call], which: int) -> list[Call]:

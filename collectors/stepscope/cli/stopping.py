@@ -42,26 +42,34 @@ class Stopper:
             family = [program, *program.children(recursive=True)]
             if stage == INTERRUPT_AFTER:
                 self.has_stopped = True
-                print(
-                    words.printable(f"stepscope: stopping the run. {request.get('text')}"),
-                    file=sys.stderr,
-                )
+                reason = words.printable(str(request.get("text")))
+                print(f"stepscope: stopping the run. {reason}", file=sys.stderr)
                 family = _outermost_pythons(family)
             for one in family:
-                with contextlib.suppress(
-                    psutil.Error, ValueError
-                ):  # Windows has no SIGINT to send.
-                    one.kill() if stage == KILL_AFTER else one.send_signal(
-                        signal.SIGINT if stage == INTERRUPT_AFTER else signal.SIGTERM
-                    )
+                _signal(one, stage)
+
+
+def _signal(process: psutil.Process, stage: float) -> None:
+    with contextlib.suppress(psutil.Error, ValueError):  # Windows has no SIGINT to send.
+        if stage == KILL_AFTER:
+            process.kill()
+        else:
+            process.send_signal(signal.SIGINT if stage == INTERRUPT_AFTER else signal.SIGTERM)
 
 
 def _outermost_pythons(family: list[psutil.Process]) -> list[psutil.Process]:
     """Returns whom to interrupt: a shell hands no signal on, and workers must outlast a save."""
-    pythons = {one.pid for one in family if "python" in one.exe().lower()}
+    pythons = {one.pid for one in family if _is_python(one)}
     outermost = [
         one
         for one in family
         if one.pid in pythons and not pythons & {up.pid for up in one.parents()}
     ]
     return outermost or family[:1]
+
+
+def _is_python(process: psutil.Process) -> bool:
+    try:
+        return "python" in process.exe().lower()
+    except psutil.Error:  # A child that has ended must not keep the others from their signal.
+        return False

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import panel as pn
 
 from stepscope.errors import StepscopeError, describe
 from stepscope_app.data.run_data import RunData
-from stepscope_app.views.base import widgets
-from stepscope_app.views.base.markup import Html
 from stepscope_app.views.base.selection import Selection
 
 CARD = {
@@ -53,19 +50,6 @@ class View(pn.viewable.Viewer):
     def close(self) -> None:
         """Stops following the selection, which then no longer keeps the view alive."""
         self.selection.param.unwatch(self._watcher)
-
-
-class CardView(View):
-    """A view that shows one card of HTML, which the report shows too."""
-
-    follows = ("diagnosis",)
-    card: ClassVar[Callable[[RunData], Html]]
-
-    def build(self) -> Any:
-        return widgets.text()
-
-    def draw(self) -> None:
-        widgets.show(self.layout, type(self).card(self.data))
 
 
 def column(*parts: Any, **options: Any) -> Any:

@@ -181,12 +181,8 @@ class Tape:
             words = head.to_bytes(8, "little") + data_words(action.tobytes())
         is_native = action.dtype == np.int64 if not head else arrays.exponent_bytes(action.dtype)
         if is_native and not shift:
-            self.action_dtype, self.action_shape, self.action_head = (
-                action.dtype,
-                action.shape,
-                head,
-            )
-            self.action_bytes = action.nbytes
+            self.action_dtype, self.action_shape = action.dtype, action.shape
+            self.action_head, self.action_bytes = head, action.nbytes
             self.action_float_bytes = action.itemsize if action.dtype.kind == "f" else 0
         return words
 
