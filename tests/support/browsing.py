@@ -50,7 +50,7 @@ class Visit:
 
 
 def _is_outside(url):
-    return url.startswith("http") and urlsplit(url).hostname != "127.0.0.1"
+    return url.startswith("http") and urlsplit(url).hostname not in ("127.0.0.1", "localhost")
 
 
 def finding(page, title):

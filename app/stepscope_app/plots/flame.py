@@ -14,7 +14,6 @@ from stepscope.runinfo.stack_text import is_plumbing_file, is_users_file, short_
 from stepscope.store.stacks import MAIN_THREAD
 from stepscope_app.colours import BLUE, GREY, ORANGE, SKY, VERMILION
 from stepscope_app.data.stacks import Call, Sampled
-from stepscope_app.plots import style
 
 ROW_PIXELS, MARGIN_PIXELS = 19, 44
 MIN_DRAWN_SHARE = 0.002
@@ -61,7 +60,8 @@ def flame_graph(
             label = name if len(name) <= room else f"{name[: room - 1]}…" * (room > 3)
         box_row = 100 * left, depth, 100 * (left + share), depth + 0.92
         rows.append((*box_row, name, place, box.seconds, 100 * share, colour, label))
-    sides = [hv.Dimension("left", label="share of the time", unit="%"), "depth", "right", "bottom"]
+    # None may be named "left": HoloViews would take the labels' alignment for that column.
+    sides = [hv.Dimension("start", label="share of the time", unit="%"), "depth", "end", "below"]
     facts = [
         "function",
         "where",
@@ -72,12 +72,12 @@ def flame_graph(
     tooltips += [("time", "@{seconds}{custom}"), ("share", "@{share}{custom}")]
     boxes = theme.styled(
         hv.Rectangles([row[:-1] for row in rows], sides, [*facts, "colour"]),
-        color="colour", alpha=0.45, line_color=GREY, line_alpha=0.3, hover_tooltips=tooltips,
+        color="colour", alpha=0.75, line_color=GREY, line_alpha=0.3, hover_tooltips=tooltips,
         show_legend=False, show_grid=False,
     )  # fmt: skip
     labels = theme.styled(
         hv.Labels([(row[0] + 0.3, row[1] + 0.48, row[-1]) for row in rows], sides[:2], "label"),
-        text_align="left", text_font=style.FONT, text_font_size="11px", text_color="#6b7280",
+        text_align="left", text_font_size="11px", text_color="#111418",
         show_legend=False, show_grid=False,
     )  # fmt: skip
     depth = max(row[1] for row in rows) + 1

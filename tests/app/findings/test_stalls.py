@@ -66,15 +66,20 @@ play(watched(in_native_code), 3)
 
 
 @pytest.mark.slow
-def test_the_stack_is_read_while_native_code_holds_the_gil(programs):
-    finding = live_stall(programs.start(program(SOON + HOLDS_THE_GIL)))
+@pytest.mark.parametrize(
+    "only",
+    [{"STEPSCOPE_STACKS": "pauses"}, {"STEPSCOPE_STALL_SIGNAL": "0"}],
+    ids=["signal", "py-spy"],
+)
+def test_the_stack_is_read_while_native_code_holds_the_gil(programs, only):
+    finding = live_stall(programs.start(program(SOON + HOLDS_THE_GIL), env=only))
     assert "It is waiting, in in_native_code at train.py" in finding.summary
 
 
 @pytest.mark.slow
 def test_the_signal_for_the_stack_can_be_turned_off(programs):
-    process = programs.start(program(SOON + HOLDS_THE_GIL), env={"STEPSCOPE_STALL_SIGNAL": "0"})
-    finding = live_stall(process)
+    neither = {"STEPSCOPE_STALL_SIGNAL": "0", "STEPSCOPE_STACKS": "pauses"}
+    finding = live_stall(programs.start(program(SOON + HOLDS_THE_GIL), env=neither))
     assert finding.evidence["stack"] is None and "No stack" in finding.advice
 
 
@@ -150,7 +155,7 @@ def test_a_stuck_worker_is_named(programs, make, outer, context, reports):
     place = finding.occurrences[0]
     assert (place.stream[-2:], place.episode, place.first_step) == ("/1", 2, 5)
     if context == "fork":
-        assert "in hang" in finding.evidence["stack"]
+        assert finding.code[0].function == "hang"
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ import base64
 import gzip
 import re
 
+import gymnasium as gym
 import pytest
 from playwright.sync_api import expect
 
@@ -51,7 +52,7 @@ def pictured(outputs):
     ("name", "expected"),
     [
         ("1-live-monitoring", ["notebook-cartpole", "The return rose from"]),
-        ("2-post-mortem", ["Frames turn black mid-episode"]),
+        ("2-post-mortem", ["Frames turn black mid-episode", "Identical until step 81"]),
         ("3-custom-analysis", ["The runs part ways at train episode 1", "The agent still falls"]),
     ],
     ids=["live", "post-mortem", "comparison"],
@@ -198,3 +199,27 @@ print("watchers:", len(run._selection.param.watchers["version"]["value"]))""",
             expect(page.locator(".still canvas").first).to_be_visible()
             expect(page.locator(".badge.live")).to_have_count(0)
             page.context.close()
+
+
+def test_a_replay_is_a_player_in_jupyterlab(programs, visit, tmp_path):
+    import nbformat
+
+    with stepscope.start():
+        play(stepscope.watch(gym.make("CartPole-v1")), 3)
+    notebook = jupyter.new_notebook("import stepscope; stepscope.open_run().replay(2)")
+    nbformat.write(notebook, tmp_path / "replay.ipynb")
+    shown = """() => {
+        const models = Bokeh.documents.flatMap((one) => [...one.all_models])
+        const cursors = models.filter((one) => one.type === "Span").map((one) => one.location)
+        return [cursors, models.find((one) => one.data?.url).data.url[0]]
+    }"""
+    with jupyter.jupyterlab(programs, tmp_path) as url:
+        page = visit(url("replay.ipynb"), ignores_console=True)
+        jupyter.wait_for_kernel(page)
+        jupyter.command(page, "notebook:run-cell", 0)
+        expect(page.get_by_text("Identical for all")).to_be_visible()
+        cursors, picture = page.evaluate(shown)
+        assert cursors == [0, 0, 0] and picture.startswith("data:image")
+        page.locator(".jp-OutputArea input[type=range]").press("ArrowRight")
+        page.wait_for_function(f"({shown})()[0].every((step) => step === 1)")
+        assert page.evaluate(shown)[1] != picture

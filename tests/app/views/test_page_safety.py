@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 from urllib.parse import quote, urlsplit
-from urllib.request import Request, urlopen
 
 import pytest
 from playwright.sync_api import expect
@@ -173,10 +172,9 @@ def test_any_forwarded_port_works_and_a_proxy_is_refused(serve, visit, programs)
     page = visit(f"http://localhost:{port}/app")
     open_tab(page, "About")
     expect(page.locator(".figures")).to_contain_text("40 steps")
-    assert "private-name" in urlopen(address).read().decode()
     for header in ("X-Forwarded-For", "Forwarded", "X-Real-IP", "Via"):
-        text = urlopen(Request(address, headers={header: "192.0.2.7"})).read().decode()
-        assert "private-name" not in text
+        page = visit(address, extra_http_headers={header: "192.0.2.7"})
+        expect(page.get_by_text("no runs through a proxy")).to_be_visible()
 
 
 TUNNEL = """

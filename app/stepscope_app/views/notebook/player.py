@@ -107,7 +107,7 @@ def _plots(replay: Replay, cursors: list[Any]) -> list[Any]:
             span: Any = {"left": fault.first_step - 0.5, "right": fault.last_step + 0.5}
             figure.add_layout(BoxAnnotation(fill_color=VERMILION, fill_alpha=0.12, **span))
         figure.add_layout(cursor)
-        figure.grid.update(grid_line_color=GREY, grid_line_alpha=0.16)
+        figure.grid.grid_line_color, figure.grid.grid_line_alpha = GREY, 0.16
         figure.yaxis.formatter = style.formatter(unit)
         figure.yaxis.ticker = models.BasicTicker(desired_num_ticks=3)
         for axis in (*figure.xaxis, *figure.yaxis):

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from stepscope import settings
 from stepscope.monitor.samplers.py_spy import find_py_spy
 from stepscope.store import layout
 from stepscope.system import STACK_SIGNAL
@@ -42,7 +43,7 @@ def _ask_watchdog(folder: Path) -> str:
 
 def _py_spy(pid: int) -> str:
     program = find_py_spy()
-    if program is not None:
+    if program is not None and settings.stack_sampling() == settings.ALL_STACKS:
         with contextlib.suppress(OSError, subprocess.SubprocessError):
             command = [program, "dump", "--nonblocking", "--full-filenames", "--pid", str(pid)]
             dump = subprocess.run(command, capture_output=True, timeout=3, check=True).stdout
