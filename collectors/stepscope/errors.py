@@ -15,6 +15,15 @@ class UsageError(StepscopeError, TypeError, ValueError):
     """A call with an argument of the wrong type or value."""
 
 
+class IsolatedEnvError(StepscopeError):
+    """An exception in the process of an isolated env, with its type and message as text."""
+
+    def __init__(self, description: str, remote_traceback: str = "") -> None:
+        super().__init__(description)
+        self.remote_traceback = remote_traceback
+        self.__cause__ = Exception(f'\n"""\n{remote_traceback}"""')
+
+
 class StepscopeWarning(RuntimeWarning):
     """The recorder has a problem of its own, or `on_anomaly="warn"` saw one."""
 

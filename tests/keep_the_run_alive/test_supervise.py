@@ -105,6 +105,32 @@ def test_an_isolated_env_survives_deaths_and_hangs_and_its_simulator_is_reaped(p
     assert run.status == "finished" and {one.severity for one in faults(run)} == {"warning"}
     assert "unreliable.py" in of_kind(run, "crash")[0].evidence["stack"]
     assert of_kind(run, "restart")[0].code[0].function == "step"
+    (raised,) = of_kind(run, "exception")
+    assert "raised ConnectionError: the simulator is gone" in raised.summary
+    assert raised.code[0].file.endswith("unreliable.py")
+
+
+@pytest.mark.slow_except("False")
+@pytest.mark.parametrize("isolate", [False, True])
+def test_a_step_that_failed_is_tried_again_in_a_replay(isolate):
+    class Failing(gym.Wrapper):
+        def step(self, action):
+            if self.get_wrapper_attr("_elapsed_steps") == 20:
+                raise ValueError
+            return super().step(action)
+
+    def make():
+        return Failing(gym.make("Acrobot-v1"))
+
+    with stepscope.start():
+        env = stepscope.supervise(make, isolate=isolate)
+        train(env, 30)
+        env.close()
+    run = stepscope.open_run()
+    assert of_kind(run, "exception")[0].code[0].file == __file__
+    replay = run.replay(0, make_env=make)
+    assert "Identical for all 20 steps, and the exception recurs at step 21" in replay.summary
+    assert "does not recur. Its cause lies in Failing or" in run.replay(0).summary
 
 
 def test_an_isolated_env_dies_with_its_trainer(programs, plan):

@@ -20,7 +20,7 @@ TRAIN = """
         torch.set_num_threads(1)
         make = lambda: Unreliable("plan", Rewarding(length=50), period=405)
         env = stepscope.supervise(make, isolate=True, timeout=3)
-        PPO("MlpPolicy", env, n_steps=512, n_epochs=4, seed=0).learn(6000)
+        PPO("MlpPolicy", env, n_steps=512, n_epochs=4, seed=0).learn(10_000)
         env.close()
 """
 IN_WORKERS = """

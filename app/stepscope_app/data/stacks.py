@@ -293,6 +293,8 @@ class _Tree:
         if line == stacks.PHASE_LINE:
             return Stack((), self._phases.get(name, "?"))
         calls, call = stack.calls, Call(*self._functions.get(name, ("?", "<frozen>")), line)
+        if calls and call.function == "_bootstrap" and is_plumbing_file(call.file):
+            return Stack((call,))  # A forked worker's stack begins with its parent's frames.
         if calls and is_stepscope_file(calls[-1].file):
             if is_plumbing_file(call.file):
                 return stack

@@ -122,12 +122,7 @@ def _tree(sampled: list[Sampled]) -> _Box:
         title = one.process.category if one.process else "process"
         title += "" if one.thread == MAIN_THREAD else ", other threads"
         calls = one.stack.calls
-        forked = max(
-            (i for i, call in enumerate(calls) if call.function == "_bootstrap"), default=0
-        )
-        first = next(
-            (i for i in range(forked, len(calls)) if not is_plumbing_file(calls[i].file)), forked
-        )
+        first = next((i for i, call in enumerate(calls) if not is_plumbing_file(call.file)), 0)
         box = root
         box.seconds += one.seconds
         for call in (Call(title, "", 0), *calls[first:]):

@@ -23,6 +23,8 @@ RESET, STEP, RENDER = "reset", "step", "render"
 # A replay plays earlier episodes too if it must, to get to its own. Not more than this many steps.
 MAX_LEAD_STEPS = 1_000_000
 _FIRST_REACH_EPISODES = 8
+# The kind of finding, by the reason for which `supervise` has made up a step that gave nothing.
+_FAILURES = {"exception": "exception", "crash": "crash", "killed": "killed", "timeout": "stall"}
 
 
 class UnavailableError(Exception):
@@ -50,6 +52,7 @@ class Script:
     inner: list[Call] = field(default_factory=list)  # [] if no wrapper lies between
     from_start: list[Call] = field(default_factory=list)  # `outer`, from the first reset read
     rows: pd.DataFrame = field(default_factory=pd.DataFrame)  # step, reward, seconds and action
+    failure: str = ""  # the kind of finding, if its last step failed under `supervise`
 
 
 def find_episode(data: RunData, episode: int, name: str | None) -> tuple[Stream, pd.Series]:
@@ -102,6 +105,7 @@ def script_of(data: RunData, stream: Stream, episode: pd.Series, tries_unfinishe
         tape = Tape(data, stream.source, lead["start"].iloc[0], end)
         _fill(script, tape, stream, number, tries_unfinished)
         if script.outer or script.inner:
+            _undo_made_up_step(script, data, stream, number, end)
             return script
         if reach >= len(own) or lead["length"].sum() > MAX_LEAD_STEPS:
             raise UnavailableError(
@@ -110,6 +114,22 @@ def script_of(data: RunData, stream: Stream, episode: pd.Series, tries_unfinishe
                 " in workers"
             )
         reach *= _FIRST_REACH_EPISODES
+
+
+def _undo_made_up_step(
+    script: Script, data: RunData, stream: Stream, episode: int, end: float
+) -> None:
+    """Makes an unfinished call of a last step whose result `supervise` has made up."""
+    last = script.rows["step"].iloc[-1]
+    for one in data.record.events("restart"):
+        is_here = (one["source"], one["episode"], one["step"]) == (stream.source, episode, last)
+        if is_here and one["reason"] in _FAILURES and one["time"] < end:  # not the next reset's
+            script.failure = _FAILURES[one["reason"]]
+            for calls in (script.outer, script.inner, script.from_start):
+                calls[:] = [
+                    call._replace(is_unfinished=True, seconds=0) if call.step == last else call
+                    for call in calls
+                ]
 
 
 def _innermost_watch(

@@ -78,6 +78,9 @@ class _Replayer:
         self._steps = int(row["length"])
         was_cut = any(one.halts and one.first_step > self._steps for one in self._faults)
         self._script = scripts.script_of(data, self._stream, row, was_cut)
+        if failure := self._script.failure:
+            self._faults.append(Fault(failure, self._steps, self._steps, None))
+            self._steps -= 1
         # A stall that ended leaves nothing that a replay could show.
         self._faults = [
             one for one in self._faults if not one.halts or one.first_step > self._steps
@@ -200,11 +203,9 @@ class _Replayer:
             summary += f", and {fault.noun} recurs at step {fault.first_step:,}."
             summary += " The fault is in the env's logic, and this replay reproduces it."
         else:
-            cause = (
-                "in those wrappers or outside the episode"
-                if attempt.job.is_inner
-                else "outside the episode"
-            )
+            lacking = words.listing(attempt.lacking_wrappers)
+            left_out = "those wrappers" if attempt.job.is_inner else lacking
+            cause = f"in {left_out} or outside the episode" if left_out else "outside the episode"
             summary += (
                 f", but {fault.noun} at step {fault.first_step:,} does not recur. Its cause lies"
                 f" {cause}."

@@ -10,6 +10,7 @@ import itertools
 import threading
 import time
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from stepscope import settings, system
 from stepscope.monitor.activity import Activity, worker_pids
 from stepscope.monitor.samplers.py_spy import Recording, Trace, find_py_spy
 from stepscope.monitor.tree import ProcessTree
-from stepscope.runinfo.stack_text import is_users_file
+from stepscope.runinfo.stack_text import is_stepscope_file, is_users_file
 from stepscope.store import stacks
 from stepscope.store.events import EventLog
 from stepscope.store.stacks import NO_STACK, NS_PER_TICK, Call, StackWriter
@@ -45,6 +46,7 @@ MAX_NODES = 200_000
 # The clocks of samples and phases differ by milliseconds. So a stack that lies in one phase for
 # this share of its time is taken to lie in it always.
 PHASE_MAJORITY = 0.7
+_MAIN_ROOTS = "<module>", "_run_module_as_main"
 
 
 @dataclass(eq=False)
@@ -180,15 +182,8 @@ class Profiler:
     def _write(self, target: _Target, recording: Recording, trace: Trace) -> None:
         since, interval = target.written_until, round(1e9 / recording.rate / NS_PER_TICK)
         stepping = target.activity.stepping_threads if target.activity else set()
-        for ident, changes in trace.items():
-            distinct = {calls for _, calls in changes if calls}
-            is_main = any(not calls[0][1].endswith("threading.py") for calls in distinct)
-            thread = stacks.thread_number(ident)
-            runs_users_code = any(is_users_file(call[1]) for calls in distinct for call in calls)
-            if is_main and thread not in stepping:
-                thread = stacks.MAIN_THREAD
-            elif not (runs_users_code or thread in stepping):
-                continue
+        for ident, thread in threads_to_keep(trace, stepping).items():
+            changes = trace[ident]
             start = max(since, changes[0][0])
             ticks = [max(0, at - start) // NS_PER_TICK for at, _ in changes]
             lengths = [end - begin for begin, end in zip(ticks, ticks[1:])]
@@ -205,6 +200,35 @@ class Profiler:
             self._reported.add(reason)
             with contextlib.suppress(OSError):
                 self._events.write("sampler", reason=reason, **facts)
+
+
+def threads_to_keep(trace: Trace, stepping: Collection[int]) -> dict[int, int]:
+    """Returns the numbers, by ident, of the main thread and those that step or run user's code.
+
+    A sample may lack its outer frames, so a thread is told by where it spent most of its time.
+    """
+    kept, main, main_rank = {}, None, (False, 0)
+    for ident, changes in trace.items():
+        times: Counter[tuple[Call, ...]] = Counter()
+        for (start, calls), (end, _) in zip(changes, changes[1:]):
+            times[calls] += end - start
+        del times[()]
+        unthreaded = {
+            calls: time for calls, time in times.items() if not calls[0][1].endswith("threading.py")
+        }
+        if 2 * sum(unthreaded.values()) > sum(times.values()):
+            # Native code starts threads without `threading` too, but they run no module.
+            rank = any(calls[0][0] in _MAIN_ROOTS for calls in unthreaded), sum(unthreaded.values())
+            main, main_rank = (ident, rank) if rank > main_rank else (main, main_rank)
+        usual = [file for calls, _ in times.most_common(1) for _, file, _ in calls]
+        is_ours = any(map(is_stepscope_file, usual)) and not any(map(is_users_file, usual))
+        runs_users_code = any(is_users_file(call[1]) for calls in times for call in calls)
+        number = stacks.thread_number(ident)
+        if number in stepping or (runs_users_code and not is_ours):
+            kept[ident] = number
+    if main is not None and stacks.thread_number(main) not in stepping:
+        kept[main] = stacks.MAIN_THREAD
+    return kept
 
 
 def _rate(target: _Target, chosen: list[_Target]) -> int:

@@ -98,7 +98,7 @@ def seconds_in(
     sampled = stacks.profile(data, start, end, with_pauses=False)
     in_env = place in time_split.IN_THE_ENV
     workers = workers_of(data, stream) if stream and in_env else []
-    found = [one for one in stacks.of_threads(sampled, workers) if _in_worker_env(data, one)]
+    found = [one for one in stacks.of_threads(sampled, workers) if _is_at_work(one)]
     if not found and process is not None:
         found = stacks.of_threads(sampled, [process], [stacks.thread_of(data, source)])
     covered = sum(
@@ -132,17 +132,14 @@ def _in_pauses(data: RunData, source: int, ranges: list[Range]) -> list[Sampled]
         one
         for worker in workers_of(data, stream)
         for one in stacks.of_threads(stacks.in_pauses(data, worker, ranges), [worker])
-        if _in_worker_env(data, one)
+        if _is_at_work(one)
     ]
     is_theirs = sum(one.seconds for one in in_workers) > MIN_WORKER_SHARE * waiting
     return in_workers if is_theirs else own
 
 
-def _in_worker_env(data: RunData, sampled: Sampled) -> bool:
-    """Whether a worker was at work. A forked one's stack begins with its parent's frames."""
-    names = [call.function for call in sampled.stack.calls]
-    own = names[names.index("_bootstrap") :] if "_bootstrap" in names else names
-    return any(name in own for name in time_split.IN_THE_ENV)
+def _is_at_work(sampled: Sampled) -> bool:
+    return any(call.function in time_split.IN_THE_ENV for call in sampled.stack.calls)
 
 
 def _shares(seconds: Counter[Call], total: float) -> list[Code]:

@@ -116,22 +116,25 @@ def _recipe(member: Member) -> dict[str, Any]:
     spec = member.spec
     entry_point = getattr(spec, "entry_point", None)
     module = entry_point if isinstance(entry_point, str) else getattr(entry_point, "__module__", "")
+    wrappers = [
+        _wrapper(one.__class__.__name__, one.__class__.__module__, layers.own(one, "_saved_kwargs"))
+        for one in reversed(member.wrappers)
+    ]
+    if layers.own(member.innermost, "_stepscope_is_remote"):  # Only its spec tells of its wrappers.
+        remote = getattr(spec, "additional_wrappers", ())
+        wrappers[:0] = [_wrapper(one.name, one.entry_point, one.kwargs) for one in remote]
     return {
         "id": spec and spec.id,
         "package": str(module).partition(":")[0].partition(".")[0],
         "kwargs": _arguments(getattr(spec, "kwargs", None) or {}),
-        "wrappers": [_wrapper(one) for one in reversed(member.wrappers)],
+        "wrappers": wrappers,
     }
 
 
-def _wrapper(wrapper: Any) -> dict[str, Any]:
+def _wrapper(name: str, module: str, kwargs: Any) -> dict[str, Any]:
     """Returns a wrapper's name and, if it is Gymnasium's own, its arguments."""
-    kind = wrapper.__class__
-    saved = layers.own(wrapper, "_saved_kwargs")
-    is_gymnasiums = (
-        kind.__module__.startswith(GYMNASIUM_WRAPPERS) and ".vector" not in kind.__module__
-    )
-    return {"name": kind.__name__, "kwargs": _arguments(saved) if is_gymnasiums else None}
+    is_gymnasiums = module.startswith(GYMNASIUM_WRAPPERS) and ".vector" not in module
+    return {"name": name, "kwargs": _arguments(kwargs) if is_gymnasiums else None}
 
 
 def _arguments(kwargs: Any) -> Any:

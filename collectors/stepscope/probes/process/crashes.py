@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from stepscope import settings
-from stepscope.errors import describe
+from stepscope.errors import IsolatedEnvError, describe
 from stepscope.probes.process import tasks
 from stepscope.probes.process.recorder import Recorder
 from stepscope.store import layout
@@ -98,11 +98,15 @@ def record_exception(recorder: Recorder, error: BaseException, where: str, **pla
     if _exceptions_recorded > MAX_EXCEPTIONS and where not in ("run", "uncaught"):
         return
     lines = traceback.TracebackException(type(error), error, error.__traceback__).format()
+    kind, text = type(error).__name__, "".join(lines)
+    message = describe(error).partition(": ")[2]
+    if isinstance(error, IsolatedEnvError):
+        (kind, _, message), text = message.partition(": "), error.remote_traceback
     recorder.events.write(
         "exception",
-        type=type(error).__name__,
-        message=describe(error).partition(": ")[2][:1000],
-        traceback="".join(lines)[-MAX_TRACEBACK_CHARS:],
+        type=kind,
+        message=message[:1000],
+        traceback=text[-MAX_TRACEBACK_CHARS:],
         where=where,
         identity=id(error),
         **place,

@@ -9,6 +9,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import io
+import marshal
 import multiprocessing.connection
 import os
 import pickle
@@ -21,12 +23,13 @@ import traceback
 import warnings
 import weakref
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 import psutil
 
 from stepscope import system, windows
-from stepscope.errors import StepscopeError, UsageError, describe
+from stepscope.errors import IsolatedEnvError, UsageError, describe
 from stepscope.monitor.samplers.stacks import read_stack
 from stepscope.monitor.sidecar import python_command
 from stepscope.probes.envs import hooks
@@ -51,10 +54,6 @@ class EnvLost(BaseException):
         self.fault = fault
 
 
-class IsolatedEnvError(StepscopeError):
-    """An exception in the child. Its cause holds the child's traceback."""
-
-
 def make_isolated(make_env: Callable[[], Any], name: str, timeout: float | None) -> Any:
     """Returns a `gymnasium.Env` that passes its calls on to `make_env()` in a new process."""
     try:
@@ -62,7 +61,7 @@ def make_isolated(make_env: Callable[[], Any], name: str, timeout: float | None)
     except ModuleNotFoundError:
         raise UsageError("isolate=True needs Gymnasium. Run `pip install gymnasium`.") from None
     try:
-        maker = cloudpickle.dumps(make_env)
+        maker = _pickled(make_env, cloudpickle)
     except Exception as error:
         raise UsageError(
             f"make_env cannot be sent to another process ({describe(error)}). Make what it needs"
@@ -72,7 +71,7 @@ def make_isolated(make_env: Callable[[], Any], name: str, timeout: float | None)
     for key, spec in gymnasium.registry.items():
         if not str(spec.entry_point).startswith("gymnasium.envs."):
             with contextlib.suppress(Exception):
-                specs[key] = cloudpickle.dumps(spec)
+                specs[key] = _pickled(spec, cloudpickle)
     child = _Child(timeout)
     limit = timeout and max(MIN_BUILDING_SECONDS, BUILDING_FACTOR * timeout)
     try:
@@ -81,6 +80,19 @@ def make_isolated(make_env: Callable[[], Any], name: str, timeout: float | None)
         child.end()
         raise
     return _env_class(gymnasium.Env)(child, attributes)
+
+
+def _pickled(value: object, cloudpickle: Any) -> bytes:
+    """Returns cloudpickle's bytes, but with the names of the code's files, which findings give."""
+
+    class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
+        def reducer_override(self, one: object) -> Any:
+            if isinstance(one, CodeType):
+                return marshal.loads, (marshal.dumps(one),)
+            return super().reducer_override(one)
+
+    Pickler(content := io.BytesIO()).dump(value)
+    return content.getvalue()
 
 
 @functools.cache
@@ -165,7 +177,7 @@ class _Child:
             raise
         kind, value = pickle.loads(answer)
         if kind == _ERROR:
-            raise IsolatedEnvError(value[0]) from Exception(f'\n"""\n{value[1]}"""')
+            raise IsolatedEnvError(*value)
         return kind, value
 
     def _wait(self, name: str, seconds: float | None) -> None:

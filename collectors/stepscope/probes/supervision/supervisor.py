@@ -13,14 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from stepscope.errors import StepscopeError, describe
+from stepscope.errors import IsolatedEnvError, StepscopeError, describe
 from stepscope.probes.envs import env_kinds, fast_path
 from stepscope.probes.envs.single import SingleProbe
 from stepscope.probes.observations import arrays
 from stepscope.probes.observations.source import Options
 from stepscope.probes.observations.track import Track
 from stepscope.probes.process import session
-from stepscope.probes.supervision.isolation import EnvLost, IsolatedEnvError
+from stepscope.probes.supervision.isolation import EnvLost
 from stepscope.probes.supervision.judge import FROZEN, NON_FINITE, Fault, Judge
 from stepscope.store import schema
 from stepscope.system import now
