@@ -19,7 +19,7 @@ ROW_PIXELS, MARGIN_PIXELS = 19, 44
 MIN_DRAWN_SHARE = 0.002
 MAX_ROWS = 40
 # A label is cut to the characters that fit, at this many for the whole width.
-CHARS_ACROSS = 125
+CHARS_ACROSS = 112
 OWNER_COLOURS = {"your code": ORANGE, "libraries": SKY, "Python and stepscope": GREY}
 CONTRAST_COLOURS = {"more than usual": VERMILION, "about as usual": GREY, "less than usual": BLUE}
 # Shares that differ by this factor and by this much are more or less than usual.

@@ -242,7 +242,11 @@ def _finding_rows(runs: list[RunData]) -> list[Html]:
     rows = []
     for by_run in worst.values():
         cells = {
-            run: [markup.severity_icon(one.severity), " ", one.summary.split(". ")[0].rstrip(".")]
+            run: [
+                markup.severity_icon(one.severity),
+                " ",
+                markup.with_code(one.summary.split(". ")[0].rstrip(".")),
+            ]
             for run, one in by_run.items()
         }
         name = tag("td.soft", finding_name(next(iter(by_run.values()))))
