@@ -159,10 +159,11 @@ algorithm.stop()
 """
 
 
-def test_a_supervised_env_spares_its_runner_a_restart(run_with_ray, programs):
+def test_a_supervised_env_spares_its_runner_a_restart(run_with_ray, programs, store):
     programs.write("segfault\nraise\nnan\n", "plan")
     assert "restarts 0" in run_with_ray(START_RAY + SUPERVISED).stdout
     run = ended_run()
+    assert list(store.glob("2*")) == [run.path]
     (restart,) = of_kind(run, "restart")
     assert restart.evidence["reasons"] == {"crash": 1, "exception": 1, "non_finite": 1}
     assert (run.status, run.steps().transitions.sum()) == ("finished", 256)

@@ -61,6 +61,8 @@ class _Hook:
 
     def __init__(self, invitation: Any) -> None:
         self._invitation = invitation
+        if ray_teardown.is_worker(ray):
+            session.expect(invitation)
 
     def __deepcopy__(self, memo: object) -> _Hook:
         return self

@@ -29,6 +29,7 @@ _lock = threading.RLock()
 _has_finished = False
 _has_failed = False
 _fork_start = 0
+_expected: Json | None = None  # the invitation that this process is about to accept
 _trial: object = None  # the trial of Ray Tune whose run this process began last
 
 
@@ -50,7 +51,11 @@ def ensure_run() -> None:
     if _current is None and not _has_failed and not settings.flag(settings.DISABLE):
         with _lock, suppress_errors():
             if _current is None and not enter_trial():
-                _attach(membership.find_or_create_run(None, None, None, is_explicit=False))
+                _attach(
+                    membership.find_or_create_run(None, None, None, is_explicit=False)
+                    if _expected is None
+                    else membership.accept(_expected)
+                )
 
 
 def start(
@@ -156,6 +161,12 @@ def invitation() -> Json | None:
     """Returns plain data with which a process on any machine can `join` this one's run."""
     recorder = active_recorder()
     return None if recorder is None else membership.invitation_to(recorder.run)
+
+
+def expect(invitation: Json | None) -> None:
+    """Has what is recorded before `join`, as by an env's creator, go into the inviter's run too."""
+    global _expected
+    _expected = invitation
 
 
 def join(invitation: Json | None, label: str) -> None:
