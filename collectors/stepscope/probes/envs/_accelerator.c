@@ -222,12 +222,14 @@ static int has_same_sketch(PyObject *image, const uint8_t *sketch) {
 
 /* As `tripped` in tripwires.py. */
 static int trips_of(const uint8_t *now, const uint8_t *before, int is_lively) {
-    int rough = 0, rough_before = 0;
+    int rough = 0, rough_before = 0, most_growth = 0;
     for (int point = 0; point < POINTS; point++) {
-        rough += abs(now[point] - now[2 * POINTS + point]);
-        rough_before += abs(before[point] - before[2 * POINTS + point]);
+        int new = abs(now[point] - now[2 * POINTS + point]);
+        int old = abs(before[point] - before[2 * POINTS + point]);
+        rough += new, rough_before += old;
+        if (is_lively && new - old > most_growth) most_growth = new - old;
     }
-    int trips = ROUGHER * (3 * rough > 4 * rough_before + POINTS);
+    int trips = ROUGHER * (3 * (rough - most_growth) > 4 * rough_before + POINTS);
     static const uint8_t black[POINTS / 3];
     if (!memcmp(now + 2 * POINTS / 3, black, sizeof black) &&
         memcmp(before + 2 * POINTS / 3, black, sizeof black))

@@ -36,7 +36,10 @@ def tripped(now: bytes, before: bytes, is_lively: bool) -> int:
     trips = STILL_BELOW * (is_lively and now[_LOWEST_POINTS] == before[_LOWEST_POINTS])
     if now[:SKETCH_BYTES] != before[:SKETCH_BYTES]:
         trips |= LEVELLED * (any(before[_LOWEST_POINTS]) and not any(now[_LOWEST_POINTS]))
-        trips |= ROUGHER * (3 * _roughness(now) > 4 * _roughness(before) + SKETCH_POINTS)
+        rough, rough_before = _roughness(now), _roughness(before)
+        # In a lively scene some edge is always moving under a point, so one does not count.
+        total = sum(rough) - is_lively * max(0, *map(sub, rough, rough_before))
+        trips |= ROUGHER * (3 * total > 4 * sum(rough_before) + SKETCH_POINTS)
     for wire in WIRES:
         place = slice(SKETCH_BYTES + 2 * PAIRS * wire, SKETCH_BYTES + 2 * PAIRS * (wire + 1))
         if now[place] == before[place]:
@@ -59,8 +62,8 @@ if not TYPE_CHECKING and system.LINUX:
         tripped = importlib.import_module("stepscope.probes.envs._accelerator").tripped
 
 
-def _roughness(sketch: bytes) -> int:
-    return sum(map(abs, map(sub, sketch[:SKETCH_POINTS], sketch[2 * SKETCH_POINTS :])))
+def _roughness(sketch: bytes) -> list[int]:
+    return list(map(abs, map(sub, sketch[:SKETCH_POINTS], sketch[2 * SKETCH_POINTS :])))
 
 
 def lay(grid: Array, thumbnail: Array, usual: UsualPicture) -> Array:
