@@ -89,6 +89,33 @@ def test_a_nan_of_the_envs_own_logic_recurs():
     assert "the NaN or infinity recurs at step 7" in replay.summary
 
 
+def test_a_nan_that_a_wrapper_put_into_the_reward_does_not():
+    rewards = iter([1.0] * 3 + [float("nan")] + [1.0] * 1000)
+    env = gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda _: next(rewards))
+    replay = recorded(env, 2).replay(0)
+    assert facts(replay) == ("identical", None, False)
+    assert "rewards differ without TransformReward" in replay.summary
+
+
+@pytest.mark.slow
+def test_another_env_is_not_taken_for_a_fault_from_outside():
+    def nan_at_once():
+        env = gym.wrappers.TimeAwareObservation(gym.make("CartPole-v1"))
+        return gym.wrappers.TransformReward(env, lambda _: float("nan"))
+
+    run = recorded(nan_at_once(), 1)
+    other = run.replay(0, make_env=lambda: gym.make("Acrobot-v1"))
+    assert other.first_difference == 0 and "not built as it was" in other.summary
+    assert "your function returned int" in run.replay(0, make_env=lambda: 3).summary
+
+
+def test_a_member_of_a_natively_vectorized_env_says_why_it_cannot():
+    with stepscope.start():
+        play_vector(stepscope.watch(gym.make_vec("CartPole-v1", 3), "train"), 50)
+    replay = stepscope.open_run().replay(0, "train/1")
+    assert replay.verdict == "unavailable" and 'vectorization_mode="sync"' in replay.summary
+
+
 def test_black_frames_from_outside_the_episode_do_not(tmp_path):
     env = BlackCamera(real_envs.make("atari", "Pong"), episode=1, step=21)
     run = recorded(gym.wrappers.TimeLimit(env, 60), 2)

@@ -64,6 +64,11 @@ def _env_arguments(recipe: dict[str, Any], defaults: dict[str, Any]) -> dict[str
     if recipe["kwargs"] is None:
         raise UnavailableError(f"its env was given arguments that cannot be stored. {PASS_ENV}")
     given = from_plain(recipe["kwargs"])
+    if given.get("vectorization_mode") == "vector_entry_point":
+        raise UnavailableError(
+            "its env is natively vectorized, so its members have no random state of their own."
+            ' Record it with `vectorization_mode="sync"` or `"async"`'
+        )
     of_vector = "num_envs", "vectorization_mode", "vector_kwargs", "wrappers"
     kwargs = {
         name: value

@@ -78,6 +78,8 @@ def _make(job: Job) -> tuple[Any, list[str]]:
         pkgutil.resolve_name(job.maker) if isinstance(job.maker, str) else pickle.loads(job.maker)
     )
     env = make()
+    if not hasattr(env, "step"):
+        raise UnavailableError(f"your function returned {type(env).__name__}. Return the env")
     innermost = _innermost(env)
     modes = getattr(innermost, "metadata", {}).get("render_modes", ())
     if job.wants_frames and "rgb_array" in modes and innermost.render_mode is None:

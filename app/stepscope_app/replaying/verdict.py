@@ -15,6 +15,7 @@ from stepscope.errors import UsageError
 from stepscope.store.schema import Array
 from stepscope_app.data import kept_frames
 from stepscope_app.data.run_data import RunData
+from stepscope_app.findings.detectors import KINDS
 from stepscope_app.replaying import script as scripts
 from stepscope_app.replaying.building import PASS_ENV
 from stepscope_app.replaying.faults import Fault, faults_in
@@ -38,6 +39,9 @@ class _Attempt(NamedTuple):
     pairs: list[tuple[Call, Result]]  # of the episode itself
     difference: int | None
     error: str  # of the call that ended it early
+
+    def steps_with_other_rewards(self) -> set[int | None]:
+        return {call.step for call, result in self.pairs if not _has_same_reward(call, result)}
 
     @property
     def differs_by_error(self) -> bool:
@@ -137,7 +141,9 @@ class _Replayer:
         step = attempt.difference
         if step is None or attempt.differs_by_error:
             return None
-        near = (one for one in self._faults if abs(one.first_step - step) <= ONSET_STEPS)
+        # Another env differs from its reset on, whatever fault may follow.
+        reach = ONSET_STEPS if step else 0
+        near = (one for one in self._faults if abs(one.first_step - step) <= reach)
         return next((one for one in near if not one.halts), None)
 
     def _reasons_for(self, attempt: _Attempt) -> Iterator[str]:
@@ -190,6 +196,8 @@ class _Replayer:
         if attempt.job.is_inner:
             names = [str(one["name"]) for one in self._script.recipe["wrappers"]]
             summary += f" beneath the wrappers ({words.listing(names)})"
+        elif attempt.steps_with_other_rewards():
+            summary += f" (the rewards differ without {words.listing(attempt.lacking_wrappers)})"
         fault = self._faults[0] if self._faults else None
         recurs = self._recurs(fault, attempt) if fault else None
         if fault is None or recurs is None:
@@ -225,7 +233,8 @@ class _Replayer:
             summary = f"{lead}, where {fault.noun} recurs, but with other values."
         else:
             summary = f"{lead}, where the recording has {fault.noun} and the replay does not."
-            summary += " The cause lies outside the episode, as in a lost GL context."
+            example = ", as in a lost GL context" * KINDS[fault.kind].is_about_frames
+            summary += f" The cause lies outside the episode{example}."
         if is_same_within and attempt.lacking_wrappers:
             summary = summary.partition(" The cause")[0] + (
                 " The env itself gave the same in both, so the cause lies in"
@@ -245,6 +254,8 @@ class _Replayer:
         is_same_then = (
             attempt.difference is None or attempt.difference > fault.first_step + ONSET_STEPS
         )
+        if fault.key == "reward":
+            is_same_then &= fault.first_step not in attempt.steps_with_other_rewards()
         if (is_same_then and not attempt.job.is_inner) or fault.key == "action":
             return True
         steps = range(fault.first_step + (fault.kind == "frozen_frames"), fault.last_step + 1)
@@ -260,7 +271,10 @@ class _Replayer:
         def frames() -> dict[int, Array]:
             shown = self._play(attempt.job._replace(wants_frames=True))
             if shown.error and not attempt.error:
-                raise UsageError(f"The env cannot show its frames: it {_failure(shown.error)}.")
+                raise UsageError(
+                    f"The env cannot show its frames: it {_failure(shown.error)}. `stepscope"
+                    " doctor` says how this machine can render."
+                )
             return {call.step or 0: one.frame for call, one in shown.pairs if one.frame is not None}
 
         rows: pd.DataFrame = self._script.rows
@@ -288,14 +302,17 @@ class _Replayer:
 def _agrees(call: Call, result: Result, with_rewards: bool) -> bool:
     if call.is_unfinished or result.error:
         return call.is_unfinished
-    if with_rewards and call.reward is not None and result.reward is not None:
-        are_nan = math.isnan(call.reward) and math.isnan(result.reward)
-        if not (
-            are_nan
-            or math.isclose(call.reward, result.reward, rel_tol=REWARD_TOLERANCE, abs_tol=1e-30)
-        ):
-            return False
+    if with_rewards and not _has_same_reward(call, result):
+        return False
     return call.expected is None or call.expected in result.hashes
+
+
+def _has_same_reward(call: Call, result: Result) -> bool:
+    if call.is_unfinished or call.reward is None or result.reward is None:
+        return True
+    if math.isnan(call.reward):
+        return math.isnan(result.reward)
+    return math.isclose(call.reward, result.reward, rel_tol=REWARD_TOLERANCE, abs_tol=1e-30)
 
 
 def _failure(error: str) -> str:
