@@ -193,6 +193,8 @@ def test_stop_on_lets_the_program_save_and_has_a_code_of_its_own(programs):
     stdout, stderr = program.communicate(timeout=120)
     assert (program.returncode, stdout) == (STOPPED, "saved\n")
     assert "stopping the run. Frames" in stderr
+    run = stepscope.open_run()
+    assert run.status == "interrupted" and "stopped by --stop-on" in set(run.events()["text"])
 
 
 def test_top_prints_the_live_runs_once_when_piped(programs):

@@ -1,6 +1,7 @@
 """A supervised env ends a broken episode well, repairs itself, and leaves the evidence."""
 
 import functools
+import time
 
 import gymnasium as gym
 import numpy as np
@@ -131,6 +132,31 @@ def test_a_step_that_failed_is_tried_again_in_a_replay(isolate):
     replay = run.replay(0, make_env=make)
     assert "Identical for all 20 steps, and the exception recurs at step 21" in replay.summary
     assert "does not recur. Its cause lies in Failing or" in run.replay(0).summary
+
+
+def test_an_attribute_of_an_isolated_env_is_set_in_its_process():
+    def velocity(env):
+        env.unwrapped.force_mag = 0.0
+        env.set_wrapper_attr("gravity", 50.0)
+        env.reset(seed=0)
+        return env.step(1)[0].tolist(), env.get_wrapper_attr("force_mag")
+
+    with stepscope.supervise(lambda: gym.make("CartPole-v1"), isolate=True) as env:
+        assert velocity(env) == velocity(gym.make("CartPole-v1"))
+
+
+def test_the_making_of_a_new_env_is_no_latency_spike_of_the_programs(plan):
+    path = plan("raise", "raise")
+
+    def make_slowly():
+        time.sleep(0.3)
+        return Unreliable(path, period=200)
+
+    with stepscope.start():
+        train(stepscope.supervise(make_slowly), 500)
+    run = stepscope.open_run()
+    assert of_kind(run, "restart")[0].evidence["new_envs"] == 2
+    assert all(one.evidence["longest"] < 0.3 for one in of_kind(run, "latency_spike"))
 
 
 def test_an_isolated_env_dies_with_its_trainer(programs, plan):

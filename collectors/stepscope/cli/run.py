@@ -87,7 +87,11 @@ class _Recording:
     def check_health(self) -> None:
         self.console.keep_flowing()
         if self.stopper is not None:
+            was_stopped = self.stopper.has_stopped
             self.stopper.check()
+            if self.stopper.has_stopped and not was_stopped:
+                command = {"pid": self.stopper.pid, "birth": self._birth}
+                self._events.write("mark", text="stopped by --stop-on", is_stop=True, **command)
         if self._monitor is not None and self.run.exists() and (problem := self._monitor.problem()):
             warn_once("recorder", problem)
         if self._monitor is not None:

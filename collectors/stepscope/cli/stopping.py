@@ -23,7 +23,7 @@ class Stopper:
     """Watches for the follower's request, and then signals ever harder."""
 
     def __init__(self, host: Host, pid: int) -> None:
-        self._request, self._pid = host.folder / STOP_FILE, pid
+        self._request, self.pid = host.folder / STOP_FILE, pid
         self._request.unlink(missing_ok=True)  # of an earlier job in the same run
         self._since: float | None = None
         self._stages = [INTERRUPT_AFTER, TERMINATE_AFTER, KILL_AFTER]
@@ -38,7 +38,7 @@ class Stopper:
             return
         stage = self._stages.pop(0)
         with contextlib.suppress(psutil.Error):
-            program = psutil.Process(self._pid)
+            program = psutil.Process(self.pid)
             family = [program, *program.children(recursive=True)]
             if stage == INTERRUPT_AFTER:
                 self.has_stopped = True

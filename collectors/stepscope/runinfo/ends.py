@@ -97,6 +97,9 @@ def run_status(processes: list[Process]) -> str:
         statuses = [_status_in_pool(process) for process in workers or processes]
     else:
         statuses = [STATUS_OF_END[effective_end(leader, processes).kind] for leader in leaders]
+        # A program that catches the signal of `--stop-on`, to save, ends cleanly.
+        marks = (mark for leader in leaders for mark in leader.all("mark"))
+        statuses += ["interrupted" for mark in marks if mark.get("is_stop")]
         if set(statuses) == {"finished"} and not any(one.last("finished") for one in leaders):
             statuses += ["running" for worker in workers if worker.end.kind == "running"]
     return min(statuses, key=_WORST_FIRST.index)

@@ -32,7 +32,7 @@ from stepscope import system, windows
 from stepscope.errors import IsolatedEnvError, UsageError, describe
 from stepscope.monitor.samplers.stacks import read_stack
 from stepscope.monitor.sidecar import python_command
-from stepscope.probes.envs import hooks
+from stepscope.probes.envs import hooks, layers
 from stepscope.probes.process import session
 from stepscope.probes.supervision.judge import Fault
 
@@ -98,7 +98,7 @@ def _pickled(value: object, cloudpickle: Any) -> bytes:
 @functools.cache
 def _env_class(base: Any) -> Any:
     class IsolatedEnv(base):  # type: ignore[misc]
-        """Stands for the env in the child. Its other attributes are fetched when asked for."""
+        """Stands for the env in the child. Its other attributes are read and set there."""
 
         _stepscope_is_remote = True
 
@@ -130,6 +130,13 @@ def _env_class(base: Any) -> Any:
             except (EnvLost, IsolatedEnvError) as error:
                 raise AttributeError(f"The isolated env gives no {name!r}: {error}") from None
             return functools.partial(self._child.call, name) if kind == _METHOD else value
+
+        def __setattr__(self, name: str, value: object) -> None:
+            if name.startswith("_") or name in _COPIED_ATTRIBUTES or hasattr(type(self), name):
+                super().__setattr__(name, value)
+            else:
+                with contextlib.suppress(EnvLost):  # The next call meets the loss, and repairs it.
+                    self._child.call("__setattr__", name, value)
 
     return IsolatedEnv
 
@@ -260,6 +267,9 @@ def _build(maker: bytes, specs: dict[str, bytes], name: str) -> tuple[Any, objec
 
 
 def _answer(env: Any, name: str, args: tuple[Any, ...] | None, kwargs: Any) -> object:
+    if name == "__setattr__" and args:  # `unwrapped` leads to the stand-in too, so find the layer.
+        owners = (one for one in layers.chain(env) if args[0] in dir(one))
+        env = next(owners, getattr(env, "unwrapped", env))
     is_own = hasattr(env, name) or not hasattr(env, "get_wrapper_attr")
     value = getattr(env, name) if is_own else env.get_wrapper_attr(name)
     if args is None:

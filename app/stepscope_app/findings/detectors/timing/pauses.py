@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
@@ -65,11 +67,19 @@ def pauses(data: RunData) -> pd.DataFrame:
         thaw = frozen["host"].unix_seconds(frozen["end"])
         is_across = (slow["start"] < frozen["time"] + 1) & (slow["end"] > thaw - 1)
         slow.loc[is_across, "category"] = EXPLAINED
-    for count in data.record.events("allocations"):  # `trace_memory` held the program up.
-        end = count["host"].unix_seconds(count["end"])
-        held = slow["end"].clip(upper=end) - slow["start"].clip(lower=count["time"])
+    for start, end in _own_holdups(data):
+        held = slow["end"].clip(upper=end) - slow["start"].clip(lower=start)
         slow.loc[held >= EXPLAINED_SHARE * slow["seconds"], "category"] = EXPLAINED
     return slow
+
+
+def _own_holdups(data: RunData) -> Iterator[tuple[float, float]]:
+    """Yields when `trace_memory` counted, and when `supervise` made a new env."""
+    for count in data.record.events("allocations"):
+        yield count["time"], count["host"].unix_seconds(count["end"])
+    for repair in data.record.events("repaired"):
+        if repair["new_envs"]:
+            yield repair["time"] - repair["seconds"], repair["time"]
 
 
 def cluster_by_length(seconds: Array) -> list[Array]:
