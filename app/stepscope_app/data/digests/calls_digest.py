@@ -21,7 +21,7 @@ from stepscope_app.data.grouping import (
 )
 
 # The problem that a span of steps has.
-NAN, INFINITY, REWARD, RESHAPED, ALIASED, STILL = range(6)
+NAN, INFINITY, REWARD, RESHAPED, ALIASED, STILL, PAST_THE_END = range(7)
 MIN_CALLS_PER_BIN = 8
 COARSE_BINS_PER_SEGMENT = 8
 
@@ -34,7 +34,8 @@ def digest_calls(calls: Columns, source: int, before: Digest | None) -> Digest:
     digest[digests.CALL_EPISODES] = episodes_digest.sampled(
         _episodes(steps, is_repeat), has_parts=True
     )
-    digest[digests.CALL_SPANS] = concatenate([*_flagged(ordered), _spans(STILL, steps, is_repeat)])
+    spans = _spans(STILL, steps, is_repeat), _spans(PAST_THE_END, steps, _past_the_end(steps))
+    digest[digests.CALL_SPANS] = concatenate([*_flagged(ordered), *spans])
     return digest
 
 
@@ -152,6 +153,16 @@ def _repeats(steps: Columns, before: Digest | None) -> tuple[Array, Columns]:
     # A state that is NaN or misshapen is reported as that, however often it repeats.
     is_valid = steps["flags"] & (schema.NO_HASH | schema.HAS_NAN | schema.RESHAPED) == 0
     return (hashes == previous) & is_valid, tail
+
+
+def _past_the_end(steps: Columns) -> Array:
+    """Returns whether each step ends an episode that the step before it had ended already."""
+    is_over = steps["terminated"] | steps["truncated"]
+    is_again: Array = np.zeros_like(is_over)
+    is_again[1:] = is_over[1:] & is_over[:-1]
+    return (
+        is_again & ~begins_group(steps["stream"], steps["episode"]) if is_again.any() else is_again
+    )
 
 
 def _episodes(steps: Columns, is_repeat: Array) -> Columns:

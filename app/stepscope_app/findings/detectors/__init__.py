@@ -23,6 +23,7 @@ _FILES = (
     "observations.duplicate_streams",
     "observations.endless_episode",
     "observations.frozen_frames",
+    "observations.missed_reset",
     "observations.non_finite",
     "observations.out_of_bounds",
     "observations.shape_change",

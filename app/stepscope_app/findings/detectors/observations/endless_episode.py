@@ -13,7 +13,7 @@ from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import locate
 from stepscope_app.findings.common.kind import Kind
 from stepscope_app.findings.common.model import INFO, WARNING, Finding
-from stepscope_app.findings.detectors.observations import span_tables
+from stepscope_app.findings.detectors.observations import missed_reset, span_tables
 
 KIND = Kind("endless_episode", "Endless episode", rank=180)
 ADVICE = "Check that the env can still reach its end from this state, and wrap it in a time limit."
@@ -44,7 +44,9 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         is_long = rows["length"] >= np.maximum(limits.fewest_steps, limits.factor * earlier)
         has_history = rows["is_over"].cumsum().shift() >= limits.fewest_earlier
         found.append(rows.assign(earlier=earlier)[is_long & has_history])
-    rows = pd.concat(found)
+    keys = ["stream", "episode"]
+    rows = pd.concat(found).merge(missed_reset.overruns(data)[keys], "left", keys, indicator=True)
+    rows = rows[rows.pop("_merge") == "left_only"]
     if len(rows):
         rows = rows.assign(first_step=rows["earlier"] + 1)
         longest = next(rows.nlargest(1, "length").itertuples())
