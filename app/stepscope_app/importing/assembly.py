@@ -10,6 +10,7 @@ from pathlib import Path
 
 import stepscope
 from stepscope import words
+from stepscope.runinfo.streams import is_evaluation_name
 from stepscope.store import layout, schema
 from stepscope.store.layout import Json
 from stepscope_app.importing.common.clock import Clock
@@ -65,10 +66,12 @@ def _write(writer: RunWriter, scans: list[Scan]) -> Json:
     # Each count comes from the best source that has it.
     clock = converters[logs.index(leader)].clock if leader else Clock()
     clocks = [clock, *(one.clock for one in converters)]
-    episodes = sum(one.episodes for one in converters)
+    tables = [one for one in converters if one.episodes]
+    training = [one for one in tables if not is_evaluation_name(one.stream_name)] or tables
+    episodes = sum(one.episodes for one in training)
     steps = next((one.steps for one in clocks if one.steps is not None), None)
     if steps is None:
-        steps = sum(one.episode_steps for one in converters) if episodes else clip_steps
+        steps = sum(one.episode_steps for one in training) if episodes else clip_steps
     writer.close(start, end, steps)
     return {
         "clock": "none" if not state.is_timed else "wall" if dated else "relative",

@@ -137,6 +137,7 @@ class Converter:
         self._scan.framework = row.framework.name if row.framework else self._scan.framework
         if not self._recent:
             self._position, self._rows = self._position + 1, self._rows + 1
+        self._position = row.line or self._position
         moment: float | None = self._now
         # A program that reports on a timer goes on doing so after its workers have died.
         if iteration is not None and (iteration.steps != 0 or iteration.is_restart):
@@ -192,7 +193,7 @@ class Converter:
 
     def _episode(self, episode: entries.Episode) -> None:
         if self._episodes is None:
-            source = self._writer.main.open_stream(self._stream_name(), self._now)
+            source = self._writer.main.open_stream(self.stream_name, self._now)
             self._episodes = self._writer.main.rows("episodes", source)
         start = self._now
         if self.clock.set_elapsed(episode.elapsed):
@@ -206,7 +207,8 @@ class Converter:
         self.episodes, self._rows = self.episodes + 1, self._rows + 1
         self.episode_steps += episode.length
 
-    def _stream_name(self) -> str:
+    @property
+    def stream_name(self) -> str:
         """Returns "train/0" for 0.monitor.csv, and "eval" for eval/monitor.csv."""
         path = PurePosixPath(self._scan.source.name)
         own = path.stem.lower().removesuffix("monitor").rstrip("._-")

@@ -16,6 +16,7 @@ from stepscope.store.schema import MEMBER_BITS
 _EVALUATION = re.compile(
     r"(?<![A-Za-z])((?i:eval|evaluation|evaluator)|test|val|validation)(?![a-z])"
 )
+_MEMBER_NUMBER = re.compile(r"/\d+$")
 # The default names of vector envs whose own process does not know their envs, which name them.
 _UNNAMED_VECTOR_ENVS = ("AsyncVectorEnv", "SubprocVecEnv")
 
@@ -184,6 +185,9 @@ def _assign_names(by_source: dict[int, list[Stream]]) -> None:
                 seen.add(outer.id)
                 outer = outer.shown_as
             stream.name = outer.name or stream.group
+            if stream.member is None and not (stream.has_step_rows or stream.is_batch):
+                # An imported vector env has a file, and so a source, for each member.
+                stream.group = _MEMBER_NUMBER.sub("", stream.group)
 
 
 def _order(stream: Stream) -> tuple[object, ...]:

@@ -223,3 +223,19 @@ def test_a_console_and_an_event_file_of_one_program_are_one_run(tmp_path):
     names = ("Perf/total_fps", "Train/mean_reward")
     event_file(tmp_path / "run", [(n, n + 7, name, 1) for n in range(4) for name in names])
     assert counts(import_one(tmp_path / "run")) == (4, 6000, None)
+
+
+def test_a_finding_names_the_line_that_holds_its_value(tmp_path):
+    values = ["1.0"] * 5 + ["nan"] * 3
+    lines = (f"global_step={100 * n}, episodic_return=[{one}]\n" for n, one in enumerate(values, 1))
+    run = import_one(write(tmp_path / "out.txt", "".join(lines)))
+    assert "first at line 6" in of_kind(run, "non_finite")[0].summary
+
+
+def test_stable_baselines3s_evaluations_are_read(tmp_path):
+    report = (
+        "Eval num_timesteps={0}000, episode_reward={0}.50 +/- 3.00\nEpisode length: 9.00 +/- 1.00\n"
+    )
+    run = import_one(write(tmp_path / "out.txt", "".join(map(report.format, (1, 2, 3)))))
+    assert list(run.metrics().query("name == 'eval/episode_reward'")["value"]) == [1.5, 2.5, 3.5]
+    assert not any("Not understood" in one for one in run.unchecked)

@@ -286,3 +286,15 @@ def test_the_recipe(programs, tmp_path):
     )
     done = programs.run(recipe)
     assert done.returncode == 0 and "2048" in done.stdout, done.stderr
+
+
+def test_a_vector_envs_files_are_one_stream_and_evaluation_is_counted_apart(tmp_path):
+    returns = [*range(0, 500, 10), *[500] * 50, *[10] * 40]
+    rows = "r,l,t\n" + "".join(f"{one},100,{age + 1}\n" for age, one in enumerate(returns))
+    for name in ("0.monitor.csv", "1.monitor.csv"):
+        write(tmp_path / "logs" / name, monitor([]).removesuffix("r,l,t\n") + rows)
+    write(tmp_path / "logs" / "eval" / "monitor.csv", monitor([20] * 5))
+    run = import_one(tmp_path / "logs")
+    assert counts(run) == (None, 28_000, 280)
+    assert set(run.episodes()["stream"]) == {"train/0", "train/1", "eval"}
+    assert [one.kind for one in run.findings()] == ["reward_collapse"]

@@ -27,6 +27,7 @@ class Row(NamedTuple):
     timestamp: float | None = None
     is_iteration: bool = True
     steps: int | None = None  # the count so far, where no column has it
+    line: int | None = None  # its number, if it is one line of a console log
 
 
 class Episode(NamedTuple):

@@ -105,7 +105,8 @@ class Reports:
             self.finished.append(Report(Skipped(number, "it is cut short"), None))
         elif pattern.kind == OTHERS:
             self.finish()
-            self.finished.append(Report(Row(values, form.framework, timestamp, False), None))
+            row = Row(values, form.framework, timestamp, False, line=number)
+            self.finished.append(Report(row, None))
         else:
             if pattern.kind == BEGINS and not self._is_same_iteration(form, values):
                 self.finish()
