@@ -9,6 +9,7 @@ from stepscope_app.findings.common.model import Finding, occurrence_table
 # A worker's call begins within that of its vector env, at most this much later.
 TOLERANCE_SECONDS = 0.005
 MAX_WRAPPERS_NAMED = 6
+WRAPPER_ADVICE = "Look at what those wrappers do to the observation at the first bad step."
 
 
 def add_origin(data: RunData, finding: Finding) -> None:
@@ -38,6 +39,7 @@ def add_origin(data: RunData, finding: Finding) -> None:
     elif not any(sides.values()):
         origin = "wrappers"
         sentence = f"It arose in the wrappers ({names}): the env beneath them did not show it."
+        finding.advice = WRAPPER_ADVICE
     else:
         origin = "both"
         sentence = f"Some arose in the env itself, and some in its wrappers ({names})."

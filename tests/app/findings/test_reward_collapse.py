@@ -82,3 +82,18 @@ HEALTHY = {
 @pytest.mark.parametrize("curve", HEALTHY)
 def test_what_is_no_collapse(curve):
     assert not any(find_collapse(noisy(HEALTHY[curve], seed), Limits()) for seed in range(50))
+
+
+@pytest.mark.parametrize(
+    ("opens_at", "severity"),
+    [([0, FALL], "info"), (range(EPISODES), "warning"), ([0, 100], "warning")],
+    ids=["a baseline in a new env", "a new env each episode", "a new env long before"],
+)
+def test_a_low_in_an_env_opened_just_then_is_a_note(opens_at, severity):
+    with stepscope.start():
+        for episode, score in enumerate(noisy(np.where(AGES < FALL, LEARNT, 25))):
+            if episode in opens_at:
+                stream = stepscope.stream("train")
+            stream.reset()
+            stream.step(np.array([episode]), score, True)
+    assert [one.severity for one in findings("reward_collapse")] == [severity]

@@ -26,6 +26,7 @@ ADVICE = (
     "Go back to a checkpoint from before. Look at what changed there: the learning rate, the size"
     " of the updates, a restart that lost the optimiser or a normaliser, or the env."
 )
+NEW_ENV_ADVICE = "This is harmless if that env has another policy or task. Give it its own name."
 CURRICULUM_ADVICE = "This is harmless if the task was made harder there."
 # What came within this share of the run's episodes before the fall came with it, or this many.
 NEAR_SHARE, MIN_NEAR_EPISODES = 0.03, 3
@@ -89,9 +90,10 @@ def _finding(data: RunData, series: _Series, held: float, low: float, shift: Shi
         length = words.count(series.rows["weight"].sum(), "episode")
     else:
         when, length = phrases.when(data, occurrence), words.count(len(series.rows), "value")
+    comma = "," * when[0].isdigit()  # Two numbers would run together.
     summary = (
-        f"{series.subject} fell from {words.number(held)} to {words.number(low)} {when}, and has"
-        f" stayed there for {length}."
+        f"{series.subject} fell from {words.number(held)} to {words.number(low)}{comma} {when},"
+        f" and has stayed there for {length}."
     )
     marks = _marks(data, shift) if data.has(Has.STEPS) else []
     values = [one for one in shifted_values(data, shift) if not _RESTATES.search(one.signal)]
@@ -99,10 +101,26 @@ def _finding(data: RunData, series: _Series, held: float, low: float, shift: Shi
     is_planned |= any(_CURRICULUM.search(one.signal) for one in values)
     faults = [*_frame_faults(data, shift), *_restarts(data, shift)]
     severity, advice = (INFO, CURRICULUM_ADVICE) if is_planned and not faults else (WARNING, ADVICE)
+    if not faults and _is_in_new_envs(data, series, shift):
+        summary += " Those episodes are of an env that was opened just then."
+        severity, advice = INFO, NEW_ENV_ADVICE
     evidence = {"held": held, "low": low}
     finding = KIND.finding(severity, summary, advice, [occurrence], evidence, series.name)
     finding.associations = [*faults, *marks, *values]
     return finding
+
+
+def _is_in_new_envs(data: RunData, series: _Series, shift: Shift) -> bool:
+    """Whether the low is that of envs opened at its onset, as for a baseline or a sweep's trial."""
+    if not data.has(Has.STEPS) or "stream" not in series.rows:
+        return False
+    peers = [one for one in data.record.streams.values() if one.group == series.name]
+    opened = np.array([one.opened for one in peers])
+    new = [one.id for one in peers if one.opened >= shift.since]
+    is_near = ((opened >= shift.since) & (opened <= shift.until)).any()
+    is_new = series.rows["stream"].isin(new)[series.rows["start"] > shift.until]
+    # Some programs open a new env for each episode or iteration.
+    return bool(is_near and is_new.all() and shift.is_rare(opened[opened > shift.edges[1]]))
 
 
 def _marks(data: RunData, shift: Shift) -> list[Association]:
