@@ -189,7 +189,7 @@ class TimePlots:
         if not len(spans["left"]):
             return []
         names = {"group": "Not finite", "label": self._label("NaN or infinite")}
-        marks = hv.VSpans((spans["left"], spans["right"]), **names)
+        marks = hv.VSpans((spans["left"], spans["right"]), self._span_sides(), **names)
         return [styled(marks, color=VERMILION, line_color=VERMILION, alpha=0.4)]
 
     def _findings(self) -> Iterator[Any]:
@@ -206,7 +206,9 @@ class TimePlots:
             if spans := stacked(parts):
                 label = self._label(words.listing(list(dict.fromkeys(titles)), 2))
                 columns = spans["left"], spans["right"], spans["finding"]
-                marks = hv.VSpans(columns, vdims=["finding"], group="Findings", label=label)
+                marks = hv.VSpans(
+                    columns, self._span_sides(), ["finding"], group="Findings", label=label
+                )
                 alpha = 0.04 if severity == INFO else 0.12
                 colours: dict[str, Any] = {
                     "color": colour,
@@ -215,6 +217,10 @@ class TimePlots:
                 }
                 colours["line_alpha"] = 3 * alpha
                 yield styled(marks, hover_tooltips=[("finding", "@{finding}")], **colours)
+
+    def _span_sides(self) -> list[Any]:
+        """Returns dimensions of this axis: in a layout, like-named ones share their range."""
+        return [self.x, self.x.clone(f"{self.x.name}_end")]
 
     def _spans(self, ranges: pd.DataFrame) -> Columns:
         """Returns the `left` and `right` of ranges of time, merged where they share a column."""

@@ -132,7 +132,7 @@ def test_a_nan_breaks_a_metrics_line_and_is_marked(store, name):
     plot = stepscope.open_run(script.finish()).plot(f"metric:{name}", x="step")
     (curve,), (mark,) = elements(plot, hv.Curve, "Metric"), elements(plot, hv.VSpans, "Not finite")
     np.testing.assert_array_equal(curve["value"], [1, 2, math.nan, 4, 5])
-    assert curve["step"][1] < mark["x0"].item() < curve["step"][3]
+    assert curve["step"][1] < mark["step"].item() < curve["step"][3]
     assert "NaN or infinite" in legend(hv.render(plot))
 
 
@@ -233,3 +233,14 @@ def test_users_text_stays_text(visit, tmp_path):
         "<img src=x onerror=alert(1)>"
     )
     assert page.locator("img").count() == 0
+
+
+def test_findings_do_not_tie_a_time_axis_to_an_axis_of_steps():
+    with stepscope.start():
+        play(stepscope.watch(SceneEnv(length=500, tamper=lambda frame, *_: 0 * frame)), 4)
+    run = stepscope.open_run()
+    figures = hv.render(run.plot("reward", x="step") + run.plot("latency")).select(
+        {"type": models.Plot}
+    )
+    seconds, steps = sorted(one.x_range.end for one in figures)
+    assert seconds < 1000 < steps
