@@ -134,3 +134,8 @@ def test_any_config_becomes_json():
     assert stepscope.open_run().manifest["config"] == {
         "sizes": [0, 1], "path": str(ROOT), "limit": "inf", "url": "s3://me:<hidden>@here",
     }  # fmt: skip
+
+
+def test_the_launcher_takes_no_commit_from_its_own_installation(programs):
+    assert programs.run("pass", launcher=True).returncode == 0
+    assert stepscope.open_run().manifest["git_commit"] is None
