@@ -28,9 +28,9 @@ from stepscope.system import now
 
 POLL_SECONDS, FINAL_POLL_SECONDS = 0.1, 0.01
 # Of a core, for all samples. Beside workers, the leaders get half of it.
-CPU_BUDGET = 0.026
+CPU_BUDGET = 0.018
 MIN_RATE, MAX_RATE = 1, 50  # samples a second
-FIRST_SECONDS_A_SAMPLE = 5e-4
+FIRST_SECONDS_A_SAMPLE = 3.5e-4
 # py-spy takes this much CPU time to start, so a window lasts this long for each sampled process.
 STARTUP_CPU_SECONDS, WINDOW_SECONDS_A_PROCESS = 0.025, 4.0
 # Beyond that, windows grow with the process's age up to this.

@@ -166,14 +166,6 @@ static int is_far(PyObject *limits, const char *data, size_t size, int float_byt
     return is_outside;
 }
 
-/* Takes the limits, an array's bytes, and those of one of its floats. */
-static PyObject *bytes_are_far(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    if (count != 3 || !PyBytes_Check(args[1]) || !PyLong_Check(args[2]))
-        return PyErr_Format(PyExc_TypeError, "is_far takes limits, bytes and a size");
-    return PyBool_FromLong(
-        is_far(args[0], PyBytes_AsString(args[1]), PyBytes_Size(args[1]), as_int(args[2])));
-}
-
 static PyObject *hash_of_numbers(PyObject *array, PyObject *state) {
     /* An array that was unpickled has a dtype of its own, which is equal but not the same. */
     PyObject *dtype = SLOT(state, array_dtype);
@@ -388,15 +380,17 @@ static int record(PyObject *state, PyObject *result, Step *step) {
     /* Hashing lets other threads run. */
     PyObject *held[] = {new_ref(step->writer), new_ref(step->track), new_ref(step->image)};
     step->observation = PyTuple_GetItem(result, 0);
-    if (IS_ARRAY(step->observation) && !PyObject_IsTrue(PyTuple_GetItem(result, 2)) &&
-        !PyObject_IsTrue(PyTuple_GetItem(result, 3))) {
+    /* An episode's last step is checked and hashed here, and written by Python. */
+    int is_last = PyObject_IsTrue(PyTuple_GetItem(result, 2)) ||
+                  PyObject_IsTrue(PyTuple_GetItem(result, 3));
+    if (IS_ARRAY(step->observation) && !(is_last && PyErr_Occurred())) {
         step->call.reward = PyFloat_AsDouble(PyTuple_GetItem(result, 1));
         if (step->call.reward != -1 || !PyErr_Occurred())
             step->digest = step->image
                                ? hash_of_frame(step->observation, step->image, step->sketch)
                                : hash_of_numbers(step->observation, state);
     }
-    int is_done = step->digest && write_rows(step);
+    int is_done = step->digest && !is_last && write_rows(step);
     RELEASE(held);
     return is_done;
 }
@@ -519,7 +513,6 @@ static PyMethodDef functions[] = {
     {"bind", (PyCFunction)(void (*)(void))bind, METH_FASTCALL, NULL},
     {"call_in_flight", call_in_flight, METH_NOARGS, NULL},
     {"tripped", (PyCFunction)(void (*)(void))tripped, METH_FASTCALL, NULL},
-    {"is_far", (PyCFunction)(void (*)(void))bytes_are_far, METH_FASTCALL, NULL},
     {"hook_classes", hook_classes, METH_VARARGS, NULL},
     {"make_step", make_step, METH_O, NULL},
     {"make_vector_step", make_vector_step, METH_O, NULL},

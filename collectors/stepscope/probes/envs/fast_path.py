@@ -79,27 +79,22 @@ def methods(probe: SingleProbe) -> dict[str, Method]:
             observation, reward, terminated, truncated, info = result
             number = track.step + 1
             if size:
-                data = _bytes_of(observation)
-                # NaN and infinity have 127 or 255 in their exponent byte.
-                if (
-                    observation.shape != shape
-                    or (observation.dtype is not dtype and observation.dtype != dtype)
-                    or (
-                        (127 in data or 255 in data)
-                        and (127 in data[exponents] or 255 in data[exponents])
-                    )
-                    # The accelerator compares each step with the bounds, and Python every eighth.
-                    or (
-                        bounds is not None
-                        and (
-                            native.is_far(bounds.limits, data, state.stride)
-                            if native
-                            else not number & 7 and bounds.is_far(observation)
+                if digest is None:
+                    data = _bytes_of(observation)
+                    if (
+                        native  # It has found the step unusual.
+                        or observation.shape != shape
+                        or (observation.dtype is not dtype and observation.dtype != dtype)
+                        # NaN and infinity have 127 or 255 in their exponent byte.
+                        or (
+                            (127 in data or 255 in data)
+                            and (127 in data[exponents] or 255 in data[exponents])
                         )
-                    )
-                ):
-                    raise ValueError
-                digest = xxh3_64_intdigest(data)
+                        # The accelerator compares each step with the bounds.
+                        or (bounds is not None and not number & 7 and bounds.is_far(observation))
+                    ):
+                        raise ValueError
+                    digest = xxh3_64_intdigest(data)
             elif (
                 observation is image.previous
                 or observation.shape != image.shape

@@ -29,7 +29,7 @@ MIN_BYTES_BETWEEN_PINS = 8 << 10
 FREE_STATES, FREE_STATE_BYTES = 256, 1_000_000
 # Later ones are as many steps apart as they have bytes, and at least so many. A replay begins at
 # the last one before its episode. Those of few bytes are also kept after this long.
-MIN_STEPS_BETWEEN_STATES = 2000
+MIN_STEPS_BETWEEN_STATES = 10_000
 MAX_SMALL_STATE_BYTES, MAX_NS_BETWEEN_SMALL_STATES = 500, 5_000_000_000
 _INTEGER_RANGE = range(-(1 << 55), 1 << 55)
 _INTEGER_WORD = tape.INTEGER << tape.KIND_SHIFT
