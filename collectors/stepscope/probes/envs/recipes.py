@@ -104,7 +104,9 @@ def restore_random_state(env: Any, state: Any, emulator: bytes) -> None:
 def check_of(result: Any) -> int:
     """Returns 16 bits of the hash of the numbers in a call's observation."""
     observation, total = result[0] if type(result) is tuple and result else result, 0
-    for _, part in arrays.leaves(observation):
+    for _, part in (
+        [("", observation)] if type(observation) is np.ndarray else arrays.leaves(observation)
+    ):
         if type(part) is np.ndarray and part.dtype.kind in "biuf":
             total += arrays.hash_of(np.ascontiguousarray(part))
         elif isinstance(part, (int, float, np.number)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import struct
 import threading
 import weakref
 from collections.abc import Callable, Mapping
@@ -34,6 +35,9 @@ MAX_SMALL_STATE_BYTES, MAX_NS_BETWEEN_SMALL_STATES = 500, 5_000_000_000
 _INTEGER_RANGE = range(-(1 << 55), 1 << 55)
 _INTEGER_WORD = tape.INTEGER << tape.KIND_SHIFT
 _RESET_WORD = tape.RESET << tape.KIND_SHIFT
+_INNER_INTEGER_WORD = (INNER + tape.INTEGER) << tape.KIND_SHIFT
+_INTEGERS = int, np.int64
+_pack_word = struct.Struct("<Q").pack
 _AT_ONCE = 0, 0, 0
 _NEVER = 1 << 63
 
@@ -138,10 +142,13 @@ class Tape:
             action = np.array(action)
         if type(action) is not np.ndarray and not isinstance(action, (float, np.generic)):
             action = arrays.to_host(action)
-        parts = [one for _, one in arrays.leaves(action)]
-        size = sum(
-            getattr(one, "nbytes", 8 * len(one) if type(one) is list else 8) for one in parts
-        )
+        if type(action) is np.ndarray:
+            parts, size = [action], action.nbytes
+        else:
+            parts = [one for _, one in arrays.leaves(action)]
+            size = sum(
+                getattr(one, "nbytes", 8 * len(one) if type(one) is list else 8) for one in parts
+            )
         if size > MAX_ACTION_BYTES * envs:
             self.source.note_unchecked("large_actions", checked=MAX_ACTION_BYTES)
             return word(shift + tape.VALUE)
@@ -220,6 +227,10 @@ class _InnerEnv:
         self._names = member.hooked_calls(is_in_vector=owner.has_members)
         self._is_busy = False
         self._writer, self._reset_word = owner.writer, tape.INNER_RESET << tape.KIND_SHIFT | number
+        self._step_bytes, self._check_word = (
+            word(tape.INNER_STEP, number),
+            tape.CHECK << tape.KIND_SHIFT | number,
+        )
         self._next_state = _AT_ONCE  # as `Tape.count_state` gives it
         self._call_start = self._steps = self._usual_steps = 0
         self.is_hooked = bool(self._names) and hooks.tap(member.innermost, self._names, self._call)
@@ -257,19 +268,18 @@ class _InnerEnv:
     ) -> Any:
         if self._is_busy or name not in self._names:
             return call()
-        start = self._source.call_start
-        if not start or threading.get_ident() != self._source.thread:
+        source = self._source
+        start = source.call_start
+        if not start or threading.get_ident() != source.thread:
             self._next_state = _AT_ONCE  # It is used otherwise, so the last state leads nowhere.
             return call()
         try:
-            if name == "reset":
+            if name == "step":
+                self._before_step(args[0] if args else kwargs.get("action"))
+            else:
                 is_bare = not args and (not kwargs or all(one is None for one in kwargs.values()))
                 if not (is_bare and self.put_plainly(self._reset_word)):
                     self.before_reset(_arguments(args, kwargs))
-            else:
-                action = args[0] if args else kwargs.get("action")
-                words = self._tape.action_words(action, is_inner=True)
-                self._tape.write(word(tape.INNER_STEP, self._number) + words)
         except Exception as error:
             session.disable(error)
         self._is_busy = True
@@ -277,10 +287,19 @@ class _InnerEnv:
             result = call()
         finally:
             self._is_busy = False
-        if "step" in self._names and self._is_checked(name, start) and self._source.is_open:
-            with session.suppress_errors():
-                self._tape.write(word(tape.CHECK, recipes.check_of(result) << 8 | self._number))
+        if "step" in self._names and self._is_checked(name, start) and source.is_open:
+            try:
+                self._writer.extend(_pack_word(self._check_word | recipes.check_of(result) << 8))
+            except Exception as error:
+                session.disable(error)
         return result
+
+    def _before_step(self, action: Any) -> None:
+        if type(action) in _INTEGERS and (value := int(action)) in _INTEGER_RANGE:
+            words = _pack_word(_INNER_INTEGER_WORD | value & tape.PAYLOAD_MASK)
+        else:
+            words = self._tape.action_words(action, is_inner=True)
+        self._writer.extend(self._step_bytes + words)
 
     def _is_checked(self, name: str, start: int) -> bool:
         """Whether to hash this result. Of the steps of a frame skip, only the last one is."""
