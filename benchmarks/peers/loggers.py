@@ -18,24 +18,27 @@ COLUMNS = ("duration", "reward", "episode", "hash")
 
 
 class Replay:
-    """An env whose action is the result to give back."""
+    """An env that gives back the result that it was handed."""
 
     def __init__(self, observation):
         self._first = observation, {}
+        self.result = None
 
     def reset(self):
         return self._first
 
-    def step(self, result):
-        return result
+    def step(self, action):
+        return self.result
 
 
-def stepping(env):
+def stepping(replay, watch=lambda env: env):
+    env = watch(replay)
     env.reset()
 
     def record(step, duration, reward, episode, digest, result):
-        # A watch takes the duration, the episode and the hash itself, and records resets too.
-        if env.step(result)[2]:
+        # A watch takes the duration, the episode and the hash itself, and also resets and actions.
+        replay.result = result
+        if env.step(step & 1)[2]:
             env.reset()
 
     return record
@@ -48,7 +51,7 @@ def open_stepscope(folder):
 
     import stepscope
 
-    yield stepping(stepscope.watch(Replay(np.zeros(4, np.float32))))
+    yield stepping(Replay(np.zeros(4, np.float32)), stepscope.watch)
     stepscope.finish()
 
 

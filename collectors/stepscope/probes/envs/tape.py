@@ -143,7 +143,8 @@ class Tape:
         if type(action) is not np.ndarray and not isinstance(action, (float, np.generic)):
             action = arrays.to_host(action)
         if type(action) is np.ndarray:
-            parts, size = [action], action.nbytes
+            parts: list[Any] = [action]
+            size = action.nbytes
         else:
             parts = [one for _, one in arrays.leaves(action)]
             size = sum(
