@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from stepscope.runinfo.processes import Process
 from stepscope.runinfo.stack_text import is_users_file, parse_stack, short_path
 from stepscope.runinfo.streams import Stream
-from stepscope_app.data import stacks, time_split
+from stepscope_app.data import digests, stacks, time_split
+from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData
 from stepscope_app.data.stacks import Call, Range, Sampled, Stack
 from stepscope_app.findings.common.model import Code
@@ -130,12 +134,35 @@ def _in_pauses(data: RunData, source: int, ranges: list[Range]) -> list[Sampled]
         return own
     in_workers = [
         one
-        for worker in workers_of(data, stream)
-        for one in stacks.of_threads(stacks.in_pauses(data, worker, ranges), [worker])
+        for worker, own_ranges in _paused_workers(data, stream, ranges).items()
+        for one in stacks.of_threads(stacks.in_pauses(data, worker, own_ranges), [worker])
         if _is_at_work(one)
     ]
     is_theirs = sum(one.seconds for one in in_workers) > MIN_WORKER_SHARE * waiting
     return in_workers if is_theirs else own
+
+
+def _paused_workers(
+    data: RunData, stream: Stream, ranges: list[Range]
+) -> dict[Process, list[Range]]:
+    """Returns the pauses that each worker's own calls fill, or all for each if that is unknown.
+
+    Workers are sampled seldom, so one that is always busy would seem to be so in a pause too.
+    """
+    workers, slow = workers_of(data, stream), data.table(digests.SLOW_CALLS, hidden=True)
+    slow = slow[~slow["timer"].isin(timing.GAPS)]
+    starts, ends = np.array(ranges).T
+    found = {}
+    for worker in workers:
+        calls = slow[slow["source"].isin(data.sources_of(worker))].nlargest(
+            10 * MAX_PAUSES, "seconds"
+        )
+        begins, lengths = calls[["start", "seconds"]].to_numpy().T[:, :, None]
+        shared = np.minimum(begins + lengths, ends) - np.maximum(begins, starts)
+        is_own = (shared >= MIN_WORKER_SHARE * (ends - starts)).any(axis=0)
+        if is_own.any():
+            found[worker] = list(itertools.compress(ranges, is_own))
+    return found or dict.fromkeys(workers, ranges)
 
 
 def _is_at_work(sampled: Sampled) -> bool:
