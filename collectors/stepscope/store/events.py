@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-import weakref
 from pathlib import Path
 from typing import Any
 
 from xxhash import xxh3_64_intdigest
 
 from stepscope import system
+from stepscope.descriptors import OwnFile
 from stepscope.redaction import without_service_urls
 
 EVENTS_FILE = "events.jsonl"
@@ -27,15 +27,13 @@ class EventLog:
     """Appends events, each in one write, so threads need no lock and a kill loses nothing."""
 
     def __init__(self, path: Path) -> None:
-        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
-        self._descriptor = os.open(path, flags, 0o666)
-        weakref.finalize(self, os.close, self._descriptor).atexit = False
+        self._file = OwnFile.to_append(path)
 
     def write(self, event: str, at: Any = None, **fields: object) -> int:
         content = {"event": event, "at": system.now() if at is None else at, **fields}
         line = json.dumps(content, separators=(",", ":"), default=str)
         line = without_service_urls(line) if "://" in line else line
-        return os.write(self._descriptor, line.encode() + b"\n")
+        return os.write(self._file.fileno(), line.encode() + b"\n")
 
 
 class EventTail:
