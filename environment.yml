@@ -17,7 +17,7 @@ dependencies:
   - panel>=1.9
   - pillow>=10
   - psutil>=5.9
-  - py-spy>=0.4.1
+  - py-spy>=0.4.2
   - pyarrow>=16
   - python-duckdb>=1.4
   - python-xxhash>=3.0

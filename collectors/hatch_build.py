@@ -11,13 +11,14 @@ from pathlib import Path
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 SOURCE = Path(__file__).parent / "stepscope" / "probes" / "envs" / "_accelerator.c"
-LIBRARY = "_accelerator.abi3.so"
+# Named for this very Python, since another one, above all a free-threaded one, may crash on it.
+LIBRARY = f"_accelerator{sysconfig.get_config_var('EXT_SUFFIX')}"
 
 
 class AcceleratorHook(BuildHookInterface):
     def initialize(self, version, build_data):
         self._scratch = tempfile.TemporaryDirectory()
-        if sys.platform != "linux":
+        if sys.platform != "linux" or sysconfig.get_config_var("Py_GIL_DISABLED"):
             return
         library = Path(SOURCE.parent if version == "editable" else self._scratch.name, LIBRARY)
         command = [*shlex.split(os.environ.get("CC", "cc")), "-O2", "-fno-plt", "-shared", "-fPIC"]
@@ -28,7 +29,7 @@ class AcceleratorHook(BuildHookInterface):
             self.app.display_warning(f"stepscope is built without its accelerator: {error}")
             return
         if version != "editable":
-            # Any Python may try to load it, and does without it if that fails.
+            # Any other Python does without it.
             platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
             build_data.update(pure_python=False, tag=f"py3-none-{platform}")
             build_data["force_include"][str(library)] = f"stepscope/probes/envs/{LIBRARY}"

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from hypothesis import HealthCheck, settings
 import stepscope
 from support import Programs
 from support.isolation import isolating_command
+
+pytest.register_assert_rewrite("support.unharmed")
 
 # Seeded and quick: a failure here is the same failure everywhere.
 settings.register_profile(
@@ -79,6 +82,13 @@ def _need(is_there, package, command="apt-get install"):
         if os.environ.get("STEPSCOPE_TESTS_MAY_NOT_SKIP"):
             pytest.fail(message)
         pytest.skip(message)
+
+
+@pytest.fixture(scope="session")
+def mount_namespaces():
+    command = ["unshare", "--map-root-user", "--mount", "true"]
+    if subprocess.run(command, capture_output=True).returncode:
+        pytest.skip("needs mount namespaces")
 
 
 @pytest.fixture(scope="session")

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import functools
 import mmap
 import os
 import signal
 import sys
 import time
-import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from stepscope import settings
+from stepscope.descriptors import OwnFile
 
 LINUX = sys.platform == "linux" and not settings.flag(settings.PORTABLE)
+# A free-threaded Python crashes on a native module that another Python has built.
+TAKES_ACCELERATOR = LINUX and "t" not in sys.abiflags
 POSIX = os.name == "posix"
 # Asks a process to dump its stacks. It is ignored by default, so it cannot harm one that has
 # since replaced itself.
@@ -30,6 +31,11 @@ now: Callable[[], int] = (
 
 MOUNT_TABLE = Path("/etc/fstab")
 _PR_SET_PTRACER = 0x59616D61
+# These cannot be caught, tell a process of its own doings, or stop it at a terminal.
+_INNER_SIGNALS = (
+    "SIGKILL", "SIGSTOP", "SIGCHLD", "SIGPIPE", "SIGXFSZ", "SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL",
+    "SIGTTIN", "SIGTTOU",
+)  # fmt: skip
 _NETWORK_FILESYSTEMS = (
     "nfs", "cifs", "smb", "afp", "afs", "lustre", "gpfs", "ceph", "beegfs", "panfs", "wekafs",
     "glusterfs", "fuse", "9p", "webdav", "vboxsf",
@@ -119,31 +125,37 @@ def describe_exit(code: int) -> str:
     return names.get(code, f"exit code {code:#x}" if code > 0xFFFF else f"exit code {code}")
 
 
-@functools.cache
-def restricts_tracers() -> bool:
-    """Whether only a process's ancestors, and the one that it names, may read its memory."""
-    with contextlib.suppress(OSError):
-        return Path("/proc/sys/kernel/yama/ptrace_scope").read_text().strip() == "1"
-    return False
+def outside_signals() -> list[int]:
+    """Returns the signals that a user or a scheduler may send, and a process may handle."""
+    inner = {getattr(signal, name, None) for name in _INNER_SIGNALS}
+    return sorted(int(number) for number in signal.valid_signals() if number not in inner)
 
 
-def allow_tracer(pid: int) -> None:
-    """Names the process that, with its children, may read this one's memory under Yama."""
+def allow_tracer(pid: int) -> bool:
+    """Names the process whose descendants may read this one's memory. False: there is no Yama."""
     import ctypes
 
-    ctypes.CDLL(None).prctl(_PR_SET_PTRACER, *map(ctypes.c_ulong, (pid, 0, 0, 0)))
+    return not ctypes.CDLL(None).prctl(_PR_SET_PTRACER, *map(ctypes.c_ulong, (pid, 0, 0, 0)))
+
+
+def thread_ids(pid: int) -> set[int] | None:
+    """Returns the system's numbers for a process's threads, or None if they cannot be had."""
+    if LINUX:
+        with contextlib.suppress(OSError):
+            return set(map(int, os.listdir(f"/proc/{pid}/task")))
+        return None
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        return {thread.id for thread in psutil.Process(pid).threads()}
+    return None
 
 
 def own_memory_reader() -> Callable[[], int]:
     """Returns a function that gives this process's resident bytes."""
     if LINUX:
-        descriptor = os.open("/proc/self/statm", os.O_RDONLY)
-
-        def read() -> int:
-            return int(os.pread(descriptor, 64, 0).split(None, 2)[1]) * mmap.PAGESIZE
-
-        weakref.finalize(read, os.close, descriptor).atexit = False
-        return read
+        file = OwnFile("/proc/self/statm", os.O_RDONLY)
+        return lambda: int(os.pread(file.fileno(), 64, 0).split(None, 2)[1]) * mmap.PAGESIZE
     import psutil
 
     process = psutil.Process()

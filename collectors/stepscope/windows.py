@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import io
+import os
 import re
 import shutil
+import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 
@@ -28,6 +31,39 @@ def direct_command(
                 environment, program = {**environment, "__PYVENV_LAUNCHER__": str(program)}, base
         command = [str(program), *command[1:]]
     return command, environment
+
+
+def handles_of(descriptors: Sequence[int]) -> list[int]:
+    """Returns the numbers by which a child knows these descriptors."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        return [msvcrt.get_osfhandle(descriptor) for descriptor in descriptors]
+    return list(descriptors)
+
+
+def start_detached(
+    command: list[str], handles: Sequence[int], environment: dict[str, str], log: int
+) -> int:
+    """Starts a process that Ctrl-C passes by, and returns its pid."""
+    if sys.platform != "win32":
+        raise NotImplementedError
+    for handle in handles:
+        os.set_handle_inheritable(handle, True)
+    command, environment = direct_command(command, environment)
+    process = subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=log,
+        stderr=log,
+        env=environment,
+        startupinfo=subprocess.STARTUPINFO(lpAttributeList={"handle_list": list(handles)}),
+        creationflags=subprocess.CREATE_NEW_PROCESS_GROUP,
+    )
+    for handle in handles:
+        os.set_handle_inheritable(handle, False)
+    process.returncode = 0  # It is not to be waited for, nor warned of when it is dropped.
+    return process.pid
 
 
 def reopen_standard_streams() -> None:

@@ -57,7 +57,10 @@ def program(source):
 
 
 def side_processes(store):
-    """Returns the monitors and relays that work on this store, by the name of their module."""
+    """Returns the monitors and relays that work on this store, by the name of their module.
+
+    The `parent()` of each is its keeper.
+    """
     found = {}
     for process in psutil.process_iter(["cmdline"]):
         words = process.info["cmdline"] or []

@@ -11,6 +11,13 @@ import stepscope
 
 PAUSE_SECONDS = 0.15
 PAUSE_STEPS = (130, 310, 420, 660, 790, 1010, 1120, 1370)
+# A program's lines after which only CAP_SYS_PTRACE may read it, and its monitor will not have that.
+REFUSING = """
+    import ctypes
+    PR_SET_DUMPABLE, PR_CAPBSET_DROP, CAP_SYS_PTRACE = 4, 24, 19
+    ctypes.CDLL(None).prctl(PR_CAPBSET_DROP, CAP_SYS_PTRACE, 0, 0, 0)
+    ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
+"""
 
 
 def spin(seconds):

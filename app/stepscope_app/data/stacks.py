@@ -1,10 +1,11 @@
 """A run's stack samples: the seconds at each stack, in the whole run or in ranges of time.
 
-py-spy samples all of a process's time. The process itself samples only its pauses, but surely.
+Steady samples cover all of a process's time. A pause also gets samples of its own.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
@@ -27,6 +28,8 @@ Range = tuple[float, float]  # Unix seconds
 # A sample stands for the time until the next. One from before a pause says something of the
 # pause only if the stack then stayed for this many mean intervals.
 MIN_STEADY_INTERVALS = 5
+# Steady samples that are at most this many ticks apart tell more of a pause than its own one.
+MAX_DENSE_INTERVAL = 25
 _ENV_CALLS = ("step", "reset", "render", "step_async", "step_wait", "reset_wait")
 _FRAMEWORK_LOOPS = ("learn", "fit", "training_step")
 _INLINE = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
@@ -85,7 +88,7 @@ def has_only_pauses(data: RunData) -> bool:
 def profile(
     data: RunData, start: float = -math.inf, end: float = math.inf, with_pauses: bool = True
 ) -> list[Sampled]:
-    """Returns where the time went. With `with_pauses`, those stand in where py-spy saw nothing."""
+    """Returns where the time went. With `with_pauses`, theirs stand in for steady samples."""
     chunks = data.overlapping("stacks", start, end)
     # Of a thinned segment only the sums are left, which count whole.
     whole = [
@@ -116,19 +119,21 @@ def in_pauses(data: RunData, process: Process, ranges: Iterable[Range]) -> list[
     ]
     parts = [digests.STACK_SECONDS.empty()]
     is_sampled = np.zeros(len(ranges), bool)
-    for writer in (process, None):  # Its own samples, then the monitor's for the other ranges.
-        left = [one for one, is_done in zip(ranges, is_sampled, strict=True) if not is_done]
-        for chunk in (one for one in chunks if one.process is writer and left):
-            rows = data.columns(chunk)
-            rows = select(rows, rows["pid"] == process.pid)
+    tables = [data.columns(chunk) for chunk in chunks if chunk.process in (process, None)]
+    for least, most in ((1, MAX_DENSE_INTERVAL), (0, 0), (MAX_DENSE_INTERVAL + 1, math.inf)):
+        left = list(itertools.compress(ranges, ~is_sampled))
+        for table in tables if left else ():
+            intervals = table["interval"]
+            is_wanted = (table["pid"] == process.pid) & (least <= intervals) & (intervals <= most)
+            rows = select(table, is_wanted)
             begins, lengths = rows["time"] / 1e9, rows["duration"] / 1e9
             seconds = _overlaps(rows, left)
             began_inside = np.searchsorted(starts, begins, "right") > np.searchsorted(ends, begins)
             is_steady = (
                 lengths >= MIN_STEADY_INTERVALS * rows["interval"] * stacks.NS_PER_TICK / 1e9
             )
-            # The process samples at the end of a span, which must lie in the pause or at its edge.
-            is_mostly_inside = (writer is None) | (seconds >= np.minimum(lengths / 2, 0.05))
+            # A pause's own sample is from the end of its span, which must lie in the range.
+            is_mostly_inside = (most > 0) | (seconds >= np.minimum(lengths / 2, 0.05))
             seconds *= (began_inside | is_steady) & is_mostly_inside
             parts.append(_summed_within(rows, seconds))
             hit = np.searchsorted(ends, begins[seconds > 0])

@@ -178,10 +178,13 @@ def _alerts(given: list[str] | None) -> Check:
 
 
 def _install() -> Check:
-    if system.LINUX and accelerator.load() is None:
+    if system.TAKES_ACCELERATOR and accelerator.load() is None:
         yield NOTE, "Steps cost more without the accelerator. Install again with a C compiler."
     if find_py_spy() is None:
-        yield NOTE, "Without py-spy, only pauses are sampled. `pip install py-spy` cures that."
+        yield (
+            NOTE,
+            "Without py-spy, stalls and pauses have no stack. `pip install py-spy` cures that.",
+        )
     if not sealing.can_seal():
         yield NOTE, "Without pyarrow, runs are not compressed. `pip install pyarrow` cures that."
     if importlib.util.find_spec("stepscope_app") is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import itertools
 import json
 import math
 import os
@@ -13,13 +14,13 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from types import FrameType
 
 from stepscope import settings, system, windows, words
+from stepscope.cli.forwarding import SignalForwarder
 from stepscope.cli.stopping import STOPPED, Stopper
 from stepscope.errors import StepscopeError, describe, warn_once
 from stepscope.monitor.alerts import launch as alerts
-from stepscope.monitor.launch import MonitorHandle, claim_restart, start_monitor
+from stepscope.monitor.launch import MonitorHandle, claim_restart
 from stepscope.probes.process import membership
 from stepscope.probes.process.console import ConsoleCapture
 from stepscope.remote import locations, outbox
@@ -33,7 +34,9 @@ COMMAND_NOT_EXECUTABLE = 126
 MAX_CLOSING_SECONDS = 0.7
 MAX_FINAL_UPLOAD_SECONDS = 30.0
 MAX_FINAL_THINNING_SECONDS = 30.0
-_FORWARDED_SIGNALS = ("SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+# A signal waits this long at most, and the side processes are looked at after this many waits.
+POLL_SECONDS = 0.05
+POLLS_BETWEEN_CHECKS = 5
 _BOOTSTRAP = Path(__file__).parents[1] / "bootstrap"
 
 
@@ -51,10 +54,13 @@ class _Recording:
                 warn_once("cap", f"The run {self.run.name} began with no cap, and so has none.")
         else:
             self.run = membership.create_run(store, description)
-        self._host, self._is_first = Host.join(self.run)
+        self._host, is_first = Host.join(self.run)
         self._events = EventLog(self._host.new_process_folder() / EVENTS_FILE)
         self.console = ConsoleCapture(self._host)
-        self._monitor: MonitorHandle | None = None
+        # Before the program, which names the monitor to Yama as it starts.
+        needs_monitor = is_first or claim_restart(self._host)
+        self._monitor = MonitorHandle(self._host) if needs_monitor else None
+        self._followers = alerts.Followers(self._host)
         self._birth: int | None = None
         self.stopper: Stopper | None = None
 
@@ -69,6 +75,7 @@ class _Recording:
             settings.ACTIVE_RUN: str(self.run),
             settings.STORE: locations.store_of(self.run),
             settings.LAUNCHER_PID: str(os.getpid()),
+            settings.STAND_INS: self.console.describe_stand_ins(),
             settings.WATCH_OPTIONS: json.dumps(_watch_options(self._options)),
         }
 
@@ -76,45 +83,43 @@ class _Recording:
         self._birth = system.process_birth(pid)
         self._events.write("started", pid=pid, birth=self._birth, role="command", name=name)
         self._events.write("options", pids=self._options.pid, stall=self._options.stall_seconds)
-        if self._is_first or claim_restart(self._host):
-            self._monitor = start_monitor(self._host, pid)
         stop_on = self._options.stop_on or ""
         self.stopper = Stopper(self._host, pid) if stop_on else None
-        alerts.start_follower(
-            self._host, alerts.urls_in_environment(), alerts.FROM_ENVIRONMENT, stop_on
-        )
+        self._followers.start(alerts.urls_in_environment(), alerts.FROM_ENVIRONMENT, stop_on)
 
     def check_health(self) -> None:
-        self.console.keep_flowing()
         if self.stopper is not None:
             was_stopped = self.stopper.has_stopped
             self.stopper.check()
             if self.stopper.has_stopped and not was_stopped:
                 command = {"pid": self.stopper.pid, "birth": self._birth}
                 self._events.write("mark", text="stopped by --stop-on", is_stop=True, **command)
-        if self._monitor is not None and self.run.exists() and (problem := self._monitor.problem()):
-            warn_once("recorder", problem)
-        if self._monitor is not None:
-            self._monitor.warn_if_over_cap()
+        for side_process in (self.console, self._monitor, self._followers):
+            if side_process is not None and self._host.folder.exists():
+                side_process.warn_of_problems()
         if problem := outbox.take_problem(self._host):
             warn_once("store", problem)
 
     def ended(self, pid: int, code: int) -> None:
-        at, deadline = system.now(), time.monotonic() + MAX_CLOSING_SECONDS
         with contextlib.suppress(OSError):
-            self._events.write("ended", at, pid=pid, birth=self._birth, code=code)
+            self._events.write("ended", pid=pid, birth=self._birth, code=code)
+
+    def conclude(self, code: int) -> None:
+        """Prints the verdict, and waits for the last thinning and upload."""
+        deadline = time.monotonic() + MAX_CLOSING_SECONDS
         self.console.close()
         # Only now, so that the launcher holds no numpy while the program runs.
         from stepscope.cli.verdict import verdict
 
         if self._monitor is not None:
             self._monitor.wait(max(0.0, deadline - time.monotonic()))
-        print(words.printable("\n".join(verdict(self.run))), file=sys.stderr)
+        if sys.stderr is not None:  # Else `print` would write into the program's stdout.
+            print(words.printable("\n".join(verdict(self.run))), file=sys.stderr)
         cap = layout.max_bytes(self.run)
         # A scheduler kills the monitor with the job. After a failure the user is not kept waiting.
         if self._monitor is not None and code == 0 and cap and layout.total_bytes(self.run) > cap:
             self._monitor.wait(MAX_FINAL_THINNING_SECONDS)
-            self._monitor.warn_if_over_cap()
+            self._monitor.warn_of_problems()
         if outbox.destination(self._host) is not None:
             outbox.wait_for_flush(self._host, MAX_FINAL_UPLOAD_SECONDS)
             self.check_health()
@@ -148,15 +153,18 @@ def main(options: argparse.Namespace) -> int:
     if not settings.flag(settings.DISABLE):
         try:
             recording = _Recording(options, command)
-        except OSError as error:
+        except (OSError, subprocess.SubprocessError) as error:
             _warn_unrecorded(error)
+    signals = SignalForwarder()
     process = _start(command, recording)
-    _forward_signals(process)
-    if recording is not None:
-        _record_until_exit(process, recording, os.path.basename(command[0]))
-        if recording.stopper is not None and recording.stopper.has_stopped:
-            return STOPPED
-    return _exit_like(process.wait())
+    signals.follow(process, command)
+    _record_until_exit(process, recording, signals, os.path.basename(command[0]))
+    # Without a store there is no verdict, and the program's exit status must still get through.
+    with contextlib.suppress(Exception):
+        signals.finish(lambda: recording and recording.conclude(process.returncode))
+    if recording is not None and recording.stopper is not None and recording.stopper.has_stopped:
+        return STOPPED
+    return _exit_like(process.returncode)
 
 
 def _watch_options(options: argparse.Namespace) -> dict[str, object]:
@@ -169,19 +177,29 @@ def _watch_options(options: argparse.Namespace) -> dict[str, object]:
     return {name: value for name, value in given.items() if value is not None}
 
 
-def _record_until_exit(process: subprocess.Popen[bytes], recording: _Recording, name: str) -> None:
+def _record_until_exit(
+    process: subprocess.Popen[bytes],
+    recording: _Recording | None,
+    signals: SignalForwarder,
+    name: str,
+) -> None:
     try:
-        recording.started(process.pid, name)
-    except (OSError, subprocess.SubprocessError) as error:
+        if recording is not None:
+            recording.started(process.pid, name)
+    except Exception as error:
         _warn_unrecorded(error)
-    while process.returncode is None:
+    polls = itertools.count()
+    while process.poll() is None:
+        signals.forward()
+        if recording is not None and next(polls) % POLLS_BETWEEN_CHECKS == 0:
+            with contextlib.suppress(Exception):
+                recording.check_health()
         with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(0.25)
-        with contextlib.suppress(OSError):
-            recording.check_health()
-    # Without a store there is no verdict, and the program's exit status must still get through.
-    with contextlib.suppress(Exception):
+            process.wait(POLL_SECONDS)
+    if recording is not None:
         recording.ended(process.pid, process.returncode)
+        with contextlib.suppress(Exception):
+            recording.check_health()
 
 
 def _start(command: list[str], recording: _Recording | None) -> subprocess.Popen[bytes]:
@@ -191,11 +209,11 @@ def _start(command: list[str], recording: _Recording | None) -> subprocess.Popen
                 command, {**os.environ, settings.DISABLE: "1"}
             )
             return subprocess.Popen(command, env=unrecorded, close_fds=False)
-        ends = recording.console.write_ends
         command, environment = windows.direct_command(command, recording.environment())
-        return subprocess.Popen(
-            command, stdout=ends[1], stderr=ends[2], env=environment, close_fds=False
-        )
+        with recording.console.stand_ins() as ends:
+            return subprocess.Popen(
+                command, stdout=ends.get(1), stderr=ends.get(2), env=environment, close_fds=False
+            )
     except OSError as error:
         if recording is not None and not os.environ.get(settings.RUN_ID):
             shutil.rmtree(recording.run, ignore_errors=True)
@@ -212,33 +230,13 @@ def _warn_unrecorded(error: Exception) -> None:
     )
 
 
-def _forward_signals(process: subprocess.Popen[bytes]) -> None:
-    def forward(number: int, frame: FrameType | None) -> None:
-        # Keys such as Ctrl-C reach the whole foreground group, and must not arrive twice.
-        if not (signal.Signals(number).name in ("SIGINT", "SIGQUIT") and _is_in_foreground()):
-            process.send_signal(number)
-
-    for name in _FORWARDED_SIGNALS:
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), forward)
-
-
-def _is_in_foreground() -> bool:
-    if sys.platform == "win32":
-        return True
-    try:
-        with open("/dev/tty", "rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False
-
-
 def _exit_like(code: int) -> int:
     """Dies of the program's signal, or returns its code, so that a shell sees no difference."""
     if code < 0 and sys.platform != "win32":
         import resource
 
-        sys.stderr.flush()
+        with contextlib.suppress(OSError, AttributeError):
+            sys.stderr.flush()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         with contextlib.suppress(OSError, ValueError):
             signal.signal(-code, signal.SIG_DFL)

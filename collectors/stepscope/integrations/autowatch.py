@@ -22,7 +22,7 @@ def install() -> None:
     if settings.flag(settings.DISABLE):
         return
     session.ensure_run()
-    console.flush_each_line()
+    console.prepare_streams()
     hooks.make_follower = _follower_of
     for name, patch in _PATCHES.items():
         if name in sys.modules:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import heapq
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -67,6 +68,7 @@ class Activity:
         self.started: Event | None = None
         self.has_finished = self.has_stopped_recording = self.is_exiting = False
         self.options: Event = {}
+        self.tracer: object = None  # whom it has last allowed to read its memory
         self.sources: dict[int, Event] = {}
         self.closed_sources: set[int] = set()
         self.covered_sources: set[int] = set()
@@ -112,6 +114,14 @@ class Activity:
                 found[slice(*np.searchsorted(times, (start, end)))] = name
         return found
 
+    def ends_of_calls(self) -> Iterator[tuple[Segment, int]]:
+        """Yields each open source's last segment of calls, and how many of its rows were read."""
+        for (table, source, sequence), segment in self._unfinished.items():
+            read_sequence, row = self._cursors.get((table, source), (0, 0))
+            is_open = source in self.sources and source not in self.closed_sources
+            if table == "calls" and is_open and sequence == read_sequence:
+                yield segment, row
+
     def read_events(self) -> None:
         for event in self._tail.read():
             kind = event["event"]
@@ -128,6 +138,8 @@ class Activity:
                 self.loader_workers[event["source"]] = event["pids"]
             elif kind == "name":
                 self._names[event["id"]] = event["text"]
+            elif kind == "tracer":
+                self.tracer = event.get("keeper")
             elif kind == "options":
                 self.options = event
             self.has_finished |= kind == "finished"
@@ -221,6 +233,13 @@ class Activity:
 def worker_pids(activities: Iterable[Activity]) -> set[int]:
     """Returns the pids of the workers of these processes' vector envs."""
     return {pid for one in activities for env in one.sources.values() for pid in env["workers"]}
+
+
+def waits_for_its_parent(pid: int) -> bool:
+    """Whether a worker sleeps on a Unix socket, as an idle one does."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/wchan") as channel:
+        return channel.read().startswith("unix_stream")
+    return False
 
 
 def training_steps(activities: list[Activity]) -> int:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import time
 
 from stepscope.errors import warn_once
 from stepscope.monitor.samplers.exits import open_pidfd
@@ -14,12 +13,12 @@ from stepscope.store import layout
 from stepscope.store.events import EVENTS_FILE, EventLog
 from stepscope.store.layout import Host
 
-LOG_FILE = "log.txt"
 _RESTART_CLAIM_PREFIX = ".after-"
+_KEEPER_FILE = ".keeper"  # in a host's folder: the process from which py-spy descends
 
 _ENDED_WARNING = (
-    "The monitor process has ended. Steps are still recorded; memory, GPUs, stacks of stalls and"
-    " exit signals are not."
+    "The monitor process has ended. Steps are still recorded; memory, GPUs, stacks and exit"
+    " signals are not, and no cap on the run's size is kept."
 )
 _UNSHIPPED_WARNING = (
     " Nothing more reaches the store until you run `stepscope sync` on this machine."
@@ -29,43 +28,44 @@ _UNSHIPPED_WARNING = (
 class MonitorHandle(Sidecar):
     """Starts the monitor, and lets the starting process check its health."""
 
-    def __init__(self, host: Host, first_pid: int) -> None:
+    def __init__(self, host: Host) -> None:
         self._host = host
         self._has_noted_death = False
-        before = layout.read_heartbeat(host.folder)
-        if isinstance(before.get("time"), float) and not before.get("ended"):
-            self._note("monitor_restarted", silence=time.time() - before["time"])
-        # Opened here, it tells how the process ended even if that is before the monitor is up.
-        pidfd = open_pidfd(first_pid)
+        # Opened here, it tells how this process ended even if that is before the monitor is up.
+        pidfd = open_pidfd(os.getpid())
         descriptors = [] if pidfd is None else [pidfd]
-        log = host.subfolder(layout.MONITOR_FOLDER) / LOG_FILE
-        arguments = [str(host.folder), str(first_pid)]
         try:
-            super().__init__("stepscope.monitor.main", arguments, descriptors, log)
+            super().__init__("stepscope.monitor.main", host, [str(os.getpid())], descriptors)
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
+        layout.write_json(host.folder / _KEEPER_FILE, {"pid": self.pid, "birth": self.birth})
 
-    def problem(self) -> str | None:
-        """Returns a warning for the user, if the monitor has one or has died."""
+    def warn_of_problems(self) -> None:
+        """Warns once if the monitor has a problem, cannot keep the cap, or is gone for good."""
         has_ended = self.has_ended()  # first, so that the heartbeat is its last
         heartbeat = layout.read_heartbeat(self._host.folder)
-        if has_ended and not heartbeat.get("ended"):
-            if not (self._has_noted_death or layout.has_live_monitor(heartbeat)):
+        if has_ended and not (heartbeat.get("ended") or layout.has_live_monitor(heartbeat)):
+            if not self._has_noted_death:
                 self._has_noted_death = True
-                self._note("monitor_died")
+                note(self._host, "monitor_died")
             is_shipped = outbox.destination(self._host) is not None
-            return _ENDED_WARNING + (_UNSHIPPED_WARNING if is_shipped else "")
-        return heartbeat.get("problem")
+            warn_once("monitor", _ENDED_WARNING + (_UNSHIPPED_WARNING if is_shipped else ""))
+        elif problem := heartbeat.get("problem"):
+            warn_once("recorder", problem)
+        if over_cap := layout.read_json(self._host.folder / layout.OVER_CAP_FILE):
+            warn_once("cap", str(over_cap.get("text")))
 
-    def warn_if_over_cap(self) -> None:
-        if note := layout.read_json(self._host.folder / layout.OVER_CAP_FILE):
-            warn_once("cap", str(note.get("text")))
 
-    def _note(self, event: str, **facts: object) -> None:
-        """Adds to the monitor's own events, which have no other writer while it is dead."""
-        with contextlib.suppress(OSError):
-            EventLog(self._host.folder / layout.MONITOR_FOLDER / EVENTS_FILE).write(event, **facts)
+def note(host: Host, event: str, **facts: object) -> None:
+    """Adds an event to the monitor's own, if there is room for it."""
+    with contextlib.suppress(OSError):
+        EventLog(host.folder / layout.MONITOR_FOLDER / EVENTS_FILE).write(event, **facts)
+
+
+def keeper_of_monitor(host: Host) -> layout.Json:
+    """Returns the `pid` and `birth` of the latest monitor's keeper; {} if there is none yet."""
+    return layout.read_json(host.folder / _KEEPER_FILE) or {}
 
 
 def claim_restart(host: Host) -> bool:
@@ -82,7 +82,3 @@ def claim_restart(host: Host) -> bool:
 
 def count_restarts(host: Host) -> int:
     return len(list(host.folder.glob(f"{_RESTART_CLAIM_PREFIX}*")))
-
-
-def start_monitor(host: Host, first_pid: int | None = None) -> MonitorHandle:
-    return MonitorHandle(host, first_pid or os.getpid())

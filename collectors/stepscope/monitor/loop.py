@@ -73,8 +73,9 @@ class Monitor:
         tick, deadline = 0, time.monotonic()
         while (self._host.folder / layout.HOST_FILE).exists():
             # A full disk stops the recording, not the monitor: there may be room again later.
-            with contextlib.suppress(OSError):
-                self._tick(tick)
+            for work in (self._follow, self._sample, self._beat):
+                with contextlib.suppress(OSError):
+                    work(tick)
             if self._is_over():
                 break
             tick += 1
@@ -88,7 +89,7 @@ class Monitor:
         while self._tree.wait(max(0.0, deadline - time.monotonic())) and self._tree.followed:
             pass
 
-    def _tick(self, tick: int) -> None:
+    def _follow(self, tick: int) -> None:
         is_full_tick = tick % TICKS_BETWEEN_READS == 0
         self._find_processes(leaders_only=not is_full_tick)
         if is_full_tick:
@@ -97,10 +98,18 @@ class Monitor:
                 activity.read_rows()
             self._stalls.check(self._alive)
             self._profiler.choose(self._alive)
-            self._hosts.append(now(), *self._headroom.memory(), psutil.cpu_percent(), schema.ROW)
+
+    def _sample(self, tick: int) -> None:
+        is_full_tick = tick % TICKS_BETWEEN_READS == 0
+        if is_full_tick:
+            with contextlib.suppress(OSError):
+                memory = self._headroom.memory()
+                self._hosts.append(now(), *memory, psutil.cpu_percent(), schema.ROW)
         self._tree.sample(with_details=is_full_tick and tick > 0)
         for activity in self._alive:
             self._tree.check_libraries(activity.pid)
+
+    def _beat(self, tick: int) -> None:
         if tick % TICKS_BETWEEN_HEARTBEATS == 0:
             self._tree.forget_other_oom_kills(self._oom_kills)
             self._oom_kills = self._headroom.oom_kills()

@@ -3,22 +3,31 @@
 from __future__ import annotations
 
 import os
+import time
 from pathlib import Path
 
-from stepscope.monitor.launch import claim_restart, count_restarts
+from stepscope import keeper
+from stepscope.monitor.launch import claim_restart, count_restarts, note
 from stepscope.monitor.loop import Monitor
 from stepscope.monitor.samplers.headroom import Headroom
-from stepscope.monitor.sidecar import ignore_stop_signals, split_arguments
+from stepscope.monitor.sidecar import split_arguments
 from stepscope.monitor.size_cap import SizeCap
 from stepscope.monitor.uploader import Uploader
 from stepscope.remote import outbox
-from stepscope.store.layout import Host, max_bytes
+from stepscope.store import room
+from stepscope.store.layout import Host, max_bytes, read_heartbeat
 
 
 def main(arguments: list[str]) -> None:
     (host_folder, first_pid), descriptors = split_arguments(arguments)
-    ignore_stop_signals()
     host = Host.read(Path(host_folder))
+    before = read_heartbeat(host.folder)
+    if before and not before.get("ended"):
+        if keeper.RESTARTED_VARIABLE in os.environ and not claim_restart(host):
+            return  # A process that joined meanwhile has started another.
+        if isinstance(before.get("time"), float):
+            note(host, "monitor_restarted", silence=time.time() - before["time"])
+    room.keep_free(host)
     store = outbox.destination(host)
     uploader = None if store is None else Uploader(host, store)
     limit = max_bytes(host.folder.parents[1])

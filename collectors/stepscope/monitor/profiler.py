@@ -18,10 +18,11 @@ import numpy as np
 
 from stepscope import settings, system
 from stepscope.monitor.activity import Activity, worker_pids
+from stepscope.monitor.pause_sampler import PauseSampler
 from stepscope.monitor.samplers.py_spy import Recording, Trace, find_py_spy
 from stepscope.monitor.tree import ProcessTree
-from stepscope.runinfo.stack_text import is_stepscope_file, is_users_file
-from stepscope.store import stacks
+from stepscope.runinfo.stack_text import is_users_file
+from stepscope.store import room, stacks
 from stepscope.store.events import EventLog
 from stepscope.store.stacks import NO_STACK, NS_PER_TICK, Call, StackWriter
 from stepscope.system import now
@@ -40,7 +41,10 @@ OVERLAP_NS = 200_000_000
 MAX_PROCESSES = 24
 # A process that records nothing is sampled once it uses this much of a core.
 MIN_BUSY_PERCENT = 20
-MAX_FAILURES, RETRY_NS = 3, 1_000_000_000
+# After this many failures in a row a process counts as unreadable. The pauses between tries double.
+MAX_FAILURES = 3
+FIRST_RETRY_NS = 500_000_000
+MAX_RETRY_NS = 60_000_000_000
 MAX_FINAL_SECONDS = 2.0
 MAX_NODES = 200_000
 # The clocks of samples and phases differ by milliseconds. So a stack that lies in one phase for
@@ -60,6 +64,7 @@ class _Target:
     written_until: int = 0
     seconds_a_sample: float = FIRST_SECONDS_A_SAMPLE
     failures: int = 0
+    tracer: object = None  # whom it had allowed to read it, at the last try
 
     @property
     def is_leader(self) -> bool:
@@ -77,16 +82,22 @@ class Profiler:
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._reported: set[str] = set()
+        self._refused: set[int] = set()
         self._program = find_py_spy() or ""
-        if settings.stack_sampling() != settings.ALL_STACKS:
+        self._pauses: PauseSampler | None = None
+        if settings.stack_sampling() == settings.NO_STACKS:
             return
-        if self._program:
+        if not self._program:
+            self._report("no_py_spy")
+            return
+        self._pauses = PauseSampler(folder, events, lambda pid: pid not in self._refused)
+        if settings.stack_sampling() == settings.ALL_STACKS:
             self._thread.start()
-        else:
-            self._report("no_sampler")
 
     def choose(self, activities: list[Activity]) -> None:
         """Picks the processes that lead, record, work for an env or a loader, or are busy."""
+        if self._pauses is not None:
+            self._pauses.choose(activities)
         loaders = (pid for one in activities for own in one.loader_workers.values() for pid in own)
         wanted: dict[int, Activity | None] = dict.fromkeys([*worker_pids(activities), *loaders])
         for one in activities:
@@ -100,6 +111,8 @@ class Profiler:
     def finish(self) -> None:
         """Writes the last windows."""
         self._stopping.set()
+        if self._pauses is not None:
+            self._pauses.finish()
         if self._thread.is_alive():
             self._thread.join(MAX_FINAL_SECONDS + 1)
 
@@ -121,6 +134,7 @@ class Profiler:
             is_wanted = target.pid in self._wanted
             for recording in list(target.recordings):
                 newest = target.recordings[-1]
+                recording.thread_ends.look()
                 if gives_up or recording.has_ended:
                     target.recordings.remove(recording)
                     self._take(target, recording, is_wanted)
@@ -135,11 +149,17 @@ class Profiler:
         for pid, activity in self._wanted.items():
             if pid not in self._targets:
                 self._targets[pid] = _Target(pid, system.process_birth(pid), activity)
-            self._targets[pid].activity = activity
+            target = self._targets[pid]
+            target.activity = activity
+            if activity is not None and activity.tracer != target.tracer and not target.recordings:
+                target.tracer, target.next_start = activity.tracer, 0
+                self._refused.discard(pid)
+        if not room.grant(self._folder, room.ROWS, 1):
+            self._wanted = {}
         able = [
-            one
-            for one in self._targets.values()
-            if one.pid in self._wanted and one.failures < MAX_FAILURES
+            target
+            for target in self._targets.values()
+            if target.pid in self._wanted and (not target.failures or target.next_start <= now())
         ]
         # Those within their window stay, and then come those that have waited longest.
         able.sort(key=lambda one: (not one.is_leader, one.next_start <= now(), one.next_start))
@@ -165,14 +185,20 @@ class Profiler:
     def _take(self, target: _Target, recording: Recording, is_wanted: bool) -> None:
         trace, problem = recording.finish()
         if trace:
+            if target.failures:
+                self._note("readable", pid=target.pid)
             target.failures = 0
+            self._refused.discard(target.pid)
             self._write(target, recording, trace)
         elif is_wanted and not recording.stopped_at and system.is_alive(target.pid, target.birth):
             target.failures += 1
-            if "permission" in problem.lower() or target.failures >= MAX_FAILURES:
-                self._report("sampler_failed", pid=target.pid, detail=problem)
+            is_refused = "permission" in problem.lower() or target.failures >= MAX_FAILURES
+            if is_refused and target.pid not in self._refused:
+                self._refused.add(target.pid)
+                self._note("unreadable", pid=target.pid, detail=problem)
         if recording.stopped_at is None and not target.recordings:
-            target.next_start = now() + RETRY_NS * bool(problem)
+            pause = min(MAX_RETRY_NS, FIRST_RETRY_NS << target.failures)
+            target.next_start = now() + (pause if problem else 0)
         elif recording.stopped_at is not None and trace:
             samples = recording.rate * (recording.stopped_at - recording.start) / 1e9
             if samples >= MAX_RATE:
@@ -198,8 +224,11 @@ class Profiler:
     def _report(self, reason: str, **facts: object) -> None:
         if reason not in self._reported:
             self._reported.add(reason)
-            with contextlib.suppress(OSError):
-                self._events.write("sampler", reason=reason, **facts)
+            self._note(reason, **facts)
+
+    def _note(self, reason: str, **facts: object) -> None:
+        with contextlib.suppress(OSError):
+            self._events.write("sampler", reason=reason, **facts)
 
 
 def threads_to_keep(trace: Trace, stepping: Collection[int]) -> dict[int, int]:
@@ -220,11 +249,9 @@ def threads_to_keep(trace: Trace, stepping: Collection[int]) -> dict[int, int]:
             # Native code starts threads without `threading` too, but they run no module.
             rank = any(calls[0][0] in _MAIN_ROOTS for calls in unthreaded), sum(unthreaded.values())
             main, main_rank = (ident, rank) if rank > main_rank else (main, main_rank)
-        usual = [file for calls, _ in times.most_common(1) for _, file, _ in calls]
-        is_ours = any(map(is_stepscope_file, usual)) and not any(map(is_users_file, usual))
         runs_users_code = any(is_users_file(call[1]) for calls in times for call in calls)
         number = stacks.thread_number(ident)
-        if number in stepping or (runs_users_code and not is_ours):
+        if number in stepping or runs_users_code:
             kept[ident] = number
     if main is not None and stacks.thread_number(main) not in stepping:
         kept[main] = stacks.MAIN_THREAD

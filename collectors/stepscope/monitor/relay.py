@@ -1,114 +1,103 @@
-"""Copies a program's output to where it was going, and its lines into the run."""
+"""The process that records one channel of a program's output, and passes it on where need be."""
 
 from __future__ import annotations
 
 import contextlib
 import io
 import os
-import re
 import select
 import sys
-import threading
 from pathlib import Path
 
-from stepscope.monitor.sidecar import ignore_stop_signals, split_arguments
-from stepscope.store.console import MAX_LINE_CHARS, ConsoleWriter
+from stepscope.monitor.console_lines import ConsoleLines
+from stepscope.monitor.launch import note
+from stepscope.monitor.output_files import OtherWriters, is_file
+from stepscope.monitor.sidecar import split_arguments
+from stepscope.monitor.terminal import TerminalMirror
+from stepscope.store import room
 from stepscope.store.layout import Host
-from stepscope.system import now
 
-# A line with no end is recorded after this much silence: it may be a prompt, or precede a crash.
-UNFINISHED_LINE_SECONDS = 0.5
-
-_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[@-Z\\-_])")
-
-
-def plain_text(line: str) -> str:
-    """Returns what a terminal is left showing: no colour codes, a progress bar's last state."""
-    states = _ESCAPES.sub("", line).split("\r")
-    return next((state for state in reversed(states) if state.strip()), "").rstrip()
+READ_BYTES = 1 << 16
+# A line of a file is stamped this late at most.
+FILE_POLL_SECONDS = 0.02
+# A terminal's size and modes are compared this often. A pipe needs only its unfinished line seen.
+TERMINAL_POLL_SECONDS = 0.05
+PIPE_POLL_SECONDS = 0.5
 
 
-def copy_window_size(terminal: int, pseudo_terminal: int) -> None:
-    import fcntl
-    import termios
+def _relay(source: int, destination: int, lines: ConsoleLines, modes: list[int]) -> None:
+    """Copies until the last writer is gone, or until the destination fails.
 
-    with contextlib.suppress(OSError):
-        size = fcntl.ioctl(terminal, termios.TIOCGWINSZ, bytes(8))
-        fcntl.ioctl(pseudo_terminal, termios.TIOCSWINSZ, size)
-
-
-class _ConsoleSink:
-    """Writes lines to the run's console. If that fails, the program's output still flows."""
-
-    def __init__(self, host_folder: Path) -> None:
-        self._lock = threading.Lock()
-        self._writer: ConsoleWriter | None = None
-        with contextlib.suppress(OSError):
-            self._writer = ConsoleWriter(Host.read(host_folder), os.getpid())
-
-    def add(self, channel: str, lines: list[bytes]) -> None:
-        at = now()
-        with self._lock, contextlib.suppress(OSError):
-            for line in lines:
-                text = plain_text(line.decode(errors="replace"))[:MAX_LINE_CHARS]
-                if text and self._writer is not None:
-                    self._writer.write(at, channel, text)
-
-
-def _relay(channel: str, source: int, destination: int, lines: _ConsoleSink) -> None:
-    is_terminal = os.isatty(source) and sys.platform != "win32"
+    The process then ends, and with it the channel, so the program's next write fails too.
+    """
+    mirror = TerminalMirror(source, destination, modes) if modes else None
+    seconds = TERMINAL_POLL_SECONDS if mirror else PIPE_POLL_SECONDS
     # On Windows this is what turns UTF-8 into the console's characters.
     output = open(destination, "wb", buffering=0)  # noqa: SIM115
-    unfinished = b""
     while True:
-        if is_terminal:
-            copy_window_size(destination, source)
-        if not _is_readable(source):
-            if b"\r" not in unfinished:
-                lines.add(channel, [unfinished])
-                unfinished = b""
-            continue
         try:
-            data = os.read(source, 1 << 16)
-        except OSError:  # how a pseudo-terminal says that its last writer is gone
-            data = b""
-        if not data:
-            break
-        *complete, unfinished = (unfinished + data).split(b"\n")
-        if len(unfinished) > 4 * MAX_LINE_CHARS:
-            if b"\r" not in unfinished:
-                complete.append(unfinished)
-            unfinished = unfinished[-MAX_LINE_CHARS:] if b"\r" in unfinished else b""
-        lines.add(channel, complete)
-        _write_all(output, data)
-    lines.add(channel, [unfinished])
+            data = os.read(source, READ_BYTES) if _wait(source, destination, seconds) else None
+        finally:
+            if mirror is not None:
+                mirror.update()
+        if data == b"":
+            return
+        lines.add(data or b"")
+        _write_all(output, data or b"")
 
 
-def _is_readable(descriptor: int) -> bool:
+def _wait(source: int, destination: int, seconds: float) -> bool:
+    """Returns whether there is something to read. Raises if the destination's reader is gone."""
     if sys.platform == "win32":
         return True
-    return bool(select.select([descriptor], [], [], UNFINISHED_LINE_SECONDS)[0])
+    if sys.platform != "linux":  # There `poll` does not work on terminals.
+        return bool(select.select([source], [], [], seconds)[0])
+    poller = select.poll()
+    poller.register(source, select.POLLIN)
+    poller.register(destination, 0)
+    ready = dict(poller.poll(seconds * 1000))
+    if ready and source not in ready:
+        raise BrokenPipeError
+    return bool(ready)
 
 
 def _write_all(output: io.RawIOBase, data: bytes) -> None:
-    with contextlib.suppress(OSError):  # The terminal is gone. The lines are still recorded.
-        while data:
-            written = output.write(data)
-            if written is None:
-                select.select([], [output], [])
-            data = data[written or 0 :]
+    while data:
+        written = output.write(data)
+        if written is None:
+            select.select([], [output], [])
+        data = data[written or 0 :]
+
+
+def _follow(file: int, lifeline: int, lines: ConsoleLines, host: Host, owner: int) -> None:
+    """Reads what the program writes into its own file, until `lifeline` is closed."""
+    others, poller = OtherWriters(file, owner), select.poll()
+    poller.register(lifeline, select.POLLIN)
+    is_last = has_skipped = False
+    while not is_last:
+        is_last = bool(poller.poll(FILE_POLL_SECONDS * 1000))
+        size = os.fstat(file).st_size
+        if size < os.lseek(file, 0, os.SEEK_CUR):  # It was rotated by truncation.
+            os.lseek(file, 0, os.SEEK_SET)
+        while os.lseek(file, 0, os.SEEK_CUR) < size and (data := os.read(file, READ_BYTES)):
+            if not others.exist():
+                lines.add(data)
+            elif not has_skipped:
+                has_skipped = True
+                note(host, "unchecked", reason="shared_output")
+        lines.add(b"")
 
 
 def main(arguments: list[str]) -> None:
-    ignore_stop_signals()
-    (host_folder, *channels), descriptors = split_arguments(arguments)
-    lines = _ConsoleSink(Path(host_folder))
-    threads = [
-        threading.Thread(target=_relay, args=(channel, source, destination, lines))
-        for channel, source, destination in zip(channels, descriptors[::2], descriptors[1::2])
-    ]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+    (host_folder, channel, share, owner, *modes), (source, other_end) = split_arguments(arguments)
+    host = Host.read(Path(host_folder))
+    room.keep_free(host)
+    lines = ConsoleLines(host, channel, float(share))
+    # An error is also how a pseudo-terminal says that its last writer is gone.
+    with contextlib.suppress(OSError):
+        if is_file(source):
+            _follow(source, other_end, lines, host, int(owner))
+        else:
+            _relay(source, other_end, lines, list(map(int, modes)))
+    lines.finish()
     os._exit(0)

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
-import select
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from stepscope import settings, windows
+from stepscope import keeper, settings, system, windows
+from stepscope.descriptors import OwnDescriptor
+from stepscope.store import layout
+from stepscope.store.layout import Host
 
+LOG_FILE = "log.txt"
+_POLL_SECONDS = 0.005
 # Neither the user's folder nor their `sitecustomize` may decide what `import stepscope` means.
 # The default path follows, since a script's folder can be site-packages, as a Jupyter kernel's is.
 _BOOT = (
@@ -25,79 +31,79 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 class Sidecar:
     """A process that is no child of this one, so that `wait()` and Ctrl-C pass it by.
 
-    The module's `main` gets `arguments`, then "--", then the numbers of `descriptors`.
+    It ignores the signals that a scheduler sends to a whole job, and its keeper starts it again
+    if it dies. `pid` is the keeper's. The module's `main` gets the host's folder and `arguments`,
+    then "--", then the numbers of `descriptors`. If it keeps dying, the Python code `last_resort`
+    is run with those numbers.
     """
 
     def __init__(
         self,
         module: str,
+        host: Host,
         arguments: Sequence[str],
         descriptors: Sequence[int] = (),
-        log: Path | None = None,
         variables: dict[str, str] | None = None,
+        last_resort: str | None = None,
     ) -> None:
+        folder = host.subfolder(layout.MONITOR_FOLDER)
+        self._marker = folder / f".{module.rpartition('.')[2]}-{os.urandom(4).hex()}"
+        self._marker.touch()
+        # Copies, since a program that has closed its stdout leaves us that number.
+        copies = [OwnDescriptor(os.dup(descriptor)) for descriptor in descriptors]
+        handles = windows.handles_of([copy.number for copy in copies])
+        numbers = list(map(str, handles))
+        bare_python = [sys.executable, "-I", "-S"]
+        job = {
+            "command": python_command(module, [str(host.folder), *arguments, "--", *numbers]),
+            "marker": str(self._marker),
+            "last_resort": last_resort and [*bare_python, "-c", last_resort, *numbers],
+        }
         environment = {**os.environ, **_ONE_THREAD, **(variables or {}), settings.DISABLE: "1"}
-        command = python_command(module, [*arguments, "--"])
-        self._process: subprocess.Popen[bytes] | None = None
-        with open(log or os.devnull, "ab") as output:
-            if sys.platform == "win32":
-                self._start_on_windows(command, descriptors, environment, output.fileno())
-                return
-            # The pipe ends when the side process does: nothing else holds its write end.
-            self._exit_pipe, write_end = os.pipe()
-            try:
-                subprocess.run(
-                    ["/bin/sh", "-c", '"$@" &', "sh", *command, *map(str, descriptors)],
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
-                    env=environment,
-                    pass_fds=[write_end, *descriptors],
-                    start_new_session=True,
-                    check=True,
-                )
-            finally:
-                os.close(write_end)
-
-    if sys.platform == "win32":
-
-        def _start_on_windows(
-            self, command: list[str], descriptors: Sequence[int], env: dict[str, str], output: int
-        ) -> None:
-            import msvcrt
-
-            handles = [msvcrt.get_osfhandle(descriptor) for descriptor in descriptors]
-            for handle in handles:
-                os.set_handle_inheritable(handle, True)
-            command, env = windows.direct_command(command, env)
-            self._process = subprocess.Popen(
-                [*command, *map(str, handles)],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                env=env,
-                startupinfo=subprocess.STARTUPINFO(lpAttributeList={"handle_list": handles}),
-                creationflags=subprocess.CREATE_NEW_PROCESS_GROUP,
-            )
-            for handle in handles:
-                os.set_handle_inheritable(handle, False)
+        environment[keeper.JOB_VARIABLE] = json.dumps(job)
+        with open(folder / LOG_FILE, "ab") as log:
+            start = windows.start_detached if sys.platform == "win32" else _start_detached
+            self.pid = start([*bare_python, keeper.__file__], handles, environment, log.fileno())
+        for copy in copies:
+            copy.close()
+        self.birth = system.process_birth(self.pid)
 
     def has_ended(self) -> bool:
-        return self.wait(0)
+        return not system.is_alive(self.pid, self.birth)
+
+    def is_lost(self) -> bool:
+        """Whether it has died with its work undone, and will not be started again."""
+        if self.has_ended():
+            with contextlib.suppress(OSError):
+                pid = self._marker.read_text()
+                return not pid or system.process_birth(int(pid)) is None
+        return False
 
     def wait(self, seconds: float) -> bool:
         """Waits up to `seconds` for the process to end, and returns whether it has."""
-        if self._process is not None:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(seconds)
-            return self._process.returncode is not None
-        poller = select.poll()
-        poller.register(self._exit_pipe, select.POLLIN)
-        return bool(poller.poll(seconds * 1000))
+        deadline = time.monotonic() + seconds
+        while not self.has_ended():
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(_POLL_SECONDS)
+        return True
 
-    def __del__(self) -> None:
-        with contextlib.suppress(Exception):
-            os.close(self._exit_pipe)
+
+def _start_detached(
+    command: list[str], descriptors: Sequence[int], environment: dict[str, str], log: int
+) -> int:
+    ignored = " ".join(map(str, system.outside_signals()))
+    shell = subprocess.run(
+        ["/bin/sh", "-c", f'trap "" {ignored}; "$@" >&2 & echo $!', "sh", *command],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=log,
+        env=environment,
+        pass_fds=descriptors,
+        start_new_session=True,
+        check=True,
+    )
+    return int(shell.stdout)
 
 
 def python_command(
@@ -115,9 +121,7 @@ def python_command(
 
 
 def ignore_stop_signals() -> None:
-    """Ignores SIGTERM and SIGINT, so as to see the end of a job that a scheduler signals whole."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def split_arguments(arguments: list[str]) -> tuple[list[str], list[int]]:
@@ -128,4 +132,5 @@ def split_arguments(arguments: list[str]) -> tuple[list[str], list[int]]:
         import msvcrt
 
         numbers = [msvcrt.open_osfhandle(handle, os.O_BINARY) for handle in numbers]
-    return arguments[:split], numbers
+    # They come with numbers that are too high for `select`.
+    return arguments[:split], [os.dup(number) for number in numbers]

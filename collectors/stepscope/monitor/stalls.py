@@ -12,7 +12,7 @@ from typing import NamedTuple
 import psutil
 
 from stepscope import rules, settings
-from stepscope.monitor.activity import Activity, worker_pids
+from stepscope.monitor.activity import Activity, waits_for_its_parent, worker_pids
 from stepscope.monitor.samplers.stacks import read_stack
 from stepscope.monitor.tree import ProcessTree
 from stepscope.runinfo.positions import episode_and_step
@@ -68,7 +68,7 @@ class StallDetector:
             pid = wait.activity.pid
             episode, step = episode_and_step(wait.call, wait.activity.positions.get(wait.source))
             state = self._cpu_state(pid)
-            stack, method = read_stack(pid, wait.activity.folder, state == "stopped")
+            stack, method = _read_stack(pid, wait.activity, state)
             self._events.write(
                 "stall",
                 pid=pid,
@@ -92,9 +92,9 @@ class StallDetector:
         for index, pid in enumerate(workers or loaders):
             other = by_pid.get(pid)
             is_unwatched = pid in self._tree.followed and not (other and other.sources)
-            if is_unwatched and (loaders or not _waits_for_its_parent(pid)):
+            if is_unwatched and (loaders or not waits_for_its_parent(pid)):
                 state = self._cpu_state(pid)
-                stack, _ = read_stack(pid, other.folder if other else None, state == "stopped")
+                stack, _ = _read_stack(pid, other, state)
                 yield {"index": index, "pid": pid, "state": state, "stack": stack}
 
     def _cpu_state(self, pid: int) -> str:
@@ -110,6 +110,11 @@ class StallDetector:
         # On a crowded host a busy process gets little CPU. Only Linux tells that it wants more.
         wants_cpu = psutil.LINUX and statuses.count(psutil.STATUS_RUNNING) > STATE_SAMPLES / 2
         return "busy" if wants_cpu or followed.cpu >= MIN_BUSY_PERCENT else "waiting"
+
+
+def _read_stack(pid: int, activity: Activity | None, state: str) -> tuple[str, str]:
+    may_signal = settings.flag(settings.STALL_SIGNAL) and state != "stopped"
+    return read_stack(pid, activity.folder if activity and may_signal else None)
 
 
 def _waits(activities: list[Activity]) -> Iterator[Wait]:
@@ -166,10 +171,3 @@ def _reports_idling(activity: Activity, activities: list[Activity]) -> bool:
     leaders = [one for one in activities if one.started and one.started["role"] == "leader"]
     workers = worker_pids(activities)
     return activity in leaders if leaders else activity.has_open_env and activity.pid not in workers
-
-
-def _waits_for_its_parent(pid: int) -> bool:
-    """Whether a worker sleeps on a Unix socket, as an idle one does. It then needs no signal."""
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/wchan") as channel:
-        return channel.read().startswith("unix_stream")
-    return False

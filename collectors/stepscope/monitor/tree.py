@@ -128,7 +128,8 @@ class ProcessTree:
                 rss = 0
             if rss:
                 figures = followed.sample_details() if with_details else _UNKNOWN
-                self.writer.append(now(), rss, followed.pid, *figures, schema.ROW)
+                with contextlib.suppress(OSError):  # On a full disk, ends must still be noticed.
+                    self.writer.append(now(), rss, followed.pid, *figures, schema.ROW)
                 if with_details:  # A simulator's own process may be the one that uses a GPU.
                     self.check_libraries(followed.pid)
                     self._list_descriptors(followed, figures[3])

@@ -1,4 +1,4 @@
-"""Reads the stacks that tracebacks, the fault handler, the watchdog and py-spy write."""
+"""Reads the stacks that tracebacks, the fault handler and py-spy write."""
 
 from __future__ import annotations
 
@@ -99,7 +99,7 @@ class Trace:
 
     @property
     def is_stepscope(self) -> bool:
-        """Whether it is a thread that stepscope started, such as its watchdog."""
+        """Whether it is the thread that stepscope had in the programs of older runs."""
         is_ours = any(frame.is_stepscope for frame in self.frames)
         return is_ours and not self.is_main and all(frame.is_plumbing for frame in self.frames)
 

@@ -35,19 +35,36 @@ _SENTENCES = {
     "large_actions": "The actions of {envs} take more than {checked} bytes each, and were left out."
     " So they were not checked for NaN, and no episode can be replayed. Watch a wrapper that takes"
     " smaller ones.",
+    "shared_output": "Other programs wrote to the file that this one's output goes to, so the lines"
+    " of that time were not recorded or checked. Give each job a file of its own.",
     "batched": "The {members} envs of {envs} are recorded as one batch, so each env's observations"
     " were not compared for freezes, stale resets or duplicates, except in the frames that were"
     " checked, and their actions were left out. Watch a short run with at most 256 envs to check"
     " those.",
 }
 _ONLY_PAUSES = "so its stacks were sampled only during pauses, and shares of time are unknown."
-# By the `reason` of a `sampler` event.
+_NO_STACKS = "so its stalls and pauses have no stack, and shares of time are unknown."
+HOW_TO_ALLOW_STACKS = (
+    "In Docker, pass `--cap-add SYS_PTRACE`; on macOS it needs root; under Yama's scope 1, a"
+    " process must record, as all do under `stepscope run`. Or set STEPSCOPE_STALL_SIGNAL=1 to get"
+    " a stall's stack by a signal."
+)
+# By the `reason` of a `sampler` event. Runs with the first two sampled their pauses themselves.
 _SAMPLER_SENTENCES = {
     "no_sampler": f"The program's Python has no py-spy, {_ONLY_PAUSES} Run `pip install py-spy`.",
     "sampler_failed": f"py-spy could not read {{who}} ({{detail}}), {_ONLY_PAUSES} In Docker, pass"
     " `--cap-add SYS_PTRACE`; on macOS it needs root.",
+    "no_py_spy": f"The program's Python has no py-spy, {_NO_STACKS} Run `pip install py-spy`.",
+    "unreadable": f"py-spy could not read {{who}} ({{detail}}), {_NO_STACKS} {HOW_TO_ALLOW_STACKS}",
     "sampled_in_turns": "Stacks were sampled in {n} processes at a time, so the profile lacks part"
     " of each worker's time. Run fewer workers for a whole one.",
+}
+# By the `data` of a `no_room` event: what was given up, and what follows from that.
+_GIVEN_UP = {
+    "actions": ("actions", "later episodes cannot be replayed"),
+    "frames": ("kept frames", "later findings have no pictures"),
+    "rows": ("steps and samples", "the rest of the run was not checked"),
+    "console": ("console lines", "later errors there were not seen"),
 }
 _OTHER_REASON = (
     "Part of {envs}{keys} was not checked ({reason}){detail}. A newer stepscope may say how to"
@@ -62,6 +79,7 @@ def unchecked(record: RunRecord, derived: Iterable[Mapping[str, Any]] = ()) -> l
         *_blind_spots(record, [*record.events("unchecked"), *_batches(record), *derived]),
         *_unsampled(record),
         *_unsent_alerts(record),
+        *_given_up(record),
         *_stopped_recording(record),
         *_unmonitored(record),
         *_empty_files(record),
@@ -136,15 +154,33 @@ def _unsent_alerts(record: RunRecord) -> Iterator[str]:
 
 
 def _unsampled(record: RunRecord) -> Iterator[str]:
-    for reason, event in {event["reason"]: event for event in record.events("sampler")}.items():
+    # Of each process, only the last news counts: it may have been read at a later try.
+    latest = {event["process"] or event["reason"]: event for event in record.events("sampler")}
+    by_reason: dict[str, list[Event]] = defaultdict(list)
+    for event in latest.values():
+        by_reason[event["reason"]].append(event)
+    for reason, events in by_reason.items():
         if reason in _SAMPLER_SENTENCES:
-            who = event["process"].title if event["process"] else "a process"
-            detail = str(event.get("detail"))[:200].rstrip(".")
-            yield _SAMPLER_SENTENCES[reason].format(who=who, detail=detail, n=event.get("checked"))
+            who = _listed(event["process"].title for event in events if event["process"])
+            detail = str(events[0].get("detail"))[:200].rstrip(".")
+            facts = {"who": who or "a process", "detail": detail, "n": events[0].get("checked")}
+            yield _SAMPLER_SENTENCES[reason].format(**facts)
+
+
+def _given_up(record: RunRecord) -> Iterator[str]:
+    for data, (what, consequence) in _GIVEN_UP.items():
+        if events := [event for event in record.events("no_room") if event.get("data") == data]:
+            age = words.duration(max(0.0, events[0]["time"] - record.manifest["created"]))
+            yield (
+                f"To leave the disk's last {words.size(events[0]['free'])} to the program, {what}"
+                f" were not recorded from {age} into the run, so {consequence}. Free some space,"
+                " or set STEPSCOPE_DIR to another disk."
+            )
 
 
 def _stopped_recording(record: RunRecord) -> Iterator[str]:
-    if events := record.events("recorder_failed"):
+    failures = record.events("recorder_failed")
+    if events := [event for event in failures if "NoRoomError" not in str(event.get("error"))]:
         where = _listed(event["process"].title for event in events if event["process"])
         yield (
             f"Recording stopped in {where or 'a process'} ({events[0].get('error')}), so its later"

@@ -13,6 +13,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from stepscope import settings
+from stepscope.store import room
 from stepscope.store.layout import EVIDENCE_FOLDER, Host
 from stepscope.store.mapped import HEADER_BYTES, RecordFile, write_atomically
 from stepscope.store.schema import Array, Fields
@@ -42,15 +43,16 @@ class EvidenceWriter:
     def keep(self, frame: Array, digest: int, speculative: bool) -> None:
         """Saves a frame if there is room. A `speculative` one may use only part of the budget."""
         name = f"{digest:016x}.npy"
-        room = self._budget * (SPECULATIVE_SHARE if speculative else 1) - frame.nbytes - 128
-        if name in self._sizes or self._used > room:
+        limit = self._budget * (SPECULATIVE_SHARE if speculative else 1) - frame.nbytes - 128
+        if name in self._sizes or self._used > limit:
             return
         folder = self._host.subfolder(EVIDENCE_FOLDER)
         for other in set(os.listdir(folder)).difference(self._sizes):
             if not other.startswith("."):
                 self._sizes[other] = os.path.getsize(folder / other)
                 self._used += self._sizes[other]
-        if name not in self._sizes and self._used <= room:
+        is_due = name not in self._sizes and self._used <= limit
+        if is_due and room.grant(folder, room.FRAMES, frame.nbytes):
             content = io.BytesIO()
             np.save(content, frame, allow_pickle=False)
             write_atomically(folder / name, content.getvalue())
@@ -65,7 +67,10 @@ class FrameRing:
         self._row_bytes = 8 + like.nbytes
         fields: Fields = [("hash", "<u8"), ("pixels", like.dtype.str, like.shape)]
         self.path = folder / f"ring-{source:x}-{key}-{os.urandom(2).hex()}.npy"
-        self._file = RecordFile(self.path, fields, self._row_bytes, self._slots)
+        has_room = room.grant(folder, room.FRAMES, self._slots * self._row_bytes)
+        self._file = RecordFile(
+            self.path if has_room else None, fields, self._row_bytes, self._slots
+        )
         self._pixels = list(self._file.rows["pixels"])
         self._next = 0
 

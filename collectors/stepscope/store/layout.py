@@ -35,9 +35,6 @@ EVIDENCE_FOLDER = "evidence"
 CRASH_FILE = "crash.txt"
 SIGTERM_FILE = "sigterm.txt"
 STACK_FILE = "stack.txt"
-STACK_REQUEST_FILE = "stack.request"
-# How often a recording process looks for that file.
-STACK_POLL_SECONDS = 0.25
 OPEN_PHASES_FILE = "open-phases.npy"
 
 PathLike = Union[str, "os.PathLike[str]"]

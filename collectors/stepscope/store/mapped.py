@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import mmap
 import os
 import struct
 import time
-import weakref
+from collections.abc import Callable
 from pathlib import Path
 
 from stepscope import system
+from stepscope.descriptors import OwnFile
 from stepscope.store.schema import Array, Fields
 
 # Fixed, so that the rows can still be found when a header is damaged.
@@ -19,6 +21,7 @@ HEADER_BYTES = 512
 
 _BINARY = getattr(os, "O_BINARY", 0)
 _MAX_REPLACE_RETRIES = 20
+_MAP_FIXED = 0x10  # on Linux, macOS and the BSDs
 
 
 def npy_header(fields: Fields, rows: int) -> bytes:
@@ -35,30 +38,37 @@ def can_map(folder: Path) -> bool:
 
 
 class RecordFile:
-    """A file whose bytes are in `buffer`. Where it is not `mapped`, `publish` writes changes."""
+    """A file whose bytes are in `buffer`. Where it is not `mapped`, `publish` writes changes.
 
-    def __init__(self, path: Path, fields: Fields, row_bytes: int, rows: int) -> None:
+    With no `path` it is only memory, for data that the disk has no room for.
+    """
+
+    def __init__(self, path: Path | None, fields: Fields, row_bytes: int, rows: int) -> None:
         self._fields = fields
         size = HEADER_BYTES + rows * row_bytes
-        self.mapped = can_map(path.parent)
+        self.mapped = path is None or can_map(path.parent)
+        if path is None:
+            self.buffer = mmap.mmap(-1, size)
+            return
         # A kill must not leave half a file under its name. Windows cannot rename an open one.
         partial = path if os.name == "nt" else path.with_name(f".{path.name}.tmp")
-        self._descriptor = os.open(partial, os.O_RDWR | os.O_CREAT | os.O_EXCL | _BINARY, 0o666)
+        header = npy_header(fields, rows)
+        descriptor = os.open(partial, os.O_RDWR | os.O_CREAT | os.O_EXCL | _BINARY, 0o666)
         try:
-            system.preallocate(self._descriptor, size, self.mapped)
-            self.buffer = mmap.mmap(self._descriptor if self.mapped else -1, size)
-            self.buffer[:HEADER_BYTES] = npy_header(fields, rows)
-            self.publish(0, HEADER_BYTES)
+            try:
+                system.preallocate(descriptor, size, self.mapped)
+                os.lseek(descriptor, 0, os.SEEK_SET)
+                os.write(descriptor, header)
+                self.buffer = _map(descriptor, size) if self.mapped else mmap.mmap(-1, size)
+            finally:
+                os.close(descriptor)
             if partial != path:
                 os.rename(partial, path)
         except BaseException:
-            os.close(self._descriptor)
             partial.unlink(missing_ok=True)
             raise
-        if self.mapped:
-            os.close(self._descriptor)
-        else:
-            weakref.finalize(self, os.close, self._descriptor).atexit = False
+        if not self.mapped:
+            self._file = OwnFile(path, os.O_WRONLY)
 
     @functools.cached_property
     def rows(self) -> Array:
@@ -68,13 +78,38 @@ class RecordFile:
 
     def publish(self, offset: int, size: int) -> None:
         if not self.mapped:
-            os.lseek(self._descriptor, offset, os.SEEK_SET)
-            os.write(self._descriptor, self.buffer[offset : offset + size])
+            descriptor = self._file.fileno()
+            os.lseek(descriptor, offset, os.SEEK_SET)
+            os.write(descriptor, self.buffer[offset : offset + size])
 
     def release_pages(self, offset: int) -> None:
         """Takes what lies before `offset` out of this process's RSS. The file keeps it."""
         if self.mapped and system.LINUX and offset >= mmap.PAGESIZE:
             self.buffer.madvise(mmap.MADV_DONTNEED, 0, offset - offset % mmap.PAGESIZE)
+
+
+def _map(descriptor: int, size: int) -> mmap.mmap:
+    """Maps a file, and holds no descriptor for it.
+
+    Python's own mapping keeps a duplicate, and closes that number at its end, whoever has it by
+    then. So the file is mapped in place of the memory of a mapping that has no file.
+    """
+    if not system.POSIX:
+        return mmap.mmap(descriptor, size)
+    buffer = mmap.mmap(-1, size)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(buffer))
+    access, sharing = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | _MAP_FIXED
+    if _system_mmap()(address, size, access, sharing, descriptor, 0) != address:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return buffer
+
+
+@functools.cache
+def _system_mmap() -> Callable[..., int]:
+    numbers = (ctypes.c_int,) * 3
+    parameters = ctypes.c_void_p, ctypes.c_size_t, *numbers, ctypes.c_long
+    prototype = ctypes.CFUNCTYPE(ctypes.c_void_p, *parameters, use_errno=True)
+    return prototype(("mmap", ctypes.CDLL(None)))
 
 
 def write_atomically(path: Path, data: bytes, durable: bool = False) -> None:

@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 
 from stepscope import system
-from stepscope.store import schema
+from stepscope.store import room, schema
 from stepscope.store.mapped import HEADER_BYTES, RecordFile
 
 # Segments start small, since many streams are short, and grow, so that long runs have few files.
@@ -112,10 +112,16 @@ class SegmentWriter:
         last_end = None
         if self._table == "calls" and self.offset > HEADER_BYTES:
             last_end = self.words[(self.offset - self.row_bytes) // 8 + 1]
+        # Actions that have no room go into memory that is used again, and the steps go on.
+        data = room.ACTIONS if self._table == "tape" else room.ROWS
+        least = max(FIRST_SEGMENT_BYTES, 2 * needed)
+        size = room.grant(self._folder, data, max(self._size, least), least)
+        if not size and data is room.ROWS:
+            raise room.NoRoomError
         # Two rows more, for the anchor and the closing mark.
-        rows = max(self._size, 2 * needed) // self.row_bytes + 2
+        rows = (size or max(least, WINDOW_BYTES)) // self.row_bytes + 2
         path = self._folder / f"{self._table}-{self.source:x}-{self._sequence:06d}.npy"
-        file = RecordFile(path, schema.FIELDS[self._table], self.row_bytes, rows)
+        file = RecordFile(path if size else None, schema.FIELDS[self._table], self.row_bytes, rows)
         self.close()
         self._file, self.buffer, self.mapped = file, file.buffer, file.mapped
         self.words = memoryview(file.buffer).cast("q")

@@ -9,12 +9,17 @@ from collections.abc import Iterable
 
 from stepscope import redaction, settings
 from stepscope.errors import UsageError, warn_once
+from stepscope.monitor.launch import note
 from stepscope.monitor.sidecar import Sidecar
 from stepscope.store.layout import Host
 
 NO_APPRISE = "Alerts need Apprise. Run `pip install apprise`, which is the extra `notify`."
 STOP_FILE = ".stop"  # in a host's folder: the fault for which its launcher is to end the program
 FROM_ENVIRONMENT, FROM_START = "environment", "start"
+_LOST_WARNING = (
+    "The process that follows the run has ended, so no more alerts are sent and --stop-on stops"
+    " nothing. `stepscope diagnose --follow` shows findings as they appear."
+)
 
 
 def split_urls(given: str | Iterable[str]) -> list[str]:
@@ -36,12 +41,24 @@ def has_apprise() -> bool:
     return importlib.util.find_spec("apprise") is not None
 
 
-def start_follower(host: Host, urls: list[str], channel: str, stop_on: str = "") -> Sidecar | None:
-    """Starts it if there is anything to do. Of those of one `channel`, only one sends."""
-    if urls and not has_apprise():
-        warn_once("notify", f"No alerts will be sent. {NO_APPRISE}")
-        urls = []
-    if not (urls or stop_on):
-        return None
-    arguments, secrets = [str(host.folder), channel, stop_on], {settings.NOTIFY: " ".join(urls)}
-    return Sidecar("stepscope.monitor.alerts.follower", arguments, variables=secrets)
+class Followers:
+    """The followers that one process has started."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._started: list[Sidecar] = []
+
+    def start(self, urls: list[str], channel: str, stop_on: str = "") -> None:
+        """Starts one if there is anything to do. Of those of one `channel`, only one sends."""
+        if urls and not has_apprise():
+            warn_once("notify", f"No alerts will be sent. {NO_APPRISE}")
+            urls = []
+        if urls or stop_on:
+            module, secrets = "stepscope.monitor.alerts.follower", {settings.NOTIFY: " ".join(urls)}
+            self._started.append(Sidecar(module, self._host, [channel, stop_on], (), secrets))
+
+    def warn_of_problems(self) -> None:
+        for lost in [follower for follower in self._started if follower.is_lost()]:
+            self._started.remove(lost)
+            note(self._host, "alert_problem", number=0, problem="ended with their process")
+            warn_once("follower", _LOST_WARNING)

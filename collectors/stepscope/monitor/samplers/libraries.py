@@ -34,10 +34,10 @@ def library_kilobytes(pid: int) -> int | None:
 
 
 def loaded_libraries(pid: int) -> list[str]:
-    return sorted(path for path in _mapped_files(pid) if library_family(path))
+    return sorted(path for path in mapped_files(pid) if library_family(path))
 
 
-def _mapped_files(pid: int) -> set[str]:
+def mapped_files(pid: int) -> set[str]:
     if system.LINUX:
         # Unlike psutil, this does not have the kernel count every mapping's pages.
         with contextlib.suppress(OSError), open(f"/proc/{pid}/maps", "rb") as maps:

@@ -1,8 +1,9 @@
-"""Runs py-spy on one process for a while, and reads the trace that it writes at its end."""
+"""Runs py-spy on one process to take its stacks once, or to record them for a while."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import json
 import operator
@@ -14,10 +15,12 @@ import subprocess
 import sys
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import psutil
 
-from stepscope.store.stacks import Call
+from stepscope import system
+from stepscope.store.stacks import MAIN_THREAD, Call, thread_number
 from stepscope.system import now
 
 # By thread: each time at which its stack had changed, and the calls from then on, outermost first.
@@ -25,16 +28,74 @@ Trace = dict[int, list[tuple[int, tuple[Call, ...]]]]
 
 # From py-spy's start to the zero of its times.
 STARTUP_NS = 2_000_000
+MAX_DUMP_SECONDS = 3.0
+# The root that `--threads` puts under each stack. It has the system's number from Python 3.11 on.
+_THREAD_ROOT = re.compile(r"thread \((?:(\d+)|0x\w+)\)")
 # The process is not paused, so a read may catch other bytes than a function's name.
 _FUNCTION = re.compile(r"[\w.<> ]{1,200}")
 _MAX_PATH_CHARS = 1000
 _MAX_LINE = 10_000_000
 
 
+@functools.cache
 def find_py_spy() -> str | None:
     folder = os.path.dirname(sys.executable)
     folders = [folder, os.path.join(folder, "Scripts"), os.environ.get("PATH", "")]
     return shutil.which("py-spy", path=os.pathsep.join(folders))
+
+
+def dump_text(pid: int) -> str:
+    """Returns the stacks of all threads as py-spy prints them, or "" if it cannot."""
+    # What comes before the threads is the command line, which may hold secrets.
+    _, heading, threads = _dump(pid).decode(errors="replace").partition("\nThread")
+    return heading.lstrip() + threads
+
+
+def dump_calls(pid: int, thread: int) -> list[Call]:
+    """Returns one thread's calls, outermost first, or [] if py-spy cannot read them."""
+    with contextlib.suppress(ValueError, LookupError, TypeError):
+        threads = json.loads(_dump(pid, "--json"))
+        # Python lists its threads from the newest to the main one.
+        found = [own for own in threads if thread_number(own["thread_id"]) == thread]
+        frames = (threads if thread == MAIN_THREAD else found)[-1]["frames"]
+        return [_call(frame["name"], frame["filename"], frame["line"]) for frame in frames[::-1]]
+    return []
+
+
+def _dump(pid: int, *options: str) -> bytes:
+    if program := find_py_spy():
+        command = [program, "dump", "--nonblocking", "--full-filenames", f"--pid={pid}", *options]
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            return subprocess.run(command, capture_output=True, timeout=MAX_DUMP_SECONDS).stdout
+    return b""
+
+
+class _ThreadEnds:
+    """When a process's threads were last seen. py-spy's trace has each go on to its own end."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self._alive: set[int] | None = None
+        self._looked_at = 0
+        self._ends: dict[int, int] = {}
+
+    def look(self) -> None:
+        at, alive = now(), system.thread_ids(self._pid)
+        if alive:
+            # It ended between two looks.
+            ended = (self._alive or set()) - alive
+            self._ends.update(dict.fromkeys(ended, (self._looked_at + at) // 2))
+            self._alive, self._looked_at = alive, at
+
+    def end_of(self, native_id: int | None, sampled_at: int, limit: int) -> int:
+        """Returns until when a thread that was sampled is known to have lived, up to `limit`."""
+        if native_id is None:  # Any end may be its own.
+            end = min((end for end in self._ends.values() if end > sampled_at), default=limit)
+        elif self._alive is None or native_id in self._alive or sampled_at > self._looked_at:
+            end = limit
+        else:
+            end = self._ends.get(native_id, sampled_at)
+        return max(sampled_at, min(end, limit))
 
 
 class Recording:
@@ -46,13 +107,14 @@ class Recording:
         self.cpu_seconds = 0.0  # known once it was stopped
         self._output = folder / f".samples-{pid}-{now():x}.json"
         options = {"pid": pid, "rate": rate, "duration": max_seconds, "output": self._output}
-        command = [program, "record", "--nonblocking", "--idle", "--full-filenames"]
+        command = [program, "record", "--nonblocking", "--idle", "--full-filenames", "--threads"]
         command += ["--format=chrometrace", *(f"--{key}={value}" for key, value in options.items())]
         with open(self._output.with_suffix(".err"), "wb") as errors:
             self._process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=errors
             )
         self.start = now() + STARTUP_NS
+        self.thread_ends = _ThreadEnds(pid)
 
     @property
     def has_ended(self) -> bool:
@@ -73,7 +135,7 @@ class Recording:
         code, errors = self._process.wait(), self._output.with_suffix(".err")
         try:
             with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-                if trace := _read_trace(self._output, self.start):
+                if trace := _read_trace(json.loads(self._output.read_bytes()), self):
                     return trace, ""
             lines = errors.read_text(errors="replace").strip().splitlines()
             return {}, lines[0][:200] if lines else f"it ended with status {code}"
@@ -82,18 +144,27 @@ class Recording:
             errors.unlink(missing_ok=True)
 
 
-def _read_trace(path: Path, start: int) -> Trace:
+def _read_trace(events: list[Any], recording: Recording) -> Trace:
     stacks: dict[int, list[Call]] = defaultdict(list)
+    native_ids: dict[int, int | None] = {}
     trace: Trace = defaultdict(list)
-    events = json.loads(path.read_bytes())
-    for (thread, at), changes in itertools.groupby(events, operator.itemgetter("tid", "ts")):
-        stack = stacks[thread]
+    for (thread, time), changes in itertools.groupby(events, operator.itemgetter("tid", "ts")):
+        stack, at = stacks[thread], recording.start + 1000 * time
         for event in changes:
-            if event["ph"] == "B":
+            root = None if event["args"]["filename"] else _THREAD_ROOT.match(event["name"])
+            if root and event["ph"] == "B":
+                native_ids[thread] = int(root[1]) if root[1] else None
+            elif root:
+                last_change, calls = trace[thread][-1]
+                if native_ids[thread] or (calls and calls[0][1].endswith("threading.py")):
+                    end = recording.thread_ends.end_of(native_ids[thread], last_change, at)
+                    trace[thread].append((end, ()))
+            elif event["ph"] == "B":
                 stack.append(_call(event["name"], event["args"]["filename"], event["args"]["line"]))
-            elif event["ph"] == "E":
+            else:
                 stack.pop()
-        trace[thread].append((start + 1000 * at, tuple(stack)))
+        if stack or not trace[thread] or trace[thread][-1][1]:
+            trace[thread].append((at, tuple(stack)))
     return dict(trace)
 
 

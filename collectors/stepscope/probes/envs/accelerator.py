@@ -97,7 +97,7 @@ class VectorState:
 @functools.cache
 def load() -> ModuleType | None:
     """Returns the C module, bound to the slots that it uses; None if it is missing or stale."""
-    if not system.LINUX:
+    if not system.TAKES_ACCELERATOR:
         return None
     indices = np.zeros(1, np.intp)
     try:

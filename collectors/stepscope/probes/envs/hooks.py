@@ -65,7 +65,7 @@ make_follower: Callable[[Any], Follower | None] | None = None  # set by `autowat
 shortcuts: dict[int, dict[Hook, tuple[Callable[..., Any], dict[str, Any]]]] = {}
 _hooked: weakref.WeakKeyDictionary[type, tuple[str, ...]] = weakref.WeakKeyDictionary()
 
-if not TYPE_CHECKING and system.LINUX:
+if not TYPE_CHECKING and system.TAKES_ACCELERATOR:
     with contextlib.suppress(ImportError, AttributeError):  # It is not built, or stale.
         _native = importlib.import_module("stepscope.probes.envs._accelerator")
         _Dispatch, _Thread = _native.hook_classes(FunctionType, listeners, shortcuts)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import ctypes
 import functools
 import linecache
@@ -46,6 +47,8 @@ class AllocationTracer:
     def enter(self, place: str) -> None:
         """Counts the RSS's growth from now on for a call or a phase."""
         self.start()
+        with contextlib.suppress(OSError):  # The store's faults are told where rows are written.
+            self.count()
         self._settle()
         self._places.append(place)
 

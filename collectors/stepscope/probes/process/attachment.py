@@ -1,27 +1,29 @@
-"""All that is attached to a process while it records: recorder, monitor, console and thread."""
+"""All that is attached to a process while it records: recorder, monitor and console."""
 
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
 
 from stepscope import redaction, settings, system
 from stepscope.errors import warn_once
-from stepscope.monitor.alerts.launch import FROM_ENVIRONMENT, start_follower, urls_in_environment
-from stepscope.monitor.launch import claim_restart, start_monitor
+from stepscope.monitor.alerts.launch import FROM_ENVIRONMENT, Followers, urls_in_environment
+from stepscope.monitor.launch import MonitorHandle, claim_restart, keeper_of_monitor
+from stepscope.monitor.samplers.libraries import mapped_files
 from stepscope.probes.process import crashes, membership
 from stepscope.probes.process.console import ConsoleCapture
-from stepscope.probes.process.pause_sampler import PauseSampler
 from stepscope.probes.process.recorder import LEADER, WORKER, Recorder
-from stepscope.probes.process.watchdog import Watchdog
 from stepscope.remote import locations, outbox
-from stepscope.store import layout
+from stepscope.store import layout, room
 from stepscope.store.layout import Host, Json, PathLike
 
 # `finish` waits this long for the monitor, so that the run's folder is at rest afterwards.
 MAX_MONITOR_WAIT_SECONDS = 0.6
 # At its end, a program waits this long for its last rows to be uploaded, if the store answers.
 MAX_UPLOAD_WAIT_SECONDS = 5.0
+# To pass messages, these let all of a user's processes read this one. Yama holds only one grant.
+_GRANTING_LIBRARIES = re.compile(r"/lib(mpi|ucs|uct|fabric)[.-]")
 
 
 class Attachment:
@@ -37,63 +39,57 @@ class Attachment:
         self._on_failure = on_failure
         self.has_leader = has_leader
         host, is_first_on_host = Host.join(member.run)
-        self.recorder = Recorder(member.run, host, LEADER if member.is_leader else WORKER)
+        room.keep_free(host, self.warn_for_the_run)
+        role = LEADER if member.is_leader else WORKER
+        self.recorder = Recorder(member.run, host, role, self._keep_up)
         needs_monitor = is_first_on_host or (not is_fork and claim_restart(host))
-        self.monitor = start_monitor(host) if needs_monitor else None
+        self.monitor = MonitorHandle(host) if needs_monitor else None
+        self.followers = Followers(host)
         if needs_monitor or (member.is_leader and settings.LAUNCHER_PID not in os.environ):
-            start_follower(host, urls_in_environment(), FROM_ENVIRONMENT)
+            self.followers.start(urls_in_environment(), FROM_ENVIRONMENT)
         self.is_uploaded = outbox.destination(host) is not None
         self.console: ConsoleCapture | None = None
-        self.watchdog: Watchdog | None = None
-        self.needs_watchdog = True
         self.owns_run = member.is_own
         self.is_explicit = False  # `start` was called.
         self._own_config: object = None  # what was given to `start`, once that is known
         self._library_configs: dict[str, Json] = {}
-        is_sampled = settings.stack_sampling() != settings.NO_STACKS
-        self._pauses = PauseSampler(self.recorder, membership.is_worker()) if is_sampled else None
-        self._tracer: object = None  # the monitor that may read this process's memory
+        self._tracer: Json = {}  # the process whose descendants may read this one's memory
         self._let_monitor_sample()
         crashes.attach(self.recorder)
 
-    def start_watchdog(self) -> None:
-        """Starts the thread. It comes late, so that a fork that records nothing has none."""
-        if self.watchdog is None:
-            self.watchdog = Watchdog(self.recorder.folder, self._check_and_count, self._pauses)
-        self.watchdog.start()
-        self.needs_watchdog = False
-
     def check_health(self) -> None:
-        """Warns of a lost relay, monitor or remote store, and fails if the run was deleted."""
+        """Warns of a lost side process or remote store, and fails if the run was deleted."""
         run = self.recorder.run
-        if self.console is not None:
-            self.console.keep_flowing()
         if not os.path.isdir(run / layout.HOSTS_FOLDER):
             self._on_failure(FileNotFoundError(f"{run} was deleted"))
-        elif self.monitor is not None and (problem := self.monitor.problem()):
-            warn_once("recorder", problem)
-        if self.monitor is not None:
-            self.monitor.warn_if_over_cap()
+            return
+        for side_process in (self.console, self.monitor, self.followers):
+            if side_process is not None:
+                side_process.warn_of_problems()
         if self.is_uploaded and (problem := outbox.take_problem(self.recorder.host)):
             warn_once("store", problem)
 
-    def _check_and_count(self) -> None:
-        self.check_health()
-        self._let_monitor_sample()
-        if self.recorder.allocations is not None:
-            self.recorder.allocations.count()
+    def _keep_up(self) -> None:
+        try:
+            self.check_health()
+            crashes.renew_closed_files()
+            self._let_monitor_sample()
+        except OSError:
+            pass  # The program may be out of descriptors for a moment.
+        except Exception as error:
+            self._on_failure(error)
 
     def _let_monitor_sample(self) -> None:
-        if system.restricts_tracers() and settings.stack_sampling() == settings.ALL_STACKS:
-            heartbeat = layout.read_heartbeat(self.recorder.host.folder)
-            if heartbeat.get("pid") != self._tracer and layout.has_live_monitor(heartbeat):
-                self._tracer = heartbeat["pid"]
-                system.allow_tracer(heartbeat["pid"])
+        """Names the monitor's keeper to Yama, which by default lets only ancestors read memory."""
+        if system.LINUX and settings.stack_sampling() != settings.NO_STACKS:
+            keeper = keeper_of_monitor(self.recorder.host)
+            if keeper and keeper != self._tracer:
+                self._tracer = keeper
+                has_granted = any(map(_GRANTING_LIBRARIES.search, mapped_files(os.getpid())))
+                if not has_granted and system.allow_tracer(keeper["pid"]):
+                    self.recorder.events.write("tracer", keeper=keeper["pid"])
 
-    def write_last_samples(self) -> None:
-        """Writes what the watchdog still held. It must have been stopped."""
-        if self._pauses is not None:
-            self._pauses.close()
+    def count_last_allocations(self) -> None:
         if self.recorder.allocations is not None:
             self.recorder.allocations.count(is_final=True)
 
@@ -104,17 +100,13 @@ class Attachment:
             outbox.wait_for_flush(self.recorder.host, MAX_UPLOAD_WAIT_SECONDS)
             self.check_health()
 
-    def stop_watchdog(self) -> None:
-        if self.watchdog is not None:
-            self.watchdog.stop()
-
     def close_console(self) -> None:
         if self.console is not None:
             self.console.close()
 
     def close(self, status: str) -> None:
         self.close_console()
-        self.write_last_samples()
+        self.count_last_allocations()
         self.recorder.close()
         self.recorder.events.write("finished", status=status)
         if self.monitor is not None:
@@ -125,8 +117,12 @@ class Attachment:
         for source in list(self.recorder.sources):
             source.abandon()
 
-    def is_first_to_warn(self) -> bool:
-        """Claims the run's one warning, since a fault of the store meets all of its processes."""
+    def warn_for_the_run(self, message: str) -> None:
+        """Gives the run's one warning, since a fault of the store meets all of its processes."""
+        if self._is_first_to_warn():
+            warn_once("recorder", message)
+
+    def _is_first_to_warn(self) -> bool:
         try:
             (self.recorder.run / layout.WARNED_FILE).touch(exist_ok=False)
         except FileExistsError:

@@ -1,126 +1,182 @@
-"""Routes stdout and stderr through a relay process, which outlives a crash and records its end."""
+"""Has stdout and stderr recorded by relay processes, which outlive a crash and record its end."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import select
+import stat
 import sys
-import threading
-from typing import NamedTuple
+import time
+from collections.abc import Iterator
 
 from stepscope import settings, windows
+from stepscope.descriptors import OwnDescriptor
 from stepscope.errors import warn_once
+from stepscope.monitor import output_files, terminal
 from stepscope.monitor.sidecar import Sidecar
+from stepscope.probes.process import membership, stand_ins
 from stepscope.store.layout import Host
 
-# How long closing waits for the last output to be passed on.
-MAX_DRAIN_SECONDS = 0.3
+# How long closing waits for the last output to be passed on. A child may keep a channel open.
+MAX_DRAIN_SECONDS = 1.0
+
+# What passes output on if the relay keeps dying.
+_COPY = """
+import os, sys
+source, destination = map(int, sys.argv[1:])
+if os.name == "nt":
+    import msvcrt
+    source, destination = (msvcrt.open_osfhandle(end, os.O_BINARY) for end in (source, destination))
+with open(destination, "wb") as output:
+    while data := os.read(source, 65536):
+        output.write(data)
+        output.flush()
+"""
 
 
-class _Channel(NamedTuple):
-    name: str
-    targets: tuple[int, ...]  # the descriptors that it stands in for
-    read_end: int
-    write_end: int
-    destination: int
+class _Channel:
+    """One place that output goes to, with its relay.
+
+    The program writes into a file itself, so that it meets the file's own errors. Anything else
+    gets a stand-in, of which only the relay holds the read end, so that writes fail once it ends.
+    """
+
+    def __init__(self, host: Host, name: str, targets: tuple[int, ...], share: float) -> None:
+        self.targets = targets
+        file = output_files.open_to_follow(targets[0])
+        self.has_stand_in = file is None
+        is_terminal = os.isatty(targets[0]) and sys.platform != "win32"
+        read_end, write_end = terminal.open_stand_in(targets[0]) if is_terminal else os.pipe()
+        # Beside a file, the pipe only tells the relay by its end that the program is done.
+        self.write_end = OwnDescriptor(write_end)
+        self.destination = OwnDescriptor(os.dup(targets[0]))
+        modes = terminal.modes_of(read_end) if is_terminal else []
+        arguments = [name, *map(str, (share, os.getpid(), *modes))]
+        ends = [read_end, self.destination.number] if file is None else [file, read_end]
+        try:
+            last_resort = _COPY if self.has_stand_in else None
+            self.relay = Sidecar("stepscope.monitor.relay", host, arguments, ends, {}, last_resort)
+        finally:
+            os.close(read_end)
+            if file is not None:
+                os.close(file)
+
+    def redirect(self) -> None:
+        for target in self.targets if self.has_stand_in else ():
+            os.dup2(self.write_end.number, target)
+
+    def close(self) -> None:
+        """Gives the output back, unless the program has sent it elsewhere or closed ours."""
+        for target in self.targets:
+            if self.write_end.is_open_at(target) and self.destination.is_ours:
+                os.dup2(self.destination.number, target)
+        self.write_end.close()
+        self.destination.close()
 
 
 class ConsoleCapture:
-    """Starts the relay, which shows and records all that is written to `write_ends`."""
+    """Starts the relays, which record all that is written to a stand-in or to a file."""
 
     def __init__(self, host: Host) -> None:
         # One channel where both go to one place, so that their lines keep their order.
-        # Windows gives pipes and consoles no identity.
-        has_identity = os.fstat(1).st_ino or (os.isatty(1) and os.isatty(2))
-        is_one = has_identity and os.path.sameopenfile(1, 2)
-        groups = {"both": (1, 2)} if is_one else {"stdout": (1,), "stderr": (2,)}
+        groups: dict[str, tuple[int, ...]] = {"stdout": (1,), "stderr": (2,)}
+        if _go_to_one_place():
+            groups = {"both": (1, 2)}
+        groups = {name: targets for name, targets in groups.items() if _takes_output(targets[0])}
         self._channels = [
-            _Channel(name, targets, *_open_channel(targets[0]), os.dup(targets[0]))
-            for name, targets in groups.items()
+            _Channel(host, name, targets, 1 / len(groups)) for name, targets in groups.items()
         ]
         self._is_redirected = False
-        self._copiers: list[threading.Thread] = []
-        self._relay = Sidecar(
-            "stepscope.monitor.relay",
-            [str(host.folder), *(channel.name for channel in self._channels)],
-            [end for channel in self._channels for end in (channel.read_end, channel.destination)],
-        )
 
     @classmethod
     def of_this_process(cls, host: Host) -> ConsoleCapture | None:
         """Captures this process's own output. Returns None if `stepscope run` does so already."""
         if os.environ.get(settings.LAUNCHER_PID):
             return None
-        capture = cls(host)
         _flush()
-        for target, write_end in capture.write_ends.items():
-            os.dup2(write_end, target)
+        capture = cls(host)
+        for channel in capture._channels:
+            channel.redirect()
         capture._is_redirected = True
+        membership.export(settings.STAND_INS, capture.describe_stand_ins())
         windows.reopen_standard_streams()
-        flush_each_line()
+        prepare_streams()
         return capture
 
-    @property
-    def write_ends(self) -> dict[int, int]:
-        """The descriptors to put in place of 1 and 2."""
-        return {
-            target: channel.write_end for channel in self._channels for target in channel.targets
+    @contextlib.contextmanager
+    def stand_ins(self) -> Iterator[dict[int, int]]:
+        """Gives the descriptors to put in place of a child's 1 and 2, for those that need one."""
+        # Copies, since `posix_spawn` refuses numbers beyond the limit.
+        copies = {
+            target: os.dup(channel.write_end.number)
+            for channel in self._channels
+            if channel.has_stand_in
+            for target in channel.targets
         }
+        try:
+            yield copies
+        finally:
+            for copy in copies.values():
+                os.close(copy)
 
-    def keep_flowing(self) -> None:
-        """Passes output on from here if the relay was killed: writers would block for ever."""
-        if not self._copiers and self._channels and self._relay.has_ended():
-            for channel in self._channels:
-                ends = os.dup(channel.read_end), os.dup(channel.destination)
-                self._copiers.append(threading.Thread(target=_copy_output, args=ends, daemon=True))
-                self._copiers[-1].start()
-            warn_once("recorder", "The console relay has ended: output is shown but not recorded.")
+    def describe_stand_ins(self) -> str:
+        channels = (channel for channel in self._channels if channel.has_stand_in)
+        return stand_ins.describe(
+            (channel.write_end.number, channel.destination.number) for channel in channels
+        )
+
+    def warn_of_problems(self) -> None:
+        if any(channel.relay.is_lost() for channel in self._channels):
+            warn_once("relay", "The console relay has ended, so output is no longer recorded.")
 
     def close(self) -> None:
-        self.keep_flowing()
+        self.warn_of_problems()
         _flush()
         channels, self._channels = self._channels, []
         for channel in channels:
-            if self._is_redirected:
-                for target in channel.targets:
-                    os.dup2(channel.destination, target)
-            for descriptor in (channel.write_end, channel.read_end, channel.destination):
-                os.close(descriptor)
+            channel.close()
         if self._is_redirected and channels:
             windows.reopen_standard_streams()
-        self._relay.wait(MAX_DRAIN_SECONDS)
-        for thread in self._copiers:
-            thread.join(MAX_DRAIN_SECONDS)
+        deadline = time.monotonic() + MAX_DRAIN_SECONDS
+        for channel in channels:
+            channel.relay.wait(deadline - time.monotonic())
 
 
-def flush_each_line() -> None:
+def prepare_streams() -> None:
     """Makes stdout line-buffered: text in Python's buffer has no time, and is lost in a crash."""
-    with contextlib.suppress(Exception):
-        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    stand_ins.install()
+    if _takes_output(1):
+        with contextlib.suppress(Exception):
+            sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
 
 
-def _open_channel(target: int) -> tuple[int, int]:
-    """Opens a pipe, or a pty in place of a terminal, so that colours and progress bars stay on."""
-    if not (os.isatty(target) and hasattr(os, "openpty")):
-        return os.pipe()
-    import termios
-
-    from stepscope.monitor.relay import copy_window_size
-
-    read_end, write_end = os.openpty()
-    attributes = termios.tcgetattr(write_end)
-    attributes[1] &= ~termios.OPOST  # The real terminal translates line ends.
-    termios.tcsetattr(write_end, termios.TCSANOW, attributes)
-    copy_window_size(target, read_end)
-    return read_end, write_end
+def _go_to_one_place() -> bool:
+    try:
+        # Windows gives pipes and consoles no identity.
+        has_identity = os.fstat(1).st_ino or (os.isatty(1) and os.isatty(2))
+        return bool(has_identity) and os.path.sameopenfile(1, 2)
+    except OSError:
+        return False
 
 
-def _copy_output(source: int, destination: int) -> None:
-    with contextlib.suppress(OSError), open(destination, "wb") as output:
-        while data := os.read(source, 1 << 16):
-            output.write(data)
-            output.flush()
-    os.close(source)
+def _takes_output(descriptor: int) -> bool:
+    """Whether a write can succeed. If not, the program must meet the error itself."""
+    try:
+        status = os.fstat(descriptor)
+    except OSError:
+        return False
+    if sys.platform == "win32":
+        return True
+    import fcntl
+
+    if fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
+        return False
+    if stat.S_ISCHR(status.st_mode):
+        return os.isatty(descriptor) or status.st_rdev == os.stat(os.devnull).st_rdev
+    poller = select.poll()
+    poller.register(descriptor, 0)  # Only errors are reported, such as a pipe with no reader.
+    return not poller.poll(0)
 
 
 def _flush() -> None:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from stepscope import settings
+from stepscope.descriptors import OwnDescriptor
 from stepscope.errors import IsolatedEnvError, describe
 from stepscope.probes.process import tasks
 from stepscope.probes.process.recorder import Recorder
@@ -35,7 +36,7 @@ _WORKER_LOOPS = {
 }
 
 _recorder: Recorder | None = None
-_files: list[int] = []
+_files: list[OwnDescriptor] = []
 _signals: list[int] = []
 _enable_faulthandler = faulthandler.enable
 # Where the program itself has asked for dumps to go, as a file or a descriptor.
@@ -53,12 +54,24 @@ def attach(recorder: Recorder) -> None:
     elif _programs_dump_file is None:
         _programs_dump_file = 2  # Nothing tells which file it was given, and this is the usual one.
     _redirect_dumps(recorder)
+    _register_signals(recorder)
+    _install_hooks()
+
+
+def renew_closed_files() -> None:
+    """Gives the fault handler new files if the program has closed ours, as a daemon does."""
+    if _recorder is not None and not all(file.is_ours for file in _files):
+        recorder = _recorder
+        detach()
+        attach(recorder)
+
+
+def _register_signals(recorder: Recorder) -> None:
     if hasattr(faulthandler, "register"):
         # Only this thread: reading one that is running can itself crash the process.
         _register(signal.SIGTERM, recorder.folder / layout.SIGTERM_FILE, False, chain=True)
-        if STACK_SIGNAL and settings.flag(settings.STALL_SIGNAL, default=True):
+        if STACK_SIGNAL and settings.flag(settings.STALL_SIGNAL):
             _register(STACK_SIGNAL, recorder.folder / layout.STACK_FILE, True, chain=False)
-    _install_hooks()
 
 
 def detach() -> None:
@@ -82,7 +95,7 @@ def detach() -> None:
             faulthandler.unregister(number)
             signal.signal(number, users_handler)
     while _files:
-        os.close(_files.pop())
+        _files.pop().close()
 
 
 def status_after(error: BaseException | None) -> str:
@@ -127,7 +140,7 @@ def _redirect_dumps(recorder: Recorder) -> None:
         _enable_faulthandler(_open(path), all_threads=True)
     elif sys.platform != "win32":
         read_end, write_end = os.pipe()
-        _files.append(write_end)
+        _files.append(OwnDescriptor(write_end))
         # In the background, it is no child of the program, and it ends when the pipe does.
         script = 'exec 3<&0; trap "" TERM; tee -a "$0" <&3 2>/dev/null &'
         with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
@@ -139,7 +152,7 @@ def _redirect_dumps(recorder: Recorder) -> None:
                 start_new_session=True,
                 check=True,
             )
-            _enable_faulthandler(write_end, all_threads=True)
+            _enable_faulthandler(_files[-1].number, all_threads=True)
         os.close(read_end)
 
 
@@ -158,8 +171,8 @@ def _sharing_dumps(enable: Callable[..., None]) -> Any:
 
 
 def _open(path: Path) -> int:
-    _files.append(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666))
-    return _files[-1]
+    _files.append(OwnDescriptor(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)))
+    return _files[-1].number
 
 
 def _register(number: int, path: Path, all_threads: bool, chain: bool) -> None:

@@ -41,12 +41,17 @@ MIN_MEMORY_JUMP_BYTES = 4_000_000
 # A name with a counter in it would otherwise make the recorder a leak.
 MAX_NAMES = 10_000
 MAX_EARLY_NAMES = 500
+# How often the process looks whether the run, the monitor and its own descriptors are still there.
+UPKEEP_INTERVAL_NS = 1_000_000_000
 
 
 class Recorder:
     """Writes the events, phases, metrics, memory samples and garbage collections of a process."""
 
-    def __init__(self, run: Path, host: Host, role: str) -> None:
+    def __init__(
+        self, run: Path, host: Host, role: str, upkeep: Callable[[], None] = lambda: None
+    ) -> None:
+        """`upkeep` is called about once a second, from a call of the program's. It never raises."""
         self.run = run
         self.host = host
         self.role = role
@@ -65,7 +70,7 @@ class Recorder:
         )
         self.sources: weakref.WeakSet[Any] = weakref.WeakSet()
         self.has_recorded_calls = False
-        self.at_next_reset: Callable[[], object] | None = None
+        self._upkeep, self._next_upkeep = upkeep, 0
         self.next_memory_sample = self._last_reset = self._rss = 0
         self._lock = threading.RLock()
         self._signals = SegmentWriter(self.folder, "signals")
@@ -104,17 +109,11 @@ class Recorder:
             self._env_files |= new
             self.events.write("env_files", files=sorted(new))
 
-    def progress(self, since: int) -> tuple[int, set[int], bool]:
-        """Returns a number that changes with each call or, with no env, with each signal.
-
-        With it come the threads that step envs, and whether a call from before `since` goes on.
-        """
-        sources = [one for one in list(self.sources) if one.is_open]
-        if not sources:
-            return self._signals.offset, set(), False
-        has_old_call = any(0 < one.call_start < since for one in sources)
-        threads = {one.thread for one in sources}
-        return sum(one.calls.offset for one in sources), threads, has_old_call
+    def keep_up(self, at: int) -> None:
+        """Does the periodic work if it is due. The recorder has no thread to do it."""
+        if at >= self._next_upkeep:
+            self._next_upkeep = at + UPKEEP_INTERVAL_NS
+            self._upkeep()
 
     def trace_memory(self) -> None:
         from stepscope.probes.process.allocations import AllocationTracer
@@ -196,9 +195,7 @@ class Recorder:
     def sample_own_memory(self, at: int) -> None:
         if not self._rss:
             library_loads.start(self.events)
-        if self.at_next_reset is not None:
-            callback, self.at_next_reset = self.at_next_reset, None
-            callback()
+        self.keep_up(at)
         rss, unknown = self._read_own_memory(), math.nan
         has_jumped, self._rss = abs(rss - self._rss) > MIN_MEMORY_JUMP_BYTES, rss
         self.next_memory_sample = at if has_jumped else at + OWN_MEMORY_INTERVAL_NS

@@ -14,15 +14,12 @@ from pathlib import Path
 
 from stepscope import settings, system
 from stepscope.errors import describe, forget_warnings, warn_once
-from stepscope.monitor.alerts.launch import FROM_START, start_follower, urls_in_environment
+from stepscope.monitor.alerts.launch import FROM_START, urls_in_environment
 from stepscope.probes.process import crashes, membership, trials
 from stepscope.probes.process.attachment import Attachment
 from stepscope.probes.process.recorder import LEADER, Recorder
 from stepscope.remote import locations
 from stepscope.store.layout import Json, PathLike
-
-# There the warning about forking with threads comes after the hooks, so ours must return later.
-_COUNTS_THREADS_AFTER_FORK = sys.version_info >= (3, 13)
 
 _current: Attachment | None = None
 _lock = threading.RLock()
@@ -40,10 +37,8 @@ def active_recorder() -> Recorder | None:
     attachment = _current
     if attachment is None or _has_failed:
         return None
-    if attachment.needs_watchdog:
-        with _lock, suppress_errors():
-            attachment.start_watchdog()
-    return attachment.recorder
+    attachment.recorder.keep_up(system.now())
+    return None if _has_failed else attachment.recorder
 
 
 def ensure_run() -> None:
@@ -82,12 +77,11 @@ def start(
                 membership.find_or_create_run(name, store, config, is_explicit=True)
             )
             attachment.is_explicit = True
-            attachment.start_watchdog()
             attachment.describe_run(name, config)
             if pids or stall_seconds:
                 attachment.recorder.events.write("options", pids=pids, stall=stall_seconds)
             urls = [url for url in notify if url not in urls_in_environment()]
-            start_follower(attachment.recorder.host, urls, FROM_START)
+            attachment.followers.start(urls, FROM_START)
             if trace_memory:
                 membership.export(settings.TRACE_MEMORY, "1")
                 attachment.recorder.trace_memory()
@@ -125,7 +119,6 @@ def finish(error: BaseException | None = None, leaves: bool = False) -> None:
         _current, _has_finished = None, True
         membership.stop_exporting()
         crashes.detach()
-        attachment.stop_watchdog()
         with suppress_errors():
             attachment.close(status)
 
@@ -143,7 +136,7 @@ def enter_trial(store: PathLike | None = None) -> bool:
         earlier = locations.store_of(_current.recorder.run) if _current else None
         finish(leaves=True)
         run = trials.run_of(trainable, store or earlier)
-        _attach(membership.Membership(run, is_leader=True, is_own=True)).start_watchdog()
+        _attach(membership.Membership(run, is_leader=True, is_own=True))
         trials.follow(trainable.__class__, _TRIAL_LISTENER)
     return True
 
@@ -179,7 +172,6 @@ def join(invitation: Json | None, label: str) -> None:
         if _current is not None and _current.recorder.run.name != Path(invitation["run"]).name:
             finish(leaves=True)
         attachment = _current or _attach(membership.accept(invitation))
-        attachment.start_watchdog()
         attachment.recorder.events.write("label", text=label)
 
 
@@ -197,10 +189,11 @@ def disable(error: BaseException, parent: Attachment | None = None) -> None:
         if isinstance(error, OSError)
         else "This is a fault in stepscope; please report it."
     )
-    attachment = attachment or parent
-    if attachment is None or attachment.is_first_to_warn():
-        message = f"Recording has stopped, training goes on ({describe(error)}). {remedy}"
+    message = f"Recording has stopped, training goes on ({describe(error)}). {remedy}"
+    if (attachment := attachment or parent) is None:
         warn_once("recorder", message)
+    else:
+        attachment.warn_for_the_run(message)
 
 
 @contextlib.contextmanager
@@ -243,12 +236,11 @@ def _at_exit() -> None:
     gc.callbacks.remove(_on_collection)
     attachment = _current
     if attachment is not None:
-        attachment.stop_watchdog()
         with suppress_errors():
             attachment.check_health()
             if not _has_failed:
                 attachment.recorder.flush_phase_sums()
-                attachment.write_last_samples()
+                attachment.count_last_allocations()
             attachment.recorder.events.write("exiting", code=crashes.requested_exit_code())
         attachment.close_console()
         with suppress_errors():
@@ -258,21 +250,10 @@ def _at_exit() -> None:
 def _before_fork() -> None:
     global _fork_start
     _fork_start = system.now()
-    # Python warns about forking with threads, so ours stops for the moment.
-    if _current is not None:
-        _current.stop_watchdog()
 
 
 def _after_fork() -> None:
-    if _current is not None:
-        with suppress_errors():
-            if _current.watchdog is not None and _COUNTS_THREADS_AFTER_FORK:
-                _current.needs_watchdog = True
-                _current.recorder.at_next_reset = active_recorder
-            elif _current.watchdog is not None:
-                _current.watchdog.start()
-            if not _has_failed:
-                _current.recorder.events.write("fork", at=_fork_start, end=system.now())
+    _with_recorder(lambda recorder: recorder.events.write("fork", _fork_start, end=system.now()))
 
 
 def _in_forked_child() -> None:

@@ -62,10 +62,11 @@ def is_pool(module: str) -> bool:
 
 
 def _task_frame() -> FrameType | None:
-    if not any(module in sys.modules for module in _CALLERS):
+    # Only the main thread runs tasks, and to read its frames from another can crash Python.
+    is_main = threading.current_thread() is threading.main_thread()
+    if not (is_main and any(module in sys.modules for module in _CALLERS)):
         return None
-    main = threading.main_thread().ident or 0
-    frame = sys._getframe(1) if threading.get_ident() == main else sys._current_frames().get(main)
+    frame: FrameType | None = sys._getframe(1)
     while frame is not None and (caller := frame.f_back) is not None:
         module = caller.f_globals.get("__name__", "")
         if caller.f_code.co_name in _CALLERS.get(module, ()):

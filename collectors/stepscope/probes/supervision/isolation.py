@@ -28,7 +28,7 @@ from typing import Any
 
 import psutil
 
-from stepscope import system, windows
+from stepscope import settings, system, windows
 from stepscope.errors import IsolatedEnvError, UsageError, describe
 from stepscope.monitor.samplers.stacks import read_stack
 from stepscope.monitor.sidecar import python_command
@@ -156,7 +156,9 @@ class _Child:
             command = python_command(
                 __name__, [str(handle), str(os.getpid())], with_own_folders=True
             )
-            command, environment = windows.direct_command(command, {**os.environ, _FAMILY: family})
+            # It is signalled for its stack only when it is about to be killed.
+            variables = {**os.environ, _FAMILY: family, settings.STALL_SIGNAL: "1"}
+            command, environment = windows.direct_command(command, variables)
             self._process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, env=environment, **options
             )
@@ -193,7 +195,7 @@ class _Child:
             if self._process.poll() is not None:  # Its own children may hold the pipe open.
                 raise EOFError
             if seconds is not None and time.monotonic() - began > seconds:
-                stack, _ = read_stack(self._process.pid, self.folder, is_stopped=False)
+                stack, _ = read_stack(self._process.pid, self.folder)
                 raise EnvLost(Fault("timeout", f"{name}() took more than {seconds:g} s", 1, stack))
 
     def _death(self, name: str) -> Fault:

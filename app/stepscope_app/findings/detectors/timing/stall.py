@@ -8,6 +8,7 @@ from typing import Any
 
 from stepscope import words
 from stepscope.runinfo.stack_text import innermost_frame
+from stepscope.runinfo.unchecked import HOW_TO_ALLOW_STACKS
 from stepscope_app.data.digests import timing
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common import code, failures, locate, phrases
@@ -27,7 +28,10 @@ SAMPLED_ADVICE = "Zoom in on it in the dashboard, and the Profile tab shows its 
 INTERVAL_ADVICE = (
     "The file does not say what it waited for. `stepscope run` takes the stack of a stall."
 )
-UNREAD_ADVICE = "No stack could be read. With py-spy installed, the monitor reads it from outside."
+UNREAD_ADVICE = (
+    "No stack could be read. That takes py-spy, and its right to read the process."
+    f" {HOW_TO_ALLOW_STACKS}"
+)
 _IN_A_DEBUGGER = re.compile(r'[/\\](bdb|pdb|pydevd\w*)\.py[":]')
 _RUNS_A_CELL = re.compile(r"\brun_code\b|File \"<(stdin|console|python-input)")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from stepscope.monitor.relay import plain_text
+from stepscope.monitor.console_lines import plain_text
 from stepscope.store.console import MAX_LINE_CHARS
 from stepscope_app.importing.common.source import Source
 

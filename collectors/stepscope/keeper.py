@@ -1,0 +1,42 @@
+"""The parent of a side process, which starts it again when it dies.
+
+It holds the side process's descriptors meanwhile, so that a program's output only waits. It is run
+by its path with a bare Python, and imports nothing of stepscope.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import subprocess
+import time
+from typing import Any
+
+JOB_VARIABLE = "_STEPSCOPE_JOB"
+RESTARTED_VARIABLE = "_STEPSCOPE_RESTARTED"
+# A process that dies this often within this time will not work next time either.
+MAX_DEATHS = 5
+DEATHS_SECONDS = 60.0
+
+
+def keep(job: dict[str, Any]) -> None:
+    """Runs the job's `command` until it exits with 0. Its `marker` file holds the pid till then."""
+    deaths: list[float] = []
+    while len(deaths) < MAX_DEATHS:
+        process = subprocess.Popen(job["command"], close_fds=False)
+        with contextlib.suppress(OSError), open(job["marker"], "w") as marker:
+            marker.write(str(process.pid))
+        if process.wait() == 0:
+            with contextlib.suppress(OSError):
+                os.unlink(job["marker"])
+            return
+        os.environ[RESTARTED_VARIABLE] = "1"
+        at = time.monotonic()
+        deaths = [death for death in (*deaths, at) if at - death < DEATHS_SECONDS]
+    if job["last_resort"]:
+        subprocess.call(job["last_resort"], close_fds=False)
+
+
+if __name__ == "__main__":
+    keep(json.loads(os.environ.pop(JOB_VARIABLE)))
