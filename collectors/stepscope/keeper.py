@@ -10,9 +10,11 @@ import contextlib
 import json
 import os
 import subprocess
+import sys
 import time
 from typing import Any
 
+# The job is not in the command line, so that `pkill -f` of a side process spares its keeper.
 JOB_VARIABLE = "_STEPSCOPE_JOB"
 RESTARTED_VARIABLE = "_STEPSCOPE_RESTARTED"
 # A process that dies this often within this time will not work next time either.
@@ -20,16 +22,16 @@ MAX_DEATHS = 5
 DEATHS_SECONDS = 60.0
 
 
-def keep(job: dict[str, Any]) -> None:
-    """Runs the job's `command` until it exits with 0. Its `marker` file holds the pid till then."""
+def keep(job: dict[str, Any], marker: str) -> None:
+    """Runs the job's `command` until it exits with 0. The marker file holds its pid till then."""
     deaths: list[float] = []
     while len(deaths) < MAX_DEATHS:
         process = subprocess.Popen(job["command"], close_fds=False)
-        with contextlib.suppress(OSError), open(job["marker"], "w") as marker:
-            marker.write(str(process.pid))
+        with contextlib.suppress(OSError), open(marker, "w") as file:
+            file.write(str(process.pid))
         if process.wait() == 0:
             with contextlib.suppress(OSError):
-                os.unlink(job["marker"])
+                os.unlink(marker)
             return
         os.environ[RESTARTED_VARIABLE] = "1"
         at = time.monotonic()
@@ -39,4 +41,4 @@ def keep(job: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
-    keep(json.loads(os.environ.pop(JOB_VARIABLE)))
+    keep(json.loads(os.environ.pop(JOB_VARIABLE)), sys.argv[1])

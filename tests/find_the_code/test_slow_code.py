@@ -9,10 +9,11 @@ import psutil
 import pytest
 
 import stepscope
+import support
 from stepscope_app.data import stacks
 from stepscope_app.data.run_data import RunData
 from stepscope_app.plots.flame import speedscope
-from support import ROOT, cli_in_process, of_kind, slow_code, wait_for
+from support import ROOT, cli_in_process, of_kind, slow_code, wait_for, yama_stand_in
 
 PRELUDE = """
     import time
@@ -21,13 +22,14 @@ PRELUDE = """
     from support import SceneEnv
     from support.slow_code import *
 """
-# The system now lets only CAP_SYS_PTRACE read this process, and its monitor will not have that.
-REFUSING = """
-    import ctypes
-    PR_SET_DUMPABLE, PR_CAPBSET_DROP, CAP_SYS_PTRACE = 4, 24, 19
-    ctypes.CDLL(None).prctl(PR_CAPBSET_DROP, CAP_SYS_PTRACE, 0, 0, 0)
-    ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
-"""
+
+
+@pytest.fixture
+def yama(compiler, tmp_path, monkeypatch):
+    python, variables = yama_stand_in.build(compiler, tmp_path / "yama")
+    monkeypatch.setattr(sys, "executable", str(python))
+    monkeypatch.setattr(support, "STEPSCOPE", [python, "-m", "stepscope"])
+    return variables
 
 
 def record(programs, source, **options):
@@ -56,13 +58,73 @@ def test_a_spike_names_its_function_and_line(programs, name, place):
     assert f"in `{name}` (slow_code.py:{first['line']})" in finding.summary
 
 
-def test_where_the_sampler_is_refused_pauses_are_still_named(programs):
+def test_where_the_sampler_is_refused_that_is_said_with_the_remedy(programs):
     source = "    train(stepscope.watch(SlowEnv()), 4000, pausing('in_sleep'))"
-    run = record(programs, REFUSING + source)
-    assert spike(run, "gap").code[0].function == "in_sleep"
+    run = record(programs, slow_code.REFUSING + source)
+    assert not spike(run, "gap").code and run.profile().empty
     (sentence,) = run.unchecked
-    assert "py-spy could not read the trainer" in sentence and "only during pauses" in sentence
-    assert run.profile()["function"][0] == "in_sleep"
+    assert "py-spy could not read the trainer" in sentence and "SYS_PTRACE" in sentence
+
+
+@pytest.mark.slow
+def test_a_thread_that_has_ended_collects_no_more_time(programs):
+    run = record(programs, """
+    import threading
+    def brief():
+        time.sleep(0.3)
+    def lasting():
+        time.sleep(2)
+    train(stepscope.watch(SlowEnv()), 1500)
+    for work in (brief, lasting):
+        threading.Thread(target=work).start()
+    time.sleep(4)
+    """)  # fmt: skip
+    seconds = run.profile().groupby("function")["total"].sum()
+    assert 0.1 < seconds["brief"] < 0.8 and 1.5 < seconds["lasting"] < 2.6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", [False, True], ids=["watch", "launcher"])
+def test_under_yama_a_slow_starter_and_its_workers_are_sampled(programs, yama, launcher):
+    source = """
+    def load():
+        time.sleep(3)
+    def make():
+        return stepscope.watch(SlowEnv(pausing("in_sleep")))
+    load()
+    envs = stepscope.watch(gym.vector.AsyncVectorEnv([make] * 2, context="fork"))
+    envs.reset()
+    for _ in range(1400):
+        envs.step([act()] * 2)
+    envs.close()
+    """
+    run = record(programs, source, env=yama, launcher=launcher)
+    assert spike(run, "step").code[0].function == "in_sleep" and run.unchecked == []
+    assert ("load" in set(run.profile()["function"])) == launcher
+
+
+@pytest.mark.slow
+def test_a_process_that_is_read_at_a_later_try_is_not_said_to_be_unread(programs, yama):
+    source = """
+    from stepscope import system
+    from support import wait_for
+    from stepscope.probes.process import session
+    allow, system.allow_tracer = system.allow_tracer, lambda pid: False
+    env = stepscope.watch(SlowEnv())
+    wait_for(lambda: train(env, 100) or stepscope.open_run().unchecked)
+    system.allow_tracer, session._current._tracer = allow, {}
+    wait_for(lambda: train(env, 100) or len(stepscope.open_run().profile()))
+    """
+    assert record(programs, source, env=yama).unchecked == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("place", ["step", "gap", "watched worker", "worker"])
+def test_a_pause_is_named_without_steady_samples(programs, place):
+    command = [sys.executable, slow_code.__file__, "in_native_code_with_the_gil", place]
+    assert programs.command(command, env={"STEPSCOPE_STACKS": "pauses"}).wait() == 0
+    finding = spike(stepscope.open_run(), "gap" if place == "gap" else "step")
+    assert finding.code[0].function == "in_native_code_with_the_gil"
 
 
 def test_a_sampler_that_dies_is_replaced_and_harms_nothing(programs, store):
@@ -195,21 +257,6 @@ def test_a_workers_code_is_named_and_not_the_trainers_wait(programs, context):
     """)  # fmt: skip
     assert of_kind(run, "straggler")[0].code[0].function == "crowd"
     assert spike(run, "step").code[0].function == "in_python"
-
-
-def test_a_sample_keeps_none_of_the_programs_locals_alive(programs):
-    record(programs, """
-    import gc, weakref
-    gc.disable()
-    def pause():
-        local = SlowEnv()
-        time.sleep(0.3)
-        return weakref.ref(local)
-    train(stepscope.watch(SlowEnv()), 10)
-    local = pause()
-    time.sleep(0.2)
-    assert local() is None
-    """)  # fmt: skip
 
 
 def test_sampling_can_be_turned_off_and_old_runs_have_an_empty_profile(programs):

@@ -6,6 +6,7 @@ import textwrap
 import psutil
 
 import stepscope
+from stepscope import keeper, system
 from support import wait_for
 
 PRELUDE = """
@@ -57,16 +58,22 @@ def program(source):
 
 
 def side_processes(store):
-    """Returns the monitors and relays that work on this store, by the name of their module.
-
-    The `parent()` of each is its keeper.
-    """
+    """Returns the side processes that work on this store by their module, and keepers by path."""
     found = {}
     for process in psutil.process_iter(["cmdline"]):
         words = process.info["cmdline"] or []
         if any(word.startswith(f"{store}{os.sep}") for word in words):
-            found.update((word, process) for word in words if word.startswith("stepscope.monitor."))
+            names = [word for word in words if word.startswith("stepscope.monitor.")]
+            found.update(dict.fromkeys(names or {keeper.__file__} & set(words), process))
     return found
+
+
+def kill_for_good(side_process):
+    """Kills a side process and its keeper, which would start it again."""
+    processes = side_process.parent(), side_process
+    for process in processes:
+        process.kill()
+    wait_for(lambda: not any(system.process_birth(process.pid) for process in processes))
 
 
 def ended_run(store):

@@ -64,6 +64,7 @@ def kill_once(seed: int, folder: Path) -> Counter:
                 _wait_for(lambda: _sealed_files(store, partial=True))
             time.sleep(chance.uniform(0, 0.004 if mode == "sealing" else MAX_DELAY_SECONDS))
             if mode != "program":
+                monitor.parent().send_signal(signal.SIGKILL)  # Its keeper would start another.
                 monitor.send_signal(signal.SIGKILL)
         finally:
             program.kill()

@@ -1,6 +1,7 @@
 """A program with a slow function of known kind, place and share. Tests and benchmarks run it."""
 
 import ctypes
+import functools
 import sys
 import time
 
@@ -105,8 +106,27 @@ def pieces(seconds):
     return {piece.__name__: own / sum(spent.values()) for piece, own in spent.items()}
 
 
+def train_workers(pause, steps, are_watched, count=16):
+    """Steps a vector env, in one of whose workers the pauses happen."""
+
+    def make(index):
+        env = SlowEnv(pause if index == count // 2 else None)
+        return stepscope.watch(env) if are_watched else env
+
+    stepscope.start()
+    makers = [functools.partial(make, index) for index in range(count)]
+    envs = stepscope.watch(gym.vector.AsyncVectorEnv(makers, context="fork"))
+    envs.reset()
+    for _ in range(steps):
+        envs.step([act()] * count)
+    envs.close()
+
+
 if __name__ == "__main__":
     name, place = sys.argv[1:]
     pause, steps = pausing(name), PAUSE_STEPS[-1] + 100
-    env = stepscope.watch(SlowEnv(pause if place == "step" else None))
-    train(env, steps, pause if place == "gap" else None)
+    if place.endswith("worker"):
+        train_workers(pause, steps, are_watched=place == "watched worker")
+    else:
+        env = stepscope.watch(SlowEnv(pause if place == "step" else None))
+        train(env, steps, pause if place == "gap" else None)

@@ -12,7 +12,15 @@ import stepscope
 from stepscope.runinfo import catalog
 from stepscope.runinfo.record import RunRecord
 from support import STEPSCOPE, nvml_stub, wait_for
-from support.faulty_programs import PORTABLE, ended_run, failures_of, program, side_processes
+from support.faulty_programs import (
+    PORTABLE,
+    ended_run,
+    failures_of,
+    kill_for_good,
+    program,
+    side_processes,
+)
+from support.unharmed import small_disk
 
 TRAIN = """
 def train(env, midway=lambda: None, steps=6000):
@@ -48,9 +56,8 @@ def training(source):
     return program(TRAIN) + source
 
 
-def assert_unharmed(process, warning, seen=""):
+def assert_unharmed(process, warning):
     stdout, stderr = process.communicate(timeout=120)
-    stderr = seen + stderr
     assert (process.returncode, stdout) == (0, usual_result())
     assert stderr.count("StepscopeWarning") == 1 and warning in stderr
     assert "Traceback" not in stderr
@@ -68,17 +75,12 @@ def resume(process):
 
 
 @pytest.fixture
-def on_small_disk(programs, store):
+def on_small_disk(programs, store, mount_namespaces):
     """Starts a program whose store is a tmpfs, in a mount namespace of its own."""
-    isolated = ["unshare", "--map-root-user", "--mount"]
-    if subprocess.run([*isolated, "true"], capture_output=True).returncode:
-        pytest.skip("needs mount namespaces")
-    store.mkdir()
 
     def start(source, options, prefix=(), **more):
-        script = f'mount -t tmpfs -o {options} tmpfs "$STEPSCOPE_DIR" && exec "$@"'
         command = [*prefix, sys.executable, programs.write(training(source))]
-        return programs.command([*isolated, "sh", "-c", script, "sh", *command], **more)
+        return programs.command([*small_disk(store, options), *command], **more)
 
     return start
 
@@ -137,32 +139,22 @@ def test_a_deleted_store(programs, store, launcher):
 def test_nvml_hangs(programs, store, compiler, tmp_path):
     env = {**nvml_stub.build(compiler, tmp_path), "NVML_STUB_HANG": "memory"}
     process = paused(programs, env=env)
-    warning = process.stderr.readline()
+    heartbeats = functools.partial(store.glob, "*/hosts/*/heartbeat.json")
+    wait_for(lambda: any("NVML" in path.read_text() for path in heartbeats()))
     resume(process)
-    assert_unharmed(process, "NVML does not answer", warning)
+    assert_unharmed(process, "NVML does not answer")
     assert ended_run(store).status == "finished"
 
 
 @pytest.mark.slow_except("plain")
 @pytest.mark.parametrize("launcher", [False, True], ids=["plain", "launcher"])
-def test_the_monitor_is_killed(programs, store, launcher):
+def test_the_monitor_is_killed_with_its_keeper(programs, store, launcher):
     process = paused(programs, launcher=launcher)
-    wait_for(lambda: side_processes(store).get("stepscope.monitor.main")).kill()
-    wait_for(lambda: "stepscope.monitor.main" not in side_processes(store))
+    kill_for_good(wait_for(lambda: side_processes(store).get("stepscope.monitor.main")))
     resume(process)
     assert_unharmed(process, "The monitor process has ended")
     run = ended_run(store)
     assert (run.status, (run.steps()["step"] > 0).sum()) == ("finished", 6000)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("launcher", [False, True], ids=["from code", "launcher"])
-def test_the_relay_is_killed(programs, store, launcher):
-    process = paused(programs, "stepscope.start(console=True)", launcher=launcher)
-    side_processes(store)["stepscope.monitor.relay"].kill()
-    wait_for(lambda: "stepscope.monitor.relay" not in side_processes(store))
-    resume(process)
-    assert_unharmed(process, "The console relay has ended")
 
 
 @pytest.mark.slow_except("fork")

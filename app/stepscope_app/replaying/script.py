@@ -98,6 +98,12 @@ def script_of(data: RunData, stream: Stream, episode: pd.Series, tries_unfinishe
         raise UnavailableError(
             "its steps were thinned to keep to the run's cap. Record with a higher one"
         )
+    given_up = (event for event in data.record.events("no_room") if event["data"] == "actions")
+    if any(event["time"] < end and event["host"] == stream.process.host for event in given_up):
+        raise UnavailableError(
+            "its actions were given up to leave the disk's last space to the program. Record with"
+            " more free space"
+        )
     reach = _FIRST_REACH_EPISODES
     while True:
         lead = own.tail(reach)

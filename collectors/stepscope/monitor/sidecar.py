@@ -56,14 +56,14 @@ class Sidecar:
         bare_python = [sys.executable, "-I", "-S"]
         job = {
             "command": python_command(module, [str(host.folder), *arguments, "--", *numbers]),
-            "marker": str(self._marker),
             "last_resort": last_resort and [*bare_python, "-c", last_resort, *numbers],
         }
         environment = {**os.environ, **_ONE_THREAD, **(variables or {}), settings.DISABLE: "1"}
         environment[keeper.JOB_VARIABLE] = json.dumps(job)
         with open(folder / LOG_FILE, "ab") as log:
             start = windows.start_detached if sys.platform == "win32" else _start_detached
-            self.pid = start([*bare_python, keeper.__file__], handles, environment, log.fileno())
+            command = [*bare_python, keeper.__file__, str(self._marker)]
+            self.pid = start(command, handles, environment, log.fileno())
         for copy in copies:
             copy.close()
         self.birth = system.process_birth(self.pid)

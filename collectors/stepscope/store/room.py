@@ -78,8 +78,8 @@ class _Room:
             events.write("no_room", data=data.name, free=free)
         if self._warn is not None:
             self._warn(
-                f"The store's disk has only {words.size(free)} free, which is left to the program."
-                " As it fills, stepscope stops recording actions, then kept frames, then steps."
+                f"No space left for the whole recording: the disk's last {words.size(free)} are the"
+                " program's. As it fills, stepscope gives up actions, then kept frames, then steps."
                 " Free some space, as with `stepscope rm`, or set STEPSCOPE_DIR to another disk."
             )
 

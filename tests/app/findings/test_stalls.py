@@ -68,7 +68,7 @@ play(watched(in_native_code), 3)
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "only",
-    [{"STEPSCOPE_STACKS": "pauses"}, {"STEPSCOPE_STALL_SIGNAL": "0"}],
+    [{"STEPSCOPE_STACKS": "off", "STEPSCOPE_STALL_SIGNAL": "1"}, {}],
     ids=["signal", "py-spy"],
 )
 def test_the_stack_is_read_while_native_code_holds_the_gil(programs, only):
@@ -77,8 +77,8 @@ def test_the_stack_is_read_while_native_code_holds_the_gil(programs, only):
 
 
 @pytest.mark.slow
-def test_the_signal_for_the_stack_can_be_turned_off(programs):
-    neither = {"STEPSCOPE_STALL_SIGNAL": "0", "STEPSCOPE_STACKS": "pauses"}
+def test_the_signal_for_the_stack_is_sent_only_if_asked_for(programs):
+    neither = {"STEPSCOPE_STACKS": "off"}
     finding = live_stall(programs.start(program(SOON + HOLDS_THE_GIL), env=neither))
     assert finding.evidence["stack"] is None and "No stack" in finding.advice
 

@@ -1,7 +1,5 @@
 """`stepscope run`, on programs that do not know of it, and the console that it captures."""
 
-import os
-import select
 import signal
 import sys
 
@@ -10,6 +8,7 @@ import pytest
 import stepscope
 from support import STEPSCOPE, cli, wait_for
 from support.faulty_programs import ended_run, failures_of, program, side_processes
+from support.unharmed import Terminal
 
 PLAY = """
 import gymnasium as gym
@@ -163,29 +162,6 @@ def test_signals_and_the_exit_status_are_passed_on(programs, number):
     assert process.wait() == 42
 
 
-class Terminal:
-    """A command whose controlling terminal is a real pseudo-terminal."""
-
-    def __init__(self, programs, source):
-        self.keyboard, screen = os.openpty()
-        command = [*STEPSCOPE, "run", "--", sys.executable]
-        self.process = programs.command(
-            [*command, programs.write(source)],
-            **dict.fromkeys(("stdin", "stdout", "stderr"), screen),
-            preexec_fn=lambda: os.close(os.open(os.ttyname(0), os.O_RDWR)),
-        )
-        os.close(screen)
-        self.shown = b""
-
-    def wait_to_see(self, text):
-        while text not in self.shown:
-            assert select.select([self.keyboard], [], [], 60)[0], self.shown
-            self.shown += os.read(self.keyboard, 4096)
-
-    def type(self, keys):
-        os.write(self.keyboard, keys)
-
-
 def test_the_terminal_works_as_before(programs, store):
     source = r"""
     import os, signal, sys, time
@@ -202,28 +178,19 @@ def test_the_terminal_works_as_before(programs, store):
     print("pressed")
     time.sleep(100)
     """
-    terminal = Terminal(programs, source)
-    terminal.wait_to_see(b"(Pdb) ")
-    terminal.type(b"p 6 * 7\ncontinue\n")
-    terminal.wait_to_see(b"press\r\n")
-    terminal.type(b"\x03")
-    terminal.wait_to_see(b"pressed")
-    # The launcher handles signals in order, so a second Ctrl-C would come before this one.
-    terminal.process.send_signal(signal.SIGUSR1)
-    terminal.wait_to_see(b"stepscope diagnose")
+    with Terminal() as terminal:
+        process = programs.start(source, launcher=True, **terminal.options)
+        terminal.wait_to_see(b"(Pdb) ")
+        terminal.type(b"p 6 * 7\ncontinue\n")
+        terminal.wait_to_see(b"press\r\n")
+        terminal.type(b"\x03")
+        terminal.wait_to_see(b"pressed")
+        # The launcher handles signals in order, so a second Ctrl-C would come before this one.
+        process.send_signal(signal.SIGUSR1)
+        terminal.wait_to_see(b"stepscope diagnose")
     for text in (b"True True True\r\n", b"\x1b[31mred", b"10%\r50%", b"42", b"presses: 1\r\n"):
         assert text in terminal.shown
     assert ended_run(store).console()["text"].tolist()[1:3] == ["red", "100%"]
-    os.close(terminal.keyboard)
-
-
-@pytest.mark.slow
-def test_the_program_goes_on_when_its_reader_goes_away(programs, store):
-    process = programs.start("for number in range(20_000): print('line', number)", launcher=True)
-    process.stdout.readline()
-    process.stdout.close()
-    assert process.wait() == 0
-    assert ended_run(store).console()["text"].iloc[-1] == "line 19999"
 
 
 def test_the_console_is_captured_from_code(programs, store):

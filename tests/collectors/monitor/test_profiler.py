@@ -6,14 +6,12 @@ from stepscope.store.stacks import MAIN_THREAD, thread_number
 STARTED = ("Thread._bootstrap", "/usr/lib/python3.11/threading.py", 1)
 SCRIPT = ("<module>", "/home/train.py", 1)
 USERS = ("load", "/home/train.py", 9)
-WATCHDOG = (STARTED, ("_poll", "/site-packages/stepscope/probes/process/watchdog.py", 5))
 
 
 def test_a_torn_sample_makes_no_other_thread_the_main_one():
     trace = {
         1: [(0, (USERS,)), (200, ())],  # started by native code
         2: [(0, (SCRIPT,)), (100, ())],
-        3: [(0, WATCHDOG), (50, (USERS,)), (51, WATCHDOG), (100, ())],
         4: [(0, (STARTED, USERS)), (50, (USERS,)), (51, (STARTED, USERS)), (100, ())],
         5: [(0, (STARTED,)), (100, ())],
     }

@@ -19,6 +19,7 @@ from support.faulty_programs import (
     PORTABLE,
     ended_run,
     failures_of,
+    kill_for_good,
     only_failure,
     program,
     side_processes,
@@ -92,8 +93,7 @@ def test_ends_are_told_without_the_linux_paths(programs, store, fault, status):
 def test_a_death_that_nobody_saw_is_unknown(programs, store):
     process = programs.start(program("env = watched(hang); wait_for_monitor(); play(env, 3)"))
     process.stdout.readline()
-    side_processes(store)["stepscope.monitor.main"].kill()
-    wait_for(lambda: not side_processes(store))
+    kill_for_good(side_processes(store)["stepscope.monitor.main"])
     process.kill()
     process.wait()
     run = ended_run(store)
@@ -147,7 +147,7 @@ def test_a_kill_while_the_kernels_counter_rises_is_probably_for_memory(programs,
         '''
         def start_monitor(host):
             subprocess.Popen([sys.executable, "-c", MONITOR, host.folder, str(os.getpid())])
-        attachment.start_monitor = start_monitor
+        attachment.MonitorHandle = start_monitor
         env = watched(hang)
         wait_for_monitor()
         play(env, 1)

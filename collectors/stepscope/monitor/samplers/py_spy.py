@@ -13,9 +13,10 @@ import shutil
 import signal
 import subprocess
 import sys
+import traceback
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -29,6 +30,7 @@ Trace = dict[int, list[tuple[int, tuple[Call, ...]]]]
 # From py-spy's start to the zero of its times.
 STARTUP_NS = 2_000_000
 MAX_DUMP_SECONDS = 3.0
+DUMP_TRIES = 2
 # The root that `--threads` puts under each stack. It has the system's number from Python 3.11 on.
 _THREAD_ROOT = re.compile(r"thread \((?:(\d+)|0x\w+)\)")
 # The process is not paused, so a read may catch other bytes than a function's name.
@@ -45,29 +47,46 @@ def find_py_spy() -> str | None:
 
 
 def dump_text(pid: int) -> str:
-    """Returns the stacks of all threads as py-spy prints them, or "" if it cannot."""
-    # What comes before the threads is the command line, which may hold secrets.
-    _, heading, threads = _dump(pid).decode(errors="replace").partition("\nThread")
-    return heading.lstrip() + threads
+    """Returns the stacks of all threads, the main one first, or "" if py-spy cannot read them."""
+    return "\n".join(map(_format_thread, _dump(pid)))
 
 
-def dump_calls(pid: int, thread: int) -> list[Call]:
-    """Returns one thread's calls, outermost first, or [] if py-spy cannot read them."""
-    with contextlib.suppress(ValueError, LookupError, TypeError):
-        threads = json.loads(_dump(pid, "--json"))
-        # Python lists its threads from the newest to the main one.
-        found = [own for own in threads if thread_number(own["thread_id"]) == thread]
-        frames = (threads if thread == MAIN_THREAD else found)[-1]["frames"]
-        return [_call(frame["name"], frame["filename"], frame["line"]) for frame in frames[::-1]]
+def dump_calls(pid: int, number: int) -> list[Call]:
+    """Returns the calls of the thread with this number in the rows, or []."""
+    threads = _dump(pid)
+    wanted = [thread for thread in threads if thread_number(thread.ident) == number]
+    return next((thread.calls for thread in (threads if number == MAIN_THREAD else wanted)), [])
+
+
+class _Thread(NamedTuple):
+    ident: int
+    name: str
+    calls: list[Call]  # outermost first
+
+
+def _dump(pid: int) -> list[_Thread]:
+    """Returns the threads from the oldest on. A read of a running process may fail once."""
+    program = find_py_spy()
+    options = ["dump", "--json", "--nonblocking", "--full-filenames", f"--pid={pid}"]
+    for _ in range(DUMP_TRIES if program else 0):
+        with contextlib.suppress(OSError, subprocess.SubprocessError, ValueError, LookupError):
+            done = subprocess.run(
+                [str(program), *options], capture_output=True, timeout=MAX_DUMP_SECONDS
+            )
+            return [_read_thread(thread) for thread in reversed(json.loads(done.stdout))]
     return []
 
 
-def _dump(pid: int, *options: str) -> bytes:
-    if program := find_py_spy():
-        command = [program, "dump", "--nonblocking", "--full-filenames", f"--pid={pid}", *options]
-        with contextlib.suppress(OSError, subprocess.SubprocessError):
-            return subprocess.run(command, capture_output=True, timeout=MAX_DUMP_SECONDS).stdout
-    return b""
+def _read_thread(thread: Any) -> _Thread:
+    calls = [_call(frame["name"], frame["filename"], frame["line"]) for frame in thread["frames"]]
+    name = thread["thread_name"] or thread["os_thread_id"] or thread["thread_id"]
+    return _Thread(thread["thread_id"], str(name), calls[::-1])
+
+
+def _format_thread(thread: _Thread) -> str:
+    frames = [(file, line, name.rpartition(".")[2], None) for name, file, line in thread.calls]
+    lines = traceback.StackSummary.from_list(frames).format()
+    return f"Thread {thread.name} (most recent call last):\n" + "".join(lines)
 
 
 class _ThreadEnds:

@@ -33,7 +33,8 @@ _CHOICES = {
 _PATTERNS = ("pattern", "within", "detail_pattern")
 _FIELDS: dict[str, type] = {
     **dict.fromkeys((*_PATTERNS, *_CHOICES, "cause", "advice", "source", "detail"), str),
-    **dict.fromkeys(("is_echo", "is_fatal", "is_vague", "needs_failure", "names_openmp"), bool),
+    **dict.fromkeys(("is_echo", "is_fatal", "is_vague", "needs_failure"), bool),
+    **dict.fromkeys(("names_openmp", "names_store"), bool),
 }
 _HANDLING = "During handling of the above exception"
 # Lines before an exception's own that `within` is tried on: about three frames.
@@ -60,6 +61,7 @@ class KnownError:
     detail_pattern: re.Pattern[str] | None = None
     detail: str = ""
     names_openmp: bool = False
+    names_store: bool = False
 
     @property
     def evidence(self) -> dict[str, str]:

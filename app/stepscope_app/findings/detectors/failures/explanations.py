@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import itertools
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from stepscope import words
 from stepscope.runinfo.failures import Failure, has_lost_a_connection
 from stepscope.runinfo.processes import End, exception_line
+from stepscope.store import layout, room
 from stepscope_app.data.run_data import RunData, cached_until_refresh
 from stepscope_app.findings.common import failures
 from stepscope_app.findings.common.kind import Kind
@@ -61,7 +64,7 @@ def finding(
     entry, opening = group.entry, ""
     lead = "Its last words were" if group.failures[0].end.kind == "crash" else "The log says"
     says = f'{lead} "{shorten(group.text)}".' if group.is_printed else ""
-    cause = entry.describe(group.text) if entry else ""
+    cause = describe_cause(data, entry, group.text) if entry else ""
     if entry and entry.ends_as and group.is_printed and data.record.imported:
         opening, cause = cause, ""  # A log does not tell which process the scheduler hit.
     if entry:
@@ -71,6 +74,21 @@ def finding(
     details = " ".join(filter(None, [details, says, cause]))
     advice = (entry and entry.advice) or advice
     return failures.finding(data, kind, group.failures, details, advice, opening, **evidence)
+
+
+def describe_cause(data: RunData, entry: KnownError, text: str) -> str:
+    """Returns the catalogue's cause and, for a full disk, stepscope's own part in it."""
+    cause, run = entry.describe(text), data.record.path
+    if not entry.names_store or data.record.imported:
+        return cause
+    own = words.size(layout.total_bytes(run))
+    if not any(host.is_this_machine for host in data.record.hosts.values()):
+        return f"{cause} This run's recording takes {own}."
+    disk, stored = shutil.disk_usage(run), room.store_bytes(run.parent)
+    return (
+        f"{cause} The store takes {words.size(stored)} of its disk's {words.size(disk.total)}, of"
+        f" which {words.size(disk.free)} are free now. This run's part is {own}."
+    )
 
 
 def shorten(text: str) -> str:

@@ -143,7 +143,7 @@ def _finding(
         place = f", {phrases.when(data, occurrences[0])}" if occurrences[0].get("stream") else ""
         when = f"{words.duration(age)} into the run{place}"
         before = _preceding(data, first["time"], limits)
-    cause = entry.describe(last_words or first["text"]) if entry else ""
+    cause = explanations.describe_cause(data, entry, last_words or first["text"]) if entry else ""
     summary = [
         cause if last_words else "",  # The first sentence is the run's verdict.
         f'"{quote}" appears {times} {when}.',
