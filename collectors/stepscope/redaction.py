@@ -1,61 +1,79 @@
-"""Takes passwords and tokens out of commands and configs before they are stored."""
+"""Hides keys, tokens and passwords, before a text is stored and again when it is read."""
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, overload
 
-HIDDEN = "<hidden>"
-_SECRET_NAME = re.compile(
-    r"(password|passwd|secret|token|(api|access|secret|wandb)[-_]?key)$", re.I
-)
-_URL_PASSWORD = re.compile(r"(://[^/:@\s]+:)[^/@\s]+@")
+from stepscope.secret_rules import HIDDEN, Span, assignments, known_values, names, shapes
+from stepscope.secret_rules.names import Secrecy
+from stepscope.secret_rules.private_keys import KEY_LABEL, PrivateKeyFilter
+
+__all__ = [
+    "HIDDEN",
+    "LineFilter",
+    "keep_secret",
+    "plain_config",
+    "without_addresses",
+    "without_secrets",
+]
+
+# Hiding one secret can show where another begins. A pass that finds none is the last.
+MAX_PASSES = 4
+# Characters. Short texts repeat, as the keys of many runs' configs do.
+MAX_CACHED_CHARS = 100
+# A config's containers below this depth are stored as text.
+MAX_CONFIG_DEPTH = 8
+# Characters of an object that a config stores as text.
+MAX_OBJECT_CHARS = 500
+# Numbers. A larger array in a config is stored as text.
+MAX_ARRAY_SIZE = 100
+# No data of ours is nested deeper, and a damaged file must not exhaust the stack.
+MAX_DEPTH = 50
+
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+(?=>)")
-_MAX_CONFIG_DEPTH = 8
-# The URL of a messaging service is its password. It has a scheme of its own, or is a web hook.
-_PLAIN_SCHEMES = (
-    "https?|wss?|s?ftp|file|s3a?|gc?s|az|abfss?|hdfs|hf|memory|nfs|tcp|udp|unix|ipc|grpc|ray|env|git"
-    "|ssh|sqlite|postgres(?:ql)?|mysql|redis|mongodb"
-)
-_REST_OF_URL = r"""[^\s"'\\<>]+"""
-_SERVICE_URL = re.compile(
-    rf"(?:\b|(?<=\\[nt]))((?!(?:{_PLAIN_SCHEMES})://)(?<![+.-])(?<!\\)[a-z][a-z0-9]{{1,20}}://"
-    rf"""|https://(?=[^\s"']{{0,80}}?hook)){_REST_OF_URL}"""
-)
-_secrets: set[str] = set()
+_NAME = re.compile(r"[\w.+-]+")
+
+
+@overload
+def without_secrets(value: str) -> str: ...
+@overload
+def without_secrets(value: list[str]) -> list[str]: ...
+@overload
+def without_secrets(value: object) -> Any: ...
+def without_secrets(value: object) -> Any:
+    """Returns a text, a command's words or JSON data, with `HIDDEN` in place of each secret.
+
+    A text keeps its number of lines, and a second call changes nothing. Cut a text only afterwards,
+    since half a secret may not be known for one.
+    """
+    if isinstance(value, str):
+        return _hide_in_text(value, known_values.current())
+    if isinstance(value, (dict, list, tuple)):
+        return _hide_in_data(value, known_values.current(), 0)
+    return value
+
+
+class LineFilter:
+    """`without_secrets` for a text that comes a line at a time, where a key may span lines."""
+
+    def __init__(self) -> None:
+        self._private_keys = PrivateKeyFilter()
+
+    def hide(self, lines: str) -> str:
+        return without_secrets(self._private_keys.hide(lines))
 
 
 def keep_secret(urls: Iterable[str]) -> None:
     """Has these URLs hidden from now on, whatever they look like."""
-    _secrets.update(url for url in urls if "://" in url)
+    known_values.add(url for url in urls if "://" in url)
 
 
-def without_service_urls(text: str) -> str:
-    for secret in _secrets:
-        text = text.replace(secret, HIDDEN)
-    return _SERVICE_URL.sub(rf"\1{HIDDEN}", text) if "://" in text else text
-
-
-def _without_urls_secrets(text: str) -> str:
-    return _URL_PASSWORD.sub(rf"\1{HIDDEN}@", without_service_urls(text))
-
-
-def without_secrets(command: Sequence[str]) -> list[str]:
-    """Returns the command with the values of secret options and URL passwords hidden."""
-    cleaned = []
-    hide_next = False
-    for word in command:
-        name, equals, _ = word.partition("=")
-        is_secret = bool(_SECRET_NAME.search(name))
-        if hide_next:
-            cleaned.append(HIDDEN)
-        elif is_secret and equals:
-            cleaned.append(f"{name}={HIDDEN}")
-        else:
-            cleaned.append(_without_urls_secrets(word))
-        hide_next = is_secret and not equals and word.startswith("-")
-    return cleaned
+def plain_config(value: object) -> Any:
+    """Returns a dict, dataclass or argparse namespace as JSON data, with its secrets hidden."""
+    return without_secrets(_as_json(value, 0))
 
 
 def without_addresses(plain: Any) -> Any:
@@ -67,31 +85,98 @@ def without_addresses(plain: Any) -> Any:
     return _ADDRESS.sub("", plain) if isinstance(plain, str) else plain
 
 
-def plain_config(value: object, depth: int = 0) -> Any:
-    """Returns a dict, dataclass or argparse namespace as JSON data, with its secrets hidden."""
+def _hide_in_text(text: str, known: frozenset[str], passes: int = MAX_PASSES) -> str:
+    hidden = PrivateKeyFilter().hide(text) if KEY_LABEL in text else text
+    # This is the one letter that is longer in lower case.
+    lowered = hidden.replace("\u0130", "I").lower()
+    spans = assignments.find(hidden, lowered) + shapes.find(hidden, lowered)
+    for value in known:
+        if value in hidden:
+            spans += (match.span() for match in re.finditer(re.escape(value), hidden))
+    if spans:
+        hidden = _hide_spans(hidden, spans)
+    return hidden if hidden == text or passes == 1 else _hide_in_text(hidden, known, passes - 1)
+
+
+_hide_in_short_text = functools.lru_cache(maxsize=4096)(_hide_in_text)
+
+
+def _hide_spans(text: str, spans: list[Span]) -> str:
+    pieces: list[str] = []
+    position = 0
+    for start, end in sorted(spans):
+        if start < end:
+            if start > position or not pieces:
+                pieces += text[position:start], HIDDEN
+            position = max(position, end)
+    return "".join(pieces) + text[position:]
+
+
+def _hide_in_data(value: Any, known: frozenset[str], depth: int, name: str = "") -> Any:
+    """Hides the secrets in JSON data. `name` is the key or the option that it is the value of."""
     if isinstance(value, str):
-        return _without_urls_secrets(value)
-    if value is None or isinstance(value, (bool, int)):
+        if name and names.is_secret(name, value, is_setting=True):
+            return HIDDEN
+        hide = _hide_in_short_text if len(value) <= MAX_CACHED_CHARS else _hide_in_text
+        return hide(value, known)
+    if not isinstance(value, (dict, list, tuple)):
+        # A key may also be a path, as in the counts of open files, where /etc/passwd has a number.
+        is_password = names.secrecy_of(name) is Secrecy.PASSWORD and _NAME.fullmatch(name)
+        return HIDDEN if is_password and type(value) is int else value
+    if depth > MAX_DEPTH:
+        return HIDDEN
+    if isinstance(value, dict):
+        # All that is in `secrets` is one, whatever its own name is.
+        holds_secrets = name.lower() == "secrets"
+        return {
+            _hide_in_data(key, known, depth): _hide_in_data(
+                item, known, depth + 1, name if holds_secrets else str(key)
+            )
+            for key, item in value.items()
+        }
+    if names.secrecy_of(name) in (Secrecy.SECRET, Secrecy.PASSWORD) or name.lower() == "auth":
+        return [_hide_in_data(item, known, depth + 1, name) for item in value]
+    return [_hide_in_word(value, index, known, depth + 1) for index in range(len(value))]
+
+
+def _hide_in_word(words: Sequence[Any], index: int, known: frozenset[str], depth: int) -> Any:
+    """Hides an item of a list, which may be a command, or a pair of a name and its value."""
+    word, previous = words[index], words[index - 1] if index else None
+    previous = previous if isinstance(previous, str) and _NAME.fullmatch(previous) else ""
+    if not isinstance(word, str):
+        return _hide_in_data(word, known, depth, previous if len(words) == 2 else "")
+    if previous.startswith("-") and not word.startswith("--"):
+        is_login = previous in ("-u", "--user") and str(words[0]).endswith("curl") and ":" in word
+        if is_login or names.is_secret(previous, word, is_setting=True):
+            return HIDDEN
+    elif len(words) == 2 and names.is_secret(previous, word, is_setting=False):
+        return HIDDEN
+    if previous in ("login", "--relogin") and names.looks_random(word):
+        return HIDDEN
+    name, equals, value = word.partition("=")
+    if equals and _NAME.fullmatch(name) and names.is_secret(name, value, is_setting=True):
+        word = f"{name}={HIDDEN}"
+    return _hide_in_data(word, known, depth)
+
+
+def _as_json(value: Any, depth: int) -> Any:
+    if value is None or isinstance(value, (str, bool, int)):
         return value
     if isinstance(value, float):
         return value if value - value == 0 else str(value)
     try:
-        if depth < _MAX_CONFIG_DEPTH:
+        if depth < MAX_CONFIG_DEPTH:
             if hasattr(type(value), "__dataclass_fields__"):
-                value = {name: getattr(value, name) for name in value.__dataclass_fields__}  # type: ignore[attr-defined]
+                value = {name: getattr(value, name) for name in value.__dataclass_fields__}
             elif type(value).__name__.endswith("Namespace"):
                 value = vars(value)
             if isinstance(value, Mapping):
-                return {
-                    str(key): HIDDEN
-                    if isinstance(item, str) and _SECRET_NAME.search(str(key))
-                    else plain_config(item, depth + 1)
-                    for key, item in value.items()
-                }
+                return {str(key): _as_json(item, depth + 1) for key, item in value.items()}
             if isinstance(value, (list, tuple, set, frozenset)):
-                return [plain_config(item, depth + 1) for item in value]
-            if type(value).__module__ == "numpy" and getattr(value, "size", 1e9) <= 100:
-                return plain_config(value.tolist(), depth + 1)  # type: ignore[attr-defined]
-        return plain_config(str(value)[:500])
+                return [_as_json(item, depth + 1) for item in value]
+            is_numpy = type(value).__module__ == "numpy"
+            if is_numpy and getattr(value, "size", MAX_ARRAY_SIZE + 1) <= MAX_ARRAY_SIZE:
+                return _as_json(value.tolist(), depth + 1)
+        return without_secrets(str(value))[:MAX_OBJECT_CHARS]
     except Exception:
         return f"<{type(value).__name__}>"

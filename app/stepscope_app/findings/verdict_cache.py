@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from stepscope import __version__
+from stepscope.redaction import without_secrets
 from stepscope.store import layout
 from stepscope.store.layout import Host, Json
 from stepscope.store.schema import Array
@@ -17,11 +18,14 @@ from stepscope_app.findings import verdict
 from stepscope_app.findings.common.model import Finding, occurrence_table
 
 SPARKLINE_POINTS = 32
+# A verdict of another format is worked out again. One without a format may quote a secret.
+VERDICT_FORMAT = 2
 
 
 def summarize_verdict(data: RunData, findings: list[Finding]) -> Json:
     return {
         "stepscope": __version__,
+        "format": VERDICT_FORMAT,
         "writers": data.record.writer_count,
         "headline": verdict.headline(data, findings),
         "severity": findings[0].severity if findings else None,
@@ -48,8 +52,9 @@ def load_verdict(run: Path) -> Json | None:
         points = known.get("returns")
         is_whole = isinstance(known.get("headline"), str) and isinstance(points, list)
         is_whole = is_whole and all(isinstance(point, float) for point in known["returns"])
-        if known.get("stepscope") == __version__ and is_whole and is_current(known, run):
-            return known
+        is_ours = (known.get("stepscope"), known.get("format")) == (__version__, VERDICT_FORMAT)
+        if is_ours and is_whole and is_current(known, run):
+            return {**known, "headline": without_secrets(known["headline"])}
     return None
 
 

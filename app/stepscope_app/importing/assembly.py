@@ -10,6 +10,7 @@ from pathlib import Path
 
 import stepscope
 from stepscope import words
+from stepscope.redaction import without_secrets
 from stepscope.runinfo.streams import is_evaluation_name
 from stepscope.store import layout, schema
 from stepscope.store.layout import Json
@@ -28,7 +29,7 @@ def assemble(run: Path, name: str, scans: list[Scan]) -> None:
         description = _write(RunWriter(partial), scans)
         manifest = {"format": schema.FORMAT_VERSION, "id": run.name, "created": time.time()}
         manifest |= {"name": name, "stepscope": stepscope.__version__, "imported": description}
-        layout.write_json(partial / layout.MANIFEST_FILE, manifest)
+        layout.write_json(partial / layout.MANIFEST_FILE, without_secrets(manifest))
         if not run.exists():  # Else another import of the same files was quicker.
             partial.rename(run)
     finally:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from xxhash import xxh3_64, xxh3_64_hexdigest
 
 from stepscope.errors import StepscopeError, UsageError
+from stepscope.redaction import without_secrets
 from stepscope.remote import locations
 from stepscope.store import layout
 from stepscope.store.layout import PathLike
@@ -47,7 +48,7 @@ def import_paths(
                 if is_new := not run.exists():
                     _create(run, name, group, report)
                 elif name is not None:
-                    manifest = {**layout.read_manifest(run), "name": name}
+                    manifest = {**layout.read_manifest(run), "name": without_secrets(name)}
                     layout.write_json(run / layout.MANIFEST_FILE, manifest)
                 runs.append((run, is_new))
     except BaseException as error:

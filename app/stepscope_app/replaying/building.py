@@ -7,6 +7,7 @@ import importlib.metadata
 import re
 from typing import Any
 
+from stepscope.redaction import HIDDEN
 from stepscope.store.tape import from_plain
 from stepscope_app.replaying.script import UnavailableError
 
@@ -53,16 +54,24 @@ def build(
         name = str(wrapper["name"])
         is_wanted = name in gymnasium.wrappers.__all__ and not _UNWANTED_WRAPPERS.search(name)
         kind: Any = getattr(gymnasium.wrappers, name) if is_wanted else None
-        if callable(kind) and wrapper["kwargs"] is not None:
+        if callable(kind) and _are_whole(wrapper["kwargs"]):
             env = kind(env, **from_plain(wrapper["kwargs"]))
         else:
             lacking.append(name)
     return env, lacking
 
 
+def _are_whole(kwargs: Any) -> bool:
+    """Whether arguments were stored, and reading has hidden no secret in them."""
+    return kwargs is not None and HIDDEN not in repr(kwargs)
+
+
 def _env_arguments(recipe: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
-    if recipe["kwargs"] is None:
-        raise UnavailableError(f"its env was given arguments that cannot be stored. {PASS_ENV}")
+    if not _are_whole(recipe["kwargs"]):
+        raise UnavailableError(
+            "its env was given arguments that cannot be stored, such as code or a secret."
+            f" {PASS_ENV}"
+        )
     given = from_plain(recipe["kwargs"])
     if given.get("vectorization_mode") == "vector_entry_point":
         raise UnavailableError(

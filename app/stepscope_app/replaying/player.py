@@ -18,6 +18,7 @@ from stepscope.probes.observations.image_layout import ImageLayout
 from stepscope.probes.observations.source import Options, Source
 from stepscope.probes.observations.track import Track
 from stepscope.probes.process.recorder import WORKER, Recorder
+from stepscope.redaction import without_secrets
 from stepscope.rules import MIN_PICTURE_PIXELS
 from stepscope.store import schema
 from stepscope.store.layout import Host
@@ -63,7 +64,7 @@ def main(arguments: list[str]) -> None:
         except UnavailableError as error:
             pickle.dump(Built([], str(error)), results)
         except Exception as error:
-            pickle.dump(Built([], f"building its env raised {describe(error)}"), results)
+            pickle.dump(Built([], f"building its env raised {_error_line(error)}"), results)
         else:
             pickle.dump(Built(lacking), results)
             _Player(env, job, folder).play(results)
@@ -110,7 +111,7 @@ class _Player:
             try:
                 result = self._call(call)
             except Exception as error:
-                result = Result(error=describe(error))
+                result = Result(error=_error_line(error))
             results.write(pickle.dumps(result))
             if result.error:
                 return
@@ -162,3 +163,7 @@ class _Player:
                 return np.array(part)
         renders: Callable[[], Any] = self._env.render
         return np.array(renders()) if self._can_render and not self._has_renders else None
+
+
+def _error_line(error: Exception) -> str:
+    return without_secrets(describe(error))

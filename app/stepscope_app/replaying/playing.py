@@ -16,6 +16,7 @@ from typing import Any
 
 from stepscope import settings, system
 from stepscope.monitor.sidecar import python_command
+from stepscope.redaction import without_secrets
 from stepscope_app.replaying import player
 from stepscope_app.replaying.player import Built, Job, Result
 from stepscope_app.replaying.script import UnavailableError
@@ -82,7 +83,7 @@ def _run(folder: Path, gl_backend: object, limits: tuple[float, float]) -> str:
             child.kill()
             child.wait()
         output.seek(0)
-        last = "".join(output.read().strip().splitlines()[-1:])[:200]
+        last = "".join(without_secrets(output.read()).strip().splitlines()[-1:])[:200]
     cause = system.describe_exit(child.returncode)
     return f"ended the process with {cause}" + (f" ({last})" if last else "")
 

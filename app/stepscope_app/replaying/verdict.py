@@ -157,7 +157,7 @@ class _Replayer:
         if any(call.name == RESET and call.given.is_lost for call in attempt.job.calls):
             yield (
                 f"{where}, and its reset had options that cannot be stored. Give it numbers, text"
-                " and arrays"
+                " and arrays, and no secret"
             )
         again = self._play(attempt.job)
         for (call, one), (_, other) in zip(attempt.pairs, again.pairs, strict=False):

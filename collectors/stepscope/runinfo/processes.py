@@ -6,9 +6,12 @@ import contextlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from stepscope.redaction import without_secrets
 from stepscope.store.events import Event
 from stepscope.store.layout import Host
 
+# Of a crash file or a stack, only the end is read.
+MAX_TEXT_CHARS = 100_000
 # The roles of the processes whose end is the run's end.
 LEADER_ROLES = ("leader", "command")
 STATUS_OF_END = {
@@ -119,8 +122,14 @@ class Process:
         text = ""
         for folder in self.folders:
             with contextlib.suppress(OSError):
-                text += (folder / file_name).read_bytes()[-100_000:].decode(errors="replace")
+                text += _end_of(folder / file_name)
         return text.strip()
+
+
+def _end_of(path: Path) -> str:
+    # More is searched than is kept, so that the cut leaves no half of a secret.
+    text = path.read_bytes()[-2 * MAX_TEXT_CHARS :].decode(errors="replace")
+    return without_secrets(text)[-MAX_TEXT_CHARS:]
 
 
 def exception_line(exception: Event) -> str:

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import json
 import operator
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from stepscope import settings
+from stepscope.redaction import LineFilter
+from stepscope.secret_rules import known_values
 from stepscope.store.events import Event, EventLog, EventTail
-from stepscope.store.layout import CONSOLE_FOLDER, Host, host_folders
+from stepscope.store.layout import CONSOLE_FOLDER, MANIFEST_FILE, Host, host_folders, read_json
 
 DEFAULT_BUDGET_MB = 32
 # Characters. The rest of a line is not kept.
@@ -22,11 +26,17 @@ _STAMP = re.compile(rb'"at":(\d+)')
 
 
 class ConsoleWriter:
-    def __init__(self, host: Host, writer_id: int) -> None:
+    """Stores lines without their secrets. `share` is its part of the console's budget."""
+
+    def __init__(self, host: Host, writer_id: int, share: float = 1.0) -> None:
         self._path = functools.partial(_part_path, host.subfolder(CONSOLE_FOLDER), writer_id)
-        self._part_bytes = settings.budget_bytes(settings.CONSOLE_MB, DEFAULT_BUDGET_MB) // _PARTS
+        budget = settings.budget_bytes(settings.CONSOLE_MB, DEFAULT_BUDGET_MB)
+        self._part_bytes = int(budget * share) // _PARTS
         self._part = -1
         self._room = 0
+        # The lines of one channel may come between those of a key on the other.
+        self._filters: dict[str, LineFilter] = collections.defaultdict(LineFilter)
+        _learn_scripts_dotenv(host)
 
     def write(self, at: int, channel: str, text: str) -> None:
         if self._part_bytes <= 0:
@@ -38,7 +48,16 @@ class ConsoleWriter:
             oldest = self._part - (_PARTS - 1 - _KEPT_FIRST_PARTS)
             if oldest >= _KEPT_FIRST_PARTS:
                 self._path(oldest).unlink(missing_ok=True)
-        self._room -= self._log.write("line", at, channel=channel, text=text)
+        text = self._filters[channel].hide(text)[:MAX_LINE_CHARS]
+        self._room -= self._log.write_line(at, channel, text)
+
+
+def _learn_scripts_dotenv(host: Host) -> None:
+    """Learns the secrets of the `.env` beside the run's script, where python-dotenv looks first."""
+    command = (read_json(host.folder.parent.parent / MANIFEST_FILE) or {}).get("command")
+    words = command if isinstance(command, list) else []
+    if script := next((word for word in map(str, words) if word.endswith(".py")), None):
+        known_values.add_dotenv(os.path.dirname(script))
 
 
 def first_mention(run: Path, text: str) -> float | None:

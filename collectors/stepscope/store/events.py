@@ -1,7 +1,8 @@
-"""Rare events, one JSON object a line."""
+"""Rare events, one JSON object a line. Secrets are hidden both on writing and on reading."""
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 from pathlib import Path
@@ -11,7 +12,7 @@ from xxhash import xxh3_64_intdigest
 
 from stepscope import system
 from stepscope.descriptors import OwnFile
-from stepscope.redaction import without_service_urls
+from stepscope.redaction import LineFilter, without_secrets
 
 EVENTS_FILE = "events.jsonl"
 
@@ -30,10 +31,26 @@ class EventLog:
         self._file = OwnFile.to_append(path)
 
     def write(self, event: str, at: Any = None, **fields: object) -> int:
-        content = {"event": event, "at": system.now() if at is None else at, **fields}
-        line = json.dumps(content, separators=(",", ":"), default=str)
-        line = without_service_urls(line) if "://" in line else line
+        content = {"event": event, "at": system.now() if at is None else at}
+        return self._append(_encode({**content, **_fields_without_secrets(fields)}))
+
+    def write_line(self, at: int, channel: str, text: str) -> int:
+        """Writes a console line, whose secrets the caller has hidden. A run may have millions."""
+        fields = f'"at":{at:d},"channel":{_encode(channel)},"text":{_encode(text)}'
+        return self._append(f'{{"event":"line",{fields}}}')
+
+    def _append(self, line: str) -> int:
         return os.write(self._file.fileno(), line.encode() + b"\n")
+
+
+_encode = json.JSONEncoder(
+    separators=(",", ":"), default=lambda value: without_secrets(str(value))
+).encode
+
+
+def _fields_without_secrets(fields: Event) -> Event:
+    # One by one, since these names are ours: the `key` of an observation is no secret.
+    return {name: without_secrets(value) for name, value in fields.items()}
 
 
 class EventTail:
@@ -44,6 +61,7 @@ class EventTail:
         self.damaged_lines = 0
         self.ends_mid_line = False
         self._position = 0
+        self._console_filter = LineFilter()
 
     @property
     def is_empty(self) -> bool:
@@ -64,7 +82,20 @@ class EventTail:
         self.ends_mid_line = bool(rest)
         parsed = [_parse(line) for line in complete.split(b"\n") if line]
         self.damaged_lines += parsed.count(None)
-        return [event for event in parsed if event is not None]
+        events = [event for event in parsed if event is not None]
+        self._hide_console_secrets([event for event in events if event["event"] == "line"])
+        return [
+            event if event["event"] == "line" else _fields_without_secrets(event)
+            for event in events
+        ]
+
+    def _hide_console_secrets(self, lines: list[Event]) -> None:
+        """Searches the lines as one text, which is several times faster than one at a time."""
+        shown = "\n".join([line["text"] for line in lines])
+        if lines and (hidden := self._console_filter.hide(shown)) != shown:
+            texts = iter(hidden.split("\n"))
+            for line in lines:
+                line["text"] = "\n".join(itertools.islice(texts, line["text"].count("\n") + 1))
 
 
 _NUMBER = (int, float)
@@ -127,16 +158,17 @@ _REQUIRED: dict[str, dict[str, Any]] = {
     "frozen": {"end": int},
     "limits": {"cores": _NUMBER},
 }
+_FIELD_TYPES = {event: [("at", int), *fields.items()] for event, fields in _REQUIRED.items()}
 
 
 def _parse(line: bytes) -> Event | None:
     try:
-        event = json.loads(line)
+        event = json.loads(line.decode())
     except (ValueError, RecursionError):
         return None
     if not isinstance(event, dict) or not isinstance(event.get("event"), str):
         return None
-    for field, kind in {"at": int, **_REQUIRED.get(event["event"], {})}.items():
+    for field, kind in _FIELD_TYPES.get(event["event"]) or [("at", int)]:
         value = event.get(field, ...)
         if not isinstance(value, kind) or (isinstance(value, int) and abs(value) >> 64):
             return None

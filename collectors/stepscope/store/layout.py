@@ -16,6 +16,7 @@ from xxhash import xxh32_hexdigest
 
 from stepscope import settings, system
 from stepscope.errors import StepscopeError
+from stepscope.redaction import without_secrets
 from stepscope.store import clocks
 from stepscope.store.mapped import write_atomically
 from stepscope.store.schema import CAPPED_FORMAT_VERSION, FORMAT_VERSION
@@ -102,7 +103,7 @@ def create_folder(file: Path, data: bytes) -> bool:
 
 
 def read_manifest(run: Path) -> Json:
-    """Returns the manifest, with defaults and a `damaged` mark where it cannot be read."""
+    """Returns the manifest without secrets. What cannot be read has a default, and is `damaged`."""
     try:
         manifest = read_json(run / MANIFEST_FILE) or {}
     except OSError as error:
@@ -121,7 +122,11 @@ def read_manifest(run: Path) -> Json:
         value: Any = manifest.get(field)
         if type(value) is not type(default) or (field == "created" and not 0 <= value < 1e10):
             manifest.update({field: default, "damaged": True})
-    return manifest
+    # The id names a folder, and a package such as `google-auth` has a version and no secret.
+    return {
+        field: value if field in ("id", "packages") else without_secrets(value)
+        for field, value in manifest.items()
+    }
 
 
 def describe_cap() -> Json:

@@ -25,22 +25,23 @@ def describe_program(command: Sequence[str] | None = None) -> dict[str, Any]:
     git_commit = _git_commit(sys.argv[:1] if command is None else command)
     if command is None:
         command = getattr(sys, "orig_argv", None) or [sys.executable, *sys.argv]
+    environment = {name: os.environ[name] for name in ALLOWED_VARIABLES if name in os.environ}
     return {
         "command": without_secrets(command),
-        "cwd": os.getcwd(),
+        "cwd": without_secrets(os.getcwd()),
         "host": system.host_name(),
         "user": next(filter(None, map(os.environ.get, ("USER", "USERNAME", "LOGNAME"))), None),
         "python": sys.version.split()[0],
         "platform": sys.platform,
         "git_commit": git_commit,
         "packages": _packages(),
-        "environment": {name: os.environ[name] for name in ALLOWED_VARIABLES if name in os.environ},
+        "environment": without_secrets(environment),
     }
 
 
 def _git_commit(command: Sequence[str]) -> str | None:
     """Returns the commit of the working folder, or else of the command's script."""
-    scripts = [os.path.abspath(one) for one in command if one.endswith(".py")][:1]
+    scripts = [os.path.abspath(word) for word in command if word.endswith(".py")][:1]
     for folder in dict.fromkeys((os.getcwd(), *map(os.path.dirname, scripts))):
         with contextlib.suppress(OSError, subprocess.SubprocessError):
             return subprocess.run(

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 
 from stepscope.monitor.relay import plain_text
+from stepscope.redaction import LineFilter
 from stepscope.store.console import MAX_LINE_CHARS
 from stepscope_app.importing.common.source import Source
 
@@ -18,14 +19,15 @@ _STATUS = re.compile(r"(?![\W\d])(?!.*(?:error|file \"|\d:\d\d:\d\d)).*\d", re.I
 
 
 def shown_lines(source: Source) -> Iterator[tuple[str, bool]]:
-    """Yields each line, with whether it has its line end.
+    """Yields each line without its secrets, with whether it has its line end.
 
     A bare CR is also a line end, so it erases only a state of the same progress display.
     """
     held, is_after_return = "", False
+    secrets = LineFilter()
     has_line_feeds = b"\n" in source.head
     for line in source.lines():
-        end, text = line[-1:], _plain(line)
+        end, text = line[-1:], _plain(line, secrets)
         if not text and has_line_feeds and (end == "\r" or is_after_return):
             is_after_return = end == "\r"
             continue
@@ -40,17 +42,17 @@ def shown_lines(source: Source) -> Iterator[tuple[str, bool]]:
         yield held, True
 
 
-def _plain(line: str) -> str:
+def _plain(line: str, secrets: LineFilter) -> str:
     if "\x1b" in line:
         line = plain_text(line)
     if "\b" in line:
         line = line.rstrip("\b\r\n ").rpartition("\b")[2]
-    line = line[:MAX_LINE_CHARS]
     if not line.isascii():
         line = line.translate(_PASTED_SPACES)
     if "[0m" in line:
         line = _STRAY_COLOUR.sub("", line)
-    return line.rstrip()
+    # Here, since the parsers of failures cut and join lines before they are stored.
+    return secrets.hide(line.rstrip())[:MAX_LINE_CHARS].rstrip()
 
 
 def _is_next_state(state: str, text: str, has_line_feeds: bool) -> bool:
