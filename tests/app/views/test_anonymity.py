@@ -30,6 +30,27 @@ def test_addresses_are_taken_out(text, expected):
     assert scrubbed(text) == expected
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Connecting to gpu03:6379 as someone@example.com", "Connecting to host:6379 as email"),
+        ("lost ray-head:10001, db.corp.example.io:5432.", "lost host:10001, host:5432."),
+        ("--address=rigel:6379 <first.last+rl@lab.example.de>", "--address=host:6379 <email>"),
+        ("could not connect to rigel:443: refused", "could not connect to host:443: refused"),
+    ],
+)
+def test_hosts_with_ports_and_email_addresses_are_taken_out(text, expected):
+    assert scrubbed(text) == expected
+
+
+def test_what_only_looks_like_a_host_or_an_email_address_stays():
+    text = (
+        "file.py:41 module.py:1518 Loss.cu:2500 cuda:0 at 12:30:45 loss:3 step:20000 top10:5000"
+        " global_step:4096 env-steps:8000 Pong-v5:1200 localhost:6006 pass@1.mean frame@2x.png a@b"
+    )
+    assert scrubbed(text) == text
+
+
 def test_what_only_looks_like_an_address_stays():
     text = "std::bad_alloc at 10:00:01.250 in x[1::2], torch 2.1.0, 127.0.0.1, [::1], 12:30:450"
     assert scrubbed(text) == text

@@ -1,4 +1,4 @@
-"""Takes host names, user names, addresses and paths out of text, for a public report."""
+"""Takes hosts, users, IP and e-mail addresses and paths out of text, for a public report."""
 
 from __future__ import annotations
 
@@ -41,6 +41,31 @@ _HOST_MENTIONS = [
     )
 ]
 _USER_AT_HOST = re.compile(rf"(?<![\w.-])([a-z][\w.-]{{0,31}})@{_NAME}(?=[:\s]~|:/|[$#] )", re.I)
+_EMAIL = re.compile(
+    # Not a picture such as `frame@2x.png`, nor a metric such as `pass@1.mean`.
+    r"(?<![\w.+%-])[\w.+%-]{1,64}@(?!\d+x?\.)(?:[\w-]{1,63}\.){1,8}[A-Za-z]{2,24}(?![\w(])"
+)
+# A candidate. Ports below 1024 are taken only if they are well known, since counts look the same.
+_HOST_AND_PORT = re.compile(
+    rf"(?<![\w./\\-])({_NAME}):(?:22|80|443|[1-9]\d{{3}}|[1-6]\d{{4}})(?![\w%]|[.,:]\d)", re.I
+)
+_BEFORE_HOST = re.compile(
+    r"(?:(?:connect|listen|serv|bind|bound|dial|reach)\w*(?: (?:to|on|at|with))?|host|addr(?:ess)?"
+    r"|endpoint|peer|master|head|proxy|redis)[\s:=\"'(]+$|@$",
+    re.IGNORECASE,
+)
+# A machine's name is numbered, as `gpu03` is, or has a hyphen or a domain.
+_MACHINE_NAME = re.compile(r"[a-z][a-z\d]*(?:\d\d|[.-][a-z\d.-]+)|(?:node|gpu|host|server)\d", re.I)
+# What a line number or a count follows: a source file, or the name of a figure.
+_FILE_OR_FIGURE = re.compile(
+    r".*\.(?:py[xiw]?|ipynb|[ch](?:pp|xx|c|h)?|cuh?|rs|go|js|ts|java|lua|sh|so|inl|txt|log|md|ya?ml"
+    r"|jsonl?|toml|xml|csv|cfg|ini)|(?:.*[.-])?(?:v\d+|(?:time)?steps?|episodes?|epochs?|iters?|loss"
+    r"|rewards?|returns?|size|len|length|count|tokens|frames|fps|seed|pid|port|mean|max|min|total"
+    r"|(?:u?int|b?float|fp|bf|top)\d+)",
+    re.IGNORECASE,
+)
+# Characters before a name that may say that it is a host's.
+CUE_CHARS = 30
 _NO_HOSTS = {"localhost", "none", "null", "true", "false", "cpu"}
 
 
@@ -55,8 +80,14 @@ def anonymizer(data: RunData) -> Callable[[str], str]:
     any_name = re.compile(rf"(?<![^\W_])(?:{alternatives})(?![^\W_])", re.IGNORECASE)
     folder = str(data.record.manifest.get("cwd") or "")
 
+    def without_host(match: re.Match[str]) -> str:
+        """Takes out a host that has no number, and leaves the others to `any_name`."""
+        is_unnumbered = _is_host(match) and match[1].lower() not in stand_ins
+        return "host" + match[0][len(match[1]) :] if is_unnumbered else match[0]
+
     def scrub(text: str) -> str:
-        text = _URL_HOST.sub("host", text)
+        text = _EMAIL.sub("email", _URL_HOST.sub("host", text))
+        text = _HOST_AND_PORT.sub(without_host, text)
         text = text.replace(folder, "…") if len(folder) > 1 else text
         text = _PATH.sub("…/", _QUOTED_PATH.sub("…/", _HOME.sub("/home/user", text)))
         text = _IPV6.sub(_without_ipv6, _IPV4.sub("address", text))
@@ -70,6 +101,7 @@ def _all_text(data: RunData) -> str:
     texts = [repr(record.manifest), *(" ".join(process.command) for process in record.processes)]
     texts += [line["text"] for line in record.console()]
     texts += [event["traceback"] for event in record.events("exception")]
+    texts += [event["text"] for event in record.events("mark")]
     return "\n".join(dict.fromkeys(texts))
 
 
@@ -77,9 +109,21 @@ def _hosts(data: RunData, text: str) -> list[str]:
     """Returns the run's own hosts and then those that its text mentions, in lower case."""
     hosts = [host.name for host in data.record.hosts.values() if data.has(Has.RESOURCES)]
     hosts.append(str(data.record.manifest.get("host") or ""))
-    mentioned = (name for pattern in _HOST_MENTIONS for name in pattern.findall(text))
+    mentioned = [name for pattern in _HOST_MENTIONS for name in pattern.findall(text)]
+    # A host that is named like a word, such as `redis`, is taken out only before its port.
+    with_ports = (match[1] for match in _HOST_AND_PORT.finditer(text) if _is_host(match))
+    mentioned += [name for name in with_ports if not name.partition(".")[0].isalpha()]
     hosts += [name for name in mentioned if name.lower() not in _NO_HOSTS]
     return list(dict.fromkeys(host.lower() for host in hosts if host))
+
+
+def _is_host(match: re.Match[str]) -> bool:
+    """Whether the name in `name:number` is a host's, by its form or by the words before it."""
+    name = match[1]
+    if name.lower() in _NO_HOSTS or _FILE_OR_FIGURE.fullmatch(name):
+        return False
+    before = match.string[max(0, match.start() - CUE_CHARS) : match.start()]
+    return bool(_MACHINE_NAME.fullmatch(name) or _BEFORE_HOST.search(before))
 
 
 def _users(data: RunData, text: str) -> set[str]:
