@@ -1,4 +1,4 @@
-"""`stepscope serve`: the dashboard, on this machine only."""
+"""`stepscope serve`: the dashboard, for this user of this machine only."""
 
 from __future__ import annotations
 
