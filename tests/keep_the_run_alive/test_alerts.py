@@ -173,7 +173,7 @@ def test_doctor_sends_a_test(inbox):
     ],
 )
 def test_only_the_urls_of_services_are_hidden(text, expected):
-    assert redaction.without_service_urls(text) == expected
+    assert redaction.without_secrets(text) == expected
 
 
 def test_stop_on_lets_the_program_save_and_has_a_code_of_its_own(programs):

@@ -50,7 +50,7 @@ class _ConsoleSink:
         at = now()
         with self._lock, contextlib.suppress(OSError):
             for line in lines:
-                text = plain_text(line.decode(errors="replace"))[:MAX_LINE_CHARS]
+                text = plain_text(line.decode(errors="replace"))
                 if text and self._writer is not None:
                     self._writer.write(at, channel, text)
 

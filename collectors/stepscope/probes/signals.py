@@ -15,6 +15,7 @@ from stepscope.errors import UsageError, warn_once
 from stepscope.probes.observations.arrays import is_on_device, to_number
 from stepscope.probes.process.recorder import Recorder
 from stepscope.probes.process.session import active_recorder, disable, suppress_errors
+from stepscope.redaction import without_secrets
 from stepscope.system import now
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -167,4 +168,4 @@ def mark(text: str) -> None:
     recorder = active_recorder()
     if recorder is not None:
         with suppress_errors():
-            recorder.events.write("mark", text=str(text)[:MAX_MARK_CHARS])
+            recorder.events.write("mark", text=without_secrets(str(text))[:MAX_MARK_CHARS])

@@ -33,7 +33,7 @@ class Message(NamedTuple):
 
 
 def as_text(text: str) -> str:
-    return _MARKUP.sub("\u200b", words.printable(redaction.without_service_urls(text)))
+    return _MARKUP.sub("\u200b", words.printable(redaction.without_secrets(text)))
 
 
 def service_of(url: str) -> Any:

@@ -168,7 +168,7 @@ class Attachment:
         return whole
 
     def _describe(self, name: str | None, config: object) -> None:
-        given = {"name": name, "config": config}
+        given = {"name": redaction.without_secrets(name), "config": config}
         changes = {field: value for field, value in given.items() if value is not None}
         is_launched_program = settings.LAUNCHER_PID in os.environ and not membership.is_worker()
         if changes and (self.recorder.role == LEADER or is_launched_program):

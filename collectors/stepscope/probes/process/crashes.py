@@ -19,6 +19,7 @@ from stepscope import settings
 from stepscope.errors import IsolatedEnvError, describe
 from stepscope.probes.process import tasks
 from stepscope.probes.process.recorder import Recorder
+from stepscope.redaction import without_secrets
 from stepscope.store import layout
 from stepscope.system import STACK_SIGNAL, now
 
@@ -105,8 +106,8 @@ def record_exception(recorder: Recorder, error: BaseException, where: str, **pla
     recorder.events.write(
         "exception",
         type=kind,
-        message=message[:1000],
-        traceback=text[-MAX_TRACEBACK_CHARS:],
+        message=without_secrets(message)[:1000],
+        traceback=without_secrets(text)[-MAX_TRACEBACK_CHARS:],
         where=where,
         identity=id(error),
         **place,

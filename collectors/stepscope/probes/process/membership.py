@@ -98,7 +98,7 @@ def create_run(store: Path, description: Json) -> Path:
 def describe_run(name: str | None, config: object, command: list[str] | None = None) -> Json:
     """Returns the manifest of a new run."""
     return {
-        "name": name or _program_name(command or sys.argv),
+        "name": redaction.without_secrets(name or _program_name(command or sys.argv)),
         "stepscope": stepscope.__version__,
         "config": redaction.plain_config({} if config is None else config),
         **provenance.describe_program(command),

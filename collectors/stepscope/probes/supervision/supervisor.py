@@ -22,6 +22,7 @@ from stepscope.probes.observations.track import Track
 from stepscope.probes.process import session
 from stepscope.probes.supervision.isolation import EnvLost
 from stepscope.probes.supervision.judge import FROZEN, NON_FINITE, Fault, Judge
+from stepscope.redaction import without_secrets
 from stepscope.store import schema
 from stepscope.system import now
 
@@ -241,4 +242,4 @@ def _fault_of(error: BaseException) -> Fault:
     if isinstance(error, EnvLost):
         return error.fault
     text = str(error) if isinstance(error, IsolatedEnvError) else describe(error)
-    return Fault("exception", f"the env raised {text[:200]}")
+    return Fault("exception", f"the env raised {without_secrets(text)[:200]}")
