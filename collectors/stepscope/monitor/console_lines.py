@@ -36,7 +36,7 @@ class ConsoleLines:
         self._last_output = self._bytes_until_check = 0
         self._writer: ConsoleWriter | None = None
         with contextlib.suppress(OSError):
-            self._writer = ConsoleWriter(host, os.getpid())
+            self._writer = ConsoleWriter(host, os.getpid(), share)
 
     def add(self, data: bytes) -> None:
         """Takes more output, or with b"", the news that none has come."""
@@ -63,7 +63,7 @@ class ConsoleLines:
         at = now()
         with contextlib.suppress(OSError):
             for line in lines:
-                text = plain_text(line.decode(errors="replace"))[:MAX_LINE_CHARS]
+                text = plain_text(line.decode(errors="replace"))
                 if text and self._writer is not None and self._has_room(len(text)):
                     self._writer.write(at, self._channel, text)
 
