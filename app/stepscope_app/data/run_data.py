@@ -18,6 +18,7 @@ import pandas as pd
 from xxhash import xxh3_64_intdigest
 
 from stepscope.remote import mirror
+from stepscope.runinfo.attempts import Attempt
 from stepscope.runinfo.processes import Process
 from stepscope.runinfo.record import RunRecord
 from stepscope.runinfo.streams import Stream
@@ -95,10 +96,10 @@ def _of_streams(rows: Columns, streams: frozenset[int] | None) -> Columns:
 class RunData:
     """One run, read lazily. Threads that share it hold `lock` from `refresh` to the last read."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, attempt: Attempt | None = None) -> None:
         self.lock = threading.RLock()
         mirror.update_run(path)
-        self.record = RunRecord(path)
+        self.record = RunRecord(path, attempt=attempt)
         self.chunks = Chunks(self.record)
         self.memo: dict[object, Any] = {}
         self.version = 0
@@ -270,7 +271,7 @@ class RunData:
         times += [process.end.time or math.inf for process in self.record.processes if process.role]
         times += [line["time"] for line in self.record.console()[-1:]]
         known = [time for time in times if math.isfinite(time)] or [self.record.manifest["created"]]
-        return min(known), max(known)
+        return max(min(known), self.record.attempt.start), min(max(known), self.record.attempt.end)
 
     @cached_until_refresh
     def source_owners(self) -> dict[int, tuple[Host, Process | None]]:
@@ -336,9 +337,9 @@ class RunData:
         return self._by_process(self._with_hosts(self.digest(digests.SAMPLES["resources"])))
 
     def _with_hosts(self, columns: Columns) -> pd.DataFrame:
-        samples = pd.DataFrame(
-            select(columns, np.argsort(columns["time"], kind="stable")), copy=False
-        )
+        order, attempt = np.argsort(columns["time"], kind="stable"), self.record.attempt
+        first, last = np.searchsorted(columns["time"][order], [attempt.start, attempt.end])
+        samples = pd.DataFrame(select(columns, order[first:last]), copy=False)
         hosts = {source: host.name for source, (host, _) in self.source_owners().items()}
         return samples.assign(
             host=samples["source"].astype("category").map(hosts).astype("category")

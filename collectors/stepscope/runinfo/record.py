@@ -8,6 +8,7 @@ from pathlib import Path
 
 from stepscope import system, words
 from stepscope.errors import StepscopeError
+from stepscope.runinfo.attempts import Attempt
 from stepscope.runinfo.ends import decide_end, run_status
 from stepscope.runinfo.hosts import Alignment, Hosts
 from stepscope.runinfo.imported import Imported
@@ -34,6 +35,8 @@ RELAY_DELAY_SECONDS = 0.25
 # How far back from the last line the start of a fault handler's dump is searched for.
 _MAX_DUMP_LINES = 500
 _STREAM_EVENTS = ("source", "source_closed", "covered", "task")
+# A monitor that serves several attempts describes its machine only once.
+_MACHINE_EVENTS = ("gpu", "limits")
 
 
 class _WriterFolder:
@@ -45,10 +48,17 @@ class _WriterFolder:
 
 
 class RunRecord:
-    """A run as read from its folder. `refresh` reads only what was added since the last time."""
+    """A run as read from its folder. `refresh` reads only what was added since the last time.
 
-    def __init__(self, path: Path, wait_for_exit_codes: bool = True) -> None:
+    With an `attempt`, it has only the processes, events and console lines of that attempt.
+    """
+
+    def __init__(
+        self, path: Path, wait_for_exit_codes: bool = True, attempt: Attempt | None = None
+    ) -> None:
         self.path = path
+        self.attempt = attempt or Attempt()
+        self._other_attempts_folders: set[Path] = set()
         self._process_table = ProcessTable()
         self.processes = self._process_table.processes
         self.streams: dict[int, Stream] = {}
@@ -171,7 +181,9 @@ class RunRecord:
         self._console.refresh(self.hosts.values())
         for tail in self._console.tails.values():
             self._note_damage(tail)
-        return self._console.lines
+        if self.attempt.is_whole_run:
+            return self._console.lines
+        return [line for line in self._console.lines if self.attempt.includes(line["time"])]
 
     def last_lines(self, host: Host, moment: float, count: int, since: float = 0) -> list[str]:
         """Returns the last lines printed up to a moment, without a fault handler's dump."""
@@ -239,14 +251,35 @@ class RunRecord:
     def _read_events(self) -> list[Event]:
         for host in self.hosts.values():
             for folder in host.writer_folders():
-                if folder not in self._writers:
+                if not self.attempt.owns(host, folder):
+                    self._other_attempts_folders.add(folder)
+                elif folder not in self._writers:
                     self._writers[folder] = _WriterFolder(host, folder)
         fresh = [(one, event) for one in self._writers.values() for event in one.tail.read()]
         # Events that register a process first, so that every other event finds its process.
         fresh.sort(key=lambda pair: (pair[1]["event"] not in ("started", "seen"), pair[1]["at"]))
+        added = []
         for writer, event in fresh:
-            self._add_event(writer, event)
-        return [event for _, event in fresh]
+            if self._is_of_attempt(writer, event):
+                self._add_event(writer, event)
+                added.append(event)
+        return added
+
+    def _is_of_attempt(self, writer: _WriterFolder, event: Event) -> bool:
+        """Whether to keep an event. Only the monitor's folder holds those of several attempts."""
+        if writer.folder.name != layout.MONITOR_FOLDER or self.attempt.is_whole_run:
+            return True
+        moment, pid = writer.host.unix_seconds(event["at"]), event.get("pid")
+        if not isinstance(pid, int):
+            return self.attempt.includes(moment) or event["event"] in _MACHINE_EVENTS
+        if self.process_at(writer.host, pid, moment) is not None:
+            return moment >= self.attempt.start
+        # A worker that an earlier attempt left behind is still followed by the monitor.
+        is_left_behind = any(
+            folder.parent == writer.host.folder and folder.name.startswith(f"{pid}-")
+            for folder in self._other_attempts_folders
+        )
+        return event["event"] == "seen" and self.attempt.includes(moment) and not is_left_behind
 
     def _add_event(self, writer: _WriterFolder, event: Event) -> None:
         kind, host = event["event"], writer.host
