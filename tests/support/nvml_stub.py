@@ -10,6 +10,8 @@ choose what it does:
     NVML_STUB_USED_MIB=900  memory in use, of 16,384 (4,096)
     NVML_STUB_THROTTLE=64   the bits of the throttle reasons (0)
     NVML_STUB_XID=79        reported once, on the last GPU
+    NVML_STUB_PID_MIG=1     the MIG instance of that process (none)
+    NVML_STUB_XID_MIG=2     the MIG instance of that Xid (none)
     NVML_STUB_UNSUPPORTED=1 only the device's name and memory are known
     NVML_STUB_LOST=1        the GPU has fallen off the bus
     NVML_STUB_HANG=init     or `memory`: the call that never returns
@@ -87,7 +89,8 @@ static int list(long device, unsigned *count, struct process *processes, u64 mem
     if (optional()) return optional();
     *count = pid != 0;
     if (pid && !processes) return TOO_SMALL;
-    if (pid) processes[0] = (struct process){pid, memory, 0, 0};
+    unsigned instance = setting("NVML_STUB_PID_MIG", -1);
+    if (pid) processes[0] = (struct process){pid, memory, instance, instance == -1 ? -1 : 0};
     return OK;
 }
 int nvmlDeviceGetComputeRunningProcesses_v3(long device, unsigned *count, void *processes) {
@@ -104,7 +107,8 @@ int nvmlEventSetWait_v2(long set, struct event *event, unsigned milliseconds) {
     static int is_reported;
     long xid = setting("NVML_STUB_XID", 0);
     if (!xid || is_reported++) return TIMEOUT;
-    *event = (struct event){setting("NVML_STUB_GPUS", 1), 8, xid, 0, 0};
+    unsigned instance = setting("NVML_STUB_XID_MIG", -1), compute = instance == -1 ? -1 : 0;
+    *event = (struct event){setting("NVML_STUB_GPUS", 1), 8, xid, instance, compute};
     return OK;
 }
 """

@@ -133,7 +133,7 @@ def hot_gpu(script):
 def gpu_fault(script):
     (moment,) = moments(script, 1)
     train(
-        script, before_step=lambda *at: script.event("xid", gpu=0, xid=31) if at == moment else None
+        script, before_step=lambda *at: script.event("xid", gpu=0, xid=48) if at == moment else None
     )
     script.finish()
 

@@ -102,7 +102,7 @@ FINDING_KINDS = """aliased_observation blank_frames corrupt_frames cpu_contentio
     duplicate_streams endless_episode exception frozen_frames gpu_error gpu_memory gpu_throttle
     handle_leak killed known_error latency_spike memory_leak memory_pressure memory_spike
     missed_reset non_finite out_of_bounds restart reward_collapse shape_change slowdown stale_reset
-    stall straggler"""
+    stall stopped straggler"""
 STATUSES = "running finished failed crashed killed interrupted lost"  # `imported`: test_format_1
 OUTCOMES = """running clean exception exit_code crash out_of_memory killed terminated interrupted
     unknown"""

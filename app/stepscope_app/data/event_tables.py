@@ -114,7 +114,7 @@ def console(data: RunData) -> pd.DataFrame:
 
 @cached_until_refresh
 def events(data: RunData) -> pd.DataFrame:
-    """Returns marks, forks, collections, envs opened and closed, process ends and Xid errors."""
+    """Returns marks, stops, forks, collections, envs opened and closed, process ends and Xids."""
     found = table(
         (*_logged_events(data), *_process_ends(data.record), *_garbage_collections(data)),
         time="float64", kind="string", text="string", duration="float64", host="string",
@@ -133,6 +133,7 @@ def _logged_events(data: RunData) -> Iterator[Row]:
     # For each kind: its name in the log, and its text.
     kinds: dict[str, tuple[str, Callable[[Event], str]]] = {
         "mark": ("mark", lambda event: event["text"]),
+        "stopped": ("stopped", lambda event: event["reason"]),
         "fork": ("fork", lambda event: ""),
         "env_opened": ("source", env_name),
         "env_closed": ("source_closed", env_name),

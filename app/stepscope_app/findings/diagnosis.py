@@ -146,7 +146,9 @@ def _associations(data: RunData, kind: str, limits: object) -> list[list[Associa
 
 @_cached_by_kind
 def _detect(data: RunData, kind: str, limits: object) -> list[Finding]:
-    findings = list(DETECTORS[kind].detect(data, limits))
+    basis = KINDS[kind].builds_on
+    given = [_detect(data, basis, _limits({}).get(basis))] if basis else []
+    findings = list(DETECTORS[kind].detect(data, limits, *given))
     for finding in findings:
         soften_if_repaired(data, finding)
         if not finding.code and finding.evidence.get("stack"):

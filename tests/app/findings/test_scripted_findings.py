@@ -37,7 +37,7 @@ SAYS = {
     scenarios.too_many_threads: "64 threads on 4 cores",
     scenarios.gpu_leak: "MB a reset. At this rate it runs out in",
     scenarios.hot_gpu: "slowed by heat",
-    scenarios.gpu_fault: "Xid 31",
+    scenarios.gpu_fault: "Xid 48",
 }
 
 

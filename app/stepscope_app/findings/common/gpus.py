@@ -79,6 +79,17 @@ def usage(data: RunData, host: Host) -> Usage:
     return Usage(used, possible - used - set(is_idle.index[is_idle].tolist()))
 
 
+def is_in_another_instance(data: RunData, xid: Event) -> bool:
+    """Whether NVML places an Xid in one MIG instance, and the run's processes only in others."""
+    own = [
+        event["instance"]
+        for process in _processes(data, xid["host"])
+        for event in process.all("mig_process")
+        if event["gpu"] == xid.get("gpu")
+    ]
+    return bool(own and xid.get("instance")) and xid["instance"] not in own
+
+
 def describe_unchecked(data: RunData) -> Iterator[str]:
     """Yields a sentence for each host whose GPUs the run may use, but which were not checked."""
     for host in data.record.hosts.values():

@@ -38,6 +38,7 @@ class Kind:
     is_about_frames: bool = False  # It is drawn over the frames' lane, and has a first bad frame.
     halts: bool = False  # The process stands still or ends there.
     reads_store: bool = False  # It looks beyond the run, so its findings are not cached on disk.
+    builds_on: str = ""  # another kind, whose findings are its detector's third argument
     noun: str = ""  # what a replay calls it, such as "the NaN"
     colour: str | None = None  # in the episode map; None leaves it out
     controls: Controls | None = None  # None if it has no onset
@@ -51,14 +52,19 @@ class Kind:
         evidence: dict[str, Any] | None = None,
         subject: str = "",
         code: Iterable[Code] = (),
+        is_about_machine: bool = False,
     ) -> Finding:
         """Makes a finding of this kind.
 
         `subject` tells it from the kind's other findings. It must hold nothing that changes as the
         run goes on or from run to run, such as a count, a time or a pid.
+
+        `is_about_machine` says that the machine or another program may be the cause, while the run
+        is healthy. Such a finding is reported, but `--stop-on` passes it over.
         """
         finding = Finding(self.name, severity, summary, advice, occurrences, evidence)
         finding._subject, finding.code = subject, list(code)
+        finding._is_about_machine = is_about_machine
         return finding
 
 

@@ -108,6 +108,7 @@ class Finding(ReadsLikeJson):
         self.associations: list[Association] = []
         self.code: list[Code] = []
         self._subject = ""
+        self._is_about_machine = False
         if not isinstance(occurrences, pd.DataFrame):
             rows = (one.to_dict() if isinstance(one, Occurrence) else one for one in occurrences)
             empty = dict.fromkeys(_OCCURRENCE_TYPES)
@@ -135,6 +136,11 @@ class Finding(ReadsLikeJson):
 def is_fault(finding: Finding) -> bool:
     """Returns whether the finding is an error or a warning, and not only a note."""
     return finding.severity != INFO
+
+
+def is_about_machine(finding: Finding) -> bool:
+    """Returns whether the machine or another program may be its cause, and not the run."""
+    return finding._is_about_machine
 
 
 def occurrence_table(finding: Finding) -> pd.DataFrame:

@@ -16,6 +16,7 @@ _FILES = (
     "failures.killed",
     "failures.known_error",
     "failures.restart",
+    "failures.stopped",
     "learning.reward_collapse",
     "observations.aliased_observation",
     "observations.blank_frames",

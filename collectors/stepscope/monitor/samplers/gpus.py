@@ -7,7 +7,7 @@ import threading
 import time
 from pathlib import Path
 
-from stepscope.monitor.samplers.nvml import NoGpuError, Nvml
+from stepscope.monitor.samplers.nvml import Instance, NoGpuError, Nvml
 from stepscope.store import schema
 from stepscope.store.events import EventLog
 from stepscope.store.writer import SegmentWriter
@@ -29,6 +29,7 @@ class GpuSampler:
         self._processes = SegmentWriter(folder, "gpu_processes")
         self._busy_since: float | None = time.monotonic()
         self._is_hanging = False
+        self._mig_processes: set[tuple[int, int, Instance]] = set()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
@@ -66,15 +67,21 @@ class GpuSampler:
         while True:
             self._busy_since = time.monotonic()
             for gpu in nvml.handles:
-                at = now()
-                self._gpus.append(at, *nvml.figures(gpu), gpu, schema.ROW)
-                for pid, is_graphics, memory in nvml.processes(gpu):
-                    self._processes.append(at, memory, pid, gpu, is_graphics, schema.ROW)
-            for _, (gpu, xid) in zip(range(MAX_XIDS_PER_SAMPLE), iter(nvml.next_xid, None)):
-                self._events.write("xid", gpu=gpu, xid=xid)
+                self._sample(nvml, gpu)
+            for _, xid in zip(range(MAX_XIDS_PER_SAMPLE), iter(nvml.next_xid, None)):
+                self._events.write("xid", gpu=xid.gpu, xid=xid.number, instance=xid.instance)
             for gpu in nvml.lost - reported_lost:
                 reported_lost.add(gpu)
                 self._events.write("gpu_lost", gpu=gpu)
             self._busy_since = None
             if self._stopping.wait(INTERVAL_SECONDS):
                 return
+
+    def _sample(self, nvml: Nvml, gpu: int) -> None:
+        at = now()
+        self._gpus.append(at, *nvml.figures(gpu), gpu, schema.ROW)
+        for pid, is_graphics, memory, instance in nvml.processes(gpu):
+            self._processes.append(at, memory, pid, gpu, is_graphics, schema.ROW)
+            if instance is not None and (gpu, pid, instance) not in self._mig_processes:
+                self._mig_processes.add((gpu, pid, instance))
+                self._events.write("mig_process", gpu=gpu, pid=pid, instance=instance)

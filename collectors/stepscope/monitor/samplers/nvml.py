@@ -11,6 +11,7 @@ from stepscope.errors import describe
 Value = TypeVar("Value")
 
 _GPU_IS_LOST = 15
+_NO_INSTANCE = 0xFFFFFFFF  # the id of a MIG instance, where there is none
 _REASONS = {
     12: "no NVIDIA driver is installed (its NVML library was not found)",
     9: "the NVIDIA driver is installed but not loaded",
@@ -32,6 +33,23 @@ class GpuFigures(NamedTuple):
     utilization: float  # percent
     temperature: float  # degrees Celsius
     power: float  # watts
+
+
+# The ids of a MIG device's GPU instance and compute instance.
+Instance = tuple[int, int]
+
+
+class GpuProcess(NamedTuple):
+    pid: int
+    is_graphics: bool  # It is on the graphics list, and not the compute list.
+    memory: float  # bytes, of the whole process
+    instance: Instance | None
+
+
+class Xid(NamedTuple):
+    gpu: int
+    number: int
+    instance: Instance | None  # None if it concerns the whole GPU
 
 
 class Nvml:
@@ -77,10 +95,11 @@ class Nvml:
             _number(self._call_device(gpu, "GetPowerUsage")) / 1000,
         )
 
-    def processes(self, gpu: int) -> list[tuple[int, bool, float]]:
-        """Returns each process's pid, whether it is on the graphics list, and its whole memory."""
+    def processes(self, gpu: int) -> list[GpuProcess]:
         return [
-            (process.pid, kind == "Graphics", _number(process.usedGpuMemory))
+            GpuProcess(
+                process.pid, kind == "Graphics", _number(process.usedGpuMemory), _instance(process)
+            )
             for kind in ("Compute", "Graphics")
             for process in self._call_device(gpu, f"Get{kind}RunningProcesses") or ()
         ]
@@ -92,14 +111,15 @@ class Nvml:
                 gpu, "RegisterEvents", self._nvml.nvmlEventTypeXidCriticalError, self._events
             )
 
-    def next_xid(self) -> tuple[int, int] | None:
-        """Returns the GPU and number of an Xid error that has not been reported yet."""
+    def next_xid(self) -> Xid | None:
+        """Returns an Xid error that has not been reported yet."""
         if self._events is None:
             return None
         event = self._call(None, self._nvml.nvmlEventSetWait, self._events, 1)
         if event is None:
             return None
-        return self._call(None, self._nvml.nvmlDeviceGetIndex, event.device) or 0, event.eventData
+        gpu = self._call(None, self._nvml.nvmlDeviceGetIndex, event.device) or 0
+        return Xid(gpu, event.eventData, _instance(event))
 
     def _call_device(self, gpu: int, call: str, *arguments: object) -> Any:
         function = getattr(self._nvml, f"nvmlDevice{call}", None)
@@ -114,6 +134,15 @@ class Nvml:
             if gpu is not None and getattr(error, "value", None) == _GPU_IS_LOST:
                 self.lost.add(gpu)
             return None
+
+
+def _instance(answer: object) -> Instance | None:
+    """Returns the MIG instance that NVML gives for a process or an event, if any."""
+    gpu_instance = getattr(answer, "gpuInstanceId", _NO_INSTANCE)
+    compute_instance = getattr(answer, "computeInstanceId", _NO_INSTANCE)
+    if _NO_INSTANCE in (gpu_instance, compute_instance):
+        return None
+    return gpu_instance, compute_instance
 
 
 def _number(value: float | None) -> float:

@@ -35,8 +35,9 @@ class Limits:
 
 @needs(Has.RESOURCES)
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
-    for event in data.record.events("limits"):
-        host, cores = event["host"], event["cores"]
+    # Each monitor of a host writes its limits anew.
+    cores_by_host = {event["host"]: event["cores"] for event in data.record.events("limits")}
+    for host, cores in cores_by_host.items():
         samples = {one: rows for one, rows in data.process_samples().items() if one.host == host}
         waits = {}
         for process, rows in samples.items():

@@ -2,53 +2,150 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from stepscope.store.events import Event
+from stepscope.store.layout import Host
 from stepscope_app.data.contents import Has
 from stepscope_app.data.run_data import RunData
-from stepscope_app.findings.common import locate, phrases
-from stepscope_app.findings.common.gpus import gpu_name, usage
+from stepscope_app.findings.common import failures, locate, phrases
+from stepscope_app.findings.common.gpus import gpu_name, is_in_another_instance, usage
 from stepscope_app.findings.common.kind import Controls, Kind, needs
-from stepscope_app.findings.common.model import ERROR, INFO, Finding
+from stepscope_app.findings.common.model import ERROR, INFO, SEVERITIES, Finding, is_fault
 
-KIND = Kind("gpu_error", "GPU error", rank=50, controls=Controls())
-XID_ADVICE = (
-    "The driver does not say which process it hit. Look the number up in NVIDIA's Xid catalogue,"
-    " and read `dmesg`."
-)
+KIND = Kind("gpu_error", "GPU error", rank=50, controls=Controls(), builds_on="stall")
+XID_ADVICE = "Look the number up in NVIDIA's Xid catalogue, and read `dmesg`."
+OWN_ADVICE = "Rerun with CUDA_LAUNCH_BLOCKING=1 to find the call. `dmesg` names the process."
+NEIGHBOUR_ADVICE = "NVML does not say which process caused it, but `dmesg` does."
 LOST_ADVICE = "Check its cooling and power supply. The machine may need a reboot."
 NVML_ADVICE = "Check the driver with nvidia-smi."
-XID_MEANINGS = {
+# A program causes these, and the GPU stays healthy. NVIDIA's k8s-device-plugin has the same list.
+APPLICATION_XIDS = {
     13: "a fault in a running program",
     31: "an illegal memory access",
-    48: "an uncorrectable memory error",
-    79: "it has fallen off the bus",
+    43: "a program was stopped after a fault",
+    45: "a program's work was cancelled",
+    68: "a fault in the video decoder",
+    109: "a context switch timed out",
 }
+HARDWARE_XIDS = {
+    48: "an uncorrectable memory error",
+    61: "a warning from its microcontroller",
+    62: "its microcontroller has halted",
+    63: "faulty memory is to be retired",
+    64: "faulty memory could not be retired",
+    74: "an NVLink error",
+    79: "it has fallen off the bus",
+    92: "many correctable memory errors",
+    94: "a memory error that was contained",
+    95: "a memory error that was not contained",
+    119: "its system processor did not answer",
+    120: "an error in its system processor",
+    140: "a memory error that it did not recover from",
+}
+XID_MEANINGS = APPLICATION_XIDS | HARDWARE_XIDS
 MAX_OCCURRENCES = 100
+_CUDA_ERROR = re.compile(
+    r"cuda[ _]?(error|failure)|device-side assert|illegal memory access|launch failure"
+    r"|_STATUS_EXECUTION_FAILED|DEVICE_LOST",
+    re.IGNORECASE,
+)
+# Programs outlive these, and no Xid comes with them.
+_HARMLESS_CUDA_ERROR = re.compile(r"out.of.memory|MemoryAllocation|no.?device", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Limits:
+    # Seconds before an Xid in which the run's own trouble counts. The monitor notes an Xid late.
+    seconds_before: float = 5.0
+    # Seconds after it. A program learns of a GPU's fault only when it next waits for the GPU.
+    seconds_after: float = 30.0
+
+
+class _Trouble(NamedTuple):
+    """A sign in the run itself that an Xid of that time hit it."""
+
+    start: float
+    end: float
+    phrase: str
+    severity: str = ERROR
 
 
 @needs(Has.RESOURCES)
-def detect(data: RunData, limits: None) -> Iterator[Finding]:
+def detect(data: RunData, limits: Limits, stalls: list[Finding]) -> Iterator[Finding]:
     groups: dict[tuple[Any, ...], list[Event]] = {}
     for event in (*data.record.events("xid"), *data.record.events("gpu_lost")):
         host, number = event["host"], event.get("gpu", 0)
-        if number in usage(data, host).used:
+        if number in usage(data, host).used and not is_in_another_instance(data, event):
             groups.setdefault((host, number, event.get("xid")), []).append(event)
-    for (host, number, xid), events in groups.items():
-        moments = [event["time"] for event in events[:MAX_OCCURRENCES]]
-        occurrences = [locate.at_moment(data, moment, moment, host=host) for moment in moments]
-        what = "stopped answering the driver" if xid is None else f"reported Xid {xid}"
-        what += f" ({XID_MEANINGS[xid]})" if xid in XID_MEANINGS else ""
-        times = f" {len(events):,} times, first" if len(events) > 1 else ""
-        when = phrases.when(data, occurrences[0])
-        summary = f"{gpu_name(data, host, number)} {what}{times} {when}."
-        advice = LOST_ADVICE if xid in (None, 79) else XID_ADVICE
-        subject = f"{locate.host_subject(data, host)} {number} {xid}"
-        yield KIND.finding(ERROR, summary, advice, occurrences, {"xid": xid}, subject)
+    for (host, _, xid), events in groups.items():
+        if xid in APPLICATION_XIDS:
+            yield _application_xid(data, events, list(_troubles(data, host, stalls)), limits)
+        else:
+            yield _finding(data, events, ERROR, LOST_ADVICE if xid in (None, 79) else XID_ADVICE)
     for event in [event for event in data.record.events("gpu_status") if event.get("hanging")][:1]:
         occurrence = locate.at_moment(data, event["time"], event["time"], host=event["host"])
         when = phrases.when(data, occurrence)
         summary = f"NVML stopped answering {when}, so GPU figures are missing."
         yield KIND.finding(INFO, summary, NVML_ADVICE, [occurrence], subject="NVML")
+
+
+def _application_xid(
+    data: RunData, events: list[Event], troubles: list[_Trouble], limits: Limits
+) -> Finding:
+    """Returns a fault for those that came with trouble in the run. With none, all make a note."""
+
+    def is_near(trouble: _Trouble, event: Event) -> bool:
+        earliest = event["time"] - limits.seconds_before
+        return bool(
+            trouble.end >= earliest and trouble.start <= event["time"] + limits.seconds_after
+        )
+
+    own = [event for event in events if any(is_near(trouble, event) for trouble in troubles)]
+    if not own:
+        remark = "This run shows no trouble at that time, so it may be another program's."
+        return _finding(data, events, INFO, NEIGHBOUR_ADVICE, remark)
+    near = (trouble for trouble in troubles if any(is_near(trouble, event) for event in own))
+    worst = min(near, key=lambda trouble: SEVERITIES.index(trouble.severity))
+    return _finding(data, own, worst.severity, OWN_ADVICE, f"At that time {worst.phrase}.")
+
+
+def _troubles(data: RunData, host: Host, stalls: list[Finding]) -> Iterator[_Trouble]:
+    """Yields the run's CUDA errors, deaths and stalls on a host, the most telling first."""
+    for event in data.record.events("exception"):
+        if event["host"] == host and _is_cuda_error(event["message"]):
+            yield _Trouble(event["time"], event["time"], "the run raised a CUDA error")
+    for line in data.record.console():
+        if line["host"] == host and _is_cuda_error(line["text"]):
+            yield _Trouble(line["time"], line["time"], "the run printed a CUDA error")
+    for cause in failures.causes(data):
+        for failure in (cause, *cause.echoes):
+            if failure.process.host == host and failure.is_harmful:
+                yield _Trouble(failure.time, failure.time, f"{failure.process.title} failed")
+    for stall in filter(is_fault, stalls):
+        for place in stall.occurrences:
+            if place.host == host.name and place.start is not None:
+                end = place.end or place.start
+                yield _Trouble(place.start, end, "the run stalled", stall.severity)
+
+
+def _is_cuda_error(text: str) -> bool:
+    return bool(_CUDA_ERROR.search(text)) and not _HARMLESS_CUDA_ERROR.search(text)
+
+
+def _finding(
+    data: RunData, events: list[Event], severity: str, advice: str, remark: str = ""
+) -> Finding:
+    host, number, xid = events[0]["host"], events[0].get("gpu", 0), events[0].get("xid")
+    moments = [event["time"] for event in events[:MAX_OCCURRENCES]]
+    occurrences = [locate.at_moment(data, moment, moment, host=host) for moment in moments]
+    what = "stopped answering the driver" if xid is None else f"reported Xid {xid}"
+    what += f" ({XID_MEANINGS[xid]})" if xid in XID_MEANINGS else ""
+    times = f" {len(events):,} times, first" if len(events) > 1 else ""
+    when = phrases.when(data, occurrences[0])
+    summary = f"{gpu_name(data, host, number)} {what}{times} {when}. {remark}".rstrip()
+    subject = f"{locate.host_subject(data, host)} {number} {xid}"
+    return KIND.finding(severity, summary, advice, occurrences, {"xid": xid}, subject)

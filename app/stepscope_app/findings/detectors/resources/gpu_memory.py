@@ -68,7 +68,15 @@ def _growing(
         summary += f" At this rate it runs out in {words.duration(left)}."
     occurrence = locate.at_moment(data, growth.start, growth.end, process, gpu.host)
     evidence = {"bytes_per_second": growth.rate, "seconds_left": left}
-    return KIND.finding(WARNING, summary, GROWTH_ADVICE, [occurrence], evidence, subject=gpu.name)
+    return KIND.finding(
+        WARNING,
+        summary,
+        GROWTH_ADVICE,
+        [occurrence],
+        evidence,
+        gpu.name,
+        is_about_machine=not process,
+    )
 
 
 def _full(
@@ -83,7 +91,9 @@ def _full(
     is_from_the_start = is_full.argmax() <= trends.WARM_UP_SHARE * len(used)
     severity = INFO if is_from_the_start and used.max() < limits.reserved_share * total else WARNING
     evidence = {"used": used.max(), "total": total}
-    return KIND.finding(severity, summary, FULL_ADVICE, [occurrence], evidence, subject=gpu.name)
+    return KIND.finding(
+        severity, summary, FULL_ADVICE, [occurrence], evidence, gpu.name, is_about_machine=True
+    )
 
 
 def _growing_processes(data: RunData, gpu: Gpu, limits: Limits) -> list[Process | None]:

@@ -55,4 +55,6 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
             + (f", at up to {hottest:.0f} °C." if np.isfinite(hottest) else ".")
         )
         severity, advice = (INFO, POWER_CAP_ADVICE) if masks == [POWER_CAP] else (WARNING, ADVICE)
-        yield KIND.finding(severity, summary, advice, occurrences, subject=gpu.name)
+        yield KIND.finding(
+            severity, summary, advice, occurrences, subject=gpu.name, is_about_machine=True
+        )

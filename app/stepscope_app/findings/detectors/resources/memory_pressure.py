@@ -28,6 +28,8 @@ class Limits:
     warning_share: float = 0.05
     error_share: float = 0.015
     plenty_bytes: float = 4e9
+    # Share of the memory. A run that holds less is short of it because of other programs.
+    own_share: float = 0.5
 
 
 def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
@@ -57,7 +59,20 @@ def detect(data: RunData, limits: Limits) -> Iterator[Finding]:
         severity = ERROR if available[lowest] < limits.error_share * total[lowest] else WARNING
         evidence = {"available": available[lowest], "total": total[lowest]}
         subject = locate.host_subject(data, hosts[name])
-        yield KIND.finding(severity, summary, ADVICE, occurrences, evidence, subject)
+        is_own = _held_at(data, name, times[lowest]) >= limits.own_share * total[lowest]
+        yield KIND.finding(
+            severity, summary, ADVICE, occurrences, evidence, subject, is_about_machine=not is_own
+        )
+
+
+def _held_at(data: RunData, host_name: str, moment: float) -> float:
+    """Returns the resident bytes of the run's processes on a host."""
+    return sum(
+        float(np.interp(moment, samples["time"], samples["rss"]))
+        for process, samples in data.process_samples().items()
+        if process.host.name == host_name
+        and process.start <= moment <= (process.end.time or moment)
+    )
 
 
 def _logged(data: RunData, limits: Limits) -> Iterator[Finding]:
