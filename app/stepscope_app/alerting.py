@@ -9,20 +9,26 @@ from pathlib import Path
 import pandas as pd
 
 from stepscope.monitor.alerts.faults import Alert, describe_place
+from stepscope.runinfo.attempts import Attempt
 from stepscope_app.data import kept_frames
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.common.identity import problem_id
-from stepscope_app.findings.common.model import Finding, is_fault, occurrence_table
+from stepscope_app.findings.common.model import (
+    Finding,
+    is_about_machine,
+    is_fault,
+    occurrence_table,
+)
 from stepscope_app.findings.detectors import KINDS
 from stepscope_app.findings.diagnosis import diagnose
 from stepscope_app.views.base.pictures import as_image
 
 
 class Findings:
-    """Diagnoses a run anew at each `read`."""
+    """Diagnoses one attempt of a run, as if it were the whole run, anew at each `read`."""
 
-    def __init__(self, run: Path) -> None:
-        self._data = RunData(run)
+    def __init__(self, run: Path, attempt: Attempt) -> None:
+        self._data = RunData(run, attempt)
         self.record = self._data.record
 
     def read(self) -> list[Alert]:
@@ -42,6 +48,7 @@ class Findings:
             problem_id(finding) if is_stall else key, finding.severity, kind.title, text, place,
             kind.halts or finding.kind in ("non_finite", "restart"), is_ongoing and bool(starts),
             starts, functools.partial(self._pictures, finding) if kind.is_about_frames else dict,
+            is_about_machine(finding),
         )  # fmt: skip
 
     def _pictures(self, finding: Finding) -> dict[str, bytes]:

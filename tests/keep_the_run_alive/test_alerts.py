@@ -1,63 +1,17 @@
 """Faults reach a local HTTP server from outside the trainer, and can stop the run."""
 
 import base64
-import http.server
-import json
 import sys
-import threading
 import time
 
-import psutil
 import pytest
 
 import stepscope
 from stepscope import redaction
 from stepscope.cli.stopping import STOPPED
 from stepscope.monitor.alerts import sender
-from support import ROOT, STEPSCOPE, cli, cli_in_process, free_port, wait_for
-
-SECRET = "s3cr3tT0ken"
-PRELUDE = """
-    import os, sys, time
-    import stepscope
-    from support import SceneEnv, play
-    def wait_for_file():
-        while not os.path.exists("go"):
-            time.sleep(0.05)
-"""
-BLACK = "SceneEnv(30, lambda frame, episode, step: frame * (episode < 2 or step < 5))"
-
-
-@pytest.fixture
-def inbox():
-    """The messages that have come to its `url`."""
-
-    class Inbox(list):
-        url = ""
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_POST(self):
-            messages.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(200)
-            self.end_headers()
-
-        def log_message(self, *arguments):
-            pass
-
-    messages = Inbox()
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        messages.url = f"json://127.0.0.1:{server.server_port}/{SECRET}"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield messages
-        server.shutdown()
-
-
-def wait_for_followers(store):
-    def is_following(process):
-        command = " ".join(process.info["cmdline"] or ())
-        return "alerts.follower" in command and str(store) in command
-
-    wait_for(lambda: not any(map(is_following, psutil.process_iter(["cmdline"]))), poll_seconds=0.2)
+from support import STEPSCOPE, cli, cli_in_process, free_port, wait_for
+from support.alerting import BLACK, PRELUDE, SECRET, slim_paths, wait_for_followers
 
 
 def test_one_message_with_frames_and_no_file_holds_the_url(programs, store, inbox):
@@ -97,11 +51,7 @@ def test_a_hang_its_end_and_a_segfault_are_reported(programs, store, inbox, inst
     __import__("ctypes").string_at(0)
     """
     )
-    paths = f"{programs.folder}/slim:{ROOT}/tests"
-    if install == "slim":
-        (programs.folder / "slim").mkdir()
-        programs.write("raise ModuleNotFoundError(name='pandas')", "slim/pandas.py")
-    programs.start(source, env={**variables, "PYTHONPATH": paths})
+    programs.start(source, env=variables | (slim_paths(programs) if install == "slim" else {}))
     for count, file in ((1, "go"), (2, "die")):
         wait_for(lambda count=count: len(inbox) >= count)
         (programs.folder / file).touch()
@@ -195,6 +145,9 @@ def test_stop_on_lets_the_program_save_and_has_a_code_of_its_own(programs):
     assert "stopping the run. Frames" in stderr
     run = stepscope.open_run()
     assert run.status == "interrupted" and "stopped by --stop-on" in set(run.events()["text"])
+    (reason,) = run.events().query("kind == 'stopped'")["text"]
+    assert reason.startswith("Frames turn black") and f"Stopped by --stop-on: {reason}" in stderr
+    assert f"stopped by --stop-on, for this: {reason}" in cli_in_process("diagnose").stdout
 
 
 def test_top_prints_the_live_runs_once_when_piped(programs):

@@ -28,13 +28,15 @@ class Stopper:
         self._since: float | None = None
         self._stages = [INTERRUPT_AFTER, TERMINATE_AFTER, KILL_AFTER]
         self.has_stopped = False
+        self.reason = ""  # the sentence of the finding that it stops for
 
     def check(self) -> None:
-        request = layout.read_json(self._request)
-        if request is None or not self._stages:
-            return
-        self._since = self._since or time.monotonic()
-        if time.monotonic() - self._since < self._stages[0]:
+        if self._since is None:
+            request = layout.read_json(self._request) or {}
+            if self.pid not in request.get("pids", ()):
+                return
+            self._since, self.reason = time.monotonic(), str(request.get("text"))
+        if not self._stages or time.monotonic() - self._since < self._stages[0]:
             return
         stage = self._stages.pop(0)
         with contextlib.suppress(psutil.Error):
@@ -42,7 +44,7 @@ class Stopper:
             family = [program, *program.children(recursive=True)]
             if stage == INTERRUPT_AFTER:
                 self.has_stopped = True
-                reason = words.printable(str(request.get("text")))
+                reason = words.printable(self.reason)
                 print(f"stepscope: stopping the run. {reason}", file=sys.stderr)
                 family = _outermost_pythons(family)
             for one in family:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from stepscope import words
 from stepscope.remote import locations
+from stepscope.runinfo.attempts import find_attempts
 from stepscope.runinfo.failures import Failure, find_failures
 from stepscope.runinfo.overview import overview
 from stepscope.runinfo.record import RunRecord
@@ -18,15 +19,18 @@ MAX_LAST_LINES = 4
 
 
 def verdict(run: Path) -> list[str]:
-    """Returns lines that say how and why the run ended, what was not checked, and what to do."""
-    record = RunRecord(run, wait_for_exit_codes=False)
+    """Returns lines on how and why this attempt ended, what was not checked, and what to do."""
+    whole = RunRecord(run, wait_for_exit_codes=False)
+    *earlier, attempt = find_attempts(whole)
+    record = RunRecord(run, wait_for_exit_codes=False, attempt=attempt) if earlier else whole
     lines = [_headline(record)]
+    lines += [f"  Stopped by --stop-on: {stop['reason']}" for stop in record.events("stopped")[:1]]
     failure = next((one for one in find_failures(record) if one.is_harmful), None)
     if failure is not None:
         lines += _explain(record, failure)
     elif record.status == "interrupted" and record.events("stall"):
         lines += _last_stall(record.events("stall")[-1])
-    if sentences := unchecked(record):
+    if sentences := unchecked(whole):
         lines += ["  Not checked:", *(f"    {sentence}" for sentence in sentences)]
     location = locations.store_of(run)
     is_default = location == locations.location()

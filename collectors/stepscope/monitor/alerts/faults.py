@@ -1,4 +1,4 @@
-"""The faults of a live run, as alerts. Without the reader, those are its deaths and stalls."""
+"""The faults of a run's attempt, as alerts. Without the reader, those are its deaths and stalls."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 from stepscope import words
 from stepscope.errors import StepscopeError
 from stepscope.reading import import_reader
+from stepscope.runinfo.attempts import Attempt
 from stepscope.runinfo.failures import find_failures
 from stepscope.runinfo.record import RunRecord
 from stepscope.runinfo.stack_text import innermost_frame
@@ -28,6 +29,7 @@ class Alert(NamedTuple):
     is_ongoing: bool = False  # a stall, whose end is news too
     starts: tuple[float, ...] = ()  # of the stalls that it tells of
     pictures: Callable[[], dict[str, bytes]] = dict  # PNG files by their names
+    is_about_machine: bool = False  # It is sent, but is no reason to stop the run.
 
 
 class Faults(Protocol):
@@ -36,12 +38,12 @@ class Faults(Protocol):
     def read(self) -> list[Alert]: ...
 
 
-def faults_of(run: Path) -> Faults:
+def faults_of(run: Path, attempt: Attempt) -> Faults:
     try:
         reader = import_reader("alerting")
     except StepscopeError:
-        return DeathsAndStalls(run)
-    found: Faults = reader.Findings(run)
+        return DeathsAndStalls(run, attempt)
+    found: Faults = reader.Findings(run, attempt)
     return found
 
 
@@ -53,8 +55,8 @@ def describe_place(host: object, stream: object, episode: object, step: object) 
 class DeathsAndStalls:
     """What the collectors can tell by themselves."""
 
-    def __init__(self, run: Path) -> None:
-        self.record = RunRecord(run)
+    def __init__(self, run: Path, attempt: Attempt) -> None:
+        self.record = RunRecord(run, attempt=attempt)
 
     def read(self) -> list[Alert]:
         self.record.refresh()

@@ -4,36 +4,27 @@ from __future__ import annotations
 
 import importlib
 import logging
-import re
 import tempfile
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from stepscope import redaction, words
+from stepscope.monitor.alerts.messages import Message as Message
+from stepscope.monitor.alerts.messages import fitted
 
-# Further messages wait, and then go as one.
-MAX_MESSAGES, WINDOW_SECONDS = 8, 600
+# After so many messages in a window, further ones wait and then go as one.
+MAX_MESSAGES = 8
+# The window's length: a flood of faults is then about one message a minute.
+WINDOW_SECONDS = 600
+# The pauses before further tries, which outlast a short outage.
 RETRY_SECONDS = (2, 10, 60)
-MAX_BODY_CHARS = 3500
+# How long a message may wait for the thread to notice it.
 POLL_SECONDS = 0.1
-# What chat services take for a mention, a link or an escape gets a zero-width space.
-_MARKUP = re.compile(r"(?<=@)(?=\S)|(?<=<)(?=[!@#]|\w+:)|(?<=\])(?=\()")
+_NOT_TAKEN = "did not take a message"
 _TYPES = {"error": "failure", "warning": "warning"}
-
-
-class Message(NamedTuple):
-    title: str
-    body: str
-    severity: str = "info"
-    pictures: dict[str, bytes] | None = None
-
-
-def as_text(text: str) -> str:
-    return _MARKUP.sub("\u200b", words.printable(redaction.without_service_urls(text)))
 
 
 def service_of(url: str) -> Any:
@@ -43,32 +34,44 @@ def service_of(url: str) -> Any:
     return apprise if apprise.add(url) else None
 
 
-def deliver(service: Any, message: Message) -> bool:
-    """Returns whether the service has taken the message."""
+def deliver(service: Any, *messages: Message) -> bool:
+    """Sends the messages as one that fits the service, and returns whether it was taken."""
+    try:
+        return _notify(service, fitted(messages, service[0]))
+    except Exception:
+        return False
+
+
+def _notify(service: Any, message: Message) -> bool:
     with tempfile.TemporaryDirectory(prefix="stepscope-alert-") as folder:
-        takes_pictures = all(one.attachment_support for one in service)
-        pictures = message.pictures if takes_pictures and message.pictures else {}
+        pictures = message.pictures if service[0].attachment_support and message.pictures else {}
         for name, content in pictures.items():
             Path(folder, name).write_bytes(content)
-        try:
-            return bool(
-                service.notify(
-                    title=as_text(message.title),
-                    body=as_text(message.body[:MAX_BODY_CHARS]),
-                    body_format="text",
-                    notify_type=_TYPES.get(message.severity, "info"),
-                    attach=[str(Path(folder, name)) for name in pictures] or None,
-                )
+        return bool(
+            service.notify(
+                title=message.title,
+                body=message.body,
+                body_format="text",
+                notify_type=_TYPES.get(message.severity, "info"),
+                attach=[str(Path(folder, name)) for name in pictures] or None,
             )
-        except Exception:
-            return False
+        )
 
 
 class Sender:
-    """One service's queue. `on_problem` gets a phrase that holds nothing of the URL."""
+    """One service's queue.
 
-    def __init__(self, url: str, on_problem: Callable[[str], None]) -> None:
-        self._url, self._on_problem = url, on_problem
+    `on_problem` gets a phrase that holds nothing of the URL. `on_settled` gets the keys of the
+    messages that were delivered, or given up.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        on_problem: Callable[[str], None],
+        on_settled: Callable[[list[str]], None] = lambda keys: None,
+    ) -> None:
+        self._url, self._on_problem, self._on_settled = url, on_problem, on_settled
         self._queue: deque[Message] = deque()
         self._sent: deque[float] = deque(maxlen=MAX_MESSAGES)
         self._finishing = threading.Event()
@@ -78,10 +81,16 @@ class Sender:
     def send(self, message: Message) -> None:
         self._queue.append(message)
 
-    def finish(self, deadline: float) -> None:
-        """Sends what waits, whatever the cap, until a time on the monotonic clock."""
+    def hurry(self) -> None:
+        """Makes it send what waits, whatever the cap, and then end."""
         self._finishing.set()
+
+    def finish(self, deadline: float) -> None:
+        """Hurries, and waits for the end until a time on the monotonic clock."""
+        self.hurry()
         self._thread.join(max(0.0, deadline - time.monotonic()))
+        if self._thread.is_alive():
+            self._on_problem(_NOT_TAKEN)
 
     def _run(self) -> None:
         service = service_of(self._url)
@@ -94,7 +103,8 @@ class Sender:
                     self._queue.popleft() for _ in range(len(self._queue) if is_full else 1)
                 ]
                 self._sent.append(time.monotonic())
-                self._deliver(service, _merged(messages))
+                self._deliver(service, messages)
+                self._on_settled([message.key for message in messages])
         return None
 
     def _is_free(self) -> bool:
@@ -103,20 +113,13 @@ class Sender:
         )
         return bool(self._queue) and has_room
 
-    def _deliver(self, service: Any, message: Message) -> None:
+    def _deliver(self, service: Any, messages: list[Message]) -> None:
         for pause in RETRY_SECONDS:
-            if deliver(service, message):
+            if deliver(service, *messages):
                 return
-            message = message._replace(pictures=None)  # They may be what it refuses.
+            # The pictures may be what it refuses.
+            messages = [message._replace(pictures=None) for message in messages]
             if self._finishing.wait(pause):
                 break
-        if not deliver(service, message):
-            self._on_problem("did not take a message")
-
-
-def _merged(messages: list[Message]) -> Message:
-    if len(messages) == 1:
-        return messages[0]
-    worst = "error" if any(one.severity == "error" for one in messages) else "warning"
-    body = "\n\n".join(f"{one.title}\n{one.body}" for one in messages)
-    return Message(f"stepscope: {len(messages)} more alerts", body, worst)
+        if not deliver(service, *messages):
+            self._on_problem(_NOT_TAKEN)
