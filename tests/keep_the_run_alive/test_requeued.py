@@ -10,6 +10,7 @@ import pytest
 import stepscope
 from stepscope.cli.stopping import STOPPED
 from stepscope.runinfo.record import RunRecord
+from stepscope.store import layout
 from support import STEPSCOPE, wait_for
 from support.alerting import BLACK, PRELUDE, side_processes, slim_paths, wait_for_followers
 
@@ -143,13 +144,50 @@ def test_ranks_that_start_seconds_apart_are_one_attempt(launch, programs, store,
     assert sum("SIGTERM" in message["message"] for message in inbox) == 1
 
 
+def test_attempts_and_ranks_are_told_apart_in_a_store_that_is_shipped_to(
+    launch, tmp_path, store, inbox
+):
+    def on_host(host, source):
+        return launch(source, host, STEPSCOPE_LOCAL_DIR=str(tmp_path / f"disk-{host}"))
+
+    def shipped_followers():
+        return sum(log.read_text().count('"notifier"') for log in store.rglob("events.jsonl"))
+
+    def lose_one_of_two_ranks():
+        expected = shipped_followers() + 2
+        ranks = [on_host(host, HEALTHY) for host in "ab"]
+        wait_for(lambda: shipped_followers() == expected, poll_seconds=0.2)
+        ranks[0].terminate()
+        return ranks[1].wait(90)
+
+    assert lose_one_of_two_ranks() == STOPPED
+    assert on_host("c", HEALTHY_FOR_A_WHILE).wait(90) == 0
+    assert lose_one_of_two_ranks() == STOPPED
+    wait_for_followers(tmp_path)
+    assert sum("SIGTERM" in message["message"] for message in inbox) == 2
+
+
+def test_a_host_that_vanished_just_now_is_of_the_attempt_before(launch, store, inbox):
+    first = launch(FULL_OF_FAULTS, options=())
+    wait_for(lambda: inbox)
+    job = [psutil.Process(first.pid), *psutil.Process(first.pid).children(recursive=True)]
+    kill([*side_processes(store, "stepscope.monitor"), *job])
+    # As another machine's, its processes count as running while its heartbeat is fresh.
+    (path,) = store.glob("job/hosts/*/host.json")
+    layout.write_json(path, layout.read_json(path) | {"boot": "another machine's"})
+    first.wait()
+    assert launch(HEALTHY_FOR_A_WHILE, "b").wait(120) == 0
+    wait_for_followers(store)
+    assert not any("host b" in message["message"] for message in inbox)
+    assert len(set(titles(inbox))) == len(inbox)
+
+
 def replace_follower(programs, store):
     """Kills the follower, and returns a function that starts it again as it was."""
     follower = wait_for(lambda: RunRecord(store / "job").events("notifier"))[-1]["identity"][0]
     process = psutil.Process(follower)
     command, variables = process.cmdline(), process.environ()
     process.kill()
-    # The numbers after "--" are descriptors, and this process has none.
     return lambda: programs.command(command, env=variables)
 
 
