@@ -92,6 +92,7 @@ class _Recording:
             if self.stopper.has_stopped and not was_stopped:
                 command = {"pid": self.stopper.pid, "birth": self._birth}
                 self._events.write("mark", text="stopped by --stop-on", is_stop=True, **command)
+                self._events.write("stopped", reason=self.stopper.reason, **command)
         if self._monitor is not None and self.run.exists() and (problem := self._monitor.problem()):
             warn_once("recorder", problem)
         if self._monitor is not None:

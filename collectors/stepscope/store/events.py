@@ -102,6 +102,8 @@ _REQUIRED: dict[str, dict[str, Any]] = {
     "repaired": {"seconds": _NUMBER, "new_envs": int},
     "notifier": {"channel": str, "identity": list},
     "alerted": {"channel": str, "key": str},
+    "alert_settled": {"channel": str, "number": int, "keys": list},
+    "stopped": {"reason": str},
     "alert_problem": {"number": int, "problem": str},
     "sampler": {"reason": str},
     "allocations": {
@@ -122,6 +124,7 @@ _REQUIRED: dict[str, dict[str, Any]] = {
     "gpu": {"gpu": int, "uuid": str, "name": str},
     "gpu_status": {"reason": str},
     "xid": {"gpu": int, "xid": int},
+    "mig_process": {"gpu": int, "pid": int, "instance": list},
     "unchecked": {"reason": str, "source": (int, type(None), type(...))},
     "monitor_restarted": {"silence": _NUMBER},
     "frozen": {"end": int},

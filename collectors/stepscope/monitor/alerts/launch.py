@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterable
 
-from stepscope import redaction, settings
+from stepscope import redaction, settings, system
 from stepscope.errors import UsageError, warn_once
 from stepscope.monitor.sidecar import Sidecar
 from stepscope.store.layout import Host
@@ -43,5 +43,7 @@ def start_follower(host: Host, urls: list[str], channel: str, stop_on: str = "")
         urls = []
     if not (urls or stop_on):
         return None
-    arguments, secrets = [str(host.folder), channel, stop_on], {settings.NOTIFY: " ".join(urls)}
+    # The time tells it which attempt to follow, also when it is started again.
+    arguments = [str(host.folder), channel, stop_on, str(system.now())]
+    secrets = {settings.NOTIFY: " ".join(urls)}
     return Sidecar("stepscope.monitor.alerts.follower", arguments, variables=secrets)
