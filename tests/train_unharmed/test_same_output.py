@@ -162,3 +162,15 @@ def test_ctrl_z_stops_the_job_and_fg_lets_it_go_on(programs):
             for process in psutil.Process(shell.pid).children(recursive=True):
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(process.pid, signal.SIGKILL)
+
+
+@pytest.mark.parametrize("way", CAPTURED)
+def test_a_secret_variable_that_is_set_late_is_printed_but_not_stored(programs, way):
+    source = """
+    train(make())
+    os.environ["JUDGE_API_KEY"] = "late" + "r2d2c3po"
+    print("calling with", os.environ["JUDGE_API_KEY"])
+    """
+    job = Job(programs, write(programs, source), way)
+    assert job.outcome().stdout == "calling with later2d2c3po\n"
+    assert lines_of(job) == ["calling with <hidden>"]

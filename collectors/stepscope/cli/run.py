@@ -71,11 +71,11 @@ class _Recording:
         return {
             **encoding,
             **os.environ,
+            **self.console.variables(),
             "PYTHONPATH": os.pathsep.join(filter(None, paths)),
             settings.ACTIVE_RUN: str(self.run),
             settings.STORE: locations.store_of(self.run),
             settings.LAUNCHER_PID: str(os.getpid()),
-            settings.STAND_INS: self.console.describe_stand_ins(),
             settings.WATCH_OPTIONS: json.dumps(_watch_options(self._options)),
         }
 
@@ -94,6 +94,7 @@ class _Recording:
             if self.stopper.has_stopped and not was_stopped:
                 command = {"pid": self.stopper.pid, "birth": self._birth}
                 self._events.write("mark", text="stopped by --stop-on", is_stop=True, **command)
+                self._events.write("stopped", reason=self.stopper.reason, **command)
         for side_process in (self.console, self._monitor, self._followers):
             if side_process is not None and self._host.folder.exists():
                 side_process.warn_of_problems()

@@ -6,6 +6,7 @@ import contextlib
 import os
 import re
 
+from stepscope.secret_rules.late_variables import Inbox
 from stepscope.store import room
 from stepscope.store.console import MAX_LINE_CHARS, ConsoleWriter
 from stepscope.store.layout import CONSOLE_FOLDER, Host
@@ -30,7 +31,8 @@ def plain_text(line: str) -> str:
 class ConsoleLines:
     """The lines of one channel. If they cannot be stored, the program's output still flows."""
 
-    def __init__(self, host: Host, channel: str, share: float) -> None:
+    def __init__(self, host: Host, channel: str, share: float, secrets: Inbox | None) -> None:
+        self._secrets = secrets
         self._folder, self._channel = host.folder / CONSOLE_FOLDER, channel
         self._unfinished = b""
         self._last_output = self._bytes_until_check = 0
@@ -62,6 +64,8 @@ class ConsoleLines:
     def _store(self, lines: list[bytes]) -> None:
         at = now()
         with contextlib.suppress(OSError):
+            if self._secrets is not None:
+                self._secrets.read()
             for line in lines:
                 text = plain_text(line.decode(errors="replace"))
                 if text and self._writer is not None and self._has_room(len(text)):

@@ -14,6 +14,7 @@ from stepscope.monitor.launch import note
 from stepscope.monitor.output_files import OtherWriters, is_file
 from stepscope.monitor.sidecar import split_arguments
 from stepscope.monitor.terminal import TerminalMirror
+from stepscope.secret_rules.late_variables import Inbox
 from stepscope.store import room
 from stepscope.store.layout import Host
 
@@ -42,8 +43,11 @@ def _relay(source: int, destination: int, lines: ConsoleLines, modes: list[int])
                 mirror.update()
         if data == b"":
             return
-        lines.add(data or b"")
-        _write_all(output, data or b"")
+        # The output comes first, since a relay that is killed loses what it holds.
+        try:
+            _write_all(output, data or b"")
+        finally:
+            lines.add(data or b"")
 
 
 def _wait(source: int, destination: int, seconds: float) -> bool:
@@ -89,10 +93,11 @@ def _follow(file: int, lifeline: int, lines: ConsoleLines, host: Host, owner: in
 
 
 def main(arguments: list[str]) -> None:
-    (host_folder, channel, share, owner, *modes), (source, other_end) = split_arguments(arguments)
+    (host_folder, channel, share, owner, *modes), descriptors = split_arguments(arguments)
+    source, other_end, *exchange = descriptors
     host = Host.read(Path(host_folder))
     room.keep_free(host)
-    lines = ConsoleLines(host, channel, float(share))
+    lines = ConsoleLines(host, channel, float(share), Inbox(*exchange) if exchange else None)
     # An error is also how a pseudo-terminal says that its last writer is gone.
     with contextlib.suppress(OSError):
         if is_file(source):

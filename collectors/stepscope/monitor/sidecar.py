@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import signal
 import subprocess
 import sys
 import time
@@ -118,10 +117,6 @@ def python_command(
     paths = [*sys.path, os.getcwd()] if with_own_folders else paths
     paths.append(str(Path(__file__).parents[2]))
     return [sys.executable, "-c", _BOOT, "\n".join(paths), module, *arguments]
-
-
-def ignore_stop_signals() -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
 def split_arguments(arguments: list[str]) -> tuple[list[str], list[int]]:

@@ -37,7 +37,7 @@ def current() -> frozenset[str]:
             add_dotenv(os.curdir)
         variables = dict(environment)
         for name, value in variables.items():
-            _add_variable(os.fsdecode(name), os.fsdecode(value))
+            add_variable(os.fsdecode(name), os.fsdecode(value))
         _environment = variables
     return _values
 
@@ -58,16 +58,18 @@ def add_dotenv(folder: str) -> None:
             folder = os.path.dirname(folder)
         with open(path, encoding="utf-8-sig", errors="replace") as file:
             for name, *forms in _DOTENV_LINE.findall(file.read(MAX_DOTENV_BYTES)):
-                _add_variable(name, "".join(forms))
+                add_variable(name, "".join(forms))
 
 
-def _add_variable(name: str, value: str) -> None:
+def add_variable(name: str, value: str) -> frozenset[str]:
+    """Adds the variable's value if that is a secret, and returns all values."""
     if url := _URL_PASSWORD.match(value):
         # Such a password is often the name of the database, which must stay readable.
         add(_printed_forms(url[1]) if not url[1].isalpha() else ())
     elif names.is_secret(name, value, is_setting=True) and not _is_path(value):
         for line in value.splitlines():
             add(_printed_forms(line.strip()) if not line.startswith("-----") else ())
+    return _values
 
 
 def _is_path(value: str) -> bool:

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterable
 
-from stepscope import redaction, settings
+from stepscope import redaction, settings, system
 from stepscope.errors import UsageError, warn_once
 from stepscope.monitor.launch import note
 from stepscope.monitor.sidecar import Sidecar
@@ -55,7 +55,9 @@ class Followers:
             urls = []
         if urls or stop_on:
             module, secrets = "stepscope.monitor.alerts.follower", {settings.NOTIFY: " ".join(urls)}
-            self._started.append(Sidecar(module, self._host, [channel, stop_on], (), secrets))
+            # The time tells it which attempt to follow, also when it is started again.
+            arguments = [channel, stop_on, str(system.now())]
+            self._started.append(Sidecar(module, self._host, arguments, variables=secrets))
 
     def warn_of_problems(self) -> None:
         for lost in [follower for follower in self._started if follower.is_lost()]:

@@ -16,6 +16,7 @@ from stepscope.errors import warn_once
 from stepscope.monitor import output_files, terminal
 from stepscope.monitor.sidecar import Sidecar
 from stepscope.probes.process import membership, stand_ins
+from stepscope.secret_rules.late_variables import Exchange, share_from_now_on
 from stepscope.store.layout import Host
 
 # How long closing waits for the last output to be passed on. A child may keep a channel open.
@@ -24,7 +25,7 @@ MAX_DRAIN_SECONDS = 1.0
 # What passes output on if the relay keeps dying.
 _COPY = """
 import os, sys
-source, destination = map(int, sys.argv[1:])
+source, destination = map(int, sys.argv[1:3])
 if os.name == "nt":
     import msvcrt
     source, destination = (msvcrt.open_osfhandle(end, os.O_BINARY) for end in (source, destination))
@@ -42,7 +43,9 @@ class _Channel:
     gets a stand-in, of which only the relay holds the read end, so that writes fail once it ends.
     """
 
-    def __init__(self, host: Host, name: str, targets: tuple[int, ...], share: float) -> None:
+    def __init__(
+        self, host: Host, name: str, targets: tuple[int, ...], share: float, exchange: Exchange
+    ) -> None:
         self.targets = targets
         file = output_files.open_to_follow(targets[0])
         self.has_stand_in = file is None
@@ -54,6 +57,7 @@ class _Channel:
         modes = terminal.modes_of(read_end) if is_terminal else []
         arguments = [name, *map(str, (share, os.getpid(), *modes))]
         ends = [read_end, self.destination.number] if file is None else [file, read_end]
+        ends += exchange.descriptors
         try:
             last_resort = _COPY if self.has_stand_in else None
             self.relay = Sidecar("stepscope.monitor.relay", host, arguments, ends, {}, last_resort)
@@ -84,8 +88,10 @@ class ConsoleCapture:
         if _go_to_one_place():
             groups = {"both": (1, 2)}
         groups = {name: targets for name, targets in groups.items() if _takes_output(targets[0])}
+        self._exchange = Exchange()
         self._channels = [
-            _Channel(host, name, targets, 1 / len(groups)) for name, targets in groups.items()
+            _Channel(host, name, targets, 1 / len(groups), self._exchange)
+            for name, targets in groups.items()
         ]
         self._is_redirected = False
 
@@ -99,7 +105,8 @@ class ConsoleCapture:
         for channel in capture._channels:
             channel.redirect()
         capture._is_redirected = True
-        membership.export(settings.STAND_INS, capture.describe_stand_ins())
+        for name, value in capture.variables().items():
+            membership.export(name, value)
         windows.reopen_standard_streams()
         prepare_streams()
         return capture
@@ -120,11 +127,17 @@ class ConsoleCapture:
             for copy in copies.values():
                 os.close(copy)
 
-    def describe_stand_ins(self) -> str:
-        channels = (channel for channel in self._channels if channel.has_stand_in)
-        return stand_ins.describe(
-            (channel.write_end.number, channel.destination.number) for channel in channels
-        )
+    def variables(self) -> dict[str, str]:
+        """Returns what `prepare_streams` needs in the environment of each process."""
+        pairs = [
+            (channel.write_end.number, channel.destination.number)
+            for channel in self._channels
+            if channel.has_stand_in
+        ]
+        return {
+            settings.STAND_INS: stand_ins.describe(pairs),
+            settings.SECRETS_EXCHANGE: self._exchange.path,
+        }
 
     def warn_of_problems(self) -> None:
         if any(channel.relay.is_lost() for channel in self._channels):
@@ -144,8 +157,10 @@ class ConsoleCapture:
 
 
 def prepare_streams() -> None:
-    """Makes stdout line-buffered: text in Python's buffer has no time, and is lost in a crash."""
+    """Readies a process whose output is recorded."""
     stand_ins.install()
+    share_from_now_on()
+    # Text in Python's buffer has no time, and is lost in a crash.
     if _takes_output(1):
         with contextlib.suppress(Exception):
             sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
