@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Without cached bytecode, each of the tests' many processes compiles its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-sb3 test-cluster test-stacks test-windows test-release lint bench bench-peers bench-sb3 accuracy-trajectories
+.PHONY: demo test test-all test-sb3 test-cluster test-stacks test-windows test-release test-unharmed lint bench bench-peers bench-sb3 accuracy-trajectories
 
 demo: .venv/.demo
 	$(BIN)/stepscope demo $(ARGS)
@@ -34,6 +34,12 @@ test-windows: .venv/.test .venv-windows/.installed
 # Checks the committed HEAD, not the working tree. Needs Python 3.9, 3.11, 3.12 and micromamba.
 test-release: .venv/.dev
 	$(BIN)/pytest tests/release $(ARGS)
+
+# Programs with and without the recorder, and then a soak of ten minutes. Needs micromamba.
+SOAK := $(foreach version,3.9 3.11 3.13 3.14t,.venv-soak-$(version)/.installed)
+test-unharmed: .venv/.dev $(SOAK)
+	$(BIN)/pytest -n 3 tests/train_unharmed $(ARGS)
+	$(BIN)/pytest -s tests/soak
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -79,6 +85,13 @@ $(BIN)/python:
 .venv-stacks-%/.installed: tests/stacks/requirements/%.txt | $(BIN)/python
 	$(BIN)/python -m venv $(@D)
 	$(@D)/bin/pip install --quiet --no-compile --requirement $< --editable ./collectors
+	@touch $@
+
+# The stem is a version of Python. One that ends in t is free-threaded.
+.venv-soak-%/.installed: collectors/pyproject.toml
+	micromamba create -y -q -p $(CURDIR)/$(@D) -c conda-forge pip \
+		$(if $(filter %t,$*),python-freethreading=$(*:t=),python=$* "python_abi=*=*cp$(subst .,,$*)")
+	$(@D)/bin/python -m pip install --quiet --editable ./collectors gymnasium pyarrow
 	@touch $@
 
 # NumPy 2 calls functions that Wine 8 lacks.

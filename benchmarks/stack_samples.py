@@ -36,20 +36,20 @@ def python(code, **variables):
     return json.loads(done.stdout or "null")
 
 
-def pauses(repeats=3):
+def pauses(repeats=2):
     for mode in ("all", "pauses"):
-        right = []
-        for name, place in [(a, b) for a in slow_code.PAUSES for b in ("step", "gap")] * repeats:
-            command = [sys.executable, slow_code.__file__, name, place]
-            subprocess.run(command, env={**os.environ, "STEPSCOPE_STACKS": mode}, check=True)
-            spikes = [
-                one for one in stepscope.open_run().findings() if one.evidence.get("place") == place
-            ]
-            right.append([code.function for one in spikes for code in one.code][:1] == [name])
-        print(
-            f"STEPSCOPE_STACKS={mode}: the right function first in {sum(right)} of {len(right)}"
-            " runs"
-        )
+        for place in ("step", "gap", "watched worker", "worker"):
+            right = [is_named(name, place, mode) for name in [*slow_code.PAUSES] * repeats]
+            print(f"{mode}, {place}: the right function first in {sum(right)} of {len(right)} runs")
+
+
+def is_named(name, place, mode):
+    command = [sys.executable, slow_code.__file__, name, place]
+    subprocess.run(command, env={**os.environ, "STEPSCOPE_STACKS": mode}, check=True)
+    wait = "gap" if place == "gap" else "step"
+    findings = stepscope.open_run().findings()
+    spikes = [finding for finding in findings if finding.evidence.get("place") == wait]
+    return [code.function for spike in spikes for code in spike.code][:1] == [name]
 
 
 def shares(seconds=30):
@@ -62,23 +62,17 @@ def shares(seconds=30):
 
 
 def thread(rounds=60):
-    """Steps CartPole while py-spy and the watchdog's sampling are on and off, by turns.
+    """Steps CartPole while py-spy is on and off, by turns.
 
     The machine's speed drifts by more than the effect, so time off the CPU is given too.
     """
-    from stepscope.probes.process import session
-
     with stepscope.start() as recording:
         env = stepscope.watch(gym.make("CartPole-v1"))
         env.reset(seed=0)
         time.sleep(2)
         (monitor,) = monitors(recording)
-        watchdog, seconds = session._current.watchdog, {True: [], False: []}
-        sampler, waits = watchdog._pauses, {True: [], False: []}
+        seconds, waits = {True: [], False: []}, {True: [], False: []}
         for is_on in [True, False, False, True] * rounds:
-            watchdog.stop()
-            watchdog._pauses = sampler if is_on else None
-            watchdog.start()
             for child in monitor.children():
                 child.resume() if is_on else child.suspend()
             time.sleep(0.3)  # py-spy makes up for the samples that it missed
@@ -119,20 +113,11 @@ def cpu(seconds=210):
             outside = sum(monitor.cpu_times()[2:4]) + sum(
                 sum(one.cpu_times()[:2]) for one in monitor.children()
             )
-            ours = [psutil.Process(), *(psutil.Process(one.pid) for one in envs.processes)]
-            tasks = (
-                f"/proc/{one.pid}/task/{t.id}/schedstat"
-                for one in ours
-                for t in one.threads()
-                if t.id != one.pid
-            )
-            inside = sum(int(Path(path).read_text().split()[0]) for path in tasks) / 1e9
-            used[mode] = np.array([outside, sum(monitor.cpu_times()[:2]), inside]) / seconds
+            used[mode] = np.array([outside, sum(monitor.cpu_times()[:2])]) / seconds
             envs.close()
     del os.environ["STEPSCOPE_STACKS"]
-    spy, reading, inside = used["all"] - used["off"]
-    print(f"Of a core, with {WORKERS} workers: py-spy {spy:.1%}, the monitor {reading:+.1%} more,")
-    print(f"and the threads that sample pauses {inside:+.1%} more")
+    spy, reading = used["all"] - used["off"]
+    print(f"Of a core, with {WORKERS} workers: py-spy {spy:.1%}, the monitor {reading:+.1%} more")
 
 
 def week(rate=60, stacks_a_process=1500):

@@ -162,7 +162,7 @@ def main(options: argparse.Namespace) -> int:
     _record_until_exit(process, recording, signals, os.path.basename(command[0]))
     # Without a store there is no verdict, and the program's exit status must still get through.
     with contextlib.suppress(Exception):
-        signals.finish(lambda: recording and recording.conclude(process.returncode))
+        signals.finish(lambda: recording.conclude(process.returncode) if recording else None)
     if recording is not None and recording.stopper is not None and recording.stopper.has_stopped:
         return STOPPED
     return _exit_like(process.returncode)

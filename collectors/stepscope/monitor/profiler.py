@@ -19,7 +19,7 @@ import numpy as np
 from stepscope import settings, system
 from stepscope.monitor.activity import Activity, worker_pids
 from stepscope.monitor.pause_sampler import PauseSampler
-from stepscope.monitor.samplers.py_spy import Recording, Trace, find_py_spy
+from stepscope.monitor.samplers.py_spy import REFUSAL, Recording, Trace, find_py_spy
 from stepscope.monitor.tree import ProcessTree
 from stepscope.runinfo.stack_text import is_users_file
 from stepscope.store import room, stacks
@@ -43,7 +43,7 @@ MAX_PROCESSES = 24
 MIN_BUSY_PERCENT = 20
 # After this many failures in a row a process counts as unreadable. The pauses between tries double.
 MAX_FAILURES = 3
-FIRST_RETRY_NS = 500_000_000
+FIRST_RETRY_NS = 250_000_000
 MAX_RETRY_NS = 60_000_000_000
 MAX_FINAL_SECONDS = 2.0
 MAX_NODES = 200_000
@@ -192,7 +192,7 @@ class Profiler:
             self._write(target, recording, trace)
         elif is_wanted and not recording.stopped_at and system.is_alive(target.pid, target.birth):
             target.failures += 1
-            is_refused = "permission" in problem.lower() or target.failures >= MAX_FAILURES
+            is_refused = REFUSAL in problem.lower() or target.failures >= MAX_FAILURES
             if is_refused and target.pid not in self._refused:
                 self._refused.add(target.pid)
                 self._note("unreadable", pid=target.pid, detail=problem)

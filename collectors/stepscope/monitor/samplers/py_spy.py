@@ -29,6 +29,7 @@ Trace = dict[int, list[tuple[int, tuple[Call, ...]]]]
 
 # From py-spy's start to the zero of its times.
 STARTUP_NS = 2_000_000
+REFUSAL = "permission"
 MAX_DUMP_SECONDS = 3.0
 DUMP_TRIES = 2
 # The root that `--threads` puts under each stack. It has the system's number from Python 3.11 on.
@@ -157,7 +158,9 @@ class Recording:
                 if trace := _read_trace(json.loads(self._output.read_bytes()), self):
                     return trace, ""
             lines = errors.read_text(errors="replace").strip().splitlines()
-            return {}, lines[0][:200] if lines else f"it ended with status {code}"
+            # A refusal stands among the causes, below a line that blames the process.
+            refusals = [line.lstrip(" 0123456789:") for line in lines if REFUSAL in line.lower()]
+            return {}, [*refusals, *lines, f"it ended with status {code}"][0][:200]
         finally:
             self._output.unlink(missing_ok=True)
             errors.unlink(missing_ok=True)
