@@ -56,7 +56,7 @@ def tripped(now: bytes, before: bytes, is_lively: bool) -> int:
     return trips
 
 
-if not TYPE_CHECKING and system.LINUX:
+if not TYPE_CHECKING and system.TAKES_ACCELERATOR:
     portable_tripped = tripped
     with contextlib.suppress(ImportError, AttributeError):  # It is not built, or stale.
         tripped = importlib.import_module("stepscope.probes.envs._accelerator").tripped
