@@ -89,6 +89,21 @@ def test_a_nan_of_the_envs_own_logic_recurs():
     assert "the NaN or infinity recurs at step 7" in replay.summary
 
 
+@pytest.mark.parametrize(("fault", "recurs"), [("far", True), (None, False)])
+def test_a_value_out_of_bounds_is_looked_for_beneath_the_wrappers(fault, recurs):
+    class Scaling(gym.ObservationWrapper):
+        def observation(self, observation):
+            is_faulty = not fault and self.unwrapped.steps == 7
+            return observation * (1000 if is_faulty else 0.5)
+
+    gym.register(f"Brittle{fault}-v0", "support.replayed:Brittle", kwargs={"fault": fault})
+    replay = recorded(Scaling(gym.make(f"Brittle{fault}-v0", disable_env_checker=True)), 3).replay(
+        2
+    )
+    assert facts(replay) == ("identical", None, recurs)
+    assert ("does not recur" in replay.summary) != recurs
+
+
 def test_a_nan_that_a_wrapper_put_into_the_reward_does_not():
     rewards = iter([1.0] * 3 + [float("nan")] + [1.0] * 1000)
     env = gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda _: next(rewards))

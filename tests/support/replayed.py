@@ -43,6 +43,8 @@ class Brittle(gym.Env):
         fault = self.fault if self.steps == 7 and not self.is_seeded else None
         if fault == "nan":
             observation[0] = np.nan
+        elif fault == "far":
+            observation[0] = 1000
         elif fault == "raise":
             raise ValueError("brittle")
         elif fault == "segfault":

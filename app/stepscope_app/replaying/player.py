@@ -14,6 +14,7 @@ import numpy as np
 from stepscope.errors import describe
 from stepscope.probes.envs import env_kinds, layers, recipes
 from stepscope.probes.observations import arrays
+from stepscope.probes.observations.bounds import declared_bounds
 from stepscope.probes.observations.image_layout import ImageLayout
 from stepscope.probes.observations.source import Options, Source
 from stepscope.probes.observations.track import Track
@@ -50,7 +51,8 @@ class Result(NamedTuple):
 
     hashes: tuple[int, ...] = ()  # any of which may be the recorded one
     reward: float | None = None
-    faults: tuple[str, ...] = ()  # kinds of finding that it shows by itself
+    # For each kind of finding that it could be checked for, whether it shows that by itself.
+    faults: tuple[tuple[str, bool], ...] = ()
     frame: Array | None = None
     error: str = ""
 
@@ -101,6 +103,7 @@ class _Player:
         recorder = Recorder(folder, Host.join(folder)[0], WORKER)
         self._track = Track(Source(recorder, Options("replay", copy_gpu=True), None))
         self._track.episode = 0
+        self._bounds = declared_bounds(env_kinds.observation_space(self._env))
         self._can_render = (
             job.wants_frames and getattr(self._innermost, "render_mode", None) == "rgb_array"
         )
@@ -148,12 +151,23 @@ class _Player:
         faults = {
             "non_finite": track.flags & (schema.HAS_NAN | schema.HAS_INF)
             or not np.isfinite(reward or 0),
-            "blank_frames": any(one.flags & schema.BLANK for one in images),
-            "frozen_frames": any(one.repeats for one in images),
             "shape_change": track.flags & schema.RESHAPED,
         }
+        if images:
+            faults["blank_frames"] = any(image.flags & schema.BLANK for image in images)
+            faults["frozen_frames"] = any(image.repeats for image in images)
+        bounded = [
+            (self._bounds[key], part)
+            for key, part in arrays.leaves(shown)
+            if key in self._bounds and np.shape(part) == self._bounds[key].shape
+        ]
+        if bounded:
+            faults["out_of_bounds"] = any(
+                bounds.is_far(np.asarray(part)) for bounds, part in bounded
+            )
+        checked = tuple((kind, bool(is_shown)) for kind, is_shown in faults.items())
         frame = self._frame(call, shown) if self._job.wants_frames else None
-        return Result(hashes, reward, tuple(kind for kind in faults if faults[kind]), frame)
+        return Result(hashes, reward, checked, frame)
 
     def _frame(self, call: Call, shown: Any) -> Array | None:
         """Returns the observation's picture if it has one, and else what the env renders."""

@@ -200,8 +200,10 @@ class _Replayer:
             summary += f" (the rewards differ without {words.listing(attempt.lacking_wrappers)})"
         fault = self._faults[0] if self._faults else None
         recurs = self._recurs(fault, attempt) if fault else None
-        if fault is None or recurs is None:
+        if fault is None or (recurs is None and fault.halts):
             summary += "."
+        elif recurs is None:
+            summary += f". Whether {fault.noun} recurs cannot be told from the replay."
         elif fault.key == "action":
             summary += (
                 f". The action of step {fault.first_step:,} was not finite, so the fault came"
@@ -231,6 +233,8 @@ class _Replayer:
             )
         elif recurs := self._recurs(fault, attempt):
             summary = f"{lead}, where {fault.noun} recurs, but with other values."
+        elif recurs is None and not fault.halts:
+            summary = f"{lead}, where the recording has {fault.noun} and the replay other values."
         else:
             summary = f"{lead}, where the recording has {fault.noun} and the replay does not."
             example = ", as in a lost GL context" * KINDS[fault.kind].is_about_frames
@@ -261,11 +265,11 @@ class _Replayer:
         steps = range(fault.first_step + (fault.kind == "frozen_frames"), fault.last_step + 1)
         is_rendered = fault.key == "render"
         shown = {
-            call.step: fault.kind in one.faults
-            for call, one in attempt.pairs
+            call.step: dict(result.faults).get(fault.kind)
+            for call, result in attempt.pairs
             if call.step in steps and (call.name == RENDER) == is_rendered
         }
-        return bool(shown) and all(shown.values())
+        return None if None in shown.values() else bool(shown) and all(shown.values())
 
     def _result(self, verdict: str, attempt: _Attempt, recurs: bool | None, summary: str) -> Replay:
         def frames() -> dict[int, Array]:
