@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
 import weakref
 from pathlib import Path
+
+from stepscope.interruptions import pass_on_interruption, tolerating
 
 # The kernel's table of descriptors grows to the highest number, and each fork copies it.
 MAX_FIRST_NUMBER = 4096
@@ -63,6 +64,7 @@ def _identity_of(number: int) -> tuple[int, int] | None:
     try:
         status = os.fstat(number)
     except OSError:
+        pass_on_interruption()
         return None
     return status.st_dev, status.st_ino
 
@@ -87,7 +89,7 @@ def _out_of_the_way(descriptor: int) -> int:
         first = max(soft - LAST_NUMBERS, soft // 2)
     else:
         first = MAX_FIRST_NUMBER
-    with contextlib.suppress(OSError, ValueError):
+    with tolerating(OSError, ValueError):
         try:
             if is_raised:
                 resource.setrlimit(resource.RLIMIT_NOFILE, (soft + LAST_NUMBERS, hard))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 import warnings
+
+from stepscope.interruptions import pass_on_interruption, tolerating
 
 
 class StepscopeError(Exception):
@@ -36,8 +37,9 @@ def warn(message: str) -> None:
     try:
         warnings.warn_explicit(message, StepscopeWarning, "stepscope", 0)
     except Exception:
+        pass_on_interruption()
         # Under `-W error` the warning is raised, which must not end the training.
-        with contextlib.suppress(Exception):
+        with tolerating(Exception):
             print(f"stepscope: {message}", file=sys.stderr)
 
 
@@ -57,5 +59,6 @@ def describe(error: BaseException) -> str:
     try:
         text = " ".join(str(error).split())
     except Exception:
+        pass_on_interruption()
         text = ""
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, overload
 
+from stepscope.interruptions import pass_on_interruption
 from stepscope.secret_rules import HIDDEN, Span, assignments, known_values, names, shapes
 from stepscope.secret_rules.names import Secrecy
 from stepscope.secret_rules.private_keys import KEY_LABEL, PrivateKeyFilter
@@ -179,4 +180,5 @@ def _as_json(value: Any, depth: int) -> Any:
                 return _as_json(value.tolist(), depth + 1)
         return without_secrets(str(value))[:MAX_OBJECT_CHARS]
     except Exception:
+        pass_on_interruption()
         return f"<{type(value).__name__}>"

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from stepscope import settings
 from stepscope.descriptors import OwnFile
+from stepscope.interruptions import pass_on_interruption, tolerating
 
 LINUX = sys.platform == "linux" and not settings.flag(settings.PORTABLE)
 # A free-threaded Python crashes on a native module that another Python has built.
@@ -53,7 +54,7 @@ def host_name() -> str:
 def boot_id() -> str:
     """Returns an id that changes at each reboot, or "" where there is none."""
     if LINUX:
-        with contextlib.suppress(OSError):
+        with tolerating(OSError):
             return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return ""
 
@@ -61,7 +62,7 @@ def boot_id() -> str:
 def pid_namespace() -> str:
     """Returns an id that differs between containers, whose pids are unrelated, or ""."""
     if LINUX:
-        with contextlib.suppress(OSError):
+        with tolerating(OSError):
             return os.readlink("/proc/self/ns/pid")
     return ""
 
@@ -103,6 +104,7 @@ def process_birth(pid: int) -> int | None:
             stat = ProcStat.read(pid)
             return None if stat.has_exited and stat.threads <= 1 else stat.birth
         except (OSError, IndexError):
+            pass_on_interruption()
             return None
     import psutil
 
@@ -141,7 +143,7 @@ def allow_tracer(pid: int) -> bool:
 def thread_ids(pid: int) -> set[int] | None:
     """Returns the system's numbers for a process's threads, or None if they cannot be had."""
     if LINUX:
-        with contextlib.suppress(OSError):
+        with tolerating(OSError):
             return set(map(int, os.listdir(f"/proc/{pid}/task")))
         return None
     import psutil
@@ -170,6 +172,7 @@ def preallocate(descriptor: int, size: int, is_mapped: bool) -> None:
             os.posix_fallocate(descriptor, 0, size)
             return
         except OSError as error:
+            pass_on_interruption()
             if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):
                 raise
     while size > 0:
@@ -196,7 +199,7 @@ def network_filesystem(path: Path) -> str:
 
 def is_unmounted(path: Path) -> bool:
     """Whether the path lies where the system is set to mount something, and that is not there."""
-    with contextlib.suppress(OSError):
+    with tolerating(OSError):
         rows = [line.split() for line in MOUNT_TABLE.read_text(errors="replace").splitlines()]
         points = {row[1].replace("\\040", " ") for row in rows if row[1:] and row[0][0] != "#"}
         folders = {*map(str, (real := Path(os.path.realpath(path)), *real.parents))}
@@ -206,7 +209,7 @@ def is_unmounted(path: Path) -> bool:
 
 
 def _mounts() -> list[tuple[str, str]]:
-    with contextlib.suppress(OSError):
+    with tolerating(OSError):
         if LINUX:
             lines = Path("/proc/self/mounts").read_text(errors="replace").splitlines()
             fields = [line.split() for line in lines]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
 import os
 import re
@@ -11,6 +10,8 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+
+from stepscope.interruptions import tolerating
 
 
 def direct_command(
@@ -23,7 +24,7 @@ def direct_command(
     """
     if sys.platform == "win32":
         program = Path(shutil.which(command[0]) or command[0]).absolute()
-        with contextlib.suppress(OSError, ValueError):
+        with tolerating(OSError, ValueError):
             config = (program.parent.parent / "pyvenv.cfg").read_text("utf-8")
             home = re.search(r"^home\s*=\s*(.*\S)", config, re.M)
             is_python = program.name.lower() in ("python.exe", "pythonw.exe")

@@ -90,3 +90,17 @@ def test_nothing_is_launched_while_a_cuda_graph_is_captured(stream, monkeypatch)
     play(Simulator(8), 5)
     assert not {"cat", "to"} & set(stream.calls)
     assert "were not checked" in unchecked()
+
+
+def test_one_env_whose_reward_is_a_column_of_a_wider_tensor():
+    class OneEnv(Simulator):
+        is_vector_env = True
+
+        def step(self, actions):
+            observation, reward, *rest = super().step(actions)
+            return observation, torch.stack([reward, reward], 1)[:, 0], *rest
+
+    simulator = OneEnv(1)
+    episodes = play(simulator).episodes().query("terminated | truncated")
+    assert episodes.reward.tolist() == pytest.approx(simulator.sim.returns, abs=1e-3)
+    assert len(episodes) >= 2

@@ -1,4 +1,4 @@
-"""Sixteen workers run for ten minutes in each Python and way. All run at once, so cores are busy."""
+"""Sixteen workers run for ten minutes in each Python and way. All run at once, on busy cores."""
 
 import os
 from pathlib import Path

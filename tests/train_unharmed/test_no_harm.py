@@ -241,10 +241,16 @@ def test_the_program_has_no_child_to_wait_for(programs):
 
 
 @pytest.mark.slow
-def test_steps_survive_a_kill_where_files_cannot_be_mapped(programs, store):
-    source = """
-    import stepscope.system
-    stepscope.system._mounts = lambda: [("/", "nfs4")]
+@pytest.mark.parametrize(
+    "cause",
+    ['system._mounts = lambda: [("/", "nfs4")]', "mapped._system_mmap = lambda: lambda *_: -1"],
+    ids=["network mount", "refused"],
+)
+def test_steps_survive_a_kill_where_files_cannot_be_mapped(programs, store, cause):
+    source = f"""
+    from stepscope import system
+    from stepscope.store import mapped
+    {cause}
     def check_and_kill():
         print(os.environ["STEPSCOPE_DIR"] in open("/proc/self/maps").read(), flush=True)
         kill()

@@ -14,6 +14,7 @@ ENV_CLASSES: dict[str, tuple[str, ...]] = {
     "gymnasium.vector.vector_env": ("VectorEnv",),
     "gymnax.environments.environment": ("Environment",),
     "gymnax.wrappers.purerl": ("GymnaxWrapper",),
+    "mjlab.envs.manager_based_rl_env": ("ManagerBasedRlEnv",),
     "pettingzoo.utils.env": ("ParallelEnv",),
     "pufferlib.environment": ("PufferEnv", *_POOL_METHODS),  # before version 3
     "pufferlib.pufferlib": ("PufferEnv", *_POOL_METHODS),

@@ -7,6 +7,8 @@ import enum
 import inspect
 from typing import Any
 
+from stepscope.interruptions import tolerating
+
 __all__: list[str] = []  # None of it is for users.
 
 # Arguments that are no hyperparameters, or under whose name the model keeps what it built.
@@ -23,7 +25,7 @@ def config_of(model: Any) -> dict[str, Any]:
         "n_envs": state.get("n_envs"),
         "total_timesteps": state.get("_total_timesteps"),
     }
-    with contextlib.suppress(Exception):  # Envs in other processes are not asked.
+    with tolerating(Exception):  # Envs in other processes are not asked.
         config["env"] = model.env.unwrapped.envs[0].unwrapped.spec.id
     for ancestor in type(model).__mro__[:-1]:
         with contextlib.suppress(KeyError, TypeError, ValueError):

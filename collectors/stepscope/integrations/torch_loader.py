@@ -6,7 +6,6 @@ dataset for an inner watch, and leave it out.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 import sys
@@ -15,6 +14,7 @@ from collections.abc import Callable, Hashable
 from types import ModuleType
 from typing import Any
 
+from stepscope.interruptions import tolerating
 from stepscope.probes.observations.source import Options, Source
 from stepscope.probes.process import crashes, session
 from stepscope.probes.process.recorder import Recorder
@@ -164,6 +164,6 @@ def _length(loader: Any) -> float:
     """Returns the batches of a pass, if torch's own samplers tell: others may shuffle to count."""
     samplers = loader._index_sampler, getattr(loader._index_sampler, "sampler", loader.sampler)
     if all(type(one).__module__.startswith("torch.utils.data.") for one in samplers):
-        with contextlib.suppress(Exception):  # An iterable dataset's sampler has no length.
+        with tolerating(Exception):  # An iterable dataset's sampler has no length.
             return len(samplers[0])
     return math.inf

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 
 from stepscope.errors import warn_once
+from stepscope.interruptions import tolerating
 from stepscope.monitor.samplers.exits import open_pidfd
 from stepscope.monitor.sidecar import Sidecar
 from stepscope.remote import outbox
@@ -59,7 +59,7 @@ class MonitorHandle(Sidecar):
 
 def note(host: Host, event: str, **facts: object) -> None:
     """Adds an event to the monitor's own, if there is room for it."""
-    with contextlib.suppress(OSError):
+    with tolerating(OSError):
         EventLog(host.folder / layout.MONITOR_FOLDER / EVENTS_FILE).write(event, **facts)
 
 

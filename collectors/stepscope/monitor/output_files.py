@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import stat
 import time
 
 from stepscope import system
+from stepscope.interruptions import tolerating
 
 # The processes are searched again after this long, or after this many times what a search took.
 MIN_SEARCH_INTERVAL_SECONDS = 0.1
@@ -21,7 +21,7 @@ def is_file(descriptor: int) -> bool:
 def open_to_follow(descriptor: int) -> int | None:
     """Opens a file of output for reading, at its end. None if it is no file of ours alone."""
     if system.LINUX and is_file(descriptor) and not OtherWriters(descriptor, os.getpid()).exist():
-        with contextlib.suppress(OSError):
+        with tolerating(OSError):
             file = os.open(f"/proc/self/fd/{descriptor}", os.O_RDONLY)
             os.lseek(file, 0, os.SEEK_END)
             return file
@@ -52,7 +52,7 @@ class OtherWriters:
 
     def _is_writer(self, pid: int) -> bool:
         for number in (1, 2):
-            with contextlib.suppress(OSError):
+            with tolerating(OSError):
                 if os.path.samestat(os.stat(f"/proc/{pid}/fd/{number}"), self._file):
                     return True
         return False
@@ -61,7 +61,7 @@ class OtherWriters:
 def _lineage(pid: int) -> list[int]:
     """Returns a process and its ancestors; [] if it has ended."""
     found = []
-    with contextlib.suppress(OSError, IndexError):
+    with tolerating(OSError, IndexError):
         while pid > 0:
             parent = system.ProcStat.read(pid).parent
             found.append(pid)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import subprocess
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from stepscope import keeper, settings, system, windows
 from stepscope.descriptors import OwnDescriptor
+from stepscope.interruptions import tolerating
 from stepscope.store import layout
 from stepscope.store.layout import Host
 
@@ -73,7 +73,7 @@ class Sidecar:
     def is_lost(self) -> bool:
         """Whether it has died with its work undone, and will not be started again."""
         if self.has_ended():
-            with contextlib.suppress(OSError):
+            with tolerating(OSError):
                 pid = self._marker.read_text()
                 return not pid or system.process_birth(int(pid)) is None
         return False

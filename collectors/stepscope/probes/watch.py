@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 from stepscope import settings
 from stepscope.errors import UsageError, warn_once
+from stepscope.interruptions import pass_on_interruption
 from stepscope.probes.envs import env_kinds, fast_path, gymnax, torchrl
 from stepscope.probes.envs.agents import AgentsProbe
 from stepscope.probes.envs.anomalies import ACTIONS, Reaction
@@ -116,6 +117,7 @@ class Watched(Proxy):
         try:
             pickle.dumps(options["on_anomaly"])
         except Exception:  # An env that could be pickled stays so, even with a lambda.
+            pass_on_interruption()
             warn_once("pickle", "on_anomaly cannot be pickled, so copies of the env warn instead.")
             options["on_anomaly"] = "warn"
         return rewatch, (self._stepscope_env, options)

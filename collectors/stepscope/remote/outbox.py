@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import shutil
@@ -10,6 +9,7 @@ import time
 from pathlib import Path
 
 from stepscope.errors import StepscopeError
+from stepscope.interruptions import tolerating
 from stepscope.remote import backends, locations
 from stepscope.store import layout
 from stepscope.store.layout import Host, Json
@@ -28,7 +28,7 @@ def destination(host: Host) -> str | None:
 
 
 def set_problem(host: Host, problem: str | None) -> None:
-    with contextlib.suppress(OSError):
+    with tolerating(OSError):
         if problem is None:
             (host.folder / _PROBLEM_FILE).unlink(missing_ok=True)
         else:
@@ -39,7 +39,7 @@ def take_problem(host: Host) -> str | None:
     """Returns the uploader's problem, once and to only one of the host's processes."""
     problem = layout.read_json(host.folder / _PROBLEM_FILE)
     if problem is not None:
-        with contextlib.suppress(OSError):
+        with tolerating(OSError):
             (host.folder / _WARNED_FILE).touch(exist_ok=False)
             return str(problem.get("text"))
     return None

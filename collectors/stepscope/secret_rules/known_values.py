@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 from collections.abc import Iterable
 from typing import Any
 
+from stepscope.interruptions import tolerating
 from stepscope.secret_rules import names
 from stepscope.secret_rules.patterns import lazy
 
@@ -49,7 +49,7 @@ def add(values: Iterable[str]) -> None:
 
 def add_dotenv(folder: str) -> None:
     """Adds the secrets of the nearest `.env` file, which the program may load after its start."""
-    with contextlib.suppress(OSError, ValueError):
+    with tolerating(OSError, ValueError):
         folder = os.path.abspath(folder)
         # Only a plain file: a secret manager may have put a pipe there, which is the program's.
         while not os.path.isfile(path := os.path.join(folder, ".env")):

@@ -13,6 +13,7 @@ from typing import Any
 
 from stepscope import settings, system
 from stepscope.descriptors import OwnDescriptor
+from stepscope.interruptions import tolerating
 from stepscope.secret_rules import known_values
 
 _NAME = "stepscope-secrets"
@@ -27,7 +28,7 @@ class Exchange:
         self.descriptors: list[int] = []
         _shared.clear()
         if system.LINUX:
-            with contextlib.suppress(OSError, AttributeError):
+            with tolerating(OSError, AttributeError):
                 self._file = OwnDescriptor(os.memfd_create(_NAME))
                 os.fchmod(self._file.number, 0o600)
                 self.path = f"/proc/{os.getpid()}/fd/{self._file.number}"
@@ -71,7 +72,7 @@ def _wrap_putenv() -> None:
 def _share(values: frozenset[str]) -> None:
     if new := values - _shared:
         path = os.environ.get(settings.SECRETS_EXCHANGE, "")
-        with contextlib.suppress(OSError):
+        with tolerating(OSError):
             # Its owner may have ended, or have closed it and reused the number.
             if os.readlink(path).startswith(f"/memfd:{_NAME}"):
                 with open(path, "a") as file:

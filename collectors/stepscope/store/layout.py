@@ -16,6 +16,7 @@ from xxhash import xxh32_hexdigest
 
 from stepscope import settings, system
 from stepscope.errors import StepscopeError
+from stepscope.interruptions import pass_on_interruption, tolerating
 from stepscope.redaction import without_secrets
 from stepscope.store import clocks
 from stepscope.store.mapped import write_atomically
@@ -104,6 +105,7 @@ def read_manifest(run: Path) -> Json:
     try:
         manifest = read_json(run / MANIFEST_FILE) or {}
     except OSError as error:
+        pass_on_interruption()
         raise StepscopeError(
             f"Cannot read the run at {run}: {error.strerror}. Check its permissions."
         ) from None
@@ -247,7 +249,7 @@ def subfolders(folder: Path) -> list[Path]:
 
 def file_sizes(folder: PathLike) -> Iterator[tuple[str, int]]:
     """Yields the name and the bytes of each file below a folder. Links are not followed."""
-    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+    with tolerating(OSError), os.scandir(folder) as entries:
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):
                 yield from file_sizes(entry.path)

@@ -53,13 +53,13 @@ class RecordFile:
         # A kill must not leave half a file under its name. Windows cannot rename an open one.
         partial = path if os.name == "nt" else path.with_name(f".{path.name}.tmp")
         header = npy_header(fields, rows)
-        descriptor = os.open(partial, os.O_RDWR | os.O_CREAT | os.O_EXCL | _BINARY, 0o666)
+        descriptor = os.open(partial, os.O_RDWR | os.O_CREAT | os.O_TRUNC | _BINARY, 0o666)
         try:
             try:
                 system.preallocate(descriptor, size, self.mapped)
                 os.lseek(descriptor, 0, os.SEEK_SET)
                 os.write(descriptor, header)
-                self.buffer = _map(descriptor, size) if self.mapped else mmap.mmap(-1, size)
+                mapping = _map(descriptor, size) if self.mapped else None
             finally:
                 os.close(descriptor)
             if partial != path:
@@ -67,6 +67,8 @@ class RecordFile:
         except BaseException:
             partial.unlink(missing_ok=True)
             raise
+        self.mapped = mapping is not None
+        self.buffer = mmap.mmap(-1, size) if mapping is None else mapping
         if not self.mapped:
             self._file = OwnFile(path, os.O_WRONLY)
 
@@ -88,8 +90,8 @@ class RecordFile:
             self.buffer.madvise(mmap.MADV_DONTNEED, 0, offset - offset % mmap.PAGESIZE)
 
 
-def _map(descriptor: int, size: int) -> mmap.mmap:
-    """Maps a file, and holds no descriptor for it.
+def _map(descriptor: int, size: int) -> mmap.mmap | None:
+    """Maps a file, and holds no descriptor for it. None if its file system cannot.
 
     Python's own mapping keeps a duplicate, and closes that number at its end, whoever has it by
     then. So the file is mapped in place of the memory of a mapping that has no file.
@@ -100,7 +102,8 @@ def _map(descriptor: int, size: int) -> mmap.mmap:
     address = ctypes.addressof(ctypes.c_char.from_buffer(buffer))
     access, sharing = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | _MAP_FIXED
     if _system_mmap()(address, size, access, sharing, descriptor, 0) != address:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        buffer.close()  # at once, since the failed call may have freed its addresses
+        return None
     return buffer
 
 
@@ -108,7 +111,7 @@ def _map(descriptor: int, size: int) -> mmap.mmap:
 def _system_mmap() -> Callable[..., int]:
     numbers = (ctypes.c_int,) * 3
     parameters = ctypes.c_void_p, ctypes.c_size_t, *numbers, ctypes.c_long
-    prototype = ctypes.CFUNCTYPE(ctypes.c_void_p, *parameters, use_errno=True)
+    prototype = ctypes.CFUNCTYPE(ctypes.c_void_p, *parameters)
     return prototype(("mmap", ctypes.CDLL(None)))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import errno
 import shutil
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stepscope import words
+from stepscope.interruptions import tolerating
 from stepscope.store import layout
 from stepscope.store.events import EVENTS_FILE, EventLog
 from stepscope.store.layout import Host
@@ -73,7 +73,7 @@ class _Room:
 
     def _give_up(self, data: Data, free: int) -> None:
         self._given_up.add(data)
-        with contextlib.suppress(OSError):
+        with tolerating(OSError):
             events = EventLog(self._host.subfolder(layout.MONITOR_FOLDER) / EVENTS_FILE)
             events.write("no_room", data=data.name, free=free)
         if self._warn is not None:

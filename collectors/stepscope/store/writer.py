@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import mmap
 import os
 from pathlib import Path
 
 from stepscope import system
+from stepscope.interruptions import tolerating
 from stepscope.store import room, schema
 from stepscope.store.mapped import HEADER_BYTES, RecordFile
 
@@ -105,7 +105,7 @@ class SegmentWriter:
         """Faults in the window's pages in one call, several times cheaper than one by one."""
         if self.mapped and system.LINUX:
             first = self.offset - self.offset % mmap.PAGESIZE
-            with contextlib.suppress(OSError):
+            with tolerating(OSError):
                 self.buffer.madvise(_MADV_POPULATE_WRITE, first, self.limit - first)
 
     def _open_next(self, needed: int) -> None:
@@ -122,11 +122,12 @@ class SegmentWriter:
         rows = (size or max(least, WINDOW_BYTES)) // self.row_bytes + 2
         path = self._folder / f"{self._table}-{self.source:x}-{self._sequence:06d}.npy"
         file = RecordFile(path if size else None, schema.FIELDS[self._table], self.row_bytes, rows)
-        self.close()
-        self._file, self.buffer, self.mapped = file, file.buffer, file.mapped
-        self.words = memoryview(file.buffer).cast("q")
-        self._sequence += 1
+        words = memoryview(file.buffer).cast("q")
         self._size = min(self._size * GROWTH, MAX_SEGMENT_BYTES)
+        self.close()
+        # No call comes between these, so no signal's handler can leave them half done.
+        self._file, self.buffer, self.mapped, self.words = file, file.buffer, file.mapped, words
+        self._sequence += 1
         self.offset = HEADER_BYTES
         self.limit = self._end = HEADER_BYTES + (rows - 1) * self.row_bytes
         if last_end is not None:

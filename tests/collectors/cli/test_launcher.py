@@ -88,6 +88,30 @@ def test_old_gym_is_watched(programs, store, tmp_path):
     assert ended_run(store).steps()["terminated"].tolist() == [False, False, False, True]
 
 
+@pytest.mark.slow
+def test_mjlabs_env_is_followed_though_it_is_no_gymnasium_env(programs, store, tmp_path):
+    (tmp_path / "mjlab" / "envs").mkdir(parents=True)
+    stand_in = """
+    import numpy as np
+    class ManagerBasedRlEnv:
+        is_vector_env, num_envs = True, 2
+        def reset(self):
+            return {"actor": np.random.rand(2, 3)}, {}
+        def step(self, action):
+            return self.reset()[0], np.ones(2), np.zeros(2, bool), np.zeros(2, bool), {}
+    """
+    programs.write(stand_in, "mjlab/envs/manager_based_rl_env.py")
+    source = """
+    from mjlab.envs.manager_based_rl_env import ManagerBasedRlEnv
+    env = ManagerBasedRlEnv()
+    env.reset()
+    for _ in range(5):
+        env.step([0, 0])
+    """
+    programs.run(source, launcher=True)
+    assert list(steps_by_stream(ended_run(store)).values()) == [5, 5]
+
+
 def test_the_program_starts_as_it_would_have(programs, store, tmp_path):
     (tmp_path / "site").mkdir()
     programs.write("MINE = True", "site/sitecustomize.py")

@@ -68,3 +68,21 @@ def test_an_env_with_no_reset_and_one_end_flag():
         envs.step(random.integers(0, 2, 4))
     assert not hasattr(envs, "reset")
     assert_same_episodes(envs.simulator)
+
+
+@pytest.mark.parametrize("size", [4, 300])
+def test_an_env_with_several_agents_ends_when_all_of_them_have(size):
+    class TwoAgents(VecEnv):
+        possible_agents = ("cart", "pole")
+
+        def step(self, actions):
+            observations, rewards, dones, extras = super().step(actions["cart"])
+            truncated = extras["time_outs"]
+            halves = {"cart": rewards / 2, "pole": rewards / 2}
+            terminated = {"cart": dones.astype(bool) & ~truncated, "pole": ~truncated}
+            return observations, halves, terminated, dict.fromkeys(halves, truncated), {}
+
+    envs, random = stepscope.watch(TwoAgents(size), "sim"), np.random.default_rng(0)
+    for _ in range(30):
+        envs.step({"cart": random.integers(0, 2, size)})
+    assert_same_episodes(envs.simulator)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import struct
 import sys
 
 from stepscope import system
+from stepscope.interruptions import tolerating
 
 _PIDFD_GET_INFO = 0xC040FF0B  # Linux 6.15 and later answer it even after the process is reaped.
 _PIDFD_INFO_EXIT = 1 << 3
@@ -17,7 +17,7 @@ _QUERY_LIMITED_INFORMATION = 0x1000
 def open_pidfd(pid: int) -> int | None:
     """Returns a descriptor that becomes readable when the process ends, if the system has them."""
     if system.LINUX:
-        with contextlib.suppress(OSError, AttributeError):
+        with tolerating(OSError, AttributeError):
             return os.pidfd_open(pid)
     return None
 
@@ -27,7 +27,7 @@ def open_handle(pid: int) -> int | None:
     if sys.platform == "win32":
         import _winapi
 
-        with contextlib.suppress(OSError):
+        with tolerating(OSError):
             return _winapi.OpenProcess(_QUERY_LIMITED_INFORMATION, False, pid)
     return None
 
@@ -38,7 +38,7 @@ def take_code(handle: int) -> int | None:
     if sys.platform == "win32":
         import _winapi
 
-        with contextlib.suppress(OSError):
+        with tolerating(OSError):
             code = _winapi.GetExitCodeProcess(handle)
             _winapi.CloseHandle(handle)
     return code
@@ -48,14 +48,14 @@ def exit_code(pid: int, birth: int, pidfd: int | None) -> int | None:
     """Returns the code as `subprocess` does, negative for a signal; None if it cannot be known."""
     if not system.LINUX:
         return None
-    with contextlib.suppress(OSError, IndexError, ValueError):
+    with tolerating(OSError, IndexError, ValueError):
         stat = system.ProcStat.read(pid)
         if stat.has_exited and stat.birth == birth and stat.wait_status is not None:
             return os.waitstatus_to_exitcode(stat.wait_status)
     if pidfd is not None:
         import fcntl
 
-        with contextlib.suppress(OSError, ValueError):
+        with tolerating(OSError, ValueError):
             info = fcntl.ioctl(pidfd, _PIDFD_GET_INFO, struct.pack("<Q56x", _PIDFD_INFO_EXIT))
             mask, status = struct.unpack("<Q52xi", info)
             if mask & _PIDFD_INFO_EXIT:

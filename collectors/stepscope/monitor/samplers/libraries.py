@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 
 from stepscope import system
+from stepscope.interruptions import tolerating
 
 _FAMILIES = {
     "openmp": r"(lib)?(gomp|iomp5|omp|vcomp)",
@@ -28,7 +28,7 @@ def library_family(path: str) -> str | None:
 def library_kilobytes(pid: int) -> int | None:
     """Returns the size of the loaded libraries, a cheap sign of a new one; None if unknown."""
     if system.LINUX:
-        with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/status", "rb") as status:
+        with tolerating(OSError, IndexError), open(f"/proc/{pid}/status", "rb") as status:
             return int(status.read().partition(b"VmLib:")[2].split()[0])
     return None
 
@@ -40,12 +40,12 @@ def loaded_libraries(pid: int) -> list[str]:
 def mapped_files(pid: int) -> set[str]:
     if system.LINUX:
         # Unlike psutil, this does not have the kernel count every mapping's pages.
-        with contextlib.suppress(OSError), open(f"/proc/{pid}/maps", "rb") as maps:
+        with tolerating(OSError), open(f"/proc/{pid}/maps", "rb") as maps:
             found = {line[line.find(b"/") :] for line in maps if b".so" in line}
             return {os.fsdecode(path.rstrip(b"\n")) for path in found}
         return set()
     import psutil
 
-    with contextlib.suppress(OSError, psutil.Error, AttributeError):  # macOS has no memory_maps.
+    with tolerating(OSError, psutil.Error, AttributeError):  # macOS has no memory_maps.
         return {mapping.path for mapping in psutil.Process(pid).memory_maps()}
     return set()

@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 import psutil
 
 from stepscope import system
+from stepscope.interruptions import tolerating
 from stepscope.store.stacks import MAIN_THREAD, Call, thread_number
 from stepscope.system import now
 
@@ -70,7 +71,7 @@ def _dump(pid: int) -> list[_Thread]:
     program = find_py_spy()
     options = ["dump", "--json", "--nonblocking", "--full-filenames", f"--pid={pid}"]
     for _ in range(DUMP_TRIES if program else 0):
-        with contextlib.suppress(OSError, subprocess.SubprocessError, ValueError, LookupError):
+        with tolerating(OSError, subprocess.SubprocessError, ValueError, LookupError):
             done = subprocess.run(
                 [str(program), *options], capture_output=True, timeout=MAX_DUMP_SECONDS
             )
@@ -154,7 +155,7 @@ class Recording:
         self._process.kill()
         code, errors = self._process.wait(), self._output.with_suffix(".err")
         try:
-            with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            with tolerating(OSError, ValueError, LookupError, TypeError):
                 if trace := _read_trace(json.loads(self._output.read_bytes()), self):
                     return trace, ""
             lines = errors.read_text(errors="replace").strip().splitlines()

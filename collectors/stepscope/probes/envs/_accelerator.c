@@ -417,6 +417,23 @@ static void report_failure(PyObject *callbacks, int64_t start) {
     }
 }
 
+/* Whether an error is set that was raised into the program from outside, and so must go on. */
+static int is_interrupted(void) {
+    if (!PyErr_Occurred()) return 0;
+    PyObject *error[3];
+    PyErr_Fetch(&error[0], &error[1], &error[2]);
+    PyErr_NormalizeException(&error[0], &error[1], &error[2]);
+    if (error[2]) PyException_SetTraceback(error[1], error[2]);
+    PyObject *module = PyImport_ImportModule("stepscope.interruptions");
+    PyObject *held[] = {module, module ? PyObject_CallMethod(module, "is_interruption", "O", error[1])
+                                       : NULL};
+    int is_from_outside = held[1] != Py_False;
+    if (held[1]) PyErr_Restore(error[0], error[1], error[2]);
+    else RELEASE(error); /* Another has come meanwhile. */
+    RELEASE(held);
+    return is_from_outside;
+}
+
 #include "_tape.h"
 
 static PyObject *take_step(PyObject *callbacks, PyObject *const *args, Py_ssize_t count,
@@ -428,7 +445,7 @@ static PyObject *take_step(PyObject *callbacks, PyObject *const *args, Py_ssize_
     Step step = {.action = args[0]};
     CallRow *call = &step.call, *row = begin_step(state, step.action);
     if (row == NULL) {
-        if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return NULL; /* Ctrl-C */
+        if (is_interrupted()) return NULL;
         PyErr_Clear();
         return PyObject_CallFunctionObjArgs(SLOT(callbacks, slow_step), step.action, NULL);
     }
@@ -444,7 +461,7 @@ static PyObject *take_step(PyObject *callbacks, PyObject *const *args, Py_ssize_
         report_failure(callbacks, call->start);
     } else if (!record(state, result, &step)) {
         PyObject *unusual = result;
-        if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) { /* Ctrl-C */
+        if (is_interrupted()) {
             report_failure(callbacks, call->start);
             result = NULL;
         } else {

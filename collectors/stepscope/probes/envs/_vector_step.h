@@ -360,7 +360,7 @@ static PyObject *take_vector_step(PyObject *callbacks, PyObject *args, PyObject 
     int is_done = result && record_vector(SLOT(state, vector), result, start, end);
     if (is_done && !PyErr_Occurred()) return result;
     PyObject *answer = NULL;
-    if (!result || (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))) { /* Ctrl-C */
+    if (!result || is_interrupted()) {
         report_failure(callbacks, start);
     } else {
         PyObject *error[3];

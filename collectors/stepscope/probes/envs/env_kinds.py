@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from stepscope.interruptions import pass_on_interruption, tolerating
 from stepscope.probes.envs import layers
 
 # Gymnasium's autoreset modes.
@@ -29,6 +29,7 @@ def _own(env: Any, name: str) -> Any:
     try:
         return object.__getattribute__(env, name)
     except Exception:
+        pass_on_interruption()
         return None
 
 
@@ -192,6 +193,7 @@ def is_time_step(result: Any) -> bool:
     try:
         return hasattr(result, "step_type") and hasattr(result, "observation")
     except Exception:
+        pass_on_interruption()
         return False
 
 
@@ -255,7 +257,7 @@ def _row(batch: Any, member: int) -> Any:
 
 def observation_space(env: Any) -> Any:
     """Returns the space of one env's observations, or None if it is unknown or does not apply."""
-    with contextlib.suppress(Exception):
+    with tolerating(Exception):
         # Some normalising wrappers keep the space of the env inside.
         if not any("Normaliz" in type(one).__name__ for one in (env, *layers.inside(env))):
             # Not by `dir`: once an object's `__dict__` is asked for, its attributes are slower.

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from stepscope.interruptions import is_interruption
 from stepscope.probes.envs import accelerator, scores
 from stepscope.probes.envs.single import SingleProbe
 from stepscope.probes.observations.bounds import Bounds
@@ -118,13 +119,9 @@ def methods(probe: SingleProbe) -> dict[str, Method]:
             writer.offset = offset + CALL_BYTES
             track.step = number
             return result
-        except Exception:
-            pass
-        except BaseException:
-            track.source.cancel()
-            if tape is not None:
-                tape.unpin()
-            raise
+        except BaseException as error:
+            if is_interruption(error):
+                probe.abandon_call(error)
         return record_unusual(STEP, result, start, end)
 
     def end_episode(info: Any, end: int) -> None:

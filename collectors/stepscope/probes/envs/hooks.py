@@ -83,6 +83,12 @@ class Hook(_Dispatch):
         self.method, self.name, self.base = method, name, base
         self.is_needed = False  # The program itself calls it on some env.
 
+    def __getattr__(self, name: str) -> Any:
+        """Gives the method's `__code__` and the like, by which tools take the hook for it."""
+        if name == "method":
+            raise AttributeError(name)
+        return getattr(self.method, name)
+
     def route(self, env: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Takes a call through the env's taps, and on to its follower or its method."""
         call: Callable[[], Any] = functools.partial(self._call, env, args, kwargs)

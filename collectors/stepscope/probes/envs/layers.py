@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable
 from typing import Any
+
+from stepscope.interruptions import tolerating
 
 _MAX_DEPTH = 100
 
@@ -54,6 +55,6 @@ def _is_env(value: Any) -> bool:
 
 def own(env: Any, name: str) -> Any:
     """Returns an attribute of this very layer, or None. A wrapper's `__getattr__` may warn."""
-    with contextlib.suppress(Exception):
+    with tolerating(Exception):
         return object.__getattribute__(env, name)
     return None

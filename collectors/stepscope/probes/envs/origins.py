@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stepscope.interruptions import pass_on_interruption
 from stepscope.probes.envs import layers
 from stepscope.probes.observations import arrays
 from stepscope.probes.observations.contrast import Contrast
@@ -63,6 +64,7 @@ class InnerEnv:
                 found = arrays.leaves(getattr(value, "observation", value))
                 leaves = [(key, one, _sample(one)) for key, one in found if type(one) is np.ndarray]
         except Exception:  # It can be anything, and then nothing is known.
+            pass_on_interruption()
             leaves = []
         self._latest[method] = now(), leaves
         if self._first_shapes is None and leaves and method != "render":

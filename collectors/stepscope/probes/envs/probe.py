@@ -11,6 +11,7 @@ from types import FrameType
 from typing import Any
 
 from stepscope import settings
+from stepscope.interruptions import is_interruption
 from stepscope.probes.envs import accelerator, env_kinds, layers, origins
 from stepscope.probes.envs.anomalies import AnomalyGuard
 from stepscope.probes.envs.tape import Tape
@@ -146,8 +147,8 @@ class Probe:
                 start = source.begin(kind, self.rows_per_call)
                 if self.tape is not None and kind <= schema.STEP:
                     self.tape.call(kind, start, args, kwargs)
-        except Exception as error:
-            session.disable(error)
+        except BaseException as error:
+            self.abandon_call(error)
             source = None
         if source is None:
             return method(*args, **kwargs)
@@ -176,16 +177,19 @@ class Probe:
         if source.is_open:
             try:
                 result = record(result, start, end) or result
-            except Exception as error:
-                session.disable(error)
-            except BaseException:
-                source.cancel()
-                if self.tape is not None:
-                    self.tape.unpin()
-                raise
+            except BaseException as error:
+                self.abandon_call(error)
             if self.guard is not None:
                 self.guard.react()
         return result
+
+    def abandon_call(self, error: BaseException) -> None:
+        """Takes an exception that came while a call was being recorded. It may raise it again."""
+        if self.source is not None and is_interruption(error):
+            self.source.cancel()
+            if self.tape is not None:
+                self.tape.unpin()
+        session.disable(error)
 
     def record_render(self, frame: Any, start: int, end: int) -> None:
         track = self.main_track()

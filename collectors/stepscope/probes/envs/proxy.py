@@ -21,6 +21,25 @@ _SPECIAL_METHODS = (
 )  # fmt: skip
 
 
+class _Method(functools.partial):  # type: ignore[type-arg]
+    """Calls the probe's method, and is the env's own to whoever inspects or pickles it.
+
+    A partial adds the least to a call.
+    """
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "__call__":
+            return super().__getattribute__(name)
+        state = super().__getattribute__("__dict__")
+        return getattr(getattr(state["probe"].env, state["name"]), name)
+
+
+def _as_method(probe: Probe, name: str, call: Callable[..., Any]) -> _Method:
+    method = _Method(call)
+    object.__getattribute__(method, "__dict__").update(probe=probe, name=name)
+    return method
+
+
 class Proxy:
     __slots__ = ("__weakref__", "_stepscope_env", "_stepscope_methods", "_stepscope_probe")
 
@@ -53,7 +72,8 @@ class Proxy:
 
     def __delattr__(self, name: str) -> None:
         if name in type(self).__slots__:
-            object.__setattr__(self, name, self._stepscope_methods[name])
+            method = _as_method(self._stepscope_probe, name, self._stepscope_methods[name])
+            object.__setattr__(self, name, method)
         else:
             delattr(self._stepscope_env, name)
 
@@ -80,7 +100,8 @@ def make_proxy(base: Any, probe: Probe, methods: dict[str, Callable[..., Any]]) 
     methods = {name: own for name, own in methods.items() if callable(getattr(env, name, None))}
     proxy = _proxy_class(base, cast(Hashable, type(env)), tuple(methods))()
     state = {"_stepscope_env": env, "_stepscope_methods": methods, "_stepscope_probe": probe}
-    for name, value in {**methods, **state}.items():
+    shown = {name: _as_method(probe, name, call) for name, call in methods.items()}
+    for name, value in {**shown, **state}.items():
         object.__setattr__(proxy, name, value)
     return proxy
 

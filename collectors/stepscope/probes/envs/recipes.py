@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import weakref
 import zlib
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stepscope import redaction
+from stepscope.interruptions import tolerating
 from stepscope.probes.envs import layers, origins
 from stepscope.probes.observations import arrays
 from stepscope.store import tape
@@ -80,12 +80,12 @@ def reference_to(env: Any) -> Callable[[], Any]:
 def random_state(env: Any) -> tuple[Any, bytes]:
     """Returns the state of the env's generator, or None, and that of an emulator's own."""
     state, emulator = None, b""
-    with contextlib.suppress(Exception):
+    with tolerating(Exception):
         # Gymnasium makes the generator on first use, from the system's entropy.
         has_one = isinstance(getattr(env.__class__, "np_random", None), property)
         generator = env.np_random if has_one else layers.own(env, "np_random")
         state = generator.bit_generator.state
-    with contextlib.suppress(Exception):
+    with tolerating(Exception):
         if (ale := layers.own(env, "ale")) is not None:
             emulator = zlib.compress(ale.cloneState(include_rng=True).serialize(), 1)
     return state, emulator

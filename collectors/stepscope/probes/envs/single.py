@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from stepscope.interruptions import pass_on_interruption
 from stepscope.probes.envs import env_kinds, scores
 from stepscope.probes.envs.probe import Probe
 from stepscope.probes.observations import arrays
@@ -143,6 +144,7 @@ def _values(value: Any, copy_gpu: bool, is_flag: bool = False) -> list[float | N
         items = value if isinstance(value, (list, tuple)) else [value]
         return [arrays.to_number(item, copy_gpu) for item in items]
     except Exception:
+        pass_on_interruption()
         return [None]
 
 

@@ -109,7 +109,8 @@ class Tape:
         elif self.source.is_open:
             try:
                 self.write(self.action_words(action, is_inner=False))
-            except Exception as error:
+            except BaseException as error:
+                self.unpin()
                 session.disable(error)
 
     def reset(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -120,7 +121,8 @@ class Tape:
             self.write(word(tape.RESET) + data_words(_json(given) if given else b""))
             if len(self._inner) == 1 and not self._inner[0].is_hooked:
                 self._inner[0].before_reset(given, is_certain=False)
-        except Exception as error:
+        except BaseException as error:
+            self.unpin()
             session.disable(error)
 
     def write(self, words: bytes) -> None:

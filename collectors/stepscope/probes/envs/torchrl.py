@@ -18,6 +18,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from stepscope.interruptions import pass_on_interruption
 from stepscope.probes.envs import env_kinds
 from stepscope.probes.envs.translated import MAX_BATCH_SIZES, Batch, One, Step
 from stepscope.probes.observations import arrays
@@ -76,6 +77,7 @@ class _Mark:
         try:
             pickle.dumps(self.given)
         except Exception:  # An env that could be pickled stays so, even with a lambda.
+            pass_on_interruption()
             return _Mark, ({**self.given, "on_anomaly": "warn"},)
         return _Mark, (self.given,)
 
@@ -270,6 +272,7 @@ def _get(data: Any, key: Any) -> Any:
     try:
         value = data.get(key, None)
     except Exception:  # Entries of several shapes cannot be stacked. The stack is then unhashable.
+        pass_on_interruption()
         return _Ragged()
     array = None if value is None or len(data.batch_size) > 1 else arrays.to_array(value)
     return value if array is None else array

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from stepscope.interruptions import tolerating
 from stepscope.probes.envs import accelerator, env_kinds, layers
 from stepscope.probes.envs.probe import Probe
 from stepscope.probes.envs.transitions import Transitions
@@ -124,7 +125,7 @@ class VectorProbe(Probe):
         self._write_arrived(wait=True)
         super().record_failure(error, kind, start)
         # On many systems only a parent can learn how its child died.
-        with contextlib.suppress(Exception):
+        with tolerating(Exception):
             for worker in env_kinds.worker_processes(self.env):
                 if self.source is not None and worker.exitcode is not None:
                     events = self.source.recorder.events
@@ -153,13 +154,18 @@ class VectorProbe(Probe):
     def _finish_unusual(self, result: Any, start: int, end: int, error: Exception | None) -> Any:
         """Takes a step that the C has timed, and could not write."""
         if error is not None:
-            session.disable(error)
+            self.abandon_call(error)
         return self.finish_call(self._rows.source, self._record_in_python, result, start, end)
 
     def _record_in_python(self, result: Any, start: int, end: int) -> None:
         if self._has_privileged and type(result) is tuple and len(result) == 5:
             result = result[0], *result[2:]
         batch, rewards, terminated, truncated = env_kinds.unpack_step(result)
+        if isinstance(rewards, Mapping):
+            # With several agents in each env, an episode ends when it has for all of them.
+            rewards = _of_all_agents(operator.add, rewards)
+            terminated = _of_all_agents(operator.and_, terminated)
+            truncated = _of_all_agents(operator.and_, truncated)
         info = result[-1] if isinstance(result, tuple) and len(result) > 3 else None
         values = rewards, terminated, truncated, env_kinds.time_outs(result)
         if type(batch) is not np.ndarray or type(rewards) is not np.ndarray or self._queue.pending:
@@ -184,3 +190,11 @@ class VectorProbe(Probe):
                 self._queue.drain(wait)
             except Exception as error:
                 session.disable(error)
+
+
+def _of_all_agents(combine: Callable[[Any, Any], Any], values: Any) -> Any:
+    """Returns one batch from each agent's. Operators serve all arrays, and wait for no GPU."""
+    if not isinstance(values, Mapping):
+        return values
+    batches = list(arrays.as_dict(values).values())
+    return functools.reduce(combine, batches) if batches else None

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from stepscope.interruptions import pass_on_interruption
 from stepscope.store import schema
 from stepscope.store.schema import Array
 
@@ -32,6 +33,7 @@ def is_on_device(value: Any) -> bool:
     try:
         return int(value.__dlpack_device__()[0]) not in _DLPACK_HOST_DEVICES
     except Exception:
+        pass_on_interruption()
         # An array on several devices refuses to name one.
         return hasattr(value, "__dlpack_device__")
 
@@ -58,6 +60,7 @@ def to_array(value: Any, copy_gpu: bool = False) -> Array | None:
         if is_array or type(value).__name__ == "LazyFrames":
             return np.asarray(value)
     except Exception:
+        pass_on_interruption()
         return None
     return None
 

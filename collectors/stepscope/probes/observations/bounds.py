@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import operator
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from stepscope.interruptions import tolerating
 from stepscope.store.schema import Array
 
 # A value is far outside if it is this many of the range's widths beyond it. Many bounds are loose.
@@ -58,7 +58,7 @@ class Bounds:
 def declared_bounds(space: Any, key: str = "", depth: int = 0) -> dict[str, Bounds]:
     """Returns the bounds of each Box in a space that has any, by the key of its part."""
     found: dict[str, Bounds] = {}
-    with contextlib.suppress(Exception):  # It may be anything.
+    with tolerating(Exception):  # It may be anything.
         parts = getattr(space, "spaces", None)
         if parts is not None and depth < MAX_DEPTH:
             for name, part in parts.items() if isinstance(parts, Mapping) else enumerate(parts):

@@ -7,7 +7,6 @@ GPU, which is copied to pinned memory in the background. The call is written onc
 from __future__ import annotations
 
 import atexit
-import contextlib
 import functools
 import sys
 import time
@@ -19,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from stepscope.interruptions import pass_on_interruption, tolerating
 from stepscope.probes.observations import arrays
 from stepscope.probes.observations.image_layout import ImageLayout
 from stepscope.probes.observations.source import Source
@@ -87,6 +87,7 @@ class DeviceQueue:
             try:
                 pending = self._start_copy(torch, write, dict(arrays.leaves(batch)), values)
             except Exception:  # such as a full GPU. The tensors are then said to be unchecked.
+                pass_on_interruption()
                 self._is_usable = False
         if pending is None:
             self.drain(wait=True)
@@ -106,6 +107,7 @@ class DeviceQueue:
                     break
                 is_here = self.pending[0].copied.query()
             except RuntimeError:  # The GPU has failed, which the program's next call will tell it.
+                pass_on_interruption()
                 self._is_usable = False
                 break
             if is_here:
@@ -146,7 +148,10 @@ class DeviceQueue:
             item = item.detach() if item.requires_grad else item
             item = item.float() if item.dtype is torch.bfloat16 else item
             items.append(_Slot(offset, item.shape, _numpy_type(item.dtype)))
-            pieces.append(item.contiguous().view(-1).view(torch.uint8))
+            flat = item.reshape(-1)
+            if flat.stride(0) != 1:  # `contiguous` would leave a single value with its stride.
+                flat = flat.clone(memory_format=torch.contiguous_format)
+            pieces.append(flat.view(torch.uint8))
             offset += item.nbytes
         # Both run in the order of the env's own stream, so it may go on to reuse its buffers.
         packet = torch.cat(pieces).to("cpu", non_blocking=True) if pieces else None
@@ -217,7 +222,7 @@ def _unfinished() -> weakref.WeakSet[DeviceQueue]:
     @atexit.register
     def finish_all() -> None:
         for queue in list(queues):
-            with contextlib.suppress(Exception):
+            with tolerating(Exception):
                 queue.finish()
 
     return queues

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from stepscope.interruptions import pass_on_interruption
 from stepscope.probes.observations import arrays
 from stepscope.store.schema import Array
 
@@ -34,6 +35,7 @@ def convert(value: Any, copy_gpu: bool) -> Any:
             return str.__str__(value)
         array = arrays.to_array(value, copy_gpu)
     except Exception:
+        pass_on_interruption()
         return UNKNOWN
     return UNKNOWN if array is None else array
 
@@ -42,6 +44,7 @@ def is_on_device(value: Any) -> bool:
     try:
         return arrays.is_on_device(value)
     except Exception:
+        pass_on_interruption()
         return False
 
 
@@ -55,6 +58,7 @@ def as_numbers(values: Any, max_size: int) -> Array | None:
             return None
         array = np.array(values)
     except Exception:
+        pass_on_interruption()
         return None
     return None if array.dtype.hasobject else array
 
@@ -63,4 +67,5 @@ def name_of(key: object) -> str:
     try:
         return f"{key}"
     except Exception:
+        pass_on_interruption()
         return type(key).__name__

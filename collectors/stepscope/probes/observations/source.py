@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from stepscope.interruptions import tolerating
 from stepscope.probes.observations.actions import Action, member_action
 from stepscope.probes.observations.bounds import Bounds
 from stepscope.probes.process.recorder import Recorder
@@ -162,7 +162,7 @@ class Source:
     def abandon(self) -> None:
         """Stops writing, because the files are another process's or cannot be written."""
         if os.getpid() == self.recorder.pid:
-            with contextlib.suppress(Exception):
+            with tolerating(Exception):
                 self.cancel()
         self.is_open = False
         self.calls.limit = 0
@@ -170,7 +170,7 @@ class Source:
     def close(self, env_closed: bool = True) -> None:
         if not self.is_open or os.getpid() != self.recorder.pid:
             return
-        with contextlib.suppress(Exception):
+        with tolerating(Exception):
             for finish in self.on_close:
                 finish()
             self.cancel()
@@ -188,5 +188,5 @@ class Source:
     def _drop_ring(self, key: int) -> None:
         ring = self._rings.pop(key, None)
         if ring is not None:
-            with contextlib.suppress(OSError):  # Windows keeps a file that is still mapped.
+            with tolerating(OSError):  # Windows keeps a file that is still mapped.
                 ring.path.unlink()

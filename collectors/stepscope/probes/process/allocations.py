@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import ctypes
 import functools
 import linecache
@@ -13,6 +12,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from stepscope import system
+from stepscope.interruptions import tolerating
 from stepscope.runinfo.stack_text import is_stepscope_file, is_users_file
 from stepscope.store.events import EventLog
 from stepscope.system import now
@@ -47,7 +47,7 @@ class AllocationTracer:
     def enter(self, place: str) -> None:
         """Counts the RSS's growth from now on for a call or a phase."""
         self.start()
-        with contextlib.suppress(OSError):  # The store's faults are told where rows are written.
+        with tolerating(OSError):  # The store's faults are told where rows are written.
             self.count()
         self._settle()
         self._places.append(place)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from stepscope import redaction, settings, system
 from stepscope.errors import warn_once
+from stepscope.interruptions import pass_on_interruption
 from stepscope.monitor.alerts.launch import FROM_ENVIRONMENT, Followers, urls_in_environment
 from stepscope.monitor.launch import MonitorHandle, claim_restart, keeper_of_monitor
 from stepscope.monitor.samplers.libraries import mapped_files
@@ -75,7 +76,7 @@ class Attachment:
             crashes.renew_closed_files()
             self._let_monitor_sample()
         except OSError:
-            pass  # The program may be out of descriptors for a moment.
+            pass_on_interruption()  # The program may be out of descriptors for a moment.
         except Exception as error:
             self._on_failure(error)
 
@@ -128,6 +129,7 @@ class Attachment:
         except FileExistsError:
             return False
         except OSError:
+            pass_on_interruption()
             # A deleted store is noticed by the leader too.
             return self.recorder.run.exists() or not self.has_leader
         return True

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from stepscope import settings, windows
 from stepscope.descriptors import OwnDescriptor
 from stepscope.errors import warn_once
+from stepscope.interruptions import pass_on_interruption, tolerating
 from stepscope.monitor import output_files, terminal
 from stepscope.monitor.sidecar import Sidecar
 from stepscope.probes.process import membership, stand_ins
@@ -162,7 +163,7 @@ def prepare_streams() -> None:
     share_from_now_on()
     # Text in Python's buffer has no time, and is lost in a crash.
     if _takes_output(1):
-        with contextlib.suppress(Exception):
+        with tolerating(Exception):
             sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
 
 
@@ -172,6 +173,7 @@ def _go_to_one_place() -> bool:
         has_identity = os.fstat(1).st_ino or (os.isatty(1) and os.isatty(2))
         return bool(has_identity) and os.path.sameopenfile(1, 2)
     except OSError:
+        pass_on_interruption()
         return False
 
 
@@ -180,6 +182,7 @@ def _takes_output(descriptor: int) -> bool:
     try:
         status = os.fstat(descriptor)
     except OSError:
+        pass_on_interruption()
         return False
     if sys.platform == "win32":
         return True
@@ -196,5 +199,5 @@ def _takes_output(descriptor: int) -> bool:
 
 def _flush() -> None:
     for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(Exception):
+        with tolerating(Exception):
             stream.flush()

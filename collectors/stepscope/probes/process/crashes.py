@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import faulthandler
 import functools
 import os
@@ -18,6 +17,7 @@ from typing import Any
 from stepscope import settings
 from stepscope.descriptors import OwnDescriptor
 from stepscope.errors import IsolatedEnvError, describe
+from stepscope.interruptions import tolerating
 from stepscope.probes.process import tasks
 from stepscope.probes.process.recorder import Recorder
 from stepscope.redaction import without_secrets
@@ -84,7 +84,7 @@ def detach() -> None:
     was_enabled = faulthandler.is_enabled()
     faulthandler.disable()
     if was_enabled and _programs_dump_file is not None:
-        with contextlib.suppress(Exception):
+        with tolerating(Exception):
             _enable_faulthandler(_programs_dump_file)
     while _signals:
         number = _signals.pop()
@@ -144,7 +144,7 @@ def _redirect_dumps(recorder: Recorder) -> None:
         _files.append(OwnDescriptor(write_end))
         # In the background, it is no child of the program, and it ends when the pipe does.
         script = 'exec 3<&0; trap "" TERM; tee -a "$0" <&3 2>/dev/null &'
-        with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
+        with tolerating(OSError, ValueError, subprocess.SubprocessError):
             subprocess.run(
                 ["/bin/sh", "-c", script, path],
                 stdin=read_end,
@@ -165,7 +165,7 @@ def _sharing_dumps(enable: Callable[..., None]) -> Any:
         file = args[0] if args else kwargs.get("file")
         _programs_dump_file = 2 if file is None else file
         if _recorder is not None:
-            with contextlib.suppress(Exception):
+            with tolerating(Exception):
                 _redirect_dumps(_recorder)
 
     return enable_and_share
@@ -184,14 +184,14 @@ def _register(number: int, path: Path, all_threads: bool, chain: bool) -> None:
 
 def _note(error: BaseException | None, where: str, **place: object) -> None:
     if _recorder is not None and error is not None and not isinstance(error, SystemExit):
-        with contextlib.suppress(Exception):
+        with tolerating(Exception):
             record_exception(_recorder, error, where, **place)
 
 
 def _with_pre_hook(function: Callable[..., Any], note: Callable[..., None]) -> Any:
     @functools.wraps(function)
     def noting(*args: Any, **kwargs: Any) -> Any:
-        with contextlib.suppress(Exception):
+        with tolerating(Exception):
             note(*args, **kwargs)
         return function(*args, **kwargs)
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import _imp
-import contextlib
 import functools
 import os
 import sys
 from collections.abc import Callable
 from typing import Any
 
+from stepscope.interruptions import tolerating
 from stepscope.monitor.samplers.libraries import loaded_libraries
 from stepscope.store.events import EventLog
 from stepscope.system import now
@@ -65,7 +65,7 @@ def _with_update(load: Callable[..., Any]) -> Any:
     def load_and_update(*args: Any, **kwargs: Any) -> Any:
         loaded = load(*args, **kwargs)
         if _log is not None:
-            with contextlib.suppress(Exception):
+            with tolerating(Exception):
                 _log.update()
         return loaded
 

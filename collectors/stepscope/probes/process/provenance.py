@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import subprocess
 import sys
@@ -10,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from stepscope import system
+from stepscope.interruptions import tolerating
 from stepscope.redaction import without_secrets
 
 ALLOWED_VARIABLES = (
@@ -43,7 +43,7 @@ def _git_commit(command: Sequence[str]) -> str | None:
     """Returns the commit of the working folder, or else of the command's script."""
     scripts = [os.path.abspath(word) for word in command if word.endswith(".py")][:1]
     for folder in dict.fromkeys((os.getcwd(), *map(os.path.dirname, scripts))):
-        with contextlib.suppress(OSError, subprocess.SubprocessError):
+        with tolerating(OSError, subprocess.SubprocessError):
             return subprocess.run(
                 ["git", "rev-parse", "HEAD"],
                 cwd=folder,
@@ -60,7 +60,7 @@ def _packages() -> dict[str, str]:
     """Returns versions from folder names: 1 ms, where `importlib.metadata` takes 100."""
     versions: dict[str, str] = {}
     for folder in reversed(sys.path):
-        with contextlib.suppress(OSError):
+        with tolerating(OSError):
             for entry in os.listdir(folder or "."):
                 stem, extension = os.path.splitext(entry)
                 if extension in (".dist-info", ".egg-info") and "-" in stem:

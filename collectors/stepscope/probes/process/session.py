@@ -14,6 +14,7 @@ from pathlib import Path
 
 from stepscope import settings, system
 from stepscope.errors import describe, forget_warnings, warn_once
+from stepscope.interruptions import is_interruption, rescue_from_callbacks, tolerating
 from stepscope.monitor.alerts.launch import FROM_START, urls_in_environment
 from stepscope.probes.process import crashes, membership, trials
 from stepscope.probes.process.attachment import Attachment
@@ -176,13 +177,18 @@ def join(invitation: Json | None, label: str) -> None:
 
 
 def disable(error: BaseException, parent: Attachment | None = None) -> None:
-    """Stops recording in this process, and says so once. A fork that cannot join has `parent`."""
+    """Stops recording in this process, and says so once. A fork that cannot join has `parent`.
+
+    An interruption is no fault of the recorder's: it is raised again, and recording goes on.
+    """
     global _has_failed
+    if is_interruption(error):
+        raise error
     _has_failed = True
     attachment = _current
     if attachment is not None:
         attachment.abandon_sources()
-        with contextlib.suppress(Exception):
+        with tolerating(Exception):
             attachment.recorder.events.write("recorder_failed", error=describe(error))
     remedy = (
         "Check the store's disk space and permissions, or set STEPSCOPE_DIR to another folder."
@@ -217,6 +223,7 @@ def _attach(member: membership.Membership) -> Attachment:
 @functools.cache
 def _install_hooks() -> None:
     atexit.register(_at_exit)
+    rescue_from_callbacks()
     gc.callbacks.append(_on_collection)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(

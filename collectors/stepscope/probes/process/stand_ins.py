@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from stepscope import settings
+from stepscope.interruptions import pass_on_interruption
 from stepscope.monitor.output_files import is_file
 
 _TERMINAL, _FILE = "terminal", "file"
@@ -42,6 +43,7 @@ def _on_real_terminal(call: Callable[..., Any], *arguments: Any) -> Any:
     try:
         terminal = os.open("/dev/tty", os.O_RDWR)
     except OSError:  # The process has none, so the real terminal would refuse the call too.
+        pass_on_interruption()
         return call(1, *arguments)
     try:
         return call(terminal, *arguments)
@@ -73,6 +75,7 @@ def _answering(call: Callable[..., Any], kind: str, answer: Callable[..., Any]) 
         try:
             return call(fd, *arguments)
         except OSError:
+            pass_on_interruption()
             if _kinds().get(_identity(fd)) != kind:
                 raise
         return answer(call, *arguments)

@@ -6,7 +6,6 @@ before stepscope is imported. So a task is known by the frame of its function, w
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import os
 import sys
@@ -14,6 +13,7 @@ import threading
 import traceback
 from types import FrameType
 
+from stepscope.interruptions import tolerating
 from stepscope.store.events import EventLog
 
 # The functions that call a task, by module.
@@ -36,7 +36,7 @@ class _Tag:
         """Traces nothing. It is called only if the program turns tracing on."""
 
     def __del__(self) -> None:
-        with contextlib.suppress(Exception):
+        with tolerating(Exception):
             if os.getpid() == self._pid:
                 self._events.write("task_ended", task=self.number)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 import os
@@ -16,6 +15,7 @@ from typing import Any, NamedTuple
 from xxhash import xxh64_hexdigest
 
 from stepscope import settings
+from stepscope.interruptions import tolerating
 from stepscope.probes.process import membership
 from stepscope.probes.process.recorder import Recorder
 from stepscope.remote import locations
@@ -44,7 +44,7 @@ def running_trainable() -> Any:
     # A fork of the actor is only its worker, and a given id asks for one shared run.
     if module is None or membership.is_worker() or os.environ.get(settings.RUN_ID):
         return None
-    with contextlib.suppress(Exception):
+    with tolerating(Exception):
         worker = sys.modules["ray._private.worker"].global_worker
         actor = worker.actors.get(worker.actor_id)
         if isinstance(actor, module.Trainable) and actor._storage is not None:

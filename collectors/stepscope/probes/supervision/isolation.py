@@ -30,6 +30,7 @@ import psutil
 
 from stepscope import settings, system, windows
 from stepscope.errors import IsolatedEnvError, UsageError, describe
+from stepscope.interruptions import tolerating
 from stepscope.monitor.samplers.stacks import read_stack
 from stepscope.monitor.sidecar import python_command
 from stepscope.probes.envs import hooks, layers
@@ -70,7 +71,7 @@ def make_isolated(make_env: Callable[[], Any], name: str, timeout: float | None)
     specs = {}  # The child knows no id that the program has registered, or imported a package for.
     for key, spec in gymnasium.registry.items():
         if not str(spec.entry_point).startswith("gymnasium.envs."):
-            with contextlib.suppress(Exception):
+            with tolerating(Exception):
                 specs[key] = _pickled(spec, cloudpickle)
     child = _Child(timeout)
     limit = timeout and max(MIN_BUILDING_SECONDS, BUILDING_FACTOR * timeout)
@@ -217,11 +218,11 @@ def _end(process: subprocess.Popen[bytes], connection: Any, family: str, owner: 
 def _kill_family(family: str, group: int) -> None:
     """Kills what a child has started, also what has left its process group."""
     for one in psutil.process_iter():
-        with contextlib.suppress(psutil.Error, OSError):
+        with tolerating(psutil.Error, OSError):
             if one.pid != os.getpid() and one.environ().get(_FAMILY) == family:
                 one.kill()
     if system.POSIX:
-        with contextlib.suppress(OSError):
+        with tolerating(OSError):
             os.killpg(group, signal.SIGKILL)
 
 
@@ -235,7 +236,7 @@ def main(arguments: list[str]) -> None:
     hooks.make_follower = None  # Under the launcher too, the parent records these steps.
     threading.Thread(target=_outlive_nobody, args=(parent,), daemon=True).start()
     env = None
-    with contextlib.suppress(EOFError, OSError):
+    with tolerating(EOFError, OSError):
         while True:
             message = connection.recv_bytes()
             try:
@@ -257,11 +258,11 @@ def _build(maker: bytes, specs: dict[str, bytes], name: str) -> tuple[Any, objec
     registry = importlib.import_module("gymnasium").registry
     warnings.filterwarnings("ignore", ".*Overriding environment")  # Its package registers it again.
     for key in specs.keys() - registry.keys():
-        with contextlib.suppress(Exception):
+        with tolerating(Exception):
             registry.setdefault(key, pickle.loads(specs[key]))
     env, attributes = pickle.loads(maker)(), {}
     for attribute in _COPIED_ATTRIBUTES:
-        with contextlib.suppress(Exception):
+        with tolerating(Exception):
             attributes[attribute] = importlib.import_module("cloudpickle").dumps(
                 getattr(env, attribute)
             )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import gc
 import math
 import os
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from stepscope.errors import IsolatedEnvError, StepscopeError, describe
+from stepscope.interruptions import pass_on_interruption, tolerating
 from stepscope.probes.envs import env_kinds, fast_path
 from stepscope.probes.envs.single import SingleProbe
 from stepscope.probes.observations import arrays
@@ -70,6 +70,7 @@ class Supervisor:
         try:
             result = self._calls["step"](action)
         except _FROM_THE_ENV as error:
+            pass_on_interruption()
             return self._cut_short(_fault_of(error), None, start)
         if self._is_plain and not self.probe.track.flags and self.probe.track.source.is_open:
             try:  # The recorder has found nothing, which leaves the reward.
@@ -124,6 +125,7 @@ class Supervisor:
         try:
             frame = self._calls["render"](*args, **kwargs)
         except _FROM_THE_ENV as error:
+            pass_on_interruption()
             fault = _fault_of(error)
         if fault is None and (track := self._track()) is not None:
             fault = self._judge.of_render(track)
@@ -143,6 +145,7 @@ class Supervisor:
                 **{key: one for key, one in given.items() if one is not None}
             )
         except _FROM_THE_ENV as error:
+            pass_on_interruption()
             return None, _fault_of(error)
         observation = env_kinds.observation_of_reset(self.probe.env, result)
         return result, self._judge.of_observation(observation, self._track())
@@ -178,7 +181,7 @@ class Supervisor:
 
     def _replace_env(self, fault: Fault | None) -> None:
         old = self.probe.env
-        with contextlib.suppress(*_FROM_THE_ENV):
+        with tolerating(*_FROM_THE_ENV):
             old.close()
         # A renderer that is collected later would take the new one's GL context with it.
         gc.collect()
@@ -188,8 +191,9 @@ class Supervisor:
                 env = self._make_env()
                 break
             except _FROM_THE_ENV as error:
+                pass_on_interruption()
                 fault = _fault_of(error)
-        with contextlib.suppress(Exception):
+        with tolerating(Exception):
             env.action_space = old.action_space  # which the program may have seeded
         self._needs_new_env = self._has_good_steps = False
         self._builds += 1
