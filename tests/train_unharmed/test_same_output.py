@@ -70,6 +70,8 @@ def test_output_whose_reader_goes_away(programs):
 def test_a_log_file_can_be_synced_and_sought_and_is_still_recorded(programs):
     source = """
     train(make())
+    __import__("faulthandler").enable(1)
+    subprocess.run("sleep 2 &", shell=True)  # It has lost its parent, and is no other job.
     print("first", flush=True)
     os.fsync(1)
     subprocess.run(["echo", "from a child"])

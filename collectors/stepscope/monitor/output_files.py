@@ -6,7 +6,7 @@ import os
 import stat
 import time
 
-from stepscope import system
+from stepscope import settings, system
 from stepscope.interruptions import tolerating
 
 # The processes are searched again after this long, or after this many times what a search took.
@@ -44,11 +44,19 @@ class OtherWriters:
             pids = (int(name) for name in os.listdir("/proc") if name.isdecimal())
             writers = [pid for pid in pids if pid not in self._ours and self._is_writer(pid)]
             lineages = {pid: _lineage(pid) for pid in writers}
-            self._ours.update(pid for pid in writers if self._owner in lineages[pid])
+            self._ours.update(pid for pid in writers if self._is_owners(pid, lineages[pid]))
             self._exist = any(lineages[pid] and pid not in self._ours for pid in writers)
             pause = SEARCH_INTERVAL_FACTOR * (time.monotonic() - began)
             self._next_search = began + max(MIN_SEARCH_INTERVAL_SECONDS, pause)
         return self._exist
+
+    def _is_owners(self, pid: int, lineage: list[int]) -> bool:
+        """Whether it descends from the owner. One that has detached itself has its variables."""
+        inherited = f"{settings.SECRETS_EXCHANGE}=/proc/{self._owner}/".encode()
+        with tolerating(OSError), open(f"/proc/{pid}/environ", "rb") as environment:
+            if inherited in environment.read():
+                return True
+        return self._owner in lineage
 
     def _is_writer(self, pid: int) -> bool:
         for number in (1, 2):
