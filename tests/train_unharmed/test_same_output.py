@@ -67,6 +67,53 @@ def test_output_whose_reader_goes_away(programs):
         assert (job.folder / "error").read_text() == "[Errno 32] Broken pipe\n"
 
 
+def test_a_handler_prints_and_saves_after_its_reader_has_died(programs):
+    def preempt(job):
+        job.expect("ready")
+        job.process.stdout.close()
+        job.process.terminate()
+
+    source = """
+    def save_and_leave(number, frame):
+        for _ in range(20):
+            print("preempted, saving")
+            time.sleep(0.01)
+        save("checkpoint", "whole")
+        os._exit(0)
+    signal.signal(signal.SIGTERM, save_and_leave)
+    train(make())
+    print("ready", flush=True)
+    time.sleep(100)
+    """
+    options = {"env": {"PYTHONUNBUFFERED": ""}}
+    outcome, _ = assert_same(programs, source, preempt, CAPTURED, lambda way: options)
+    assert outcome.files == {"checkpoint": b"whole\n"}
+
+
+@pytest.mark.slow
+def test_a_slow_reader_has_all_output_before_that_of_the_next_command(programs):
+    options = {"prefix": ["sh", "-c", '{ "$@"; echo next; } | { sleep 4; cat; }', "sh"]}
+    source = "train(make()); print('a line\\n' * 14_000)"
+    outcome, _ = assert_same(programs, source, ways=CAPTURED, options=lambda way: options)
+    assert outcome.stdout.endswith("a line\n\nnext\n")
+
+
+@pytest.mark.slow
+def test_a_handler_of_sigwinch_gets_the_new_size(programs):
+    source = """
+    sizes = []
+    signal.signal(signal.SIGWINCH, lambda *_: sizes.append(os.get_terminal_size().columns))
+    print("ready")
+    wait_until(lambda: sizes)
+    save("result", sizes)
+    """
+    with Terminal() as terminal:
+        job = Job(programs, write(programs, source), "launcher", **terminal.options)
+        terminal.wait_to_see(b"ready")
+        termios.tcsetwinsize(terminal.screen, (30, 90))
+        assert job.outcome().files == {"result": b"[90]\n"}
+
+
 def test_a_log_file_can_be_synced_and_sought_and_is_still_recorded(programs):
     source = """
     train(make())

@@ -19,6 +19,8 @@ from stepscope.store import room
 from stepscope.store.layout import Host
 
 READ_BYTES = 1 << 16
+# A pipe with any room takes this much at once, so the relay never waits with output in its hands.
+RELAYED_BYTES = 4096
 # A line of a file is stamped this late at most.
 FILE_POLL_SECONDS = 0.02
 # A terminal's size and modes are compared this often. A pipe needs only its unfinished line seen.
@@ -26,18 +28,19 @@ TERMINAL_POLL_SECONDS = 0.05
 PIPE_POLL_SECONDS = 0.5
 
 
-def _relay(source: int, destination: int, lines: ConsoleLines, modes: list[int]) -> None:
+def _relay(
+    source: int, destination: int, lines: ConsoleLines, mirror: TerminalMirror | None
+) -> None:
     """Copies until the last writer is gone, or until the destination fails.
 
     The process then ends, and with it the channel, so the program's next write fails too.
     """
-    mirror = TerminalMirror(source, destination, modes) if modes else None
     seconds = TERMINAL_POLL_SECONDS if mirror else PIPE_POLL_SECONDS
     # On Windows this is what turns UTF-8 into the console's characters.
     output = open(destination, "wb", buffering=0)  # noqa: SIM115
     while True:
         try:
-            data = os.read(source, READ_BYTES) if _wait(source, destination, seconds) else None
+            data = os.read(source, RELAYED_BYTES) if _wait(source, destination, seconds) else None
         finally:
             if mirror is not None:
                 mirror.update()
@@ -62,6 +65,8 @@ def _wait(source: int, destination: int, seconds: float) -> bool:
     ready = dict(poller.poll(seconds * 1000))
     if ready and source not in ready:
         raise BrokenPipeError
+    if ready:
+        select.select([], [destination], [])
     return bool(ready)
 
 
@@ -103,6 +108,8 @@ def main(arguments: list[str]) -> None:
         if is_file(source):
             _follow(source, other_end, lines, host, int(owner))
         else:
-            _relay(source, other_end, lines, list(map(int, modes)))
+            first_modes = list(map(int, modes))
+            mirror = TerminalMirror(source, other_end, first_modes, int(owner)) if modes else None
+            _relay(source, other_end, lines, mirror)
     lines.finish()
     os._exit(0)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import sys
 
 if sys.platform != "win32":
@@ -38,16 +39,20 @@ class TerminalMirror:
     Curses sets modes through stdout and then reads keys from stdin, which is the real terminal.
     """
 
-    def __init__(self, stand_in: int, terminal: int, first_modes: list[int]) -> None:
+    def __init__(self, stand_in: int, terminal: int, first_modes: list[int], owner: int) -> None:
         self._stand_in, self._terminal = stand_in, terminal
-        self._modes = first_modes
+        self._modes = self._first_modes = first_modes
+        self._owner = owner
 
     def update(self) -> None:
         with contextlib.suppress(OSError, termios.error):
-            _copy_size(self._terminal, self._stand_in)
+            was_resized = _copy_size(self._terminal, self._stand_in)
             before, self._modes = self._modes, modes_of(self._stand_in)
             if self._modes != before:
                 self._pass_on(before)
+            if was_resized and self._modes != self._first_modes:
+                # Curses has asked the stand-in at the terminal's own signal, which was too early.
+                os.killpg(os.getpgid(self._owner), signal.SIGWINCH)
 
     def _pass_on(self, before: list[int]) -> None:
         modes = [
@@ -59,6 +64,8 @@ class TerminalMirror:
         termios.tcsetattr(self._terminal, termios.TCSANOW, attributes)
 
 
-def _copy_size(terminal: int, stand_in: int) -> None:
-    size = fcntl.ioctl(terminal, termios.TIOCGWINSZ, bytes(8))
+def _copy_size(terminal: int, stand_in: int) -> bool:
+    """Returns whether the size has changed."""
+    size, before = (fcntl.ioctl(end, termios.TIOCGWINSZ, bytes(8)) for end in (terminal, stand_in))
     fcntl.ioctl(stand_in, termios.TIOCSWINSZ, size)
+    return size != before

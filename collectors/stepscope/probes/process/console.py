@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import io
 import os
 import select
+import signal
 import stat
 import sys
 import time
 from collections.abc import Iterator
 
-from stepscope import settings, windows
+from stepscope import settings, system, windows
 from stepscope.descriptors import OwnDescriptor
 from stepscope.errors import warn_once
 from stepscope.interruptions import pass_on_interruption, tolerating
@@ -22,6 +25,9 @@ from stepscope.store.layout import Host
 
 # How long closing waits for the last output to be passed on. A child may keep a channel open.
 MAX_DRAIN_SECONDS = 1.0
+# Before that it waits this long for a slow reader, as the program's last write would have.
+MAX_BACKLOG_SECONDS = 60.0
+BACKLOG_POLL_SECONDS = 0.005
 
 # What passes output on if the relay keeps dying.
 _COPY = """
@@ -76,8 +82,20 @@ class _Channel:
         for target in self.targets:
             if self.write_end.is_open_at(target) and self.destination.is_ours:
                 os.dup2(self.destination.number, target)
+        deadline = time.monotonic() + MAX_BACKLOG_SECONDS
+        while self._has_backlog() and not self.relay.has_ended() and time.monotonic() < deadline:
+            time.sleep(BACKLOG_POLL_SECONDS)
         self.write_end.close()
         self.destination.close()
+
+    def _has_backlog(self) -> bool:
+        """Whether a pipe holds output that the relay has yet to pass on."""
+        if not (system.LINUX and self.write_end.is_ours) or os.isatty(self.write_end.number):
+            return False
+        import fcntl
+        import termios
+
+        return any(fcntl.ioctl(self.write_end.number, termios.FIONREAD, bytes(4)))
 
 
 class ConsoleCapture:
@@ -161,10 +179,33 @@ def prepare_streams() -> None:
     """Readies a process whose output is recorded."""
     stand_ins.install()
     share_from_now_on()
-    # Text in Python's buffer has no time, and is lost in a crash.
-    if _takes_output(1):
-        with tolerating(Exception):
-            sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    stdout = sys.stdout
+    if isinstance(stdout, io.TextIOWrapper) and not (stdout.line_buffering or stdout.write_through):
+        _flush_each_line(stdout)
+
+
+def _flush_each_line(stream: io.TextIOWrapper) -> None:
+    """Has lines written at once: in Python's buffer they have no time, and are lost in a crash.
+
+    Line buffering would make `print` fail where it would only have filled the buffer, as in a
+    handler that saves a checkpoint after `tee` has died. So an error waits for the usual flush.
+    """
+    if "write" in vars(stream):
+        return
+    write = stream.write
+
+    @functools.wraps(write)
+    def write_and_flush(text: str) -> int:
+        count = write(text)
+        # Where SIGPIPE is not ignored, an error cannot be made to wait.
+        if "\n" in text and (
+            not system.POSIX or signal.getsignal(signal.SIGPIPE) == signal.SIG_IGN
+        ):
+            with tolerating(OSError, RuntimeError):  # The latter if a handler prints in a flush.
+                stream.flush()
+        return count
+
+    stream.write = write_and_flush  # type: ignore[method-assign]
 
 
 def _go_to_one_place() -> bool:

@@ -67,6 +67,19 @@ def _wrap_calls(kind: str) -> None:
     for name in names:
         if hasattr(os, name):
             setattr(os, name, _answering(getattr(os, name), kind, answer))
+    if kind == _TERMINAL:
+        os.get_terminal_size = _with_real_size(os.get_terminal_size)
+
+
+def _with_real_size(get_size: Callable[..., os.terminal_size]) -> Any:
+    """The stand-in learns of a new size only after a handler of SIGWINCH has asked for it."""
+
+    @functools.wraps(get_size)
+    def get_real_size(fd: int = 1, /) -> Any:
+        size = get_size(fd)
+        return _on_real_terminal(get_size) if _identity(fd) in _kinds() else size
+
+    return get_real_size
 
 
 def _answering(call: Callable[..., Any], kind: str, answer: Callable[..., Any]) -> Any:
