@@ -23,7 +23,7 @@ def verdict(run: Path) -> list[str]:
     whole = RunRecord(run, wait_for_exit_codes=False)
     *earlier, attempt = find_attempts(whole)
     record = RunRecord(run, wait_for_exit_codes=False, attempt=attempt) if earlier else whole
-    lines = [_headline(record)]
+    lines = [_headline(record, len(earlier) + 1)]
     lines += [f"  Stopped by --stop-on: {stop['reason']}" for stop in record.events("stopped")[:1]]
     failure = next((one for one in find_failures(record) if one.is_harmful), None)
     if failure is not None:
@@ -38,12 +38,13 @@ def verdict(run: Path) -> list[str]:
     return [*lines, f"  Findings: stepscope diagnose {run.name}{store}"]
 
 
-def _headline(record: RunRecord) -> str:
+def _headline(record: RunRecord, attempts: int) -> str:
     summary = overview(record.path, record.manifest)
     figures = [] if not summary.steps else [words.count(summary.steps, "step")]
     figures += [] if summary.end is None else [words.duration(summary.end - summary.start)]
     status = "left workers running" if record.status == "running" else record.status
-    return f"stepscope: {record.name} {status}" + (f" ({', '.join(figures)})" if figures else "")
+    totals = ", ".join(figures) + (f", over {attempts} attempts" if attempts > 1 else "")
+    return f"stepscope: {record.name} {status}" + (f" ({totals})" if figures else "")
 
 
 def _last_stall(stall: Event) -> list[str]:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 from stepscope import settings
 from stepscope.errors import UsageError, warn_once
 from stepscope.interruptions import pass_on_interruption
-from stepscope.probes.envs import env_kinds, fast_path, gymnax, torchrl
+from stepscope.probes.envs import dynamo, env_kinds, fast_path, gymnax, torchrl
 from stepscope.probes.envs.agents import AgentsProbe
 from stepscope.probes.envs.anomalies import ACTIONS, Reaction
 from stepscope.probes.envs.manual import Stream
@@ -142,6 +142,7 @@ def can_truncate(env: Any) -> bool:
 
 
 def _wrap(env: Any, options: Options) -> Any:
+    dynamo.allow_tracing()
     if gymnax.is_functional(env):
         functional = gymnax.GymnaxProbe(env, options)
         return make_proxy(Watched, functional, {"reset": functional.reset, "step": functional.step})

@@ -30,6 +30,8 @@ _SENTENCES = {
     f" were not hashed or checked. {_AS_ARRAYS}",
     "traced": "Calls of {envs} ran inside code that JAX compiled, and were not recorded or checked."
     " Step the env outside `jit` and `scan`, or pass their results to `stepscope.stream`.",
+    "compiled": "Calls of an env ran inside code that `torch.compile` traced, and were not recorded"
+    " or checked. Step the env outside the compiled function.",
     "frame_envs": "Frames were checked in only the first {checked} of the {members} envs of {envs}."
     " Pass `frame_envs={members}` to `watch`, or `--frame-envs {members}` to `stepscope run`.",
     "large_actions": "The actions of {envs} take more than {checked} bytes each, and were left out."

@@ -1,0 +1,48 @@
+"""Lets `torch.compile` trace an env's own method in place of its hook.
+
+It can follow neither native code nor the recorder. The calls that it compiles are not recorded.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from stepscope.probes.envs.hooks import Hook
+from stepscope.probes.process import session
+
+
+def allow_tracing() -> None:
+    """Puts Python that a trace can follow before each hook, if the program has PyTorch."""
+    compiler = getattr(sys.modules.get("torch"), "compiler", None)
+    if (is_traced := getattr(compiler, "is_dynamo_compiling", None)) is not None:
+        _install(is_traced)
+
+
+@functools.cache
+def _install(is_traced: Callable[[], bool]) -> None:
+    bind = Hook.__get__
+
+    def bind_or_pass(hook: Hook, env: Any, owner: type | None) -> Any:
+        # A trace takes this for true, and leaves the other branch out. It is false at run time.
+        if is_traced() and _note_compiled():
+            return hook.method if env is None else functools.partial(hook.method, env)
+        return bind(hook, env, owner)
+
+    hooks: Any = Hook
+    hooks.bind_or_pass = bind_or_pass  # A trace's guards cannot reach the closure of a `__get__`.
+    hooks.__get__ = lambda hook, env, owner=None: hook.bind_or_pass(env, owner)
+
+
+def _note_compiled() -> bool:
+    if (recorder := session.active_recorder()) is not None:
+        with session.suppress_errors():
+            recorder.events.write("unchecked", reason="compiled")
+    return True
+
+
+# The function is then run while tracing, and is not traced. `torch.compiler.assume_constant_result`
+# sets the same mark, but its import takes seconds.
+_note_compiled._dynamo_marked_constant = True  # type: ignore[attr-defined]
