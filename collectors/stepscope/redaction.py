@@ -8,7 +8,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, overload
 
 from stepscope.interruptions import pass_on_interruption
-from stepscope.secret_rules import HIDDEN, Span, assignments, known_values, names, shapes
+from stepscope.secret_rules import (
+    HIDDEN,
+    Span,
+    assignments,
+    continuations,
+    known_values,
+    names,
+    phrasings,
+    shapes,
+)
+from stepscope.secret_rules.continuations import EMPTY_DESCRIPTION, OPEN_ENDS, VALUE_FIELD
 from stepscope.secret_rules.names import Secrecy
 from stepscope.secret_rules.private_keys import KEY_LABEL, PrivateKeyFilter
 
@@ -58,13 +68,24 @@ def without_secrets(value: object) -> Any:
 
 
 class LineFilter:
-    """`without_secrets` for a text that comes a line at a time, where a key may span lines."""
+    """`without_secrets` for a text that comes a line at a time, where a secret may span lines."""
 
     def __init__(self) -> None:
         self._private_keys = PrivateKeyFilter()
+        self._earlier = ""
 
     def hide(self, lines: str) -> str:
-        return without_secrets(self._private_keys.hide(lines))
+        earlier, self._earlier = self._earlier, lines
+        lines = self._private_keys.hide(lines)
+        if earlier.endswith(OPEN_ENDS) or VALUE_FIELD in lines:
+            if lines.strip() == EMPTY_DESCRIPTION:
+                self._earlier = earlier
+            elif span := continuations.secret_after(earlier, lines, 0):
+                # A known value may reach beyond the span, and would not be found once it is cut.
+                lines = without_secrets(lines)
+                span = continuations.secret_after(earlier, lines, 0)
+                lines = _hide_spans(lines, [span] if span else [])
+        return _hide_in_text(lines, known_values.current())
 
 
 def keep_secret(urls: Iterable[str]) -> None:
@@ -90,7 +111,8 @@ def _hide_in_text(text: str, known: frozenset[str], passes: int = MAX_PASSES) ->
     hidden = PrivateKeyFilter().hide(text) if KEY_LABEL in text else text
     # This is the one letter that is longer in lower case.
     lowered = hidden.replace("\u0130", "I").lower()
-    spans = assignments.find(hidden, lowered) + shapes.find(hidden, lowered)
+    spans = assignments.find(hidden, lowered, continuations.secret_of_line)
+    spans += shapes.find(hidden, lowered)
     for value in known:
         if value in hidden:
             spans += (match.span() for match in re.finditer(re.escape(value), hidden))
@@ -131,13 +153,22 @@ def _hide_in_data(value: Any, known: frozenset[str], depth: int, name: str = "")
         holds_secrets = name.lower() == "secrets"
         return {
             _hide_in_data(key, known, depth): _hide_in_data(
-                item, known, depth + 1, name if holds_secrets else str(key)
+                item, known, depth + 1, name if holds_secrets else _name_of_item(value, key, name)
             )
             for key, item in value.items()
         }
     if names.secrecy_of(name) in (Secrecy.SECRET, Secrecy.PASSWORD) or name.lower() == "auth":
         return [_hide_in_data(item, known, depth + 1, name) for item in value]
     return [_hide_in_word(value, index, known, depth + 1) for index in range(len(value))]
+
+
+def _name_of_item(fields: dict[Any, Any], key: object, outer_name: str) -> str:
+    """Returns an item's key, or for "value" the secret's name that stands beside or above it."""
+    if key == "value":
+        name = fields.get("name", outer_name)
+        if isinstance(name, str) and _NAME.fullmatch(name) and names.is_sure(name):
+            return name
+    return str(key)
 
 
 def _hide_in_word(words: Sequence[Any], index: int, known: frozenset[str], depth: int) -> Any:
@@ -148,7 +179,8 @@ def _hide_in_word(words: Sequence[Any], index: int, known: frozenset[str], depth
         return _hide_in_data(word, known, depth, previous if len(words) == 2 else "")
     if previous.startswith("-") and not word.startswith("--"):
         is_login = previous in ("-u", "--user") and str(words[0]).endswith("curl") and ":" in word
-        if is_login or names.is_secret(previous, word, is_setting=True):
+        is_password = previous == "-p" and phrasings.is_password_option(words, index - 1)
+        if is_login or is_password or names.is_secret(previous, word, is_setting=True):
             return HIDDEN
     elif len(words) == 2 and names.is_secret(previous, word, is_setting=False):
         return HIDDEN

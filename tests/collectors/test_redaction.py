@@ -63,6 +63,31 @@ git clone https://oauth2:§@example.org/a.git
 https://example.org/a?token=§&page=2
 line\npassword=§\nnext
 İİİ password=§ İ
+api_key: str = "§"
+│ ❱ 12 │ def connect(host: str, api_key: Optional[str] = '§', retries=3):
+password: str | None = "§"
+hf_token: SecretStr = SecretStr("§")
+[(b'host', b'x'), (b'x-api-key', b'§')]
+('Authorization', 'Token §')
+[["password", "§"]]
+os.environ.setdefault("COMET_API_KEY", "§")
+os.environ["X_TOKEN"] = "§"
+{"name": "JUDGE_TOKEN", "value": "§"}
+{'wandb_api_key': {'value': '§'}}
+│ api_key      │ § │
+┃ wandb_api_key ┃ § ┃
+║password║§║
+<Password>§</Password>
+<a><wsse:Password Type="text">§</wsse:Password></a>
+Incorrect API key provided: §. You can find yours online.
+machine example.org login me password §
+login me password §
+  password §
+docker login -u me -p § example.org
+Command '['docker', 'login', '-u', 'me', '-p', '§']' returned 1
+sshpass -p '§' ssh -p 22 host
+  --hf-token STR   Hub token (default: §)
+│ --api-key   TEXT  The judge's key [default: §] │
 """.strip().splitlines()
 WITH_A_RANDOM_SECRET = r"""
 token=§
@@ -83,6 +108,15 @@ https://b.example.org/a?sv=2020&sig=§&se=1
     + [(form, secret) for form in WITH_A_RANDOM_SECRET for secret in (RANDOM, HEX)]
     + [
         ("wandb login §", HEX),
+        ('{"password": [§]}', f'"{WEAK}"'),
+        ('{"hf_token": [§]}', f'"{RANDOM}"'),
+        ("password: §", "correct horse battery staple"),
+        ("[INFO] db_password: §  # old", "correct horse"),
+        ("│ password │ §   │", "correct horse"),
+        ("password: § user: me", WEAK),
+        ("password: § step 100", WEAK),
+        ("password: § was refused", WEAK),
+        ("machine example.org login me password §", "swordfish"),
         ("password=§ next", "a&b,c;d!"),
         ("password=§", "123456"),
         ("password='§' next", r"two wo\'rds"),
@@ -153,12 +187,74 @@ https://pytorch.org/docs/generated/torch.nn.Module.register_forward_hook.html
 ssh://git@example.org/a.git tcp://10.0.0.1:29500 http://localhost:8000/users/@me s3://bucket/runs
 docker://ubuntu:22.04@sha256:{HEX} omniverse://localhost/Isaac/a.usd package://robot/a.stl
 see\nhttps://example.org/a?page=2&signal=reward_mean sigma=0.5 the flag bearer reached the base
+('key', 'pixels') ['password', 'username'] ('HF_TOKEN', 'S3_BUCKET') ('key', '{HEX}')
+('Authorization', 'Content-Type') ('x-api-key', 'x-request-id') os.getenv("HF_TOKEN", "")
+def load(api_key: Optional[str] = None, eos_token: str = "</s>", key: str = "pixels"):
+def login(password: str, user: str = "me", api_key: str = DEFAULT_KEY):
+│ max_tokens │ 512 │ key │ pixels │ api_key │      │ found the secret │ yes please │
+┃ Password ┃ Status ┃
+{{"password": ["This field is required."], "stop_token": ["</s>"]}}
+<Key>runs/{HEX}</Key> <token>Hello</token> <secret>it is an apple</secret> <answer>42</answer>
+login with password failed; No API key provided: please set it; Invalid key provided: camera01
+docker run -p 8080:80 image; docker login -p $PASSWORD; sshpass -e ssh -p 22 host
+docker login example.org && docker run -p 80:80 image
+  --obs-key STR  What to read (default: pixels)
+  --hf-token STR  Hub token (default: None)
 """.strip().splitlines()
 
 
 @pytest.mark.parametrize("text", READABLE)
 def test_what_is_no_secret_stays_readable(text):
     assert without_secrets(text) == text
+
+
+def both_ways(text):
+    """Returns the text as it is hidden whole, and a line at a time."""
+    return {without_secrets(text), "\n".join(map(LineFilter().hide, text.split("\n")))}
+
+
+@pytest.mark.parametrize(
+    ("form", "secret"),
+    [
+        ("wandb_api_key:\n  value: §\nseed:\n  value: 1", WEAK),
+        ("wandb_api_key:\n  desc: null\n  value: §", HEX),
+        ("env:\n- name: JUDGE_TOKEN\n  value: '§'", WEAK),
+        ("- name: DB_PASSWORD\n  value: §", "correct horse"),
+        ("connecting with password=\n§\ndone", WEAK),
+        ("password=\n§ user=me", RANDOM),
+        ("api_key:\n  §", RANDOM),
+    ],
+)
+def test_a_secret_is_hidden_under_the_line_that_names_it(form, secret):
+    expected = form.replace("§", HIDDEN)
+    assert both_ways(form.replace("§", secret)) == both_ways(expected) == {expected}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "max_tokens:\n  value: 512\neos_token:\n  value: </s>\nkey:\n  value: pixels",
+        "api_key:\n  value: null\nenv:\n  value: Pendulum1",
+        "- name: HF_TOKEN\n  valueFrom:\n- name: SEED\n  value: abc123",
+        f"HF_TOKEN=\nCOMMIT={HEX}\nDB_PASSWORD=\nS3BUCKET2NAME=\npassword=\nstep 1 loss 0.3",
+        "Password:\nepoch12\npassword=\nCartPole-v1\npassword=\n2027-01-02T07:51:00 started",
+    ],
+)
+def test_an_ordinary_line_under_a_name_stays(text):
+    assert both_ways(text) == {text}
+
+
+def test_a_password_option_is_told_from_a_port():
+    assert without_secrets(["docker", "login", "-u", "me", "-p", WEAK])[-1] == HIDDEN
+    command = ["sshpass", "-p", WEAK, "ssh", "-p", "22"]
+    assert without_secrets(command) == ["sshpass", "-p", HIDDEN, "ssh", "-p", "22"]
+
+
+def test_a_value_field_takes_the_name_beside_or_above_it():
+    secret = {"env": [{"name": "HF_TOKEN", "value": WEAK}], "api_key": {"value": WEAK}}
+    assert WEAK not in json.dumps(plain_config(secret))
+    plain = {"env": [{"name": "token", "value": "cls"}], "key": {"value": "camera0"}}
+    assert plain_config(plain) == plain
 
 
 def test_a_command_loses_whole_words():
@@ -215,6 +311,7 @@ def test_the_values_of_secret_variables_are_hidden_anywhere(monkeypatch, tmp_pat
 
 PIECES = ["password", "key", "--token", "Authorization", "Cookie", "Bearer ", "https://", "me"]
 PIECES += ["sk-", "slack://", RANDOM, WEAK, HIDDEN, KEY_LINES[0], KEY_LINES[-1], "auth", "curl -u "]
+PIECES += ["│", "value: ", ": str = ", "<password>", "</password>", "sshpass -p ", "('", "', '"]
 PIECES += list("=: \"'\\\n@/&,()[?")
 
 
@@ -228,7 +325,29 @@ def test_a_second_call_changes_nothing_and_lines_stay_lines(text):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "piece",
-    ["key=", "key='", 'key=\\"', "http://a:", "sk-", "eyJ-", "curl ", "a", "cookie:a=", "key=('"],
+    [
+        "key=",
+        "key='",
+        'key=\\"',
+        "http://a:",
+        "sk-",
+        "eyJ-",
+        "curl ",
+        "a",
+        "cookie:a=",
+        "key=('",
+        "('key', '",
+        "key: list[",
+        "</key>",
+        "password: a ",
+        "password=\n",
+        "docker login ",
+        "password a",
+        "--key (default: a)",
+        "key │ ",
+        "sshpass -p",
+        "key provided: ",
+    ],
 )
 def test_a_huge_line_ends(piece):
     """Time that grew with the square of its length would pass the tests' limit."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import re
+import string
 
 from stepscope.secret_rules import HIDDEN
 from stepscope.secret_rules.patterns import lazy
@@ -13,6 +14,8 @@ from stepscope.secret_rules.patterns import lazy
 JUDGED_CHARS = 200
 # A shorter number is a count or an id, as in `token=50256`.
 MIN_SECRET_DIGITS = 12
+
+NAME_CHARACTERS = string.ascii_letters + string.digits + "_.-"
 
 # The last word of a secret's name.
 NOUN = (
@@ -49,6 +52,7 @@ _PLACEHOLDER = lazy(
 )
 _FIELD_NAME = lazy(r"[a-z_./-]+|[A-Z][a-z]*|[A-Z_]+")
 _RANDOM_CHARACTERS = lazy(r"[\w+/=.:~|%-]{12,}", re.ASCII)
+_LETTERS_AND_DIGITS = lazy(r"(?=.*[A-Za-z])(?=.*\d)[A-Za-z0-9!@#%^&*+]{6,}")
 _LONG_RUN = lazy(r"[A-Za-z0-9]{8,}")
 _WORDS_AND_A_NUMBER = lazy(r"\d*|(?:[A-Z]{0,4}[a-z]{2,20}\d{0,4}[A-Za-z]?)")
 _CAMEL_HUMP = lazy(r"(?<=[a-z])(?=[A-Z])|(?<=\d)(?=[A-Z][a-z])")
@@ -79,6 +83,18 @@ def is_secret(name: str, value: str, is_setting: bool) -> bool:
     if is_setting and secrecy is Secrecy.BARE_KEY:
         return name.startswith("-") or not _FIELD_NAME.fullmatch(value)
     return looks_random(value)
+
+
+def is_sure(name: str) -> bool:
+    """Whether the name alone makes its value a secret, as `api_key` and `JUDGE_TOKEN` do."""
+    secrecy = secrecy_of(name)
+    is_variable = secrecy is Secrecy.IF_SETTING and name.isupper()
+    return is_variable or secrecy in (Secrecy.SECRET, Secrecy.PASSWORD)
+
+
+def is_unlike_a_word(value: str) -> bool:
+    """Whether a value is random or a made-up password, where a word or a name could stand too."""
+    return bool(_LETTERS_AND_DIGITS.fullmatch(value[:JUDGED_CHARS])) or looks_random(value)
 
 
 def looks_random(value: str) -> bool:

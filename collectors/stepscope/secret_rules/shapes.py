@@ -6,7 +6,7 @@ import re
 import string
 from collections.abc import Iterator
 
-from stepscope.secret_rules import Span, names
+from stepscope.secret_rules import Span, names, phrasings
 from stepscope.secret_rules.patterns import lazy
 
 # Characters. The shortest token is an AWS key id.
@@ -59,7 +59,7 @@ _AFTER_CUES = [
     for cue, rest in (
         ("bearer ", r"((?=[a-z._-]{0,20}[0-9])[\w.~+/=-]{8,}|[\w.~+/=-]{20,})"),
         ("sig", r"(?:(?<=[?&;]sig)|(?<=[?&;-]sig)nature)=([\w%+/=~.-]{8,})"),  # a signed URL
-        ("login ", r"(?:--[a-z]{1,20} )?([0-9a-f]{40,})"),  # W&B's key is shaped like a commit id.
+        ("login", r" (?:--[a-z]{1,20} )?([0-9a-f]{40,})"),  # W&B's key is shaped like a commit id.
         ("curl ", r"""[^\n]{0,300}?(?<= )(?:-u|--user)[ =]?["']?[^\s:]{1,100}:([^\s"']+)"""),
         ("/bot", r"\d{6,12}:([\w-]{30,})"),  # Telegram
     )
@@ -93,6 +93,8 @@ def find(text: str, lowered: str) -> list[Span]:
     for cue, pattern in _AFTER_CUES:
         if cue in lowered:
             spans += (match.span(1) for match in pattern.finditer(lowered))
+            if cue == "login":
+                spans += phrasings.find(text, lowered, cue)
     if "://" in text:
         spans += _secrets_of_urls(text)
     return spans
