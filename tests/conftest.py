@@ -32,6 +32,8 @@ os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 os.environ.setdefault("MUJOCO_GL", "osmesa")
 # The tests start hundreds of Pythons, and each would compile all that it imports again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# Many containers set it, and it would hide how users' output is buffered.
+os.environ.pop("PYTHONUNBUFFERED", None)
 # In each of them, OpenBLAS's threads would spin for 2**28 cycles before they sleep.
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 # A shell starts background jobs with Ctrl-C ignored, which the tests' programs would inherit.

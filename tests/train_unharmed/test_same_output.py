@@ -67,6 +67,26 @@ def test_output_whose_reader_goes_away(programs):
         assert (job.folder / "error").read_text() == "[Errno 32] Broken pipe\n"
 
 
+@pytest.mark.slow_except(1)
+@pytest.mark.parametrize("width", [1, 5000])
+def test_print_fails_in_the_end_after_its_reader_has_gone(programs, width):
+    options = {"prefix": ["sh", "-c", '"$@" | head -n 1', "sh"]}
+    source = f"""
+    train(make())
+    try:
+        while True:
+            print("x" * {width})
+    except BrokenPipeError as error:
+        save("error", error)
+        os._exit(0)
+    """
+    script = write(programs, source)
+    for way in (UNRECORDED, *CAPTURED):
+        job = Job(programs, script, way, **options)
+        job.process.communicate(timeout=60)
+        assert (job.folder / "error").read_text() == "[Errno 32] Broken pipe\n"
+
+
 def test_a_handler_prints_and_saves_after_its_reader_has_died(programs):
     def preempt(job):
         job.expect("ready")
@@ -85,8 +105,7 @@ def test_a_handler_prints_and_saves_after_its_reader_has_died(programs):
     print("ready", flush=True)
     time.sleep(100)
     """
-    options = {"env": {"PYTHONUNBUFFERED": ""}}
-    outcome, _ = assert_same(programs, source, preempt, CAPTURED, lambda way: options)
+    outcome, _ = assert_same(programs, source, preempt, CAPTURED)
     assert outcome.files == {"checkpoint": b"whole\n"}
 
 

@@ -28,6 +28,8 @@ MAX_DRAIN_SECONDS = 1.0
 # Before that it waits this long for a slow reader, as the program's last write would have.
 MAX_BACKLOG_SECONDS = 60.0
 BACKLOG_POLL_SECONDS = 0.005
+# Python's buffer keeps this much of a flush that fails. More would be lost, so its error is raised.
+MAX_DEFERRED_CHARACTERS = 1024
 
 # What passes output on if the relay keeps dying.
 _COPY = """
@@ -193,19 +195,30 @@ def _flush_each_line(stream: io.TextIOWrapper) -> None:
     if "write" in vars(stream):
         return
     write = stream.write
+    unflushed, has_failed = 0, False
 
     @functools.wraps(write)
     def write_and_flush(text: str) -> int:
+        nonlocal unflushed, has_failed
         count = write(text)
-        # Where SIGPIPE is not ignored, an error cannot be made to wait.
-        if "\n" in text and (
-            not system.POSIX or signal.getsignal(signal.SIGPIPE) == signal.SIG_IGN
-        ):
-            with tolerating(OSError, RuntimeError):  # The latter if a handler prints in a flush.
-                stream.flush()
+        unflushed += count
+        if "\n" in text and not has_failed and _can_errors_wait():
+            flushed, unflushed = unflushed, 0
+            try:
+                with tolerating(RuntimeError):  # A handler prints within a flush.
+                    stream.flush()
+            except OSError:
+                pass_on_interruption()
+                has_failed = True  # The buffer now fills as usual, and then the error comes again.
+                if flushed > MAX_DEFERRED_CHARACTERS:
+                    raise
         return count
 
     stream.write = write_and_flush  # type: ignore[method-assign]
+
+
+def _can_errors_wait() -> bool:
+    return not system.POSIX or signal.getsignal(signal.SIGPIPE) == signal.SIG_IGN
 
 
 def _go_to_one_place() -> bool:
