@@ -40,9 +40,9 @@ def is_interruption(error: BaseException) -> bool:
 
 
 def pass_on_interruption() -> None:
-    """Within an `except` clause, raises the caught exception again if it is an interruption."""
+    """Within an `except` clause, raises the caught `Exception` again if it is an interruption."""
     error = sys.exc_info()[1]
-    if error is not None and is_interruption(error):
+    if isinstance(error, Exception) and is_interruption(error):
         raise error
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import shutil
 import sys
 import time
@@ -21,6 +22,7 @@ from stepscope.store.writer import SegmentWriter
 from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.verdict_cache import load_verdict, save_verdict
 from support import SceneEnv, cli, cli_in_process, faults, of_kind, play, wait_for
+from support.faulty_programs import kill_for_good
 from support.shipping import PLAYS_ON_REQUEST, monitors, recipe, request_episodes, seen_in
 
 
@@ -65,8 +67,17 @@ def test_a_lost_node_is_named_and_sync_brings_the_rest(programs, store, local, m
     process = programs.start(PLAYS_ON_REQUEST, env={"STEPSCOPE_HOST": "node7"})
     request_episodes(process, 1)
     wait_for(lambda: seen_in(store) == ("arriving", 20))
-    wait_for(lambda: monitors(local))[0].kill()
-    request_episodes(process, 3)
+    kill_for_good(wait_for(lambda: monitors(local))[0])
+    episodes = 1
+
+    def play_and_look():
+        """The program hears of it at a reset."""
+        nonlocal episodes
+        request_episodes(process, 1)
+        episodes += 1
+        return select.select([process.stderr], [], [], 0)[0]
+
+    wait_for(play_and_look)
     assert "`stepscope sync` on this machine" in process.stderr.readline()
     process.kill()
     process.wait()
@@ -82,7 +93,7 @@ def test_a_lost_node_is_named_and_sync_brings_the_rest(programs, store, local, m
     done = cli("sync")
     assert done.returncode == 0 and "is whole" in done.stdout
     run = stepscope.open_run()
-    assert seen_in(store) == ("lost", 80) and run.problems == []
+    assert seen_in(store) == ("lost", 20 * episodes) and run.problems == []
     (original,) = local.glob("*/[!.]*")
     (ring,) = original.rglob("ring-*.npy")
     assert (run.path / ring.relative_to(original)).read_bytes() == ring.read_bytes()
