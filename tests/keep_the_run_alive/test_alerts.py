@@ -147,7 +147,8 @@ def test_stop_on_lets_the_program_save_and_has_a_code_of_its_own(programs):
     assert run.status == "interrupted" and "stopped by --stop-on" in set(run.events()["text"])
     (reason,) = run.events().query("kind == 'stopped'")["text"]
     assert reason.startswith("Frames turn black") and f"Stopped by --stop-on: {reason}" in stderr
-    assert f"stopped by --stop-on, for this: {reason}" in cli_in_process("diagnose").stdout
+    unwrapped = " ".join(cli_in_process("diagnose").stdout.split())
+    assert f"stopped by --stop-on, for this: {reason}" in unwrapped
 
 
 def test_top_prints_the_live_runs_once_when_piped(programs):
