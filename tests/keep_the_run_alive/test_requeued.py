@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 import stepscope
+from stepscope import keeper
 from stepscope.cli.stopping import STOPPED
 from stepscope.runinfo.record import RunRecord
 from stepscope.store import layout
@@ -95,7 +96,8 @@ def test_an_attempt_that_was_killed_whole_in_a_stall_is_not_reported_later(launc
     first = launch(hanging_at(1, 7), options=("--stall-seconds", "1"))
     wait_for(lambda: inbox)
     job = [psutil.Process(first.pid), *psutil.Process(first.pid).children(recursive=True)]
-    kill([*side_processes(store, "stepscope.monitor"), *job])
+    keepers = side_processes(store, keeper.__file__)
+    kill([*keepers, *side_processes(store, "stepscope.monitor"), *job])
     first.wait()
     second = launch(HEALTHY_FOR_A_WHILE)
     second.communicate(timeout=120)

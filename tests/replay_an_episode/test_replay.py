@@ -8,6 +8,7 @@ import gymnasium as gym
 import pytest
 
 import stepscope
+from stepscope import words
 from stepscope.probes.envs import tape
 from support import ROOT, SceneEnv, cli, cli_in_process, gl_faults, play, real_envs
 from support.replayed import FAMILIES, BlackCamera, Brittle, Restless, make_family
@@ -39,7 +40,7 @@ def test_a_late_unseeded_episode_is_identical(family):
     length = run.episodes()["length"].iloc[5]
     assert replay.to_dict() == {
         "verdict": "identical", "steps": length, "first_difference": None, "fault_recurs": None,
-        "summary": f"Identical for all {length} steps.",
+        "summary": f"Identical for all {words.count(length, 'step')}.",
     }  # fmt: skip
 
 
@@ -152,7 +153,8 @@ def test_black_frames_from_outside_the_episode_do_not(tmp_path):
 def test_real_gl_faults_differ_at_their_onset(fault, store, osmesa):
     gl_faults.record("Hopper-v5", fault, store)
     replay = stepscope.open_run().replay(0, "train", lambda: real_envs.mujoco("Hopper-v5"))
-    assert facts(replay) == ("differs", gl_faults.ONSET, False), replay.summary
+    recurs = None if fault is gl_faults.another_env_open else False  # Damage is not looked for.
+    assert facts(replay) == ("differs", gl_faults.ONSET, recurs), replay.summary
 
 
 @pytest.mark.slow_except("kill")

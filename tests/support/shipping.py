@@ -1,6 +1,7 @@
 """Drives a program whose run is shipped, and reads what has arrived in the store."""
 
 import re
+import select
 
 import psutil
 
@@ -8,7 +9,7 @@ from stepscope.errors import StepscopeError
 from stepscope.runinfo import catalog
 from stepscope.store import layout
 from stepscope_app.data.run_data import RunData
-from support import ROOT
+from support import ROOT, wait_for
 
 # Plays as many episodes as each line of its input says, and answers when they are done.
 PLAYS_ON_REQUEST = """
@@ -19,6 +20,8 @@ PLAYS_ON_REQUEST = """
     env = stepscope.watch(SceneEnv(), "train")
     for line in sys.stdin:
         play(env, int(line), seed=env.episode + 1)
+        with stepscope.phase("answering"):
+            pass
         print("done", flush=True)
 """
 
@@ -27,6 +30,17 @@ def request_episodes(process, episodes):
     process.stdin.write(f"{episodes}\n")
     process.stdin.flush()
     assert process.stdout.readline() == "done\n"
+
+
+def next_warning(process):
+    """Returns the next line of stderr. A program hears of trouble only when it calls us."""
+
+    def has_warned():
+        request_episodes(process, 0)
+        return select.select([process.stderr], [], [], 0)[0]
+
+    wait_for(has_warned)
+    return process.stderr.readline()
 
 
 def seen_in(store):

@@ -9,6 +9,7 @@ import termios
 import psutil
 import pytest
 
+import stepscope
 from support import STEPSCOPE, wait_for
 from support.faulty_programs import ended_run
 from support.unharmed import UNRECORDED, Job, Terminal, assert_same, small_disk, write
@@ -169,6 +170,7 @@ def test_the_lines_of_a_job_that_joins_the_log_are_not_taken(programs):
     with open(path, "ab") as log:
         job = Job(programs, write(programs, "print('ours'); input()"), "launcher", stdout=log)
         wait_for(path.read_text)
+        wait_for(lambda: len(stepscope.open_run(store=job.store).console()))
         chatter = "while echo CUDA out of memory; do sleep 0.05; done"
         programs.command(["sh", "-c", f"sleep 1; {chatter}"], stdout=log)
     wait_for(lambda: path.read_text().count("CUDA") > 3)

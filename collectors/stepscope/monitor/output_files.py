@@ -9,7 +9,7 @@ import time
 from stepscope import settings, system
 from stepscope.interruptions import tolerating
 
-# The processes are searched again after this long, or after this many times what a search took.
+# The processes are searched again after this long, or after this many times a search's CPU time.
 MIN_SEARCH_INTERVAL_SECONDS = 0.1
 SEARCH_INTERVAL_FACTOR = 200
 
@@ -39,14 +39,14 @@ class OtherWriters:
         self._exist = False
 
     def exist(self) -> bool:
-        began = time.monotonic()
+        began, used = time.monotonic(), time.process_time()
         if began >= self._next_search:
             pids = (int(name) for name in os.listdir("/proc") if name.isdecimal())
             writers = [pid for pid in pids if pid not in self._ours and self._is_writer(pid)]
             lineages = {pid: _lineage(pid) for pid in writers}
             self._ours.update(pid for pid in writers if self._is_owners(pid, lineages[pid]))
             self._exist = any(lineages[pid] and pid not in self._ours for pid in writers)
-            pause = SEARCH_INTERVAL_FACTOR * (time.monotonic() - began)
+            pause = SEARCH_INTERVAL_FACTOR * (time.process_time() - used)
             self._next_search = began + max(MIN_SEARCH_INTERVAL_SECONDS, pause)
         return self._exist
 

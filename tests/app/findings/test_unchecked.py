@@ -20,7 +20,7 @@ from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.verdict_cache import load_verdict
 from stepscope_app.views.report.document import report
 from support import ROOT, SceneEnv, cli_in_process, of_kind, play, scene, scripted, wait_for
-from support.faulty_programs import ended_run, program
+from support.faulty_programs import ended_run, kill_for_good, program
 from support.recording import Script, record
 
 
@@ -182,7 +182,7 @@ def test_a_monitor_that_is_stopped_for_a_while(programs, store):
 def test_a_monitor_that_is_killed_is_in_the_launchers_verdict(programs, store):
     launcher = programs.start(program("play(watched(input), 3)"), launcher=True)
     wait_for(lambda: list(store.glob("*/hosts/*/heartbeat.json")))
-    monitor_of(stepscope.open_run()).kill()
+    kill_for_good(monitor_of(stepscope.open_run()))
     assert "The monitor was dead from" in launcher.communicate("\n")[1].partition("Not checked")[2]
     assert "The monitor was dead from" in only(stepscope.open_run())
 
@@ -197,7 +197,7 @@ def test_an_open_run_notices_a_hang_after_its_monitor_died(programs, hang, call)
     trainer = programs.start(program(source))
     trainer.stdout.readline()
     run = stepscope.open_run()
-    monitor_of(run).kill()
+    kill_for_good(monitor_of(run))
     print(file=trainer.stdin, flush=True)
     assert trainer.stdout.readline() == "hanging\n"
     (stall,) = wait_for(lambda: of_kind(run, "stall"), poll_seconds=0.5)

@@ -13,7 +13,7 @@ import stepscope
 from stepscope.remote import mirror
 from stepscope.runinfo.record import RunRecord
 from support import STEPSCOPE, Programs, cli, free_port, of_kind, wait_for
-from support.shipping import PLAYS_ON_REQUEST, recipe, request_episodes, seen_in
+from support.shipping import PLAYS_ON_REQUEST, next_warning, recipe, request_episodes, seen_in
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("s3")]
 
@@ -87,7 +87,7 @@ def test_a_run_waits_for_the_server_and_is_then_read_live(programs, server, tmp_
     process = programs.start(PLAYS_ON_REQUEST)
     request_episodes(process, 2)
     if server.files is None:
-        assert f"Cannot reach the store {STORE}" in process.stderr.readline()
+        assert f"Cannot reach the store {STORE}" in next_warning(process)
         assert "Cannot reach the store" in cli("ls").stderr
     server.start()
     wait_for(lambda: seen_in(STORE) == ("arriving", 40))

@@ -2,7 +2,6 @@
 
 import json
 import os
-import select
 import shutil
 import sys
 import time
@@ -23,7 +22,14 @@ from stepscope_app.data.run_data import RunData
 from stepscope_app.findings.verdict_cache import load_verdict, save_verdict
 from support import SceneEnv, cli, cli_in_process, faults, of_kind, play, wait_for
 from support.faulty_programs import kill_for_good
-from support.shipping import PLAYS_ON_REQUEST, monitors, recipe, request_episodes, seen_in
+from support.shipping import (
+    PLAYS_ON_REQUEST,
+    monitors,
+    next_warning,
+    recipe,
+    request_episodes,
+    seen_in,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -47,7 +53,7 @@ def test_a_live_run_arrives_and_an_outage_costs_one_warning_and_no_step(programs
 
     away = store.rename(store.with_name("away"))
     request_episodes(process, 30)
-    warning = process.stderr.readline()
+    warning = next_warning(process)
     assert f"Cannot reach the store {store}" in warning and "stepscope sync" in warning
     request_episodes(process, 1)
     refused = cli("sync")
@@ -68,17 +74,8 @@ def test_a_lost_node_is_named_and_sync_brings_the_rest(programs, store, local, m
     request_episodes(process, 1)
     wait_for(lambda: seen_in(store) == ("arriving", 20))
     kill_for_good(wait_for(lambda: monitors(local))[0])
-    episodes = 1
-
-    def play_and_look():
-        """The program hears of it at a reset."""
-        nonlocal episodes
-        request_episodes(process, 1)
-        episodes += 1
-        return select.select([process.stderr], [], [], 0)[0]
-
-    wait_for(play_and_look)
-    assert "`stepscope sync` on this machine" in process.stderr.readline()
+    request_episodes(process, 3)
+    assert "`stepscope sync` on this machine" in next_warning(process)
     process.kill()
     process.wait()
 
@@ -93,7 +90,7 @@ def test_a_lost_node_is_named_and_sync_brings_the_rest(programs, store, local, m
     done = cli("sync")
     assert done.returncode == 0 and "is whole" in done.stdout
     run = stepscope.open_run()
-    assert seen_in(store) == ("lost", 20 * episodes) and run.problems == []
+    assert seen_in(store) == ("lost", 80) and run.problems == []
     (original,) = local.glob("*/[!.]*")
     (ring,) = original.rglob("ring-*.npy")
     assert (run.path / ring.relative_to(original)).read_bytes() == ring.read_bytes()

@@ -61,7 +61,8 @@ class Attachment:
     def check_health(self) -> None:
         """Warns of a lost side process or remote store, and fails if the run was deleted."""
         run = self.recorder.run
-        if not os.path.isdir(run / layout.HOSTS_FOLDER):
+        # `os.path.isdir` would swallow the `TimeoutError` of a signal's handler.
+        if not os.access(run / layout.HOSTS_FOLDER, os.F_OK):
             self._on_failure(FileNotFoundError(f"{run} was deleted"))
             return
         for side_process in (self.console, self.monitor, self.followers):
