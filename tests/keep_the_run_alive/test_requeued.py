@@ -173,7 +173,8 @@ def test_a_host_that_vanished_just_now_is_of_the_attempt_before(launch, store, i
     first = launch(FULL_OF_FAULTS, options=())
     wait_for(lambda: inbox)
     job = [psutil.Process(first.pid), *psutil.Process(first.pid).children(recursive=True)]
-    kill([*side_processes(store, "stepscope.monitor"), *job])
+    keepers = side_processes(store, keeper.__file__)
+    kill([*keepers, *side_processes(store, "stepscope.monitor"), *job])
     # As another machine's, its processes count as running while its heartbeat is fresh.
     (path,) = store.glob("job/hosts/*/host.json")
     layout.write_json(path, layout.read_json(path) | {"boot": "another machine's"})

@@ -89,7 +89,8 @@ def test_a_spawned_worker_that_crashes_is_the_cause(wine, launcher):
     assert re.search(rf"Worker 1 .* access violation in step\(\) at {PLACE}", crash.summary)
 
 
-def test_a_stall_has_its_stack(wine):
+def test_a_stall_has_its_place_and_says_how_to_get_a_stack(wine):
+    """py-spy needs a library that Wine 8 lacks."""
     source = """
         def wait_for_camera():
             time.sleep(8)
@@ -97,7 +98,7 @@ def test_a_stall_has_its_stack(wine):
         play(Camera(wait_for_camera), 4)
     """
     (stall,) = of_kind(ended(wine(source, ["--stall-seconds", "3"]), "finished"), "stall")
-    assert PLACE in stall.summary and stall.code[0].function == "wait_for_camera"
+    assert PLACE in stall.summary and "py-spy" in stall.advice
 
 
 @pytest.mark.parametrize("launcher", [None, []], ids=["watch", "launcher"])

@@ -145,9 +145,16 @@ def _broke_a_connection(record: RunRecord, process: Process) -> bool:
         event["type"] in _LOST_CONNECTION
         and -_MAX_LAG_SECONDS < event["time"] - ended < _MAX_ECHO_SECONDS
         and event["process"] is not process
+        and not _came_while_exiting(event)
         and not _was_shut_down_after(record, process, event)
         for event in record.events("exception")
     )
+
+
+def _came_while_exiting(exception: Event) -> bool:
+    """Whether it followed its process's fatal one. By then that has ended its workers itself."""
+    fatal = exception["process"] and exception["process"].end.exception
+    return bool(fatal) and exception["time"] > fatal["time"]
 
 
 def _was_shut_down_after(record: RunRecord, process: Process, echo: Event) -> bool:
