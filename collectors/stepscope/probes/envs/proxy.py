@@ -19,6 +19,7 @@ _SPECIAL_METHODS = (
     "__len__", "__iter__", "__next__", "__getitem__", "__setitem__", "__contains__", "__call__",
     "__bool__",
 )  # fmt: skip
+_OF_A_PARTIAL = ("func", "args", "keywords")
 
 
 class _Method(functools.partial):  # type: ignore[type-arg]
@@ -31,7 +32,9 @@ class _Method(functools.partial):  # type: ignore[type-arg]
         if name == "__call__":
             return super().__getattribute__(name)
         state = super().__getattribute__("__dict__")
-        return getattr(getattr(state["probe"].env, state["name"]), name)
+        own = getattr(state["probe"].env, state["name"])
+        # `isinstance` still finds the partial, and JAX then looks inside it.
+        return getattr(functools.partial(own) if name in _OF_A_PARTIAL else own, name)
 
 
 def _as_method(probe: Probe, name: str, call: Callable[..., Any]) -> _Method:
