@@ -1,6 +1,7 @@
 """Alerts and `--stop-on` act on the present attempt's faults, also after their process died."""
 
 import contextlib
+import re
 import signal
 import sys
 
@@ -166,7 +167,9 @@ def test_attempts_and_ranks_are_told_apart_in_a_store_that_is_shipped_to(
     assert on_host("c", HEALTHY_FOR_A_WHILE).wait(90) == 0
     assert lose_one_of_two_ranks() == STOPPED
     wait_for_followers(tmp_path)
-    assert sum("SIGTERM" in message["message"] for message in inbox) == 2
+    # Both hosts may tell of one death, if the lost one's note of its alert was not shipped.
+    texts = " ".join(message["message"] for message in inbox)
+    assert len(set(re.findall(r"pid (\d+)\) was ended by SIGTERM", texts))) == 2
 
 
 def test_a_host_that_vanished_just_now_is_of_the_attempt_before(launch, store, inbox):

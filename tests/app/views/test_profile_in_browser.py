@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 SCRIPT = """
     import stepscope
     from support.slow_code import SlowEnv, pausing, train
-    train(stepscope.watch(SlowEnv()), 500, pausing("in_sleep"))
+    train(stepscope.watch(SlowEnv()), 2500, pausing("in_sleep"))
 """
 # Whether a flame graph has a box for the function, in this colour if one is given.
 HAS_BOX = """([name, colour]) => (window.Bokeh?.documents ?? [])
