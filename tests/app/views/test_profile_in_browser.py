@@ -13,7 +13,8 @@ pytestmark = pytest.mark.slow
 SCRIPT = """
     import stepscope
     from support.slow_code import SlowEnv, pausing, train
-    train(stepscope.watch(SlowEnv()), 2500, pausing("in_sleep"))
+    pause = pausing("in_sleep")  # Again and again, since steady sampling takes a while to begin.
+    train(stepscope.watch(SlowEnv()), 2500, lambda step: pause(step % 500))
 """
 # Whether a flame graph has a box for the function, in this colour if one is given.
 HAS_BOX = """([name, colour]) => (window.Bokeh?.documents ?? [])
