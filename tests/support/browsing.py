@@ -19,6 +19,28 @@ BROWSER_FLAGS = [
 
 expect.set_options(timeout=TIMEOUT_MS)
 
+# Forwards one local port to another, as the user of a third argument if there is one. It changes
+# its user after its imports, since that user may be unable to read this Python.
+TUNNEL = """
+import asyncio, encodings.idna, concurrent.futures.thread, os, sys
+
+async def copy(reader, writer):
+    while data := await reader.read(65536):
+        writer.write(data)
+    writer.close()
+
+async def forward(reader, writer):
+    theirs = await asyncio.open_connection("127.0.0.1", int(sys.argv[2]))
+    await asyncio.gather(copy(reader, theirs[1]), copy(theirs[0], writer))
+
+async def main():
+    await (await asyncio.start_server(forward, "127.0.0.1", int(sys.argv[1]))).serve_forever()
+
+if len(sys.argv) > 3:
+    os.setuid(int(sys.argv[3]))
+asyncio.run(main())
+"""
+
 
 def wait_until_listening(process, port):
     def is_listening():

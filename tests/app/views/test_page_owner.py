@@ -20,31 +20,11 @@ from tornado.websocket import websocket_connect
 import stepscope
 from stepscope import system
 from support import ROOT, STEPSCOPE, SceneEnv, free_port, play
-from support.browsing import Visit, open_tab, wait_until_listening
+from support.browsing import TUNNEL, Visit, open_tab, wait_until_listening
 
 NAME = "private-name"
 VERDICT = "No fault found"  # The HTML has this, and the name comes over the websocket.
 OTHER_UID = 54321
-
-# It changes its user after its imports, since that user may be unable to read this Python.
-TUNNEL = """
-import asyncio, encodings.idna, concurrent.futures.thread, os, sys
-
-async def copy(reader, writer):
-    while data := await reader.read(65536):
-        writer.write(data)
-    writer.close()
-
-async def forward(reader, writer):
-    theirs = await asyncio.open_connection("127.0.0.1", int(sys.argv[2]))
-    await asyncio.gather(copy(reader, theirs[1]), copy(theirs[0], writer))
-
-async def main():
-    await (await asyncio.start_server(forward, "127.0.0.1", int(sys.argv[1]))).serve_forever()
-
-os.setuid(int(sys.argv[3]))
-asyncio.run(main())
-"""
 
 
 @pytest.fixture

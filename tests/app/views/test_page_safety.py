@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 import stepscope
 from support import ROOT, SceneEnv, cli_in_process, free_port, play
-from support.browsing import add_logged_value, finding, open_tab, wait_until_listening
+from support.browsing import TUNNEL, add_logged_value, finding, open_tab, wait_until_listening
 
 MARKUP = "<img src=x onerror=window.ran=1></script>![a](http://example.invalid/a)$$x$$"
 
@@ -103,7 +103,7 @@ def test_a_damaged_run_hides_no_other(serve, visit):
 OTHER_HOST = """
     import os, subprocess, sys
     from playwright.sync_api import sync_playwright
-    from support.browsing import BROWSER_FLAGS, TIMEOUT_MS, wait_until_listening
+    from support.browsing import TUNNEL, BROWSER_FLAGS, TIMEOUT_MS, wait_until_listening
 
     for command in (
         "link set lo up",
@@ -175,22 +175,3 @@ def test_any_forwarded_port_works_and_a_proxy_is_refused(serve, visit, programs)
     for header in ("X-Forwarded-For", "Forwarded", "X-Real-IP", "Via"):
         page = visit(address, extra_http_headers={header: "192.0.2.7"})
         expect(page.get_by_text("no runs through a proxy")).to_be_visible()
-
-
-TUNNEL = """
-import asyncio, sys
-
-async def copy(reader, writer):
-    while data := await reader.read(65536):
-        writer.write(data)
-    writer.close()
-
-async def forward(reader, writer):
-    theirs = await asyncio.open_connection("127.0.0.1", int(sys.argv[2]))
-    await asyncio.gather(copy(reader, theirs[1]), copy(theirs[0], writer))
-
-async def main():
-    await (await asyncio.start_server(forward, "127.0.0.1", int(sys.argv[1]))).serve_forever()
-
-asyncio.run(main())
-"""
